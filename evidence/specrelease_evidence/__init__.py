@@ -1,0 +1,1 @@
+"""Statistics that decide whether speculation helps, and the load that measures it."""

@@ -1,0 +1,1 @@
+"""The model server, whose speculation can be switched off between two rounds."""

@@ -1,0 +1,1 @@
+"""A real Kubernetes control plane that needs neither root nor Docker."""
