@@ -1,0 +1,216 @@
+"""The bundle: everything that decides which tokens a pod produces, and how.
+
+A field added here must default to None, or it would change the ID of bundles that exist.
+"""
+
+import hashlib
+from enum import StrEnum
+from typing import Annotated, Any, Literal, Self
+
+import rfc8785
+from pydantic import Field, model_validator
+
+from specrelease_api.wire import Digest, Input, Json, cel
+
+MAX_DEPTH = 16
+RNG_CONTRACT = "per_request_counter_v1"
+SAMPLER_FEATURES = (
+    "logit_bias",
+    "logprobs",
+    "min_p",
+    "min_tokens",
+    "penalties",
+    "stop",
+    "temperature",
+    "top_k",
+    "top_p",
+)
+
+ModelName = Annotated[str, Field(pattern=r"^(/.+|[\w.-]+(/[\w.-]+)?)$", max_length=256)]
+Word = Annotated[str, Field(min_length=1, max_length=128)]
+
+
+class Method(StrEnum):
+    NONE = "none"
+    NGRAM = "ngram"
+    DRAFT = "draft"
+
+
+class Policy(StrEnum):
+    TARGET_ONLY = "target_only"
+    FIXED_K = "fixed_k"
+    ADAPTIVE = "adaptive"
+
+
+class Promise(StrEnum):
+    TOKEN_EQUALITY = "TokenEquality"
+    DISTRIBUTION = "Distribution"
+    BOUNDED_NUMERICAL = "BoundedNumerical"
+
+
+class Target(Input):
+    """The model whose output clients receive."""
+
+    model: ModelName
+    """A Hugging Face repository, or the absolute path of a folder in the pod."""
+    revision: Word | None = None
+    """A branch, tag or commit of the repository. Sealing pins it to a commit."""
+    checkpoint: Digest | None = None
+    """Pins the weights."""
+    config: Digest | None = None
+    """Pins config.json and generation_config.json."""
+    tokenizer: Digest | None = None
+    """Pins the tokenizer's files, with the chat template."""
+    dtype: Literal["bfloat16", "float16", "float32"] | None = None
+    """The precision at which weights are held. Unset, the runtime chooses for the device."""
+    quantization: Literal["none"] = "none"
+    """Quantized targets are not supported."""
+
+
+class Proposer(Input):
+    """What guesses the target's next tokens."""
+
+    model_config = cel(
+        ("self.method != 'draft' || has(self.model)", "method draft needs a model"),
+        ("self.method == 'draft' || !has(self.model)", "only method draft takes a model"),
+    )
+
+    method: Method
+    """`ngram` copies from the prompt and output, `draft` runs a smaller model."""
+    model: ModelName | None = None
+    """The draft model: a Hugging Face repository, or an absolute path in the pod."""
+    revision: Word | None = None
+    """A branch, tag or commit of the draft's repository. Sealing pins it to a commit."""
+    max_depth: int = Field(5, ge=1, le=MAX_DEPTH)
+    """The most tokens proposed for one request in one round."""
+    placement: Literal["colocated"] = "colocated"
+    """Where the proposer runs."""
+    prefill: Literal["always", "eligible", "lazy"] | None = None
+    """When a draft model reads a prompt: for every request, only for those that arrive while
+    speculation is on, or on a request's first speculative round. Unset means `lazy`."""
+    artifact: Digest | None = None
+    """Pins the draft's weights and configuration."""
+    vocabulary: Digest | None = None
+    """Pins the mapping from tokens to IDs that proposals are made in."""
+
+    @model_validator(mode="after")
+    def _only_a_draft_has_a_model(self) -> Self:
+        if self.method is Method.DRAFT and self.model is None:
+            raise ValueError("method draft needs a model")
+        if self.method is not Method.DRAFT and self.model is not None:
+            raise ValueError("only method draft takes a model")
+        return self
+
+
+class Verifier(Input):
+    """How proposals are accepted, and what that guarantees."""
+
+    algorithm: Literal["coupled", "rejection"] = "coupled"
+    """`coupled` accepts a proposal that equals the target's own sample. `rejection` is
+    rejection sampling, which keeps only the distribution."""
+    promise: Promise = Promise.TOKEN_EQUALITY
+    """How closely output with speculation matches output without it."""
+    sampler_features: tuple[Word, ...] = Field(SAMPLER_FEATURES, max_length=32)
+    """A request that uses any other sampler feature runs without speculation."""
+    rng_contract: Word = RNG_CONTRACT
+    """How a request's seed becomes its noise."""
+    audit_percent: float | None = Field(None, ge=0, le=100)
+    """The share of finished speculative requests that the target alone scores again.
+    Unset means 1."""
+
+
+class Topology(Input):
+    """How one replica is split across devices."""
+
+    tp: int = Field(1, ge=1)
+    """Tensor-parallel degree."""
+    pp: int = Field(1, ge=1)
+    """Pipeline-parallel degree."""
+    ep: int = Field(1, ge=1)
+    """Expert-parallel degree."""
+
+
+class Runtime(Input):
+    """The server that runs the models."""
+
+    engine: Literal["specrelease"] = "specrelease"
+    """The serving engine."""
+    image: Annotated[str, Field(pattern=r"^\S+$", max_length=256)] | None = None
+    """The container image. Sealing freezes the chart's default here."""
+    kernel_build: Digest | None = None
+    """Pins the image's kernels."""
+    hardware: Word | None = None
+    """Pins the hardware class, such as `cuda-nvidia-h100-80gb-hbm3`."""
+    topology: Topology = Topology()
+    max_batch: int | None = Field(None, ge=1, le=1024)
+    """The most requests that decode together."""
+    max_context: int | None = Field(None, ge=16, le=1 << 22)
+    """The most tokens in one request, prompt and output. Unset, the model's own limit."""
+    kv_cache_tokens: int | None = Field(None, ge=16, le=1 << 30)
+    """The size of the KV cache. Unset, the runtime sizes it for the device."""
+
+
+class Controller(Input):
+    """What chooses the depth of each round."""
+
+    policy: Policy = Policy.ADAPTIVE
+    """`adaptive` takes the depth that measures best, 0 included. `fixed_k` always takes
+    `proposer.maxDepth`. `target_only` never speculates."""
+    profile: Digest | None = None
+    """Pins the profile, which must already be among the release's receipts."""
+
+
+class Evidence(Input):
+    """Pins reports, which must already be among the release's receipts."""
+
+    correctness_report: Digest | None = None
+    """The comparison of output with and without speculation."""
+    fault_injection_report: Digest | None = None
+    """The rollback drill."""
+    paired_replay_report: Digest | None = None
+    """The timed replay with and without speculation."""
+
+
+class Rollback(Input):
+    """Where PRIOR_RELEASE leads."""
+
+    prior_release_id: Digest | None = None
+    """Refuse this bundle unless a rollback from it would reach this release."""
+
+
+class Bundle(Input):
+    """What to serve. Any edit here makes a new revision, which starts from the first stage."""
+
+    target: Target
+    proposer: Proposer
+    verifier: Verifier = Verifier()
+    runtime: Runtime = Runtime()
+    controller: Controller = Controller()
+    evidence: Evidence | None = None
+    rollback: Rollback | None = None
+    parent_release_id: Digest | None = None
+    """The release that this bundle was derived from."""
+
+    @property
+    def speculates(self) -> bool:
+        return (
+            self.proposer.method is not Method.NONE
+            and self.controller.policy is not Policy.TARGET_ONLY
+        )
+
+
+def digest_of(document: Any) -> str:
+    """The SHA-256 of a document's canonical JSON (RFC 8785)."""
+    return "sha256:" + hashlib.sha256(rfc8785.dumps(document)).hexdigest()
+
+
+def abbreviate(digest: str) -> str:
+    return digest.removeprefix("sha256:")[:10]
+
+
+def release_id(sealed: Bundle) -> str:
+    return digest_of(sealed.to_json())
+
+
+def revision_name(bundle_as_written: Json) -> str:
+    return abbreviate(digest_of(bundle_as_written))

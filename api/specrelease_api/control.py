@@ -1,0 +1,122 @@
+"""The control protocol: directives go down one WebSocket to each pod, and reports come up."""
+
+from enum import StrEnum
+
+from pydantic import NonNegativeInt, PositiveFloat
+
+from specrelease_api.blocks import Pair
+from specrelease_api.ladder import Cause, Rung, Scope
+from specrelease_api.receipts import Profile, Receipt
+from specrelease_api.wire import Value
+
+CONTROL_PATH = "/control/v1"
+HEARTBEAT_SECONDS = 1.0
+
+
+class Mode(StrEnum):
+    """What a pod at ENABLED does with live requests."""
+
+    OFF = "Off"
+    SHADOW = "Shadow"
+    """Score proposals against the output, and use none of them."""
+    BLOCKS = "Blocks"
+    """Run pairs of blocks within the allowance, and K=0 between them."""
+    ON = "On"
+
+
+class Grant(Value):
+    """What a pod may do while it is at ENABLED."""
+
+    mode: Mode = Mode.OFF
+    trial: str | None = None
+    """Names one stage of one attempt. A new name zeroes the pod's meter and drops its pairs."""
+    allowance: NonNegativeInt = 0
+    """The most tokens that this boot may ever output in this trial's speculative blocks."""
+    block_seconds: PositiveFloat = 30
+    block_decode_times: float = 10
+    """A block lasts at least this many times a request's mean decoding time."""
+    expires_in: PositiveFloat | None = None
+    """Seconds after which the pod goes down to TARGET_ONLY, unless the grant is repeated."""
+
+
+class Seen(Value):
+    """Proof that the operator has stored every local disable of this boot up to this epoch."""
+
+    boot_id: str
+    failure_epoch: NonNegativeInt
+
+
+class Directive(Value):
+    """All that should be true of a pod.
+
+    A pod ignores a directive for another release ID, or one whose (term, sequence) is not past
+    the last that it took. Unless `seen` names its boot and its current failure epoch, it takes
+    only the rung, and only downwards.
+    """
+
+    term: NonNegativeInt = 0
+    sequence: NonNegativeInt = 0
+    release_id: str
+    rung: Rung
+    """At most as low as UNLOADED: the last rung is the operator's to take."""
+    seen: Seen | None = None
+    grant: Grant = Grant()
+    certify: str | None = None
+    """Certify the bundle, once for each value. This needs only TARGET_ONLY; a lower rung, or
+    taking the value away, ends it."""
+    profile: Profile | None = None
+
+
+class LocalDisable(Value):
+    """A disable that the pod carried out by itself, reported until it is seen."""
+
+    failure_epoch: NonNegativeInt
+    """Counts up within a pod, across restarts of its container."""
+    time: float
+    scope: Scope
+    cause: Cause
+    state_before: Rung
+    state_after: Rung
+
+
+class Meter(Value):
+    """One boot's counts of live traffic in one trial, whatever its rung and mode."""
+
+    trial: str | None = None
+    requests: NonNegativeInt = 0
+    """Requests that ended."""
+    errors: NonNegativeInt = 0
+    """Those of them that failed through no fault of the client."""
+    tokens: NonNegativeInt = 0
+    speculated_tokens: NonNegativeInt = 0
+    """Tokens output while speculation was allowed, washouts included."""
+    shadow_proposals: NonNegativeInt = 0
+    """Proposals scored in shadow mode."""
+    shadow_matches: NonNegativeInt = 0
+    """Those of them whose first token was right."""
+
+
+class Report(Value):
+    """All that is true of a pod: sent on connecting, on a change of state, and as a heartbeat."""
+
+    release_id: str
+    boot_id: str
+    hardware: str | None = None
+    """Known once the target is loaded."""
+    rung: Rung
+    """What the engine has confirmed. A pod boots at UNLOADED."""
+    obstacle: str | None = None
+    """Why the pod cannot do as it was directed, such as a draft model that will not load."""
+    terminating: bool = False
+    open_streams: NonNegativeInt = 0
+    failure_epoch: NonNegativeInt = 0
+    disables: tuple[LocalDisable, ...] = ()
+    last_speculative_round: float | None = None
+    """Seconds since the Unix epoch at which the last round with drafts was published."""
+    profile_generation: str | None = None
+    controller_decision_id: str | None = None
+    meter: Meter = Meter()
+    pairs: tuple[Pair, ...] = ()
+    """Those of the meter's trial that this connection has not carried yet."""
+    receipt: Receipt | None = None
+    """Present from the end of a certification for as long as the directive asks for it."""

@@ -1,0 +1,27 @@
+"""What the operator and a runtime image agree on.
+
+An image is frozen with its revision while the operator is upgraded, so nothing here may change.
+"""
+
+import hashlib
+
+SERVE_COMMAND = ("python", "-m", "specrelease_runtime.pod")
+SEAL_COMMAND = ("python", "-m", "specrelease_runtime.sealing")
+
+HTTP_PORT = 8000
+CONTROL_PORT = 8001
+
+SEAL_FILE = "/etc/specrelease/bundle.json"
+STATE_FOLDER = "/var/run/specrelease"
+TERMINATION_FILE = "/dev/termination-log"
+
+BUNDLE_VARIABLE = "SPECRELEASE_BUNDLE"
+"""The sealing Job's input."""
+SERVED_NAMES_VARIABLE = "SPECRELEASE_SERVED_MODEL_NAMES"
+"""A JSON list of the names that requests may give as `model`, beside the target's own."""
+TOKEN_HASH_VARIABLE = "SPECRELEASE_CONTROL_TOKEN_SHA256"
+
+
+def token_hash(token: str) -> str:
+    """Pods hold only this hash of the control port's bearer token, so they need no Secret."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()

@@ -1,0 +1,60 @@
+"""What certification measures on one pod, and what is kept as proof."""
+
+from pydantic import NonNegativeInt
+
+from specrelease_api.ladder import Rung
+from specrelease_api.wire import Json, Value
+
+
+class Profile(Value):
+    """Round times, valid only for the identity that they were measured on."""
+
+    hardware: str
+    kernel_build: str
+    surface: Json
+    """The runtime's own measurements; opaque to everything else."""
+
+
+class CorrectnessReport(Value):
+    """The same seeded requests, with and without speculation."""
+
+    requests: NonNegativeInt
+    failures: NonNegativeInt
+    """Requests whose output broke the bundle's promise."""
+    proposed: NonNegativeInt
+    accepted: NonNegativeInt
+
+
+class DrillReport(Value):
+    """A walk down the ladder with requests in flight."""
+
+    rungs: tuple[Rung, ...]
+    """The rungs reached, in order."""
+    requests: NonNegativeInt
+    failures: NonNegativeInt
+    """Requests that were dropped, or whose output broke the bundle's promise."""
+    freed_bytes: int
+
+
+class ReplayReport(Value):
+    """The same requests, timed with and without speculation."""
+
+    baseline_tokens_per_second: float
+    speculative_tokens_per_second: float
+
+
+class Receipt(Value):
+    """One bundle's certification on one hardware class."""
+
+    release_id: str
+    hardware: str
+    row_invariant: bool
+    """Whether a row's result is independent of the rows beside it on this hardware."""
+    kv_tokens: NonNegativeInt
+    """What the KV cache holds."""
+    kv_tokens_needed: NonNegativeInt
+    """One request of the longest context, plus a full batch's speculative rows."""
+    profile: Profile
+    correctness: CorrectnessReport
+    drill: DrillReport
+    replay: ReplayReport

@@ -1,0 +1,43 @@
+"""Base classes for values that are written as camelCase JSON."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+Json = dict[str, Any]
+Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$", max_length=71)]
+
+
+class Value(BaseModel):
+    """Written by our own programs. Unknown fields are skipped, so versions can be mixed."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+    )
+
+    def to_json(self) -> Json:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Input(Value):
+    """Written by people. An unknown field is a typo."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+def cel(*rules: tuple[str, str]) -> ConfigDict:
+    """Rules for the API server, as (expression, message), that mirror a model's validators."""
+    return ConfigDict(
+        json_schema_extra={
+            "x-kubernetes-validations": [{"rule": rule, "message": why} for rule, why in rules]
+        }
+    )
