@@ -1,0 +1,158 @@
+"""A loaded model and its forward pass.
+
+To unload one, drop every reference to it and to its KV stores, and call
+`kernels.memory.release_memory`; `kernels.memory.resident_bytes` shows the result.
+"""
+
+from array import array
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from specrelease_runtime.kernels.interface import Kernels
+from specrelease_runtime.kernels.memory import free_bytes
+from specrelease_runtime.kernels.operands import Rows, Weights
+from specrelease_runtime.kernels.select import select_kernels
+from specrelease_runtime.model.batch import Batch, Segment
+from specrelease_runtime.model.checkpoint import DTYPES, Checkpoint
+from specrelease_runtime.model.config import ModelConfig
+from specrelease_runtime.model.kv import KVStore
+from specrelease_runtime.model.weights import build_weights, weight_bytes
+
+PAGE_SIZE = 16
+"""Any page size gives the same results. Multiples of this one are the fastest."""
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Call a model from one thread at a time."""
+
+    config: ModelConfig
+    kernels: Kernels
+    """For `sample`, `log_softmax`, `accept`, `device`, `hardware_class` and `row_invariant`."""
+    weights: Weights = field(repr=False)
+
+    @property
+    def dtype(self) -> str:
+        """The type that the weights are held in, such as `bfloat16`."""
+        return str(self.weights.head.data.dtype).removeprefix("torch.")
+
+    @property
+    def weight_bytes(self) -> int:
+        return weight_bytes(self.weights)
+
+    def bytes_per_page(self, page_size: int = PAGE_SIZE) -> int:
+        config = self.config
+        numbers = 2 * config.layers * config.kv_heads * page_size * config.head_dim
+        return numbers * self._kv_dtype.itemsize
+
+    def workspace_bytes(self, rows: int, wanted: int) -> int:
+        """An estimate, from above, of a forward's scratch memory and logits."""
+        config = self.config
+        attention = (3 * config.heads + 2 * config.kv_heads) * config.head_dim
+        per_row = 3 * config.hidden_size + attention + 3 * config.intermediate_size
+        return 4 * (rows * per_row + 2 * wanted * config.vocab_size)
+
+    def pages_that_fit(
+        self, page_size: int = PAGE_SIZE, *, share: float = 0.9, reserve_bytes: int = 0
+    ) -> int:
+        """How many pages fit in `share` of the memory that is free now, less `reserve_bytes`.
+
+        On a CPU that is the machine's or the container's memory, and a page costs nothing until
+        it is first written; so reuse freed pages before fresh ones.
+        """
+        budget = int(free_bytes(self.kernels.device) * share) - reserve_bytes
+        return max(0, budget // self.bytes_per_page(page_size))
+
+    def allocate_kv(self, page_count: int, page_size: int = PAGE_SIZE) -> KVStore:
+        if page_count < 1 or page_size < 1:
+            raise ValueError(f"a KV store cannot have {page_count} pages of {page_size} positions")
+        config = self.config
+        shape = (config.layers, page_count, config.kv_heads, page_size, config.head_dim)
+        pages = self.kernels.allocate_pages(shape, self._kv_dtype)
+        return KVStore(pages, self.weights, self.kernels.bind(self.weights, pages))
+
+    def forward(self, batch: Batch, kv: KVStore) -> Tensor:
+        """Write the batch's KV rows and return [wanted rows, vocab_size] fp32 logits.
+
+        Rows are in the order of the segments. The tensor is on the device and is the caller's to
+        change. A batch that does not fit raises `ValueError` before anything is written.
+        """
+        if kv.weights is not self.weights:
+            raise ValueError("this KV store belongs to another model")
+        return kv.forward(self._rows(batch, kv.page_count, kv.page_size))
+
+    @property
+    def _kv_dtype(self) -> torch.dtype:
+        return self.kernels.activation_dtype(self.weights.head.data.dtype)
+
+    def _rows(self, batch: Batch, page_count: int, page_size: int) -> Rows:
+        tokens, positions, sequences, tables, wanted = (array("i") for _ in range(5))
+        width = -(-max(segment.end for segment in batch.segments) // page_size)
+        for index, segment in enumerate(batch.segments):
+            table = segment.pages[: -(-segment.end // page_size)]
+            self._check(segment, page_size)
+            if min(table) < 0 or max(table) >= page_count:
+                raise ValueError(f"a block table names a page outside the store's {page_count}")
+            tokens.extend(segment.tokens)
+            positions.extend(range(segment.start, segment.end))
+            sequences.extend([index] * len(segment.tokens))
+            tables.extend(table)
+            tables.frombytes(bytes(tables.itemsize * (width - len(table))))
+            wanted.extend(range(len(tokens) - segment.wanted, len(tokens)))
+        return Rows(
+            tokens=_tensor(tokens),
+            positions=_tensor(positions),
+            sequences=_tensor(sequences),
+            tables=_tensor(tables).view(-1, width),
+            wanted=_tensor(wanted),
+        )
+
+    def _check(self, segment: Segment, page_size: int) -> None:
+        config = self.config
+        if segment.end > config.max_positions:
+            raise ValueError(f"{segment.end} positions exceed the model's {config.max_positions}")
+        if segment.end > len(segment.pages) * page_size:
+            raise ValueError(f"{segment.end} positions do not fit in {len(segment.pages)} pages")
+        if min(segment.tokens) < 0 or max(segment.tokens) >= config.vocab_size:
+            raise ValueError(f"a token ID is outside the vocabulary of {config.vocab_size}")
+
+
+def load_model(
+    folder: Path | str,
+    *,
+    dtype: str | None = None,
+    kernels: Kernels | None = None,
+    max_positions: int | None = None,
+) -> Model:
+    """Load a safetensors checkpoint from a local folder.
+
+    `dtype` is `bfloat16`, `float16` or `float32`. By default weights are bfloat16 on a GPU, and on
+    a CPU stay as they are stored; sums are fp32 everywhere. `kernels` defaults to
+    `select_kernels()`, and `max_positions` lowers the model's context. Raises `ConfigError` or
+    `CheckpointError`.
+    """
+    if dtype is not None and dtype not in DTYPES:
+        raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}")
+    if max_positions is not None and max_positions < 1:
+        raise ValueError(f"max_positions must be at least 1, not {max_positions}")
+    checkpoint = Checkpoint(Path(folder))
+    config = checkpoint.config
+    config = replace(config, max_positions=min(config.max_positions, max_positions or 2**31))
+    kernels = kernels or select_kernels()
+    if dtype is not None:
+        held = DTYPES[dtype]
+    elif kernels.device.type == "cuda":
+        held = torch.bfloat16
+    else:
+        shape = (config.vocab_size, config.hidden_size)
+        held = checkpoint.read("model.embed_tokens.weight", shape).dtype
+    return Model(config, kernels, build_weights(config, checkpoint.read, kernels, held))
+
+
+def _tensor(numbers: "array[int]") -> Tensor:
+    if not numbers:
+        return torch.empty(0, dtype=torch.int32)
+    return torch.frombuffer(numbers, dtype=torch.int32)

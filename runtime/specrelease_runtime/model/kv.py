@@ -1,0 +1,44 @@
+"""The paged store of one model's keys and values. Who owns which page is the engine's business."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from specrelease_runtime.kernels.interface import Forward
+from specrelease_runtime.kernels.operands import Pages, Weights
+
+
+@dataclass(frozen=True, eq=False)
+class KVStore:
+    """Made by `Model.allocate_kv`. It keeps its model's weights alive, so drop the two together."""
+
+    pages: Pages = field(repr=False)  # [layers, page_count, kv_heads, page_size, head_dim]
+    weights: Weights = field(repr=False)
+    forward: Forward = field(repr=False)
+
+    @property
+    def page_count(self) -> int:
+        return self.pages.keys.shape[1]
+
+    @property
+    def page_size(self) -> int:
+        """Positions in a page."""
+        return self.pages.keys.shape[3]
+
+    @property
+    def bytes_per_page(self) -> int:
+        return self.nbytes // self.page_count
+
+    @property
+    def nbytes(self) -> int:
+        """The size when full. On a CPU, only pages that have been written are resident."""
+        return self.pages.keys.nbytes + self.pages.values.nbytes
+
+    def copy_page(self, source: int, destination: int) -> None:
+        """Copy a whole page in every layer, as before writing to one that is shared."""
+        for tensor in (self.pages.keys, self.pages.values):
+            tensor[:, destination] = tensor[:, source]
+
+    def row(self, page: int, slot: int) -> tuple[Tensor, Tensor]:
+        """Writable [layers, kv_heads, head_dim] views of one position's keys and values."""
+        return self.pages.keys[:, page, :, slot], self.pages.values[:, page, :, slot]
