@@ -101,13 +101,13 @@ class ReferenceKernels(Kernels):
         return _shift(z ^ _shift(z, 31), 12)
 
     def _sample(self, logits: Tensor, draws: Sequence[Draw]) -> Tensor:
-        scores = logits.double().masked_fill_(logits.isnan(), -math.inf)
+        scores = logits.double()
         for row, draw in zip(scores, draws, strict=True):
             if draw.temperature:
                 uniform = (self.noise_bits(draw, len(row)).double() + 0.5) / 2**52
-                # The same argmax as logit / temperature + noise, and it cannot overflow.
+                # The same argmax as logit / temperature + noise, with no division by a tiny number.
                 row -= draw.temperature * uniform.log().neg().log()
-        best, tokens = scores.max(1)
+        best, tokens = scores.masked_fill_(scores.isnan(), -math.inf).max(1)
         return tokens.masked_fill(best == -math.inf, NO_TOKEN)
 
     def _log_softmax(self, logits: Tensor) -> Tensor:
