@@ -28,6 +28,8 @@ def seconds_of(bucket: float) -> float:
 class Block(Value):
     """What one block measured after its washout."""
 
+    seconds: NonNegativeFloat = 0
+    """The length of the measured part."""
     tokens: NonNegativeInt = 0
     """Tokens committed by decoding, so without each request's first."""
     request_seconds: NonNegativeFloat = 0

@@ -2,6 +2,7 @@
 
 from pydantic import NonNegativeInt
 
+from specrelease_api.bundle import Bundle, digest_of, release_id
 from specrelease_api.ladder import Rung
 from specrelease_api.wire import Json, Value
 
@@ -58,3 +59,18 @@ class Receipt(Value):
     correctness: CorrectnessReport
     drill: DrillReport
     replay: ReplayReport
+
+    def digests(self) -> dict[str, str]:
+        """The value that pins each part, by the bundle's field for it."""
+        return {
+            "controller.profile": digest_of(self.profile.to_json()),
+            "evidence.correctnessReport": digest_of(self.correctness.to_json()),
+            "evidence.faultInjectionReport": digest_of(self.drill.to_json()),
+            "evidence.pairedReplayReport": digest_of(self.replay.to_json()),
+        }
+
+
+def receipt_key(sealed: Bundle) -> str:
+    """The ID that a bundle's receipts are kept under: its own, before it pinned any of them."""
+    controller = sealed.controller.replace(profile=None)
+    return release_id(sealed.replace(evidence=None, controller=controller))

@@ -7,6 +7,7 @@ from pydantic.alias_generators import to_camel
 
 Json = dict[str, Any]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$", max_length=71)]
+DnsLabel = Annotated[str, Field(pattern=r"^[a-z]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
 
 
 class Value(BaseModel):

@@ -1,0 +1,116 @@
+"""How a new bundle is exposed, and what it must prove."""
+
+from enum import StrEnum
+from typing import Annotated, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from specrelease_api.wire import DnsLabel, Input, cel
+
+_EARLY_STAGE_SECONDS = 600
+
+
+class OnInconclusive(StrEnum):
+    HOLD = "Hold"
+    TARGET_ONLY = "TargetOnly"
+    ROLLBACK = "Rollback"
+
+
+class Stage(Input):
+    """One step of the canary. Early stages look for harm; the last must prove a gain."""
+
+    name: DnsLabel
+    """Shown as `status.stage`."""
+    exposure: float = Field(ge=0, le=100)
+    """The most percent of the service's output tokens made with the candidate speculating.
+    At 0 the stage is a shadow: proposals are scored and never used."""
+    weight: float | None = Field(None, gt=0, le=100)
+    """The candidate's percent of requests, rounded down to whole pods but at least one.
+    Unset means twice the exposure."""
+    duration_seconds: int | None = Field(None, ge=0)
+    """The least time in this stage. Unset means 600 for an early stage with exposure, else 0."""
+    deadline_seconds: int = Field(6 * 3600, ge=1)
+    """When `onInconclusive` applies to a stage that has neither passed nor failed."""
+
+    @property
+    def intended_weight(self) -> float:
+        return min(2 * self.exposure, 100) if self.weight is None else self.weight
+
+    def least_seconds(self, *, last: bool) -> int:
+        if self.duration_seconds is not None:
+            return self.duration_seconds
+        return 0 if last or self.exposure == 0 else _EARLY_STAGE_SECONDS
+
+
+class Gate(Input):
+    """What the pairs of blocks must show. Percentages are relative to K=0 on the same pods."""
+
+    min_gain_percent: float = Field(5, ge=0, le=1000)
+    """To pass, the lower bound on the gain in goodput must be above this."""
+    tail_quantile: float = Field(0.99, ge=0.5, le=0.999)
+    """The quantile of time per token that counts as the tail."""
+    max_tail_increase_percent: float = Field(50, ge=0, le=1000)
+    """To pass, the upper bound on the tail's increase must be below this."""
+    max_ttft_increase_percent: float = Field(50, ge=0, le=1000)
+    """Fail when the lower bound on the median time to first token's increase is above this."""
+    max_error_increase_points: float = Field(1, ge=0, le=50)
+    """Fail when the error rate is surely up by more than this many percentage points."""
+    looks: tuple[Annotated[int, Field(ge=10, le=640)], ...] = Field(
+        (10, 20, 40, 80), min_length=1, max_length=8
+    )
+    """The numbers of pairs at which the evidence is judged. Under 10, the bounds do not hold."""
+    alpha: float = Field(0.01, gt=0, le=0.1)
+    """The one-sided error rate that each look spends."""
+    block_seconds: float = Field(30, ge=0.5, le=3600)
+    """The least length of a block."""
+    block_decode_times: float = Field(10, ge=0, le=100)
+    """A block also lasts this many mean decoding times. Under open-loop load, shorter blocks
+    leak into each other and can show a gain that is not there."""
+    shadow_proposals: int = Field(200, ge=1)
+    """The proposals that a shadow stage must score."""
+    min_requests: int = Field(100, ge=1)
+    """The requests that a bundle without speculation must serve in each stage."""
+
+    @field_validator("looks")
+    @classmethod
+    def _in_order(cls, looks: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(set(looks)))
+
+
+class Canary(Input):
+    """How a new bundle earns promotion. Editing the stages or the gate starts a new attempt."""
+
+    model_config = cel(
+        (
+            "self.stages[size(self.stages) - 1].exposure > 0.0",
+            "the last stage needs an exposure above 0, or nothing would be proven",
+        ),
+        (
+            "self.stages.all(a, self.stages.exists_one(b, a.name == b.name))",
+            "stage names must differ",
+        ),
+    )
+
+    stages: tuple[Stage, ...] = Field(
+        (
+            Stage(name="shadow", exposure=0),
+            Stage(name="small", exposure=5),
+            Stage(name="full", exposure=25),
+        ),
+        min_length=1,
+        max_length=10,
+    )
+    """The stages, in order."""
+    gate: Gate = Gate()
+    on_inconclusive: OnInconclusive = OnInconclusive.HOLD
+    """What to do when a stage reaches its deadline, or its last look, with no verdict."""
+    paused: bool = False
+    """Stay in the current stage. Evidence of harm still disables the candidate."""
+
+    @model_validator(mode="after")
+    def _stages_can_prove_something(self) -> Self:
+        if self.stages[-1].exposure == 0:
+            raise ValueError("the last stage needs an exposure above 0, or nothing would be proven")
+        if len({stage.name for stage in self.stages}) < len(self.stages):
+            raise ValueError("stage names must differ")
+        return self

@@ -1,0 +1,228 @@
+"""The seven checks that a bundle's parts fit together.
+
+Each says what it can from the facts at hand, so the same table serves a file on a laptop, the
+sealing Job with the models' metadata, and the operator with a loaded pod's receipt.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from specrelease_api.bundle import RNG_CONTRACT, SAMPLER_FEATURES, Bundle, Method, Promise
+from specrelease_api.ladder import Rung, steps_down
+from specrelease_api.receipts import Receipt
+from specrelease_api.wire import Value
+
+_DRILL_RUNGS = tuple(rung for _, rung in steps_down(Rung.ENABLED, Rung.UNLOADED))
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """What a checkpoint's metadata says."""
+
+    name: str
+    checkpoint: str
+    config: str
+    tokenizer: str
+    vocabulary: str
+    tokens: int
+    special_tokens: dict[str, int]
+    unsupported: str | None = None
+    """Why the runtime cannot run it; the sizes below are then unknown."""
+    output_rows: int | None = None
+    max_context: int | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    """None stands for not known yet."""
+
+    target: ModelFacts | None = None
+    draft: ModelFacts | None = None
+    kernel_build: str | None = None
+    receipt: Receipt | None = None
+    promoted_release_ids: tuple[str, ...] | None = None
+    """The releases that a rollback would reach, nearest first."""
+
+
+class Fault(Value):
+    reason: str
+    field: str
+    """The path within the bundle."""
+    message: str
+
+
+class SealResult(Value):
+    """What the sealing Job answers: exactly one of the three is set."""
+
+    bundle: Bundle | None = None
+    faults: tuple[Fault, ...] = ()
+    unavailable: str | None = None
+    """Why the models' metadata could not be read this time."""
+
+
+Findings = Iterator[tuple[str, str]]
+
+
+def _pin(field: str, pinned: str | None, found: str | None) -> Findings:
+    if pinned is not None and found is not None and pinned != found:
+        yield field, f"{field} is pinned to {pinned}, but found {found}"
+
+
+def _tokenizer(bundle: Bundle, facts: Facts) -> Findings:
+    target, draft = facts.target, facts.draft
+    if target is None:
+        return
+    if draft is not None and draft.vocabulary != target.vocabulary:
+        yield (
+            "proposer.model",
+            f"the draft {draft.name} has another tokenizer than the target {target.name}: "
+            f"{draft.tokens} tokens against {target.tokens}"
+            + (", with different IDs" if draft.tokens == target.tokens else ""),
+        )
+    elif draft is not None and draft.special_tokens != target.special_tokens:
+        differing = sorted(draft.special_tokens.keys() ^ target.special_tokens.keys())
+        yield (
+            "proposer.model",
+            f"the tokenizers of the draft {draft.name} and the target {target.name} "
+            f"disagree on which tokens are special: {', '.join(differing[:4])}",
+        )
+    yield from _pin("target.tokenizer", bundle.target.tokenizer, target.tokenizer)
+    yield from _pin("proposer.vocabulary", bundle.proposer.vocabulary, target.vocabulary)
+
+
+def _target(bundle: Bundle, facts: Facts) -> Findings:
+    for axis, degree in bundle.runtime.topology:
+        if degree != 1:
+            yield (
+                f"runtime.topology.{axis}",
+                f"topology {axis}={degree} is not supported: a replica runs on one device",
+            )
+    if (target := facts.target) is None:
+        return
+    if target.unsupported:
+        yield "target.model", f"the target {target.name} cannot run: {target.unsupported}"
+    context = bundle.runtime.max_context
+    if context and target.max_context and context > target.max_context:
+        yield (
+            "runtime.maxContext",
+            f"a context of {context} tokens is past the target's limit of {target.max_context}",
+        )
+    yield from _pin("target.checkpoint", bundle.target.checkpoint, target.checkpoint)
+    yield from _pin("target.config", bundle.target.config, target.config)
+
+
+def _proposer(bundle: Bundle, facts: Facts) -> Findings:
+    proposer = bundle.proposer
+    if proposer.method is not Method.DRAFT:
+        for field in ("revision", "artifact", "prefill"):
+            if getattr(proposer, field) is not None:
+                yield f"proposer.{field}", f"method {proposer.method} takes no {field}"
+    if (draft := facts.draft) is None:
+        return
+    if draft.unsupported:
+        yield "proposer.model", f"the draft {draft.name} cannot run: {draft.unsupported}"
+    # More rows than tokens is only padding.
+    if draft.output_rows is not None and draft.output_rows < draft.tokens:
+        yield (
+            "proposer.model",
+            f"the draft {draft.name} scores {draft.output_rows} of its {draft.tokens} tokens",
+        )
+    yield from _pin("proposer.artifact", proposer.artifact, draft.checkpoint)
+
+
+def _sampler(bundle: Bundle, facts: Facts) -> Findings:
+    verifier = bundle.verifier
+    if unknown := sorted(set(verifier.sampler_features) - set(SAMPLER_FEATURES)):
+        yield (
+            "verifier.samplerFeatures",
+            f"the verifier does not support {', '.join(unknown)}; "
+            f"it supports {', '.join(SAMPLER_FEATURES)}",
+        )
+    if verifier.rng_contract != RNG_CONTRACT:
+        yield (
+            "verifier.rngContract",
+            f"RNG contract {verifier.rng_contract} is not supported; use {RNG_CONTRACT}",
+        )
+    if verifier.algorithm == "rejection" and verifier.promise is not Promise.DISTRIBUTION:
+        yield (
+            "verifier.promise",
+            f"the rejection verifier cannot keep {verifier.promise}; promise Distribution",
+        )
+
+
+def _profile(bundle: Bundle, facts: Facts) -> Findings:
+    yield from _pin("runtime.kernelBuild", bundle.runtime.kernel_build, facts.kernel_build)
+    if (receipt := facts.receipt) is None:
+        return
+    yield from _pin(
+        "runtime.kernelBuild", bundle.runtime.kernel_build, receipt.profile.kernel_build
+    )
+    yield from _pin("runtime.hardware", bundle.runtime.hardware, receipt.hardware)
+    if receipt.profile.hardware != receipt.hardware:
+        yield (
+            "controller.profile",
+            f"the profile was measured on {receipt.profile.hardware}, not {receipt.hardware}",
+        )
+    if bundle.verifier.promise is Promise.TOKEN_EQUALITY and not receipt.row_invariant:
+        yield (
+            "verifier.promise",
+            f"the kernels on {receipt.hardware} depend on the batch, "
+            "so they cannot keep TokenEquality",
+        )
+    for field, found in receipt.digests().items():
+        section, name = field.split(".")
+        yield from _pin(field, bundle.to_json().get(section, {}).get(name), found)
+
+
+def _reserve(bundle: Bundle, facts: Facts) -> Findings:
+    runtime = bundle.runtime
+    if facts.receipt is not None:
+        held, needed = facts.receipt.kv_tokens, facts.receipt.kv_tokens_needed
+    elif runtime.kv_cache_tokens and runtime.max_context:
+        speculative_rows = bundle.proposer.max_depth * (runtime.max_batch or 1)
+        held = runtime.kv_cache_tokens
+        needed = runtime.max_context + (speculative_rows if bundle.speculates else 0)
+    else:
+        return
+    if held < needed:
+        yield (
+            "runtime.kvCacheTokens",
+            f"the KV cache holds {held} tokens, but the longest context and a batch's "
+            f"speculative rows need {needed}",
+        )
+
+
+def _rollback(bundle: Bundle, facts: Facts) -> Findings:
+    pinned = bundle.rollback.prior_release_id if bundle.rollback else None
+    if facts.promoted_release_ids is not None:
+        reached = next(iter(facts.promoted_release_ids), "no promoted release")
+        yield from _pin("rollback.priorReleaseId", pinned, reached)
+    if facts.receipt is None:
+        return
+    drill = facts.receipt.drill
+    if missed := [rung for rung in _DRILL_RUNGS if rung not in drill.rungs]:
+        yield "rollback", f"the rollback drill did not reach {missed[0]}"
+    if drill.failures or not drill.requests:
+        yield (
+            "rollback",
+            f"the rollback drill dropped or changed {drill.failures} of {drill.requests} requests",
+        )
+
+
+CHECKS: dict[str, Callable[[Bundle, Facts], Findings]] = {
+    "TokenizerMismatch": _tokenizer,
+    "TargetUnsupported": _target,
+    "ProposerMismatch": _proposer,
+    "SamplerUnsupported": _sampler,
+    "ProfileMismatch": _profile,
+    "ReserveTooSmall": _reserve,
+    "RollbackUnproven": _rollback,
+}
+
+
+def check(bundle: Bundle, facts: Facts) -> tuple[Fault, ...]:
+    return tuple(
+        Fault(reason=reason, field=field, message=message)
+        for reason, findings in CHECKS.items()
+        for field, message in findings(bundle, facts)
+    )

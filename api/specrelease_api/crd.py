@@ -1,0 +1,179 @@
+"""CustomResourceDefinitions, generated from the models."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.names import GROUP, MAX_RELEASE_NAME, RELEASE_LABEL, VERSION
+from specrelease_api.release import ReleaseSpec
+from specrelease_api.status import ReleaseStatus
+from specrelease_api.wire import Json
+
+
+def definitions() -> list[Json]:
+    return [_release(), _disable_event()]
+
+
+def _release() -> Json:
+    spec = _schema(ReleaseSpec)
+    # A revision is the hash of the bundle as stored. If the API server filled in defaults, a
+    # chart that adds one would start a canary of every release.
+    _describe_defaults(spec["properties"]["bundle"])
+    status = _schema(ReleaseStatus)
+    _drop_defaults(status)
+    status["properties"]["observedGeneration"]["default"] = -1
+    status["default"] = {"observedGeneration": -1}
+    name_rule = {
+        "rule": f"size(self.metadata.name) <= {MAX_RELEASE_NAME} && "
+        "self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",
+        "message": f"the name must be a DNS label of at most {MAX_RELEASE_NAME} characters "
+        "that starts with a letter",
+    }
+    return _definition(
+        kind="SpeculativeRelease",
+        short_names=["specrel", "srel"],
+        schema={
+            "description": "A model service whose speculative decoding is checked, exposed in "
+            "stages, promoted on evidence and disabled when it goes wrong.",
+            "properties": {"spec": spec, "status": status},
+            "x-kubernetes-validations": [name_rule],
+        },
+        columns=[
+            _column("Phase", ".status.phase"),
+            _column("State", ".status.state"),
+            _column("Stage", ".status.stage"),
+            _column("Attempt", ".status.attempt", "integer"),
+            _column("Ready", '.status.conditions[?(@.type=="Ready")].status'),
+            _column("Age", ".metadata.creationTimestamp", "date"),
+            _column("Message", ".status.message") | {"priority": 1},
+        ],
+        subresources={"status": {}},
+    )
+
+
+def _disable_event() -> Json:
+    label = RELEASE_LABEL.replace(".", r"\.")
+    return _definition(
+        kind="DisableEvent",
+        short_names=["disable", "disables"],
+        schema={
+            "description": "An immutable record of why speculation was disabled. "
+            "It outlives its release.",
+            "properties": {"spec": _schema(DisableEventSpec)},
+        },
+        columns=[
+            _column("Release", f".metadata.labels.{label}"),
+            _column("Reason", ".spec.reasonCode"),
+            _column("From", ".spec.stateBefore"),
+            _column("To", ".spec.stateAfter"),
+            _column("Observed", ".spec.observedValue", "number"),
+            _column("Threshold", ".spec.threshold", "number"),
+            _column("Age", ".spec.time", "date"),
+            _column("Message", ".spec.message") | {"priority": 1},
+        ],
+        subresources={},
+    )
+
+
+def _definition(
+    kind: str, short_names: list[str], schema: Json, columns: list[Json], subresources: Json
+) -> Json:
+    plural = f"{kind.lower()}s"
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{GROUP}"},
+        "spec": {
+            "group": GROUP,
+            "scope": "Namespaced",
+            "names": {
+                "kind": kind,
+                "plural": plural,
+                "singular": kind.lower(),
+                "shortNames": short_names,
+                "categories": ["specrelease"],
+            },
+            "versions": [
+                {
+                    "name": VERSION,
+                    "served": True,
+                    "storage": True,
+                    "subresources": subresources,
+                    "additionalPrinterColumns": columns,
+                    "schema": {
+                        "openAPIV3Schema": {"type": "object", "required": ["spec"], **schema}
+                    },
+                }
+            ],
+        },
+    }
+
+
+def _column(name: str, path: str, type_: str = "string") -> Json:
+    return {"name": name, "type": type_, "jsonPath": path}
+
+
+def _schema(model: type[BaseModel]) -> Json:
+    schema = model.model_json_schema()
+    return _structural(schema, schema.pop("$defs"))
+
+
+def _structural(node: Json, shared: Json) -> Json:
+    """The API server takes no references, null unions, constants or numeric exclusive bounds."""
+    node = dict(node)
+    if "anyOf" in node:
+        (only,) = (option for option in node.pop("anyOf") if option.get("type") != "null")
+        node = only | node
+    if "$ref" in node:
+        node = shared[node.pop("$ref").rpartition("/")[2]] | node
+    node.pop("title", None)
+    if "description" in node:
+        node["description"] = " ".join(node["description"].split())
+    if "const" in node:
+        node["enum"] = [node.pop("const")]
+    if "exclusiveMinimum" in node:
+        node |= {"minimum": node["exclusiveMinimum"], "exclusiveMinimum": True}
+    if node.get("default") is None:
+        node.pop("default", None)
+    else:
+        node["default"] = {} if "properties" in node else _without_nulls(node["default"])
+    children = _structural_children(node, shared)
+    if children:
+        node.pop("additionalProperties", None)
+    return node | children
+
+
+def _structural_children(node: Json, shared: Json) -> Json:
+    if "items" in node:
+        return {"items": _structural(node["items"], shared)}
+    if "properties" in node:
+        fields = node["properties"].items()
+        return {"properties": {name: _structural(field, shared) for name, field in fields}}
+    if node.get("additionalProperties") is True:
+        return {"x-kubernetes-preserve-unknown-fields": True}
+    return {}
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def _children(node: Json) -> list[Json]:
+    return [node["items"]] if "items" in node else list(node.get("properties", {}).values())
+
+
+def _describe_defaults(node: Json) -> None:
+    if (default := node.pop("default", {})) != {}:
+        shown = ", ".join(default) if isinstance(default, list) else default
+        node["description"] += f" Defaults to {shown}."
+    for child in _children(node):
+        _describe_defaults(child)
+
+
+def _drop_defaults(node: Json) -> None:
+    node.pop("default", None)
+    for child in _children(node):
+        _drop_defaults(child)

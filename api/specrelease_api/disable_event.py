@@ -1,0 +1,31 @@
+"""The DisableEvent: one step down the ladder, and why."""
+
+from datetime import datetime
+
+from specrelease_api.ladder import Cause, Rung, Scope
+from specrelease_api.wire import cel
+
+
+class DisableEventSpec(Cause):
+    """One step down the ladder, and why it was taken."""
+
+    model_config = cel(("self == oldSelf", "a DisableEvent cannot be changed"))
+
+    release_id: str
+    """The sealed bundle that was disabled."""
+    revision: str
+    """Its revision."""
+    attempt: int
+    """The release's attempt at the time."""
+    scope: Scope
+    """How far the disable reached."""
+    failure_epoch: int
+    """Shared by the steps of one descent. The pod's own count where the scope is not Release."""
+    state_before: Rung
+    """The rung that was left."""
+    state_after: Rung
+    """The rung that the pods confirmed."""
+    time: datetime
+    """When it was confirmed."""
+    last_speculative_round_time: datetime | None = None
+    """When any of the revision's pods last published a round with drafts."""

@@ -1,0 +1,103 @@
+"""The SpeculativeRelease: what a user asks for."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, WithJsonSchema, model_validator
+
+from specrelease_api.bundle import Bundle
+from specrelease_api.canary import Canary
+from specrelease_api.ladder import Rung
+from specrelease_api.wire import DnsLabel, Input, Json, cel
+
+_AMOUNT = r"^(100|[1-9]?[0-9])%$"
+Amount = Annotated[
+    Annotated[int, Field(ge=0)] | Annotated[str, Field(pattern=_AMOUNT)],
+    WithJsonSchema(
+        {"x-kubernetes-int-or-string": True, "pattern": _AMOUNT, "minimum": 0, "maxLength": 4}
+    ),
+]
+
+
+class Rollout(Input):
+    """How pods are replaced, in a rollout and in a rollback."""
+
+    model_config = cel(
+        (
+            "!(string(self.maxSurge) in ['0', '0%'] && string(self.maxUnavailable) in ['0', '0%'])",
+            "maxSurge and maxUnavailable cannot both be 0",
+        )
+    )
+
+    max_surge: Amount = "25%"
+    """The pods allowed above `replicas`: a number, or a percentage that is rounded up."""
+    max_unavailable: Amount = "25%"
+    """The pods that may be missing: a number, or a percentage that is rounded down."""
+    rung_deadline_seconds: int = Field(60, ge=1)
+    """A pod that has not confirmed a lower rung within this time is deleted."""
+    drain_deadline_seconds: int = Field(600, ge=1)
+    """The longest that a stopping pod waits for its open streams."""
+    progress_deadline_seconds: int = Field(600, ge=1)
+    """How long a pod or a sealing Job may be in trouble before the release is Stalled."""
+    history_limit: int = Field(5, ge=1, le=20)
+    """The earlier promoted revisions that are kept, without pods, to go back to."""
+
+    @model_validator(mode="after")
+    def _pods_can_be_replaced(self) -> Self:
+        if self.max_surge in (0, "0%") and self.max_unavailable in (0, "0%"):
+            raise ValueError("maxSurge and maxUnavailable cannot both be 0")
+        return self
+
+
+class Service(Input):
+    """The Service that speaks the OpenAI API."""
+
+    name: DnsLabel | None = None
+    """Unset means the release's own name."""
+    port: int = Field(8000, ge=1, le=65535)
+    """The Service's port."""
+    served_model_names: tuple[Annotated[str, Field(min_length=1, max_length=256)], ...] = Field(
+        (), max_length=16
+    )
+    """Names that requests may give as `model`, beside the release's and the target's."""
+
+
+class TemplateMetadata(Input):
+    """Added to every pod."""
+
+    labels: dict[str, str] | None = None
+    """Labels for the pods."""
+    annotations: dict[str, str] | None = None
+    """Annotations for the pods."""
+
+
+class Template(Input):
+    """Ordinary pod settings. Editing them rolls the pods at their rung and starts no canary."""
+
+    metadata: TemplateMetadata | None = None
+    spec: Json | None = None
+    """A PodSpec. The container named `runtime` is merged into the server's: give it resources,
+    env, volumeMounts or probes. Its image and command come from the bundle."""
+
+
+class ReleaseSpec(Input):
+    """A model service, and the bundle that it should move to."""
+
+    model_config = cel(
+        ("self.maxState != 'PRIOR_RELEASE'", "maxState goes down to UNLOADED at most")
+    )
+
+    replicas: int = Field(1, ge=0, le=1000)
+    """The pods that serve, across all revisions."""
+    bundle: Bundle
+    canary: Canary = Canary()
+    max_state: Rung = Rung.ENABLED
+    """A ceiling on every revision's rung, down to UNLOADED. Raising it again lifts it."""
+    rollout: Rollout = Rollout()
+    service: Service = Service()
+    template: Template | None = None
+
+    @model_validator(mode="after")
+    def _some_revision_may_serve(self) -> Self:
+        if self.max_state is Rung.PRIOR_RELEASE:
+            raise ValueError("maxState goes down to UNLOADED at most")
+        return self

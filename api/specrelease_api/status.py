@@ -1,0 +1,260 @@
+"""A release's status: what people read, and all that the operator remembers."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import Field
+
+from specrelease_api.compatibility import Fault
+from specrelease_api.ladder import Cause, Rung
+from specrelease_api.wire import Value
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    CERTIFYING = "Certifying"
+    CANARY = "Canary"
+    PROMOTED = "Promoted"
+    DISABLED = "Disabled"
+    ROLLED_BACK = "RolledBack"
+    REJECTED = "Rejected"
+
+
+class Verdict(StrEnum):
+    PASS = "Pass"
+    FAIL = "Fail"
+    INSUFFICIENT = "Insufficient"
+    UNAVAILABLE = "Unavailable"
+
+
+class Condition(Value):
+    """One of Ready, Compatible, Promoted, Reconciling and Stalled."""
+
+    type: str
+    """The condition's name."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    reason: str
+    """Why, in CamelCase."""
+    message: str
+    """Why, in words."""
+    observed_generation: int
+    """The generation of the spec that it describes."""
+    last_transition_time: datetime
+    """When `status` last changed."""
+
+
+class Interval(Value):
+    """A change against K=0, in percent, with one-sided bounds at the gate's alpha."""
+
+    estimate: float
+    """The measured change."""
+    lower: float
+    """The lower bound."""
+    upper: float
+    """The upper bound."""
+
+
+class Look(Value):
+    """The gate's judgement of the first `pairs` pairs of blocks."""
+
+    pairs: int
+    """The pairs that were judged."""
+    verdict: Verdict
+    """Only Pass promotes, and only evidence of harm is Fail."""
+    message: str
+    """The verdict's reason."""
+    gain: Interval | None = None
+    """The change in committed tokens per request-second of decoding."""
+    tail: Interval | None = None
+    """The change in the tail of time per token."""
+    ttft: Interval | None = None
+    """The change in the median time to first token."""
+    concurrency: float | None = None
+    """The mean number of requests decoding in one pod: the load that the verdict holds for."""
+
+
+class StageReport(Value):
+    """What one stage has measured."""
+
+    name: str
+    """The stage's name."""
+    started_at: datetime
+    """When the stage was entered."""
+    deadline: datetime | None = None
+    """When `onInconclusive` applies. Unset while the canary is held; it starts again after."""
+    verdict: Verdict = Verdict.INSUFFICIENT
+    """The stage's verdict so far."""
+    message: str = ""
+    """What passed, failed or is still missing."""
+    exposure: float = 0
+    """The percent of the service's output tokens made with the candidate speculating."""
+    weight: float = 0
+    """The percent of the service's requests that the candidate answered."""
+    pairs: int = 0
+    """The pairs of blocks gathered."""
+    look: Look | None = None
+    """The latest look."""
+
+
+class Tally(Value):
+    """Counts of live traffic in the current stage."""
+
+    pod: str | None = None
+    """Unset for the sum over pods that have gone or restarted."""
+    boot_id: str | None = None
+    """The start of the pod's container that counted."""
+    candidate: bool
+    """Whether it is of the revision under test."""
+    requests: int = 0
+    """Requests that ended."""
+    errors: int = 0
+    """Requests that failed."""
+    tokens: int = 0
+    """Output tokens."""
+    speculated_tokens: int = 0
+    """Those of them made while speculating."""
+    allowance: int = 0
+    """The speculated tokens granted."""
+    shadow_proposals: int = 0
+    """Proposals scored and not used."""
+    shadow_matches: int = 0
+    """Those of them whose first token was right."""
+
+
+class Progress(Value):
+    """The current attempt."""
+
+    revision: str
+    """The revision in `spec`."""
+    rules: str
+    """A digest of the stages and the gate that the attempt is judged by."""
+    skip_stages: bool = False
+    """Whether a person asked for promotion."""
+    stages: tuple[StageReport, ...] = ()
+    """The stages entered so far; the last is the current one."""
+    tallies: tuple[Tally, ...] = ()
+    """The current stage's traffic, by pod."""
+
+
+class Descent(Value):
+    """A revision's way down the ladder."""
+
+    goal: Rung
+    """Where it ends."""
+    reached: Rung
+    """The last rung that has its DisableEvent."""
+    failure_epoch: int
+    """Shared by its DisableEvents."""
+    began_at: datetime
+    """When it was ordered."""
+    stepped_at: datetime
+    """When it last went down a rung."""
+    left_traffic_at: datetime | None = None
+    """When its last pod stopped being offered new requests."""
+
+
+class Revision(Value):
+    """One bundle that this release has been given."""
+
+    name: str
+    """A digest of the bundle as written."""
+    release_id: str | None = None
+    """A digest of the sealed bundle."""
+    parent_release_id: str | None = None
+    """The bundle's own parent, or else the release that served when it was sealed."""
+    state: Rung | None = None
+    """The highest rung that any of its pods is at."""
+    faults: tuple[Fault, ...] = ()
+    """Why it was rejected."""
+    promoted_by: Literal["Gate", "Hand"] | None = None
+    """Set while it may speculate without limit."""
+    succession: int | None = None
+    """The order in which revisions took over the Service."""
+    descent: Descent | None = None
+
+
+class Latch(Value):
+    """Holds a release ID down until a retry."""
+
+    release_id: str
+    """The sealed bundle that is held."""
+    rung: Rung
+    """The highest rung that it may be at."""
+    cause: Cause
+    time: datetime
+    """When it was set."""
+
+
+class RevisionSummary(Value):
+    """A revision at a glance."""
+
+    revision: str
+    """The revision's name."""
+    release_id: str | None = None
+    """A digest of the sealed bundle."""
+    state: Rung | None = None
+    """Its rung."""
+    pods: int
+    """Its pods that are not stopping."""
+    ready_pods: int
+    """Those of them that can serve."""
+
+
+class Command(Value):
+    """An annotation that was acted on."""
+
+    annotation: str
+    """Its key."""
+    value: str
+    """Its value."""
+    revision: str
+    """The revision that was in `spec`."""
+    time: datetime
+    """When it was taken."""
+    accepted: bool
+    """Whether it was carried out."""
+    message: str
+    """What came of it."""
+    removed: bool = False
+    """Whether the annotation has since been seen gone."""
+
+
+class ReleaseStatus(Value):
+    """What the pods have confirmed, never what was only asked of them."""
+
+    observed_generation: int = -1
+    """The generation of the spec that this describes."""
+    phase: Phase | None = None
+    """Where the revision in `spec` stands."""
+    state: Rung | None = None
+    """Its rung."""
+    stage: str | None = None
+    """Its stage."""
+    attempt: int | None = None
+    """The number that the retry and promote annotations must name."""
+    release_id: str | None = None
+    """Its release ID."""
+    message: str | None = None
+    """What is happening, or what is being waited for."""
+    stable: RevisionSummary | None = None
+    """The promoted revision that serves."""
+    candidate: RevisionSummary | None = None
+    """The revision in `spec`, unless it is the stable one."""
+    prior: RevisionSummary | None = None
+    """The revision that a rollback of the stable one would reach."""
+    conditions: tuple[Condition, ...] = Field(
+        (),
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
+    )
+    """Ready, Compatible, Promoted, Reconciling and Stalled."""
+    commands: tuple[Command, ...] = ()
+    """The latest annotations, oldest first."""
+    progress: Progress | None = None
+    revisions: tuple[Revision, ...] = ()
+    """The revisions that are retained."""
+    latches: tuple[Latch, ...] = ()
+    """The release IDs that are held down."""
+    failure_epoch: int | None = None
+    """Counts the descents of the ladder."""

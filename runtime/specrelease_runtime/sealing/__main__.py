@@ -1,0 +1,34 @@
+"""The sealing Job. It answers in its termination message, so it needs no credentials."""
+
+import os
+import sys
+from pathlib import Path
+
+from specrelease_api.bundle import Bundle
+from specrelease_api.compatibility import SealResult
+from specrelease_api.pod import BUNDLE_VARIABLE, TERMINATION_FILE
+from specrelease_runtime.sealing.seal import seal
+from specrelease_runtime.sealing.sources import SourceError
+
+_MESSAGE_LIMIT_BYTES = 4096
+_SENTENCE_LIMIT = 500
+
+
+def answer(bundle: Bundle) -> bytes:
+    """The result, cut to what a termination message holds."""
+    try:
+        result = seal(bundle)
+    except SourceError as error:
+        result = SealResult(unavailable=str(error)[:_SENTENCE_LIMIT])
+    faults = [fault.replace(message=fault.message[:_SENTENCE_LIMIT]) for fault in result.faults]
+    while True:
+        text = result.replace(faults=tuple(faults)).model_dump_json(exclude_none=True).encode()
+        if len(text) <= _MESSAGE_LIMIT_BYTES or len(faults) <= 1:
+            return text
+        faults.pop()
+
+
+if __name__ == "__main__":
+    message = answer(Bundle.model_validate_json(os.environ[BUNDLE_VARIABLE]))
+    sys.stdout.buffer.write(message + b"\n")
+    Path(TERMINATION_FILE).write_bytes(message)

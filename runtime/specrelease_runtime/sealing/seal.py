@@ -1,0 +1,74 @@
+"""Checks a bundle against its models' metadata, and fills in every digest."""
+
+from dataclasses import replace
+
+from tokenizers import Tokenizer
+
+from specrelease_api.bundle import Bundle, Method, digest_of
+from specrelease_api.compatibility import Facts, ModelFacts, SealResult, check
+from specrelease_runtime.kernels.build import kernel_build
+from specrelease_runtime.model.config import ConfigError, parse_config
+from specrelease_runtime.sealing.sources import (
+    CONFIG_FILES,
+    TOKENIZER_FILES,
+    Source,
+    SourceError,
+    artifact_digest,
+    locate,
+)
+
+
+def seal(bundle: Bundle) -> SealResult:
+    """Raises SourceError where the metadata cannot be read."""
+    proposer = bundle.proposer
+    source = locate(bundle.target.model, bundle.target.revision)
+    target = _read_facts(source, source.weights_digest(trust_hub=True))
+    facts = Facts(target=target, kernel_build=kernel_build())
+    if proposer.method is not Method.NONE:
+        proposer = proposer.replace(vocabulary=target.vocabulary)
+    if proposer.model is not None:
+        draft_source = locate(proposer.model, proposer.revision)
+        draft = _read_facts(draft_source, artifact_digest(draft_source, trust_hub=True))
+        facts = replace(facts, draft=draft)
+        proposer = proposer.replace(revision=draft_source.commit, artifact=draft.checkpoint)
+
+    if faults := check(bundle, facts):
+        return SealResult(faults=faults)
+    pinned_target = bundle.target.replace(
+        revision=source.commit,
+        checkpoint=target.checkpoint,
+        config=target.config,
+        tokenizer=target.tokenizer,
+    )
+    runtime = bundle.runtime.replace(kernel_build=facts.kernel_build)
+    return SealResult(
+        bundle=bundle.replace(target=pinned_target, proposer=proposer, runtime=runtime)
+    )
+
+
+def _read_facts(source: Source, checkpoint: str) -> ModelFacts:
+    vocabulary, special_tokens = _read_vocabulary(source)
+    facts = ModelFacts(
+        name=source.name,
+        checkpoint=checkpoint,
+        config=source.digest(CONFIG_FILES),
+        tokenizer=source.digest(TOKENIZER_FILES),
+        vocabulary=digest_of(sorted((id_, token) for token, id_ in vocabulary.items())),
+        tokens=len(vocabulary),
+        special_tokens=special_tokens,
+    )
+    try:
+        config = parse_config(source.read_json("config.json"))
+    except ConfigError as error:
+        return replace(facts, unsupported=str(error))
+    return replace(facts, output_rows=config.vocab_size, max_context=config.max_positions)
+
+
+def _read_vocabulary(source: Source) -> tuple[dict[str, int], dict[str, int]]:
+    try:
+        tokenizer = Tokenizer.from_file(str(source.folder / "tokenizer.json"))
+    except Exception as error:  # The library raises nothing narrower.
+        raise SourceError(f"cannot read tokenizer.json of {source.name}: {error}") from error
+    added = tokenizer.get_added_tokens_decoder()
+    special = {token.content: id_ for id_, token in added.items() if token.special}
+    return tokenizer.get_vocab(), special
