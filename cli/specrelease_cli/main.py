@@ -2,7 +2,10 @@
 
 import typer
 
+from specrelease_cli import sandbox
+
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+app.add_typer(sandbox.app, name="sandbox")
 
 
 @app.callback()

@@ -1,0 +1,71 @@
+"""`specrelease sandbox`: a local cluster that needs neither root nor Docker."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from specrelease_sandbox.cluster import Sandbox
+
+CHART = Path(__file__).with_name("chart")
+
+app = typer.Typer(
+    no_args_is_help=True,
+    help="Run a local cluster, with neither root nor Docker. $SPECRELEASE_SANDBOX names its home.",
+)
+
+
+@contextmanager
+def _sandbox() -> Iterator["Sandbox"]:
+    from specrelease_sandbox.cluster import Sandbox
+    from specrelease_sandbox.errors import SandboxError
+
+    try:
+        yield Sandbox()
+    except (SandboxError, OSError) as error:
+        _say(str(error))
+        raise typer.Exit(1) from None
+
+
+def _say(message: str) -> None:
+    typer.echo(message, err=True)
+
+
+@app.command()
+def up() -> None:
+    """Start the cluster and install the chart. It runs until `down`."""
+    with _sandbox() as sandbox:
+        sandbox.up(CHART, detach=True, progress=_say)
+        _say(f"The sandbox is ready, with Prometheus at {sandbox.prometheus_url}")
+        _say('For kubectl and helm, run: eval "$(specrelease sandbox env)"')
+
+
+@app.command()
+def down() -> None:
+    """End everything in the cluster and discard its state."""
+    with _sandbox() as sandbox:
+        sandbox.down()
+
+
+@app.command()
+def env() -> None:
+    """Print the shell exports that point kubectl and helm at the cluster."""
+    with _sandbox() as sandbox:
+        for name, value in sandbox.env().items():
+            typer.echo(f"export {name}={shlex.quote(value)}")
+
+
+@app.command()
+def url(
+    name: Annotated[str, typer.Argument(help="The release's name.")],
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="The release's namespace.")
+    ] = "default",
+) -> None:
+    """Print a loopback URL that reaches a release through the proxy."""
+    with _sandbox() as sandbox:
+        typer.echo(sandbox.url(name, namespace))

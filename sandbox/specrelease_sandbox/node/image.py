@@ -1,0 +1,51 @@
+"""What stands in for every image: the Python environment that runs the sandbox."""
+
+import importlib.metadata
+import json
+import os
+import site
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import unquote, urlsplit
+
+USER_ID = 65532
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass(frozen=True)
+class Image:
+    env: dict[str, str]
+    paths: list[Path]  # Those that a volume must not hide.
+
+    @classmethod
+    def of_this_python(cls, hub_cache: Path) -> Self:
+        env = {
+            "PATH": f"{Path(sys.executable).parent}:{_SYSTEM_PATH}",
+            "HOME": "/tmp",
+            "LANG": "C.UTF-8",
+            "PYTHONUNBUFFERED": "1",
+            "HF_HUB_OFFLINE": "1",
+            "HF_HUB_CACHE": str(hub_cache),
+        }
+        if threads := os.environ.get("SPECRELEASE_THREADS"):
+            env["SPECRELEASE_THREADS"] = threads
+        if search := os.environ.get("PYTHONPATH"):
+            env["PYTHONPATH"] = ":".join(str(Path(part).absolute()) for part in search.split(":"))
+        if site.ENABLE_USER_SITE:
+            env["PYTHONUSERBASE"] = site.getuserbase()
+        paths = [sys.prefix, sys.base_prefix, *sys.path, *_editable_checkouts()]
+        return cls(env, [Path(path).absolute() for path in paths])
+
+
+def _editable_checkouts() -> list[str]:
+    origins = (
+        json.loads(package.read_text("direct_url.json") or "{}")
+        for package in importlib.metadata.distributions()
+    )
+    return [
+        unquote(urlsplit(origin["url"]).path)
+        for origin in origins
+        if origin.get("dir_info", {}).get("editable")
+    ]
