@@ -2,10 +2,11 @@
 
 import typer
 
-from specrelease_cli import sandbox
+from specrelease_cli import sandbox, serve
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.add_typer(sandbox.app, name="sandbox")
+app.command()(serve.serve)
 
 
 @app.callback()

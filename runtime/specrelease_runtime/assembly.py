@@ -1,0 +1,60 @@
+"""From a sealed bundle to the parts of an engine."""
+
+from specrelease_api.bundle import Bundle, Method, Policy, Promise, release_id
+from specrelease_runtime.depth.policies import Adaptive, DepthPolicy, Fixed
+from specrelease_runtime.engine.settings import Algorithm, Prefill, Settings
+from specrelease_runtime.engine.target import Target
+from specrelease_runtime.proposers.draft import DraftProposer
+from specrelease_runtime.proposers.interface import Proposer
+from specrelease_runtime.proposers.ngram import NgramProposer
+
+DEFAULT_AUDIT_PERCENT = 1.0
+NUMERICAL_TOLERANCE = 0.25
+"""How far a log-probability may move where sums are not taken in one fixed order."""
+
+
+def settings_of(bundle: Bundle, vocabulary: int) -> Settings:
+    proposer, runtime = bundle.proposer, bundle.runtime
+    return Settings(
+        vocabulary=vocabulary,
+        max_depth=0 if proposer.method is Method.NONE else proposer.max_depth,
+        algorithm=Algorithm(bundle.verifier.algorithm),
+        prefill=Prefill(proposer.prefill or Prefill.LAZY),
+        has_draft_model=proposer.method is Method.DRAFT,
+        dtype=bundle.target.dtype,
+        max_batch=runtime.max_batch,
+        max_context=runtime.max_context,
+        kv_tokens=runtime.kv_cache_tokens,
+        release_id=release_id(bundle),
+    )
+
+
+def policy_of(bundle: Bundle) -> DepthPolicy:
+    if not bundle.speculates:
+        return Fixed(0)
+    if bundle.controller.policy is Policy.FIXED_K:
+        return Fixed(bundle.proposer.max_depth)
+    return Adaptive(bundle.proposer.max_depth)
+
+
+def load_proposer(bundle: Bundle, target: Target) -> Proposer | None:
+    match bundle.proposer.method:
+        case Method.NONE:
+            return None
+        case Method.NGRAM:
+            return NgramProposer()
+        case Method.DRAFT:
+            # The hub's client is slow to import, and most pods never need it here.
+            from specrelease_runtime.sealing.sources import fetch_draft
+
+            return DraftProposer.load(fetch_draft(bundle), target)
+
+
+def audit_percent_of(bundle: Bundle) -> float:
+    percent = bundle.verifier.audit_percent
+    return DEFAULT_AUDIT_PERCENT if percent is None else percent
+
+
+def tolerance_of(bundle: Bundle, target: Target) -> float:
+    bounded = bundle.verifier.promise is Promise.BOUNDED_NUMERICAL
+    return NUMERICAL_TOLERANCE if bounded or not target.model.kernels.row_invariant else 0.0

@@ -1,0 +1,1 @@
+"""What a pod measures about its bundle before any live request speculates."""

@@ -1,0 +1,89 @@
+"""An engine for certification's own requests. It shares the target with live traffic.
+
+Everything here is a generator that yields after each round, so that live rounds go on in between:
+True if it did some work, and False if it is waiting.
+"""
+
+import itertools
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from specrelease_runtime.depth.policies import Observation
+from specrelease_runtime.depth.profile import Point
+from specrelease_runtime.engine.request import Request
+from specrelease_runtime.engine.rescore import Transcript
+from specrelease_runtime.engine.round import Permit
+from specrelease_runtime.engine.step import Engine
+from specrelease_runtime.engine.target import Target
+
+_T = TypeVar("_T")
+Steps = Generator[bool, None, _T]
+
+# Far below any live request's, since the two share a proposer.
+_REQUEST_IDS = itertools.count(-(2**62))
+
+
+class _Forced:
+    """A depth policy that does as it is told, and keeps the times of steady rounds."""
+
+    decision_id = "certification"
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self.points: list[Point] = []
+
+    def choose(self, batch: int) -> int:
+        return self.depth
+
+    def observe(self, observation: Observation, seconds: float) -> None:
+        if observation.steady:
+            self.points.append(Point(observation.batch, observation.depth, seconds))
+
+    def seed(self, profile: Iterable[Point]) -> None:
+        pass
+
+
+class Bench:
+    def __init__(self, target: Target) -> None:
+        self._policy = _Forced()
+        self.engine = Engine(target, self._policy)
+        self.seconds = 0.0
+        """The time of its own rounds alone."""
+        self.failed_rounds = 0
+        self._transcripts: dict[int, Transcript] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        return len(self.engine.scheduler) > 0
+
+    def start(self, requests: Sequence[Request]) -> list[Transcript]:
+        transcripts = [Transcript(replace(it, id=next(_REQUEST_IDS))) for it in requests]
+        for transcript in transcripts:
+            self._transcripts[transcript.request.id] = transcript
+            self.engine.add(transcript.request)
+        return transcripts
+
+    def round(self, depth: int) -> Steps[None]:
+        self._policy.depth = depth
+        # As on live traffic, nothing speculates after a fault.
+        speculates = depth and not self.failed_rounds
+        round_ = self.engine.step(Permit.ON if speculates else Permit.OFF)
+        self.seconds += round_.seconds
+        self.failed_rounds += round_.failure is not None
+        for output in round_.outputs:
+            self._transcripts[output.request_id].extend(output)
+        yield round_.rows > 0
+
+    def finish(self, depth: int) -> Steps[None]:
+        while self.is_busy:
+            yield from self.round(depth)
+
+    def take_points(self) -> list[Point]:
+        points, self._policy.points = self._policy.points, []
+        return points
+
+    def clear(self) -> None:
+        for request_id in self._transcripts:
+            self.engine.cancel(request_id)
+        self._transcripts.clear()

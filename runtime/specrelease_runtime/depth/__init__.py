@@ -1,0 +1,1 @@
+"""The choice of how many tokens to propose in a round."""

@@ -1,0 +1,1 @@
+"""Continuous batching with speculation. Only `step` and what it calls hold tensors."""

@@ -1,0 +1,98 @@
+"""Scoring a finished request again, with the target alone and a KV cache of its own."""
+
+import math
+from collections.abc import Generator
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from specrelease_runtime.engine.pages import PageTable
+from specrelease_runtime.engine.request import Output, Request
+from specrelease_runtime.engine.round import Fault, Reason
+from specrelease_runtime.engine.sampling import draw, read_logprobs, shape
+from specrelease_runtime.engine.settings import Algorithm
+from specrelease_runtime.engine.target import Target
+from specrelease_runtime.model.batch import Batch, Segment
+
+# Each row of logits is as long as the vocabulary, so few are held at once.
+_MOST_SCORED_ROWS = 64
+
+
+@dataclass(slots=True)
+class Transcript:
+    """All that an audited request was sent."""
+
+    request: Request
+    tokens: list[int] = field(default_factory=list, repr=False)
+    logprobs: list[float] = field(default_factory=list, repr=False)
+    accepted: int = 0
+    rejected: int = 0
+
+    def extend(self, output: Output) -> None:
+        self.tokens.extend(output.tokens)
+        self.logprobs.extend(logprobs.chosen for logprobs in output.logprobs)
+        self.accepted += output.accepted
+        self.rejected += output.rejected
+
+
+def rescore(
+    target: Target, transcript: Transcript, tolerance: float
+) -> Generator[bool, None, Fault | None]:
+    """Yields after each forward, or False while no pages are free. Closing it returns its pages.
+
+    A wrong KV row seldom changes a token at once, but it nearly always moves a log-probability,
+    so those are compared too. With row-invariant kernels, `tolerance` can be 0.
+    """
+    request, table = transcript.request, PageTable()
+    tokens, first = [*request.prompt, *transcript.tokens], len(request.prompt)
+    try:
+        while not target.pool.grow(table, len(tokens) - 1):
+            yield False
+        start = 0
+        while start < len(tokens) - 1:
+            most = max(start, first - 1) + _MOST_SCORED_ROWS
+            end = min(start + target.limits.prefill_rows, most, len(tokens) - 1)
+            wanted = max(end - max(start, first - 1), 0)
+            segment = Segment(tokens[start:end], start, table.pages, wanted)
+            logits = target.model.forward(Batch([segment]), target.kv)
+            logits = logits[:, : target.limits.vocabulary]
+            if wanted and (fault := _compare(target, transcript, tokens, logits, end, tolerance)):
+                return fault
+            start = end
+            yield True
+    finally:
+        target.pool.shrink(table, 0)
+    return None
+
+
+def _compare(
+    target: Target,
+    transcript: Transcript,
+    tokens: list[int],
+    logits: Tensor,  # [rows, vocabulary], the last for the token at position `last`
+    last: int,
+    tolerance: float,
+) -> Fault | None:
+    kernels, request = target.model.kernels, transcript.request
+    positions = range(last + 1 - len(logits), last + 1)
+    sent = tokens[positions.start : positions.stop]
+    scores = read_logprobs(kernels.log_softmax(logits), sent, top=0)
+    for position, score in zip(positions, scores, strict=True):
+        error = abs(score.chosen - transcript.logprobs[position - len(request.prompt)])
+        if error > tolerance:
+            message = "a token's log-probability is not what the target alone gives"
+            return Fault(Reason.AUDIT_MISMATCH, message, min(error, 1e9), tolerance)
+
+    for position, row in zip(positions, logits, strict=True):
+        row[tokens[position]] += tolerance
+        shape(kernels, row, request, tokens[:position], ())
+    if target.settings.algorithm is Algorithm.REJECTION and request.sampling.temperature:
+        # Its noise depends on the drafts, so any token of the distribution may be right.
+        wrong = int((logits[list(range(len(sent))), sent] == -math.inf).sum())
+    else:
+        samples = kernels.sample(logits, [draw(request, position) for position in positions])
+        wrong = sum(a != b for a, b in zip(samples.tolist(), sent, strict=True))
+    if wrong:
+        message = "tokens were sent that the target alone would not have sampled"
+        return Fault(Reason.AUDIT_MISMATCH, message, wrong, 0)
+    return None

@@ -1,0 +1,52 @@
+"""How an engine is set up, and the limits that come of it on a device."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Algorithm(StrEnum):
+    COUPLED = "coupled"
+    REJECTION = "rejection"
+
+
+class Prefill(StrEnum):
+    """When a proposer reads a request's tokens."""
+
+    ALWAYS = "always"
+    """As the target does, so that speculation can start in any round."""
+    ELIGIBLE = "eligible"
+    """Likewise, if the request starts while speculation is on. Others never speculate."""
+    LAZY = "lazy"
+    """In the rounds in which the request would speculate."""
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """What is None is chosen for the model and the device."""
+
+    vocabulary: int | None = None
+    """The tokenizer's size. IDs from here up are padding, and are never sampled."""
+    max_depth: int = 0
+    algorithm: Algorithm = Algorithm.COUPLED
+    prefill: Prefill = Prefill.LAZY
+    has_draft_model: bool = False
+    dtype: str | None = None
+    max_batch: int | None = None
+    max_context: int | None = None
+    kv_tokens: int | None = None
+    prefill_rows: int | None = None
+    page_tokens: int = 16
+    release_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    vocabulary: int
+    max_batch: int
+    max_context: int
+    """The most tokens in one request, which is never more than the KV cache holds."""
+    prefill_rows: int
+    """The most prompt tokens read in one round."""
+    kv_tokens: int
+    kv_tokens_needed: int
+    """One request of the longest context asked for, plus a full batch's speculative rows."""

@@ -1,0 +1,249 @@
+"""The engine: one round is schedule, propose, verify, accept, publish."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from specrelease_runtime.depth.policies import DepthPolicy, Observation
+from specrelease_runtime.engine.ledger import DECODING, Commit, Ledger, Verdict, apply, settle
+from specrelease_runtime.engine.request import Finish, Output, Request
+from specrelease_runtime.engine.round import Fault, FaultError, Permit, Reason, Round, describe
+from specrelease_runtime.engine.scheduler import Entry, Plan, Scheduler, can_speculate
+from specrelease_runtime.engine.settings import Prefill
+from specrelease_runtime.engine.target import Target
+from specrelease_runtime.engine.verifier import judge
+from specrelease_runtime.kernels.noise import NO_TOKEN
+from specrelease_runtime.model.batch import Batch, Segment
+from specrelease_runtime.proposers.interface import Proposal, Proposer
+
+# One failed round may be speculation's doing, and a second bad luck. A third is the request's.
+_REQUEST_PATIENCE = 3
+# When no request at all gets through, the device is lost and only a restart helps.
+_ENGINE_PATIENCE = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What a round computed for one request. None of it is visible until it is published."""
+
+    entry: Entry
+    proposal: Proposal
+    verdict: Verdict
+
+
+class Engine:
+    """Several engines may share one target, and so its pages, if they take turns."""
+
+    def __init__(self, target: Target, policy: DepthPolicy) -> None:
+        self.target = target
+        self.policy = policy
+        limits = target.limits
+        self.scheduler = Scheduler(target.pool, limits.max_batch, limits.prefill_rows)
+        self._proposer: Proposer | None = None
+        self._failed_rounds = 0
+
+    def step(self, permit: Permit) -> Round:
+        started = time.perf_counter()
+        plan, depth = self.schedule(permit)
+        if not plan:
+            return Round()
+        try:
+            proposals = self.propose(plan, permit)
+            offered = _withheld(plan, proposals) if permit is Permit.SHADOW else proposals
+            logits = self.verify(plan, offered)
+            results = self.accept(plan, offered, logits)
+            observation = _observation(results, depth)
+            round_ = self.publish(results)
+        except Exception as error:
+            return self._abandon(plan, error)
+        round_ = replace(round_, seconds=time.perf_counter() - started)
+        if permit is Permit.SHADOW:
+            return _score_shadow(round_, proposals, results)
+        if observation.batch:
+            self.policy.observe(observation, round_.seconds)
+        return replace(round_, depth=depth)
+
+    def schedule(self, permit: Permit) -> tuple[Plan, int]:
+        plan, depth = self.scheduler.schedule(), 0
+        eligibility = self.target.settings.prefill is Prefill.ELIGIBLE
+        wanted = eligibility or any(can_speculate(entry.ledger) for entry in plan)
+        if plan and wanted and self._proposer and permit is not Permit.OFF:
+            batch = max(sum(entry.ledger.state in DECODING for entry in plan), 1)
+            depth = 1 if permit is Permit.SHADOW else self.policy.choose(batch)
+        if eligibility and not depth:
+            for entry in plan:
+                entry.ledger.may_speculate &= entry.ledger.generated > 0
+        return self.scheduler.deepen(plan, depth), depth
+
+    def propose(self, plan: Plan, permit: Permit) -> list[Proposal]:
+        proposals = {entry.ledger: Proposal(entry.ledger.draft_length) for entry in plan}
+        eager = self.target.settings.prefill is not Prefill.LAZY
+        asked = [it for it in plan if it.depth or (eager and it.ledger.may_speculate)]
+        if self._proposer and asked and permit is not Permit.OFF:
+            try:
+                answers = list(zip(asked, self._proposer.propose(asked), strict=True))
+            except Exception as error:
+                message = f"the proposer raised {describe(error)}"
+                raise FaultError(Reason.PROPOSER_FAILED, message) from None
+            for entry, proposal in answers:
+                self._check_proposal(entry, proposal)
+                proposals[entry.ledger] = proposal
+        return list(proposals.values())
+
+    def verify(self, plan: Plan, proposals: Sequence[Proposal]) -> Tensor:
+        """The target's [rows, vocabulary] logits for each frontier and draft."""
+        segments = []
+        for entry, proposal in zip(plan, proposals, strict=True):
+            self._check_pages(entry)
+            tokens = [*entry.ledger.tokens[entry.start : entry.end], *proposal.drafts]
+            wanted = len(proposal.drafts) + 1 if entry.samples else 0
+            segments.append(Segment(tokens, entry.start, entry.pages, wanted))
+        logits = self.target.model.forward(Batch(segments), self.target.kv)
+        return logits[:, : self.target.limits.vocabulary]
+
+    def accept(self, plan: Plan, proposals: Sequence[Proposal], logits: Tensor) -> list[Result]:
+        pairs = list(zip(plan, proposals, strict=True))
+        sampled = [(entry, proposal) for entry, proposal in pairs if entry.samples]
+        kernels, algorithm = self.target.model.kernels, self.target.settings.algorithm
+        verdicts = iter(judge(kernels, algorithm, logits, sampled) if sampled else ())
+        return [
+            Result(entry, proposal, next(verdicts) if entry.samples else Verdict())
+            for entry, proposal in pairs
+        ]
+
+    def publish(self, results: Sequence[Result]) -> Round:
+        """All of the results that are still current become visible, or none does."""
+        current = [result for result in results if result.entry.is_current]
+        commits = [
+            settle(it.entry.ledger, it.entry.rows, it.proposal.drafts, it.proposal.read, it.verdict)
+            for it in current
+        ]
+        outputs = [self._commit(*pair) for pair in zip(current, commits, strict=True)]
+        self._failed_rounds = 0
+        return Round(
+            outputs=tuple(output for output in outputs if output.tokens or output.finish),
+            rows=sum(it.entry.rows + len(it.proposal.drafts) for it in results),
+            discarded=len(results) - len(current),
+        )
+
+    def add(self, request: Request) -> None:
+        """Raises ValueError for a request that this engine's release cannot serve."""
+        limits = self.target.limits
+        if request.release_id != self.target.settings.release_id:
+            raise ValueError("the request was made for another release")
+        if not request.prompt or not 0 < request.max_tokens <= limits.max_context - len(
+            request.prompt
+        ):
+            raise ValueError(f"a request must have a prompt and fit {limits.max_context} tokens")
+        tokens = [*request.prompt, *(token for token, _ in request.sampling.logit_bias)]
+        if not 0 <= min(tokens) <= max(tokens) < limits.vocabulary:
+            raise ValueError(f"a token is outside the vocabulary of {limits.vocabulary}")
+        self.scheduler.add(request)
+
+    def cancel(self, request_id: int) -> None:
+        if ledger := self.scheduler.find(request_id):
+            self._remove(ledger)
+
+    def drop_branches(self) -> None:
+        """Every request is left with its committed state, and no result under way can publish."""
+        for ledger in self.scheduler:
+            self.scheduler.drop_branch(ledger)
+            ledger.generation += 1
+
+    def use_proposer(self, proposer: Proposer | None) -> None:
+        """Whatever the last one had read counts as unread, so a new one backfills first."""
+        self.drop_branches()
+        for ledger in self.scheduler:
+            if self._proposer:
+                self._proposer.forget(ledger.request.id)
+            ledger.forget_draft()
+        self._proposer = proposer
+
+    def _commit(self, result: Result, commit: Commit) -> Output:
+        ledger = result.entry.ledger
+        # The model itself gave no finite logit, which would have happened at any depth.
+        if NO_TOKEN in commit.tokens:
+            return self._fail(ledger)
+        apply(ledger, commit)
+        self.target.pool.offer_prefix(ledger.table, ledger.tokens, ledger.target_length)
+        self.scheduler.drop_branch(ledger)
+        if commit.finish:
+            self._remove(ledger)
+        rejected, logprobs = commit.proposed - commit.accepted, result.verdict.logprobs
+        id_ = ledger.request.id
+        return Output(id_, commit.tokens, commit.accepted, rejected, logprobs, commit.finish)
+
+    def _abandon(self, plan: Plan, error: Exception) -> Round:
+        self._failed_rounds += 1
+        if self._failed_rounds >= _ENGINE_PATIENCE:
+            raise RuntimeError(f"round after round fails with {describe(error)}") from None
+        fault = error.fault if isinstance(error, FaultError) else None
+        if not fault and any(entry.depth for entry in plan):
+            fault = Fault(Reason.VERIFICATION_FAILED, f"verifying raised {describe(error)}")
+        self.drop_branches()
+        if fault and fault.reason is Reason.CACHE_INVARIANT:
+            self.recompute()
+        for entry in plan:
+            entry.ledger.failed_rounds += 1
+        hopeless = [it.ledger for it in plan if it.ledger.failed_rounds >= _REQUEST_PATIENCE]
+        outputs = tuple(self._fail(ledger) for ledger in hopeless)
+        return Round(outputs, fault=fault, failure=describe(error))
+
+    def recompute(self) -> None:
+        """Distrust every KV row: requests go on from their tokens alone."""
+        self.target.pool.forget_prefixes()
+        for ledger in self.scheduler:
+            if ledger.table.pages:
+                self.scheduler.preempt(ledger)
+
+    def _fail(self, ledger: Ledger) -> Output:
+        self._remove(ledger)
+        return Output(ledger.request.id, finish=Finish.ERROR)
+
+    def _remove(self, ledger: Ledger) -> None:
+        self.scheduler.remove(ledger)
+        if self._proposer:
+            self._proposer.forget(ledger.request.id)
+
+    def _check_proposal(self, entry: Entry, proposal: Proposal) -> None:
+        if len(proposal.drafts) > entry.depth:
+            message = "the proposer made more drafts than were planned"
+            raise FaultError(Reason.INVALID_PROPOSAL, message, len(proposal.drafts), entry.depth)
+        if not all(0 <= token < self.target.limits.vocabulary for token in proposal.drafts):
+            raise FaultError(Reason.INVALID_PROPOSAL, "a draft is outside the vocabulary")
+
+    def _check_pages(self, entry: Entry) -> None:
+        pool = self.target.pool
+        needed = pool.pages_for(entry.end + entry.depth)
+        written = entry.pages[entry.start // pool.page_tokens : needed]
+        if entry.rows < 1 or len(entry.pages) < needed or not all(map(pool.is_private, written)):
+            message = "a request would write to rows that are not its own"
+            raise FaultError(Reason.CACHE_INVARIANT, message)
+
+
+def _withheld(plan: Plan, proposals: Sequence[Proposal]) -> list[Proposal]:
+    return [Proposal(min(it.read, entry.end)) for entry, it in zip(plan, proposals, strict=True)]
+
+
+def _score_shadow(round_: Round, proposals: Sequence[Proposal], results: Sequence[Result]) -> Round:
+    matches = [
+        proposal.drafts[:1] == result.verdict.tokens
+        for proposal, result in zip(proposals, results, strict=True)
+        if proposal.drafts
+    ]
+    return replace(round_, shadow_proposals=len(matches), shadow_matches=sum(matches))
+
+
+def _observation(results: Sequence[Result], depth: int) -> Observation:
+    """Reads the ledgers as they were during the round, so it comes before the publish."""
+    batch = sum(it.entry.ledger.state in DECODING for it in results)
+    asked = [it for it in results if it.entry.depth]
+    backfilled = any(it.entry.end - it.entry.ledger.draft_length > depth + 2 for it in asked)
+    outcomes = tuple(
+        (it.entry.depth, it.verdict.accepted)
+        for it in asked
+        if it.proposal.read >= it.entry.end and len(it.verdict.tokens) > it.verdict.accepted
+    )
+    return Observation(batch, depth, batch == len(results) and not backfilled, outcomes)

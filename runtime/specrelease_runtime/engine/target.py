@@ -1,0 +1,67 @@
+"""The target model with its KV cache, sized for the device."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from specrelease_runtime.engine.pages import PagePool
+from specrelease_runtime.engine.settings import Limits, Settings
+from specrelease_runtime.kernels.interface import Kernels
+from specrelease_runtime.model.decoder import Model, load_model
+from specrelease_runtime.model.kv import KVStore
+
+# A CPU reads prompts slowly, and a round is the longest that a stream or a directive waits.
+_CPU_BATCH, _CPU_PREFILL_ROWS = 16, 64
+_GPU_BATCH, _GPU_PREFILL_ROWS = 128, 2048
+# On a CPU a page costs memory only once written, so kept prefixes are what bounds an idle pod.
+_CPU_PREFIX_TOKENS = 4096
+# A draft model is loaded later, with a page of its own for each of the target's.
+_GPU_SHARE, _GPU_SHARE_BESIDE_DRAFT = 0.9, 0.55
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    model: Model
+    kv: KVStore
+    pool: PagePool
+    settings: Settings
+    limits: Limits
+
+
+def load_target(folder: Path, settings: Settings, kernels: Kernels | None = None) -> Target:
+    model = load_model(
+        folder, dtype=settings.dtype, kernels=kernels, max_positions=settings.max_context
+    )
+    return place_target(model, settings)
+
+
+def place_target(model: Model, settings: Settings) -> Target:
+    on_cpu = model.kernels.device.type == "cpu"
+    page_tokens, vocab_size = settings.page_tokens, model.config.vocab_size
+    max_batch = settings.max_batch or (_CPU_BATCH if on_cpu else _GPU_BATCH)
+    prefill_rows = settings.prefill_rows or (_CPU_PREFILL_ROWS if on_cpu else _GPU_PREFILL_ROWS)
+    context = min(model.config.max_positions, settings.max_context or model.config.max_positions)
+    verified_rows = max_batch * (settings.max_depth + 1)
+    needed = context + verified_rows
+
+    most_idle = None
+    if settings.kv_tokens is not None:
+        pages = -(-settings.kv_tokens // page_tokens)
+    elif on_cpu:
+        most_idle = _CPU_PREFIX_TOKENS // page_tokens
+        pages = -(-needed // page_tokens) + most_idle
+    else:
+        pages = model.pages_that_fit(
+            page_tokens,
+            share=_GPU_SHARE_BESIDE_DRAFT if settings.has_draft_model else _GPU_SHARE,
+            reserve_bytes=model.workspace_bytes(prefill_rows + verified_rows, verified_rows),
+        )
+    limits = Limits(
+        vocabulary=min(vocab_size, settings.vocabulary or vocab_size),
+        max_batch=max_batch,
+        max_context=min(context, pages * page_tokens),
+        prefill_rows=prefill_rows,
+        kv_tokens=pages * page_tokens,
+        kv_tokens_needed=needed,
+    )
+    kv = model.allocate_kv(pages, page_tokens)
+    return Target(model, kv, PagePool(pages, page_tokens, most_idle), settings, limits)

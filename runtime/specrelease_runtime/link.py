@@ -1,0 +1,94 @@
+"""What the front and the engine process say to each other, over a socket that only they hold."""
+
+import pickle
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from specrelease_api.bundle import Bundle
+from specrelease_api.control import Directive, Report
+from specrelease_runtime.engine.request import Request
+from specrelease_runtime.engine.round import Round
+from specrelease_runtime.engine.settings import Limits
+
+HEADER = struct.Struct("!Q")
+"""Each message is its length and then its pickle."""
+
+
+@dataclass(frozen=True, slots=True)
+class Boot:
+    """The first command."""
+
+    bundle: Bundle
+    folder: Path
+    vocabulary: int
+    boot_id: str
+    failure_epoch: int
+    certification_prompts: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Submit:
+    requests: tuple[Request, ...]
+    """The choices of one client request."""
+    arrived: float
+    """On the monotonic clock, which both processes share."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    request_id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Shed:
+    """The front turned a sound request away, which the meter counts as an error."""
+
+
+@dataclass(frozen=True, slots=True)
+class Direct:
+    directive: Directive
+    received_at: float
+
+
+Command = Submit | Cancel | Shed | Direct
+
+
+@dataclass(frozen=True, slots=True)
+class Ready:
+    limits: Limits
+    hardware: str
+    row_invariant: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Fatal:
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    """The engine's own counts, for the metrics."""
+
+    free_pages: int = 0
+    pages: int = 0
+    cache_states: Mapping[str, int] = field(default_factory=dict)
+    preemptions: int = 0
+    reused_tokens: int = 0
+    audits: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    report: Report
+    """The engine's part of it, with only those disables and pairs that are new."""
+    census: Census
+
+
+Event = Ready | Fatal | Status | Round
+
+
+def encode(message: Boot | Command | Event) -> bytes:
+    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return HEADER.pack(len(body)) + body

@@ -1,0 +1,107 @@
+"""Proposes with a smaller model, which samples as the request asks.
+
+Its KV cache has a page for each of the target's and uses the same page tables, so it can neither
+leak pages nor run out of them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torch import Tensor
+
+from specrelease_runtime.engine.sampling import Stream, draw, probabilities, shape
+from specrelease_runtime.engine.scheduler import Entry
+from specrelease_runtime.engine.settings import Algorithm
+from specrelease_runtime.engine.target import Target
+from specrelease_runtime.kernels.noise import NO_TOKEN
+from specrelease_runtime.model.batch import Batch, Segment
+from specrelease_runtime.model.decoder import Model, load_model
+from specrelease_runtime.proposers.interface import Proposal
+
+# After a round in which every draft was accepted, the last of them and the frontier are unread.
+_USUAL_BACKLOG = 2
+
+
+@dataclass(slots=True)
+class _Branch:
+    entry: Entry
+    read: int
+    drafts: list[int] = field(default_factory=list)
+    distributions: list[Tensor] = field(default_factory=list)
+
+
+_Work = list[tuple[_Branch, Segment]]
+
+
+class DraftProposer:
+    def __init__(self, model: Model, target: Target) -> None:
+        self._vocabulary = target.limits.vocabulary
+        if model.config.vocab_size < self._vocabulary:
+            raise ValueError(
+                f"the draft model has {model.config.vocab_size} token IDs, "
+                f"and the target's tokenizer {self._vocabulary}"
+            )
+        self._model = model
+        self._kv = model.allocate_kv(target.kv.page_count, target.kv.page_size)
+        self._backfill_rows = target.limits.prefill_rows
+        self._coupled = target.settings.algorithm is Algorithm.COUPLED
+
+    @classmethod
+    def load(cls, folder: Path, target: Target) -> "DraftProposer":
+        kernels, context = target.model.kernels, target.limits.max_context
+        return cls(load_model(folder, kernels=kernels, max_positions=context), target)
+
+    def propose(self, entries: Sequence[Entry]) -> list[Proposal]:
+        branches = [_Branch(entry, entry.ledger.draft_length) for entry in entries]
+        work = self._catch_up(branches)
+        while work:
+            logits = self._model.forward(Batch([segment for _, segment in work]), self._kv)
+            for branch, segment in work:
+                branch.read = segment.end
+            drafting = [branch for branch, segment in work if segment.wanted]
+            work = self._extend(drafting, logits[:, : self._vocabulary])
+        return [Proposal(it.read, tuple(it.drafts), tuple(it.distributions)) for it in branches]
+
+    def forget(self, request_id: int) -> None:
+        pass
+
+    def _catch_up(self, branches: list[_Branch]) -> _Work:
+        """A request that cannot be read to its end within the round's budget stays at K=0."""
+        work: _Work = []
+        budget, page_size = self._backfill_rows, self._kv.page_size
+        written: set[int] = set()
+        for branch in branches:
+            entry, start = branch.entry, branch.read
+            end = min(entry.end, start + _USUAL_BACKLOG + budget)
+            pages = entry.pages[start // page_size : -(-end // page_size)]
+            too_long = entry.end + entry.depth > self._model.config.max_positions
+            # Requests with one prefix share its pages, and must take turns to write them.
+            if too_long or not written.isdisjoint(pages):
+                continue
+            written.update(pages)
+            budget -= max(end - start - _USUAL_BACKLOG, 0)
+            wanted = int(entry.depth > 0 and end == entry.end)
+            work.append(
+                (branch, Segment(entry.ledger.tokens[start:end], start, entry.pages, wanted))
+            )
+        return work
+
+    def _extend(self, branches: list[_Branch], logits: Tensor) -> _Work:
+        kernels, draws = self._model.kernels, []
+        for branch, row in zip(branches, logits, strict=True):
+            ledger = branch.entry.ledger
+            shape(kernels, row, ledger.request, ledger.tokens, branch.drafts)
+            stream = Stream.TARGET if self._coupled else Stream.DRAFT
+            draws.append(draw(ledger.request, branch.read, stream))
+            if not self._coupled and draws[-1].temperature:
+                branch.distributions.append(probabilities(kernels, row, draws[-1].temperature))
+        work: _Work = []
+        for branch, token in zip(branches, kernels.sample(logits, draws).tolist(), strict=True):
+            if token == NO_TOKEN:
+                continue
+            entry = branch.entry
+            branch.drafts.append(token)
+            if len(branch.drafts) < entry.depth and token not in entry.ledger.request.stop_tokens:
+                work.append((branch, Segment([token], branch.read, entry.pages)))
+        return work

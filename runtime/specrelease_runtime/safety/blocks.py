@@ -1,0 +1,179 @@
+"""Pairs of blocks on live traffic. Pure logic: the clock and the coin are passed in.
+
+Blocks change only between rounds, and a round belongs wholly to the block in which it began:
+its tokens and its time are never parted, which would favour the arm with the longer rounds.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from specrelease_api.blocks import TPOT_WINDOW_TOKENS, WASHOUT_SHARE, Block, Pair, bucket_of
+
+_HEADROOM = 1.3
+_ASSUMED_SPEEDUP = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """One round of live traffic."""
+
+    start: float
+    """When the round before it ended, or when this one began if the engine was idle."""
+    end: float
+    decoded: Mapping[int, int]
+    """Tokens for each request that was past its first, with 0 for those that were left waiting."""
+    first_token_seconds: tuple[float, ...] = ()
+
+    @property
+    def tokens(self) -> int:
+        return sum(self.decoded.values()) + len(self.first_token_seconds)
+
+
+@dataclass(slots=True)
+class _OpenBlock:
+    speculative: bool
+    start: float
+    seconds: float
+    measured_from: float = 0.0
+    """The end of the last round that began in the washout."""
+    output: int = 0
+    """Every token, with first tokens and the washout."""
+    tokens: int = 0
+    request_seconds: float = 0.0
+    requests: int = 0
+    errors: int = 0
+    tpot: Counter[int] = field(default_factory=Counter)
+    ttft: Counter[int] = field(default_factory=Counter)
+    windows: dict[int, tuple[float, int]] = field(default_factory=dict)
+
+    def is_washed_out(self, now: float) -> bool:
+        return now >= self.start + WASHOUT_SHARE * self.seconds
+
+    def record(self, progress: Progress) -> None:
+        self.output += progress.tokens
+        if not self.is_washed_out(progress.start):
+            self.measured_from = progress.end
+            return
+        self.tokens += sum(progress.decoded.values())
+        self.request_seconds += len(progress.decoded) * (progress.end - progress.start)
+        self.ttft.update(map(bucket_of, progress.first_token_seconds))
+        windows, self.windows = self.windows, {}
+        for request, tokens in progress.decoded.items():
+            since, count = windows.get(request, (progress.start, 0))
+            count += tokens
+            if count >= TPOT_WINDOW_TOKENS:
+                self.tpot[bucket_of((progress.end - since) / count)] += 1
+            else:
+                self.windows[request] = since, count
+
+    def close(self, now: float) -> Block:
+        return Block(
+            seconds=now - max(self.measured_from, self.start + WASHOUT_SHARE * self.seconds),
+            tokens=self.tokens,
+            request_seconds=self.request_seconds,
+            requests=self.requests,
+            errors=self.errors,
+            tpot=dict(self.tpot),
+            ttft=dict(self.ttft),
+        )
+
+
+class Blocks:
+    def __init__(self, coin: Callable[[], bool], epoch_time: Callable[[float], float]) -> None:
+        """`epoch_time` turns a reading of the clock into seconds since the Unix epoch."""
+        self._coin = coin
+        self._epoch_time = epoch_time
+        self._open: _OpenBlock | None = None
+        self._first: Block | None = None
+        self._pairs: list[Pair] = []
+        self._plain_rate = _Rate()
+        self._speedup = _ASSUMED_SPEEDUP
+
+    @property
+    def in_baseline(self) -> bool:
+        return self._open is not None and not self._open.speculative
+
+    def advance(self, now: float, seconds: float, unspent: int, round_tokens: int) -> bool:
+        """Whether a round that begins now, and outputs at most `round_tokens`, may speculate."""
+        if self._open and now >= self._open.start + self._open.seconds:
+            self._end_block(self._open, now)
+        if not self._open and round_tokens and unspent >= self._cost(seconds) + round_tokens:
+            self._open = _OpenBlock(self._coin(), now, seconds)
+        if self._open and self._open.speculative and unspent < round_tokens:
+            self._learn_speedup(self._open, now)
+            self.discard()
+        return self._open is not None and self._open.speculative
+
+    def record(self, progress: Progress, block_seconds: float) -> None:
+        """Takes every live round, in a pair or not."""
+        if self._open:
+            self._open.record(progress)
+        speculative = self._open is not None and self._open.speculative
+        self._plain_rate.record(progress, block_seconds, counted=not speculative)
+
+    def record_end(self, now: float, *, failed: bool) -> None:
+        if self._open and self._open.is_washed_out(now):
+            self._open.requests += 1
+            self._open.errors += failed
+
+    def discard(self) -> None:
+        """Give up the pair under way."""
+        self._open = self._first = None
+
+    def take_pairs(self) -> list[Pair]:
+        pairs, self._pairs = self._pairs, []
+        return pairs
+
+    def _cost(self, seconds: float) -> float:
+        return self._plain_rate.per_second * self._speedup * seconds * _HEADROOM
+
+    def _end_block(self, block: _OpenBlock, now: float) -> None:
+        first = self._first
+        self.discard()
+        if block.speculative:
+            self._learn_speedup(block, now)
+        if not block.tokens:
+            return
+        if first is None:
+            self._first = block.close(now)
+            self._open = _OpenBlock(not block.speculative, now, block.seconds)
+            return
+        second = block.close(now)
+        speculative, baseline = (second, first) if block.speculative else (first, second)
+        self._pairs.append(
+            Pair(ended_at=self._epoch_time(now), speculative=speculative, baseline=baseline)
+        )
+
+    def _learn_speedup(self, block: _OpenBlock, now: float) -> None:
+        """Quick to rise and slow to fall: a pair that is cut short wastes what it spent."""
+        if block.is_washed_out(now) and 0 < self._plain_rate.per_second < math.inf:
+            measured = block.output / (now - block.start) / self._plain_rate.per_second
+            self._speedup = max(measured, (self._speedup + measured) / 2, 1.0)
+
+
+class _Rate:
+    """Tokens for each second of the clock, over roughly the last two blocks."""
+
+    def __init__(self) -> None:
+        self._tokens = 0.0
+        self._seconds = 0.0
+        self._last: float | None = None
+
+    @property
+    def per_second(self) -> float:
+        """Infinite until something has been decoded, so that no allowance covers it."""
+        return self._tokens / self._seconds if self._tokens and self._seconds else math.inf
+
+    def record(self, progress: Progress, block_seconds: float, *, counted: bool) -> None:
+        last, self._last = self._last, progress.end
+        if not counted:
+            return
+        # After a long silence, the load that has just begun is all that is known.
+        if last is None or progress.start - last > block_seconds:
+            self._tokens, self._seconds, last = 0.0, 0.0, progress.start
+        if self._tokens or progress.decoded:
+            decay = math.exp((last - progress.end) / (2 * block_seconds))
+            self._tokens = self._tokens * decay + progress.tokens
+            self._seconds = self._seconds * decay + progress.end - last

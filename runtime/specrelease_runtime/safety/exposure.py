@@ -1,0 +1,110 @@
+"""What a grant lets each round do, and the meter of what live traffic did. Pure logic."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from specrelease_api.blocks import Pair
+from specrelease_api.control import Grant, Meter, Mode
+from specrelease_runtime.engine.request import Finish
+from specrelease_runtime.engine.round import Permit, Round
+from specrelease_runtime.safety.blocks import Blocks, Progress
+
+_PERMITS = {Mode.OFF: Permit.OFF, Mode.SHADOW: Permit.SHADOW, Mode.ON: Permit.ON}
+_DECODE_TIMES_KEPT = 50
+
+
+@dataclass(slots=True)
+class _Live:
+    arrived: float
+    counted: bool
+    """A request with several choices is counted once."""
+    first_token: float | None = None
+
+
+class Exposure:
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks = blocks
+        self._grant = Grant()
+        self._counts: Counter[str] = Counter()
+        self._live: dict[int, _Live] = {}
+        self._mean_decode_seconds = 0.0
+        self._decodes = 0
+
+    @property
+    def meter(self) -> Meter:
+        return Meter(trial=self._grant.trial, **self._counts)
+
+    @property
+    def in_baseline(self) -> bool:
+        return self._blocks.in_baseline
+
+    def take_pairs(self) -> list[Pair]:
+        return self._blocks.take_pairs()
+
+    def regrant(self, grant: Grant) -> None:
+        if grant.trial != self._grant.trial:
+            self._counts.clear()
+            self._blocks.discard()
+            self._blocks.take_pairs()
+        self._grant = grant
+
+    def interrupt(self) -> None:
+        """Speculation was withdrawn, however briefly."""
+        self._blocks.discard()
+
+    def permit(self, now: float, *, enabled: bool, round_tokens: int) -> Permit:
+        """For a round that begins now and outputs at most `round_tokens`; 0 when idle."""
+        if not enabled or self._grant.mode is not Mode.BLOCKS:
+            self.interrupt()
+            return _PERMITS[self._grant.mode] if enabled else Permit.OFF
+        unspent = self._grant.allowance - self._counts["speculated_tokens"]
+        speculates = self._blocks.advance(now, self._block_seconds(now), unspent, round_tokens)
+        return Permit.ON if speculates else Permit.OFF
+
+    def arrive(self, request_id: int, arrived: float, *, counted: bool) -> None:
+        self._live[request_id] = _Live(arrived, counted)
+
+    def record(self, round_: Round, permit: Permit, start: float, end: float) -> None:
+        decoded = {id_: 0 for id_, live in self._live.items() if live.first_token is not None}
+        first_token_seconds = []
+        for output in round_.outputs:
+            if output.request_id in decoded:
+                decoded[output.request_id] = len(output.tokens)
+            elif output.tokens:
+                live = self._live[output.request_id]
+                live.first_token = end
+                first_token_seconds.append(end - live.arrived)
+        progress = Progress(start, end, decoded, tuple(first_token_seconds))
+        self._blocks.record(progress, self._block_seconds(end))
+        self._counts.update(
+            tokens=round_.tokens,
+            speculated_tokens=round_.tokens if permit is Permit.ON else 0,
+            shadow_proposals=round_.shadow_proposals,
+            shadow_matches=round_.shadow_matches,
+        )
+        for output in round_.outputs:
+            if output.finish:
+                self.leave(output.request_id, end, failed=output.finish is Finish.ERROR)
+
+    def leave(self, request_id: int, now: float, *, failed: bool) -> None:
+        live = self._live.pop(request_id, None)
+        if live is None:
+            return
+        if live.first_token is not None:
+            self._decodes = min(self._decodes + 1, _DECODE_TIMES_KEPT)
+            seconds = now - live.first_token
+            self._mean_decode_seconds += (seconds - self._mean_decode_seconds) / self._decodes
+        if live.counted:
+            self.count_request(now, failed=failed)
+
+    def count_request(self, now: float, *, failed: bool) -> None:
+        self._counts.update(requests=1, errors=int(failed))
+        self._blocks.record_end(now, failed=failed)
+
+    def _block_seconds(self, now: float) -> float:
+        decode_seconds = self._mean_decode_seconds
+        if not self._decodes:
+            # Until one ends, requests are known only to last as long as the oldest has.
+            starts = [it.first_token for it in self._live.values() if it.first_token is not None]
+            decode_seconds = now - min(starts, default=now)
+        return max(self._grant.block_seconds, self._grant.block_decode_times * decode_seconds)

@@ -1,0 +1,233 @@
+"""Runs the engine's rounds under the pod's orders, and says what is true of it."""
+
+import logging
+import random
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from specrelease_api.bundle import abbreviate, digest_of
+from specrelease_api.control import LocalDisable, Report
+from specrelease_api.ladder import Cause, Rung, Scope, Trigger, lowest
+from specrelease_api.receipts import Profile
+from specrelease_runtime import assembly
+from specrelease_runtime.certify.certification import Certification
+from specrelease_runtime.certify.surface import ProfileError, read_profile
+from specrelease_runtime.engine.request import Finish, Output
+from specrelease_runtime.engine.round import Fault, Round
+from specrelease_runtime.engine.step import Engine
+from specrelease_runtime.engine.target import Target
+from specrelease_runtime.kernels.build import kernel_build
+from specrelease_runtime.link import Boot, Cancel, Census, Command, Direct, Event, Status, Submit
+from specrelease_runtime.safety.audit import Audit
+from specrelease_runtime.safety.blocks import Blocks
+from specrelease_runtime.safety.exposure import Exposure
+from specrelease_runtime.safety.ladder import Ladder
+from specrelease_runtime.safety.orders import Orders
+
+_STATUS_SECONDS = 0.1
+_log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, boot: Boot, target: Target, send: Callable[[Event], None]) -> None:
+        bundle = boot.bundle
+        self._boot = boot
+        self._send = send
+        self._hardware = target.model.kernels.hardware_class
+        self._kernel_build = kernel_build()
+        self._tolerance = assembly.tolerance_of(bundle, target)
+        self.engine = Engine(target, assembly.policy_of(bundle))
+        self._ladder = Ladder(self.engine, partial(assembly.load_proposer, bundle, target))
+        self._audit = Audit(self.engine, assembly.audit_percent_of(bundle), self._tolerance)
+        self._exposure = Exposure(Blocks(lambda: random.random() < 0.5, _epoch_time))
+        self._orders = Orders(boot.boot_id, boot.failure_epoch)
+        self._certification: Certification | None = None
+        self._certifying: str | None = None
+        self._profile: Profile | None = None
+        self._profile_generation: str | None = None
+        self._refusal = self._check_hardware()
+        self._disables: list[LocalDisable] = []
+        self._last_speculative_round: float | None = None
+        self._last_round_end: float | None = None
+        self._status: Status | None = None
+        self._status_at = 0.0
+
+    def handle(self, command: Command) -> None:
+        match command:
+            case Submit():
+                self._submit(command)
+            case Cancel(request_id):
+                self.engine.cancel(request_id)
+                self._audit.end(request_id)
+                self._exposure.leave(request_id, time.monotonic(), failed=False)
+            case Direct(directive, received_at):
+                self._orders = self._orders.directed(directive, received_at)
+                self._exposure.regrant(self._orders.grant)
+                self._use_profile(self._orders.profile)
+                self._follow_orders()
+                self._report()
+            case _:
+                self._exposure.count_request(time.monotonic(), failed=True)
+
+    def turn(self) -> bool:
+        """One live round and one of background work. False if there was nothing to do."""
+        self._follow_orders()
+        worked = self._live_round()
+        if self._certification and self._certification.is_running:
+            worked |= self._certification.step()
+        # An audit is one of speculation's costs, so it must not slow the baseline.
+        elif self._audit.has_work and not self._exposure.in_baseline:
+            worked = True
+            if fault := self._audit.step():
+                self.engine.recompute()
+                self._disable(fault)
+        if time.monotonic() >= self._status_at + _STATUS_SECONDS:
+            self._report()
+        return worked
+
+    @property
+    def _is_certifying(self) -> bool:
+        return self._certification is not None and self._certification.is_running
+
+    @property
+    def _rung(self) -> Rung:
+        """What is true of live requests."""
+        return Rung.TARGET_ONLY if self._is_certifying else self._ladder.rung
+
+    def _live_round(self) -> bool:
+        engine, started = self.engine, time.monotonic()
+        batch = min(len(engine.scheduler), engine.target.limits.max_batch)
+        most_tokens = batch * (engine.target.settings.max_depth + 1)
+        enabled = self._rung is Rung.ENABLED
+        permit = self._exposure.permit(started, enabled=enabled, round_tokens=most_tokens)
+        if not batch:
+            self._last_round_end = None
+            return False
+        self._audit.make_way()
+        round_ = engine.step(permit)
+        ended = time.monotonic()
+        if round_.drafts:
+            self._last_speculative_round = _epoch_time(ended)
+        self._exposure.record(round_, permit, self._last_round_end or started, ended)
+        self._last_round_end = ended
+        for output in round_.outputs:
+            self._audit.record(output)
+        self._send(round_)
+        if round_.fault:
+            self._disable(round_.fault)
+        elif round_.failure:
+            _log.error("a round failed with %s", round_.failure)
+        return True
+
+    def _submit(self, submit: Submit) -> None:
+        for request in submit.requests:
+            self._exposure.arrive(request.id, submit.arrived, counted=request.choice == 0)
+            try:
+                self.engine.add(self._audit.select(request))
+            except ValueError as error:
+                _log.error("the engine refused a request: %s", error)
+                self._audit.end(request.id)
+                self._exposure.leave(request.id, time.monotonic(), failed=True)
+                self._send(Round((Output(request.id, finish=Finish.ERROR),)))
+
+    def _follow_orders(self) -> None:
+        goal = self._orders.goal(time.monotonic())
+        certify = self._orders.certify
+        cut_short = self._is_certifying and goal.is_below(Rung.TARGET_ONLY)
+        if self._certification and (certify != self._certifying or cut_short):
+            self._certification.close()
+            self._certification = self._certifying = None
+        if self._is_certifying:
+            return
+        due = certify is not None and not self._certification
+        if due or self._refusal:
+            goal = lowest(goal, Rung.TARGET_ONLY)
+        while self._ladder.step_toward(goal):
+            self._exposure.interrupt()
+            self._report()
+        if due and goal is self._ladder.rung is Rung.TARGET_ONLY:
+            target, prompts = self.engine.target, self._boot.certification_prompts
+            self._certification = Certification(target, self._ladder, prompts, self._tolerance)
+            self._certifying = certify
+
+    def _disable(self, fault: Fault) -> None:
+        before, correctness = self._rung, fault.reason.is_correctness
+        self._orders = self._orders.disabled()
+        cause = Cause(
+            trigger=Trigger.CORRECTNESS if correctness else Trigger.CAPACITY,
+            reason_code=fault.reason.value,
+            message=fault.message,
+            observed_value=fault.observed,
+            threshold=fault.threshold,
+            profile_generation=self._profile_generation,
+            controller_decision_id=self.engine.policy.decision_id,
+        )
+        self._disables.append(
+            LocalDisable(
+                failure_epoch=self._orders.failure_epoch,
+                time=time.time(),
+                scope=Scope.RELEASE if correctness else Scope.POD,
+                cause=cause,
+                state_before=before,
+                state_after=lowest(before, Rung.TARGET_ONLY),
+            )
+        )
+        self._follow_orders()
+        self._report()
+
+    def _check_hardware(self) -> str | None:
+        pinned = self._boot.bundle.runtime.hardware
+        if pinned in (None, self._hardware):
+            return None
+        return f"the bundle is pinned to hardware {pinned}, and this is {self._hardware}"
+
+    def _use_profile(self, profile: Profile | None) -> None:
+        if profile == self._profile:
+            return
+        self._profile, self._profile_generation = profile, None
+        self._refusal = self._check_hardware()
+        if profile is None:
+            return
+        try:
+            self.engine.policy.seed(read_profile(profile, self._hardware, self._kernel_build))
+            self._profile_generation = abbreviate(digest_of(profile.to_json()))
+        except ProfileError as error:
+            self._refusal = str(error)
+
+    def _report(self) -> None:
+        certification, scheduler = self._certification, self.engine.scheduler
+        stopped = certification.obstacle if certification else None
+        report = Report(
+            release_id=self.engine.target.settings.release_id,
+            boot_id=self._boot.boot_id,
+            hardware=self._hardware,
+            rung=self._rung,
+            obstacle=self._ladder.obstacle or stopped or self._refusal,
+            failure_epoch=self._orders.failure_epoch,
+            disables=tuple(self._disables),
+            last_speculative_round=self._last_speculative_round,
+            profile_generation=self._profile_generation,
+            controller_decision_id=self.engine.policy.decision_id,
+            meter=self._exposure.meter,
+            pairs=tuple(self._exposure.take_pairs()),
+            receipt=certification.receipt if certification else None,
+        )
+        census = Census(
+            free_pages=self.engine.target.pool.available,
+            pages=self.engine.target.pool.size,
+            cache_states=Counter(ledger.state.value for ledger in scheduler),
+            preemptions=scheduler.preemptions,
+            reused_tokens=scheduler.reused_tokens,
+            audits=dict(self._audit.results),
+        )
+        self._disables.clear()
+        status, self._status_at = Status(report, census), time.monotonic()
+        if status != self._status:
+            self._status = status
+            self._send(status)
+
+
+def _epoch_time(monotonic: float) -> float:
+    return time.time() - (time.monotonic() - monotonic)

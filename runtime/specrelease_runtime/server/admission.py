@@ -1,0 +1,85 @@
+"""From a client's options to the engine's requests, checked against this release's limits."""
+
+from collections.abc import Iterator, Sequence
+
+from specrelease_api.bundle import Bundle
+from specrelease_runtime.engine.request import Request
+from specrelease_runtime.engine.settings import Limits
+from specrelease_runtime.server.errors import ApiError, invalid
+from specrelease_runtime.server.options import MAX_CHOICES, ChatOptions, CompletionOptions, Options
+from specrelease_runtime.server.text import Text
+
+_DEFAULT_COMPLETION_TOKENS = 16
+
+
+def encode_prompts(options: CompletionOptions | ChatOptions, text: Text) -> list[list[int]]:
+    if isinstance(options, CompletionOptions):
+        if len(options.prompts) * options.n > MAX_CHOICES:
+            raise invalid("prompt", f"prompts times n must be at most {MAX_CHOICES}")
+        return [
+            text.encode(prompt, add_special_tokens=True) if isinstance(prompt, str) else prompt
+            for prompt in options.prompts
+        ]
+    if text.template is None:
+        raise invalid("messages", "this model has no chat template; use /v1/completions")
+    messages = [message.for_template() for message in options.messages]
+    rendered = text.template.render(messages, options.chat_template_kwargs)
+    return [text.encode(rendered, add_special_tokens=False)]
+
+
+class Admission:
+    def __init__(self, bundle: Bundle, release_id: str, text: Text, limits: Limits) -> None:
+        self._certified = frozenset(bundle.verifier.sampler_features)
+        self._release_id = release_id
+        self._text = text
+        self._limits = limits
+
+    def requests(
+        self, options: Options, prompts: Sequence[Sequence[int]], ids: Iterator[int]
+    ) -> list[Request]:
+        requests: list[Request] = []
+        for prompt in prompts:
+            sampling = options.sampling()
+            self._check_tokens("logit_bias", [token for token, _ in sampling.logit_bias])
+            features = sampling.features | ({"stop"} if options.stops else set())
+            max_tokens, tokens = self._max_tokens(options, prompt), tuple(prompt)
+            requests.extend(
+                Request(
+                    id=next(ids),
+                    prompt=tokens,
+                    max_tokens=max_tokens,
+                    sampling=sampling,
+                    stop_tokens=frozenset() if options.ignore_eos else self._text.stop_tokens,
+                    choice=choice,
+                    priority=options.priority,
+                    may_speculate=features <= self._certified,
+                    release_id=self._release_id,
+                )
+                for choice in range(options.n)
+            )
+        return requests
+
+    def _max_tokens(self, options: Options, prompt: Sequence[int]) -> int:
+        is_chat, context = isinstance(options, ChatOptions), self._limits.max_context
+        param = "messages" if is_chat else "prompt"
+        if not prompt:
+            raise invalid(param, "the prompt is empty")
+        room = context - len(prompt)
+        default = (
+            room if is_chat else min(room, max(_DEFAULT_COMPLETION_TOKENS, options.min_tokens))
+        )
+        max_tokens = options.output_limit or max(default, 1)
+        if max_tokens > room:
+            message = (
+                f"this model's maximum context length is {context} tokens, but the prompt has "
+                f"{len(prompt)} and the output may have {max_tokens}"
+            )
+            raise ApiError(400, "context_length_exceeded", message, param)
+        if options.min_tokens > max_tokens:
+            raise invalid("min_tokens", f"min_tokens is more than the {max_tokens} allowed")
+        self._check_tokens(param, prompt)
+        return max_tokens
+
+    def _check_tokens(self, param: str, tokens: Sequence[int]) -> None:
+        if tokens and not 0 <= min(tokens) <= max(tokens) < self._limits.vocabulary:
+            raise invalid(param, f"token IDs must be from 0 to {self._limits.vocabulary - 1}")

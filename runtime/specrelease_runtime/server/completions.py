@@ -1,0 +1,169 @@
+"""Answering one completion or chat completion, whole or as a stream."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from specrelease_api.wire import Json
+from specrelease_runtime.engine.request import Finish, Output, Request
+from specrelease_runtime.engine.settings import Limits
+from specrelease_runtime.link import Shed
+from specrelease_runtime.server.admission import Admission, encode_prompts
+from specrelease_runtime.server.choice import Choice, Delta
+from specrelease_runtime.server.config import Config
+from specrelease_runtime.server.errors import ApiError, invalid
+from specrelease_runtime.server.metrics import Metrics
+from specrelease_runtime.server.options import ChatOptions, CompletionOptions
+from specrelease_runtime.server.process import EngineProcess
+from specrelease_runtime.server.replies import ChatReply, CompletionReply, Reply, usage_of
+from specrelease_runtime.server.text import Text
+
+STALLED_READER_SECONDS = 60.0
+_STREAM_HEADERS = {
+    "Content-Type": "text/event-stream",
+    "Cache-Control": "no-cache",
+    "X-Accel-Buffering": "no",
+}
+# Tokenizing less than this takes no longer than handing it to a thread.
+_SMALL_BODY_BYTES = 4096
+
+
+def engine_stopped() -> ApiError:
+    return ApiError(503, "unavailable", "the engine has stopped")
+
+
+@dataclass(frozen=True, slots=True)
+class _Job:
+    choices: dict[int, Choice]
+    """By the ID of each one's request."""
+    prompt_tokens: int
+    arrived: float
+
+    @property
+    def usage(self) -> Json:
+        return usage_of(self.prompt_tokens, list(self.choices.values()))
+
+
+class Completions:
+    def __init__(
+        self,
+        config: Config,
+        release_id: str,
+        text: Text,
+        limits: Limits,
+        engine: EngineProcess,
+        metrics: Metrics,
+    ) -> None:
+        self._config = config
+        self._release_id = release_id
+        self._text = text
+        self._engine = engine
+        self._metrics = metrics
+        self._admission = Admission(config.bundle, release_id, text, limits)
+        self._capacity = limits.max_batch + config.max_queue
+
+    async def answer(
+        self, http: web.Request, kind: type[CompletionOptions | ChatOptions]
+    ) -> tuple[web.StreamResponse, str]:
+        """The response, and how the request ended."""
+        arrived = time.monotonic()
+        body = await http.read()
+        options = kind.parse(body)
+        model = options.model or self._config.model_names[0]
+        if model not in self._config.model_names:
+            message = f"this server has only {', '.join(self._config.model_names)}"
+            raise ApiError(404, "model_not_found", message, "model")
+        self._check_room(options.n)
+        if len(body) < _SMALL_BODY_BYTES:
+            prompts = encode_prompts(options, self._text)
+        else:
+            prompts = await asyncio.to_thread(encode_prompts, options, self._text)
+        requests = self._admission.requests(options, prompts, self._engine.request_ids)
+        self._check_room(len(requests))
+
+        job = _Job(self._choices(options, requests), sum(map(len, prompts)), arrived)
+        self._metrics.prompt_tokens.inc(job.prompt_tokens)
+        self._metrics.uncertified.inc(not requests[0].may_speculate)
+        shape = ChatReply if isinstance(options, ChatOptions) else CompletionReply
+        reply = shape(model, self._release_id, self._text, logprobs=options.likeliest is not None)
+        with self._engine.submit(requests, arrived) as inbox:
+            deltas = self._deltas(job, inbox)
+            if options.stream:
+                return await _stream(http, reply, deltas, job, options.stream_options.include_usage)
+            return web.json_response(
+                reply.whole([it async for it in deltas], job.usage)
+            ), "completed"
+
+    def _check_room(self, choices: int) -> None:
+        if not self._engine.ready:
+            raise engine_stopped()
+        if choices > self._capacity:
+            raise invalid("n", f"this server holds at most {self._capacity} choices at once")
+        if self._engine.open_requests + choices > self._capacity:
+            self._engine.send(Shed())
+            raise ApiError(429, "queue_full", f"the queue of {self._config.max_queue} is full")
+
+    def _choices(
+        self, options: CompletionOptions | ChatOptions, requests: list[Request]
+    ) -> dict[int, Choice]:
+        runs_on = isinstance(options, CompletionOptions)
+        tokenizer, stops, least = self._text.tokenizer, options.stops, options.min_tokens
+        return {
+            request.id: Choice(index, tokenizer, stops, least, request.prompt if runs_on else ())
+            for index, request in enumerate(requests)
+        }
+
+    async def _deltas(self, job: _Job, inbox: asyncio.Queue[Output]) -> AsyncIterator[Delta]:
+        unfinished, first_token = len(job.choices), None
+        while unfinished:
+            output = await inbox.get()
+            choice = job.choices[output.request_id]
+            if choice.finish:
+                continue
+            if output.finish is Finish.ERROR:
+                failed = ApiError(500, "generation_failed", "the engine failed on this request")
+                raise failed if self._engine.ready else engine_stopped()
+            if first_token is None:
+                first_token = time.monotonic()
+                self._metrics.first_token.observe(first_token - job.arrived)
+            delta = choice.take(output)
+            if delta.finish:
+                unfinished -= 1
+                self._engine.cancel(output.request_id)
+            yield delta
+        ended = time.monotonic()
+        self._metrics.duration.observe(ended - job.arrived)
+        if first_token and (later := max(it.tokens for it in job.choices.values()) - 1):
+            self._metrics.per_token.observe((ended - first_token) / later)
+
+
+async def _stream(
+    http: web.Request, reply: Reply, deltas: AsyncIterator[Delta], job: _Job, with_usage: bool
+) -> tuple[web.StreamResponse, str]:
+    response, outcome = web.StreamResponse(headers=_STREAM_HEADERS), "completed"
+
+    async def send(data: str) -> None:
+        async with asyncio.timeout(STALLED_READER_SECONDS):
+            await response.write(f"data: {data}\n\n".encode())
+
+    try:
+        await response.prepare(http)
+        try:
+            async for delta in deltas:
+                await send(json.dumps(reply.chunk(delta) | ({"usage": None} if with_usage else {})))
+            if with_usage:
+                await send(json.dumps(reply.usage_chunk(job.usage)))
+        except ApiError as error:
+            outcome = "failed"
+            await send(json.dumps(error.to_json()))
+        await send("[DONE]")
+        await response.write_eof()
+    except (ConnectionError, TimeoutError):
+        if http.transport:
+            http.transport.abort()
+        outcome = "cancelled"
+    return response, outcome

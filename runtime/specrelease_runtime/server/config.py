@@ -1,0 +1,38 @@
+"""How a server is run, beside the bundle that it serves."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from specrelease_api.bundle import Bundle
+
+API_KEY_VARIABLE = "SPECRELEASE_API_KEY"
+MAX_QUEUE_VARIABLE = "SPECRELEASE_MAX_QUEUE"
+MAX_BODY_VARIABLE = "SPECRELEASE_MAX_BODY_BYTES"
+DEFAULT_MAX_QUEUE = 256
+DEFAULT_MAX_BODY_BYTES = 4 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Control:
+    port: int
+    token_hash: str
+    state_folder: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    bundle: Bundle
+    host: str | None
+    """None is every interface."""
+    port: int
+    control: Control | None = None
+    """Without a control port, the server enables speculation by itself."""
+    served_names: tuple[str, ...] = ()
+    api_key: str | None = field(default=None, repr=False)
+    max_queue: int = DEFAULT_MAX_QUEUE
+    """Choices that may wait beyond a full batch."""
+    max_body_bytes: int = DEFAULT_MAX_BODY_BYTES
+
+    @property
+    def model_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.served_names, self.bundle.target.model)))

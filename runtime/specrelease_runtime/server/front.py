@@ -1,0 +1,210 @@
+"""The front process from start to exit."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TypeVar
+
+from aiohttp import web
+from prometheus_client import disable_created_metrics
+
+from specrelease_api.bundle import Bundle, release_id
+from specrelease_api.control import Directive, Grant, Mode, Report, Seen
+from specrelease_api.ladder import Rung
+from specrelease_runtime.certify.prompts import PROMPTS
+from specrelease_runtime.engine.round import Round
+from specrelease_runtime.kernels.build import kernel_build
+from specrelease_runtime.link import Boot, Direct, Fatal, Ready, Status
+from specrelease_runtime.server.completions import Completions
+from specrelease_runtime.server.config import Config
+from specrelease_runtime.server.control import control_app
+from specrelease_runtime.server.disables import Disables
+from specrelease_runtime.server.metrics import Metrics
+from specrelease_runtime.server.process import EngineProcess
+from specrelease_runtime.server.routes import Routes
+from specrelease_runtime.server.state import PodState
+from specrelease_runtime.server.text import Text, TextError
+
+# Proxies learn late that a pod is going, and send it requests meanwhile.
+QUIET_SECONDS = 2.0
+# Long enough for a probe and the operator to see why, before the container restarts.
+UNHEALTHY_SECONDS = 10.0
+_POLL_SECONDS = 0.05
+
+_T = TypeVar("_T")
+_log = logging.getLogger(__name__)
+
+
+class FatalError(Exception):
+    """The server cannot start, or cannot go on."""
+
+
+def run(config: Config) -> None:
+    """Serve until a signal has drained the server. Raises FatalError."""
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("specrelease_runtime").setLevel(logging.INFO)
+    # Its complaints about malformed HTTP quote the bytes that were sent.
+    logging.getLogger("aiohttp.server").addFilter(_without_traceback)
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    asyncio.run(_run(config))
+
+
+async def _run(config: Config) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        engine = await EngineProcess.spawn()
+        stack.push_async_callback(engine.stop)
+        front = _Front(config, engine)
+        if control := config.control:
+            app = control_app(front.state, engine, control.token_hash)
+            await _listen(stack, app, config.host, control.port)
+        await _listen(stack, front.routes.app(), config.host, config.port)
+        tasks = [asyncio.create_task(front.serve()), asyncio.create_task(front.drain())]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            task.cancel()
+        done.pop().result()
+
+
+class _Front:
+    def __init__(self, config: Config, engine: EngineProcess) -> None:
+        self._config = config
+        self._engine = engine
+        disables = Disables(config.control.state_folder if config.control else None)
+        self.state = PodState(release_id(config.bundle), disables)
+        self._metrics = Metrics(self.state)
+        self.routes = Routes(config, self.state, self._metrics)
+        self._completions: Completions | None = None
+        self._signals: asyncio.Queue[int] = asyncio.Queue()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._signals.put_nowait, number)
+
+    async def serve(self) -> None:
+        """Ends only by raising FatalError."""
+        bundle, state = self._config.bundle, self.state
+        folder, text = await _in_background(lambda: _prepare(bundle))
+        prompts = tuple(tuple(text.encode(it, add_special_tokens=True)) for it in PROMPTS)
+        epoch = state.report.failure_epoch
+        self._engine.boot(Boot(bundle, folder, text.vocabulary, state.boot_id, epoch, prompts))
+        async for event in self._engine.events():
+            match event:
+                case Round():
+                    self._metrics.observe_round(event)
+                case Status():
+                    self._metrics.observe_status(event)
+                    self._confirm(event.report)
+                case Ready():
+                    self._become_ready(event, text)
+                case Fatal(message):
+                    await self._fail(message)
+
+    async def drain(self) -> None:
+        """Returns when a signal has come and clients have gone, or at a second Ctrl-C."""
+        quiet = QUIET_SECONDS if await self._signals.get() == signal.SIGTERM else 0.0
+        self.routes.last_arrival = time.monotonic()
+        self.state.terminate()
+        _log.info("draining %d open requests", self.state.open_streams)
+        while self.state.open_streams or time.monotonic() < self.routes.last_arrival + quiet:
+            with contextlib.suppress(TimeoutError):
+                if await asyncio.wait_for(self._signals.get(), _POLL_SECONDS) == signal.SIGINT:
+                    return
+
+    def _become_ready(self, ready: Ready, text: Text) -> None:
+        state, limits = self.state, ready.limits
+        self._completions = Completions(
+            self._config, state.release_id, text, limits, self._engine, self._metrics
+        )
+        _log.info(
+            "loaded release %s on %s: a context of %d tokens and a batch of %d",
+            *(state.release_id, ready.hardware, limits.max_context, limits.max_batch),
+        )
+        if not ready.row_invariant:
+            _log.warning("these kernels are not row-invariant, so output may vary with the batch")
+        if self._config.control:
+            self._open()
+            return
+        seen = Seen(boot_id=state.boot_id, failure_epoch=0)
+        directive = Directive(
+            release_id=state.release_id, rung=Rung.ENABLED, seen=seen, grant=Grant(mode=Mode.ON)
+        )
+        self._engine.send(Direct(directive, time.monotonic()))
+
+    def _confirm(self, report: Report) -> None:
+        before = self.state.report
+        self.state.confirm(report)
+        for disable in report.disables:
+            _log.error("disabled for %s: %s", disable.cause.reason_code, disable.cause.message)
+        if self.routes.completions is None:
+            # With no operator to tell, a proposer that will not load is a failure to start.
+            if report.obstacle:
+                raise FatalError(report.obstacle)
+            if report.rung is Rung.ENABLED:
+                self._open()
+            return
+        if report.rung is not before.rung:
+            _log.info("now at %s", report.rung)
+        if report.obstacle and report.obstacle != before.obstacle:
+            _log.error("%s", report.obstacle)
+
+    def _open(self) -> None:
+        self.routes.completions = self._completions
+        _log.info("serving on %s port %d", self._config.host or "every address,", self._config.port)
+
+    async def _fail(self, message: str) -> None:
+        had_started = self.routes.completions is not None
+        self.routes.completions, self.routes.unavailable = None, "the engine has stopped"
+        self.state.lose_engine(message)
+        if had_started:
+            _log.error("%s", message)
+            await asyncio.sleep(UNHEALTHY_SECONDS)
+        raise FatalError(message)
+
+
+def _prepare(bundle: Bundle) -> tuple[Path, Text]:
+    # Slow to import, and the control port should not wait for it.
+    from specrelease_runtime.sealing.sources import SourceError, fetch_target
+
+    if (sealed := bundle.runtime.kernel_build) not in (None, found := kernel_build()):
+        raise FatalError(f"the bundle was sealed with kernels {sealed}, but these are {found}")
+    try:
+        folder = fetch_target(bundle)
+        return folder, Text(folder)
+    except (SourceError, TextError) as error:
+        raise FatalError(str(error)) from error
+
+
+async def _in_background(work: Callable[[], _T]) -> _T:
+    """Unlike `asyncio.to_thread`, this lets the process exit in the middle of a download."""
+    future: Future[_T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run_work() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run_work, daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+async def _listen(
+    stack: contextlib.AsyncExitStack, app: web.Application, host: str | None, port: int
+) -> None:
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.25)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    try:
+        await web.TCPSite(runner, host, port, backlog=1024).start()
+    except OSError as error:
+        raise FatalError(f"cannot listen on port {port}: {error.strerror}") from error
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    record.exc_info = None
+    return True

@@ -1,0 +1,122 @@
+"""The Prometheus metrics. Every label takes its values from a fixed set."""
+
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from specrelease_api.ladder import LADDER, Rung
+from specrelease_runtime.engine.ledger import CacheState
+from specrelease_runtime.engine.round import Reason, Round
+from specrelease_runtime.link import Census, Status
+from specrelease_runtime.server.state import PodState
+
+OUTCOMES = ("completed", "cancelled", "refused", "shed", "failed")
+_PREFIX = "specrelease"
+_SHORT = (0.002, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5)
+_LONG = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320)
+_PASSING_STATES = (CacheState.ALIGNED, CacheState.FINISHED)
+
+
+class Metrics(Collector):
+    def __init__(self, state: PodState) -> None:
+        self.registry = CollectorRegistry()
+        self._state = state
+        self._census = Census()
+        counter, histogram = self._counter, self._histogram
+        self.requests = counter("requests", "Completion requests that ended.", outcome=OUTCOMES)
+        self.uncertified = counter(
+            "uncertified_requests", "Requests held at K=0 by an uncertified sampler feature."
+        )
+        self.prompt_tokens = counter("prompt_tokens", "Tokens in admitted prompts.")
+        self.first_token = histogram("time_to_first_token", "From arrival to first token.", _LONG)
+        self.duration = histogram("request_duration", "From arrival to last token.", _LONG)
+        self.per_token = histogram(
+            "time_per_output_token", "A request's mean time for each token after its first.", _SHORT
+        )
+        self._tokens = counter("output_tokens", "Tokens committed.")
+        self._rows = counter("target_rows", "Positions that the target read, drafts included.")
+        self._drafts = counter("draft_tokens", "Drafts verified.", result=("accepted", "rejected"))
+        self._shadow = counter("shadow_proposals", "Proposals scored.", result=("match", "miss"))
+        self._rounds = counter("rounds", "Rounds published, by the depth chosen.", depth=("0",))
+        self._round_seconds = histogram("round_duration", "The time of one round.", _SHORT)
+        self._failed_rounds = counter("failed_rounds", "Rounds that were not published.")
+        self._discarded = counter("discarded_results", "Results that came late or twice.")
+        self._disables = counter("local_disables", "Disables by the pod.", reason=tuple(Reason))
+        self.registry.register(self)
+
+    def observe_round(self, round_: Round) -> None:
+        self._failed_rounds.inc(round_.failure is not None)
+        if not round_.rows:
+            return
+        accepted = sum(output.accepted for output in round_.outputs)
+        self._tokens.inc(round_.tokens)
+        self._rows.inc(round_.rows)
+        self._drafts.labels("accepted").inc(accepted)
+        self._drafts.labels("rejected").inc(round_.drafts - accepted)
+        self._shadow.labels("match").inc(round_.shadow_matches)
+        self._shadow.labels("miss").inc(round_.shadow_proposals - round_.shadow_matches)
+        self._rounds.labels(str(round_.depth)).inc()
+        self._round_seconds.observe(round_.seconds)
+        self._discarded.inc(round_.discarded)
+
+    def observe_status(self, status: Status) -> None:
+        self._census = status.census
+        for disable in status.report.disables:
+            self._disables.labels(disable.cause.reason_code).inc()
+
+    def collect(self) -> Iterator[Metric]:
+        report, census = self._state.report, self._census
+        info = GaugeMetricFamily(
+            f"{_PREFIX}_runtime_info", "What this pod runs.", labels=["release_id", "hardware"]
+        )
+        info.add_metric([report.release_id, report.hardware or ""], 1)
+        yield info
+        rungs = {
+            rung.value: rung is report.rung for rung in LADDER if rung is not Rung.PRIOR_RELEASE
+        }
+        yield _family(GaugeMetricFamily, "rung", "1 for the pod's rung.", "rung", rungs)
+        pages = {"free": census.free_pages, "used": census.pages - census.free_pages}
+        yield _family(GaugeMetricFamily, "kv_pages", "Pages of the KV cache.", "state", pages)
+        states = {
+            state.value: census.cache_states.get(state, 0)
+            for state in CacheState
+            if state not in _PASSING_STATES
+        }
+        yield _family(GaugeMetricFamily, "sequences", "Choices in the engine.", "state", states)
+        audits = {it: census.audits.get(it, 0) for it in ("match", "mismatch", "skipped")}
+        yield _family(CounterMetricFamily, "audits", "Requests scored again.", "result", audits)
+        for kind, name, text, value in (
+            (GaugeMetricFamily, "open_streams", "Requests being answered.", report.open_streams),
+            (GaugeMetricFamily, "failure_epoch", "Local disables so far.", report.failure_epoch),
+            (CounterMetricFamily, "preemptions", "Times a KV cache was taken.", census.preemptions),
+            (CounterMetricFamily, "reused_tokens", "Prefix cache hits.", census.reused_tokens),
+        ):
+            yield kind(f"{_PREFIX}_{name}", text, value=value)
+
+    def _counter(self, name: str, text: str, **labels: tuple[str, ...]) -> Counter:
+        counter = Counter(name, text, list(labels), namespace=_PREFIX, registry=self.registry)
+        # A series that starts at 0 has a rate from its first event on.
+        for values in labels.values():
+            for value in values:
+                counter.labels(value)
+        return counter
+
+    def _histogram(self, name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
+        return Histogram(
+            name, text, namespace=_PREFIX, unit="seconds", buckets=buckets, registry=self.registry
+        )
+
+
+def _family(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    text: str,
+    label: str,
+    values: Mapping[str, float],
+) -> Metric:
+    family = kind(f"{_PREFIX}_{name}", text, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

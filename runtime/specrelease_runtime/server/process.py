@@ -1,0 +1,121 @@
+"""The front's handle on the engine process."""
+
+import asyncio
+import contextlib
+import itertools
+import pickle
+import socket
+import sys
+from collections import deque
+from collections.abc import AsyncIterator, Iterator, Sequence
+
+from specrelease_runtime.engine.request import Finish, Output, Request
+from specrelease_runtime.engine.round import Round
+from specrelease_runtime.link import (
+    HEADER,
+    Boot,
+    Cancel,
+    Command,
+    Event,
+    Fatal,
+    Ready,
+    Submit,
+    encode,
+)
+
+# Each directive says all that should be true, so the oldest are of no use to a loading engine.
+_MOST_HELD = 8
+
+
+class EngineProcess:
+    def __init__(
+        self,
+        process: asyncio.subprocess.Process,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        self.ready: Ready | None = None
+        """Set from when the target is loaded until the process ends."""
+        self.request_ids = itertools.count()
+        self._process = process
+        self._reader = reader
+        self._writer = writer
+        self._held: deque[Command] = deque(maxlen=_MOST_HELD)
+        self._inboxes: dict[int, asyncio.Queue[Output]] = {}
+
+    @classmethod
+    async def spawn(cls) -> "EngineProcess":
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "specrelease_runtime.worker", str(theirs.fileno())),
+                stdin=asyncio.subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+            )
+        return cls(process, *await asyncio.open_unix_connection(sock=ours))
+
+    @property
+    def open_requests(self) -> int:
+        return len(self._inboxes)
+
+    def boot(self, boot: Boot) -> None:
+        self._writer.write(encode(boot))
+
+    def send(self, command: Command) -> None:
+        if self.ready:
+            self._writer.write(encode(command))
+        else:
+            self._held.append(command)
+
+    @contextlib.contextmanager
+    def submit(
+        self, requests: Sequence[Request], arrived: float
+    ) -> Iterator[asyncio.Queue[Output]]:
+        """The requests' outputs, which wait here for a slow reader. Leaving cancels the rest."""
+        inbox: asyncio.Queue[Output] = asyncio.Queue()
+        self._inboxes.update({request.id: inbox for request in requests})
+        self.send(Submit(tuple(requests), arrived))
+        try:
+            yield inbox
+        finally:
+            for request in requests:
+                self.cancel(request.id)
+
+    def cancel(self, request_id: int) -> None:
+        if self._inboxes.pop(request_id, None):
+            self.send(Cancel(request_id))
+
+    async def events(self) -> AsyncIterator[Event]:
+        """Until the process ends, which the last event, a `Fatal`, explains."""
+        fatal = None
+        with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
+            while fatal is None:
+                (size,) = HEADER.unpack(await self._reader.readexactly(HEADER.size))
+                event: Event = pickle.loads(await self._reader.readexactly(size))
+                if isinstance(event, Fatal):
+                    fatal = event
+                else:
+                    self._take(event)
+                    yield event
+        self.ready = None
+        self._take(Round(tuple(Output(it, finish=Finish.ERROR) for it in self._inboxes)))
+        yield fatal or Fatal(f"the engine process ended with status {await self._process.wait()}")
+
+    async def stop(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            self._process.kill()
+        self._writer.close()
+        await self._process.wait()
+
+    def _take(self, event: Event) -> None:
+        if isinstance(event, Ready):
+            self.ready = event
+            while self._held:
+                self.send(self._held.popleft())
+        elif isinstance(event, Round):
+            for output in event.outputs:
+                # A request that was cancelled may still have had a round under way.
+                if inbox := self._inboxes.get(output.request_id):
+                    inbox.put_nowait(output)
+                if output.finish:
+                    self._inboxes.pop(output.request_id, None)

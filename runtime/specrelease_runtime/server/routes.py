@@ -1,0 +1,133 @@
+"""The serving port: the OpenAI routes, health and metrics."""
+
+import logging
+import time
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from specrelease_api.pod import token_hash
+from specrelease_api.wire import Json
+from specrelease_runtime.engine.round import describe
+from specrelease_runtime.server.completions import Completions
+from specrelease_runtime.server.config import Config
+from specrelease_runtime.server.control import bears
+from specrelease_runtime.server.errors import ApiError
+from specrelease_runtime.server.metrics import Metrics
+from specrelease_runtime.server.options import ChatOptions, CompletionOptions
+from specrelease_runtime.server.state import PodState
+
+_log = logging.getLogger(__name__)
+
+
+class Routes:
+    def __init__(self, config: Config, state: PodState, metrics: Metrics) -> None:
+        self.completions: Completions | None = None
+        """Set while the engine can serve."""
+        self.unavailable = "the model is loading"
+        self.last_arrival = 0.0
+        """Of a client's request. Probes and scrapes do not count."""
+        self._config = config
+        self._state = state
+        self._metrics = metrics
+        self._started = int(time.time())
+
+    def app(self) -> web.Application:
+        app = web.Application(
+            client_max_size=self._config.max_body_bytes, middlewares=[self._guard]
+        )
+        app.on_response_prepare.append(self._close_if_terminating)
+        app.router.add_post("/v1/completions", self._complete)
+        app.router.add_post("/v1/chat/completions", self._chat)
+        app.router.add_get("/v1/models", self._models)
+        app.router.add_get("/v1/models/{name:.+}", self._model)
+        app.router.add_get("/health", self._health)
+        app.router.add_get("/metrics", self._scrape)
+        return app
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if request.path not in ("/health", "/metrics"):
+                self.last_arrival = time.monotonic()
+                key = self._config.api_key
+                if key and not bears(request, token_hash(key)):
+                    raise ApiError(401, "invalid_api_key", "a valid API key is needed")
+            return await handler(request)
+        except Exception as error:
+            refusal = self._explain(error)
+            headers = {"Retry-After": "1"} if refusal.status in (429, 503) else {}
+            return web.json_response(refusal.to_json(), status=refusal.status, headers=headers)
+
+    async def _complete(self, http: web.Request) -> web.StreamResponse:
+        return await self._answer(http, CompletionOptions)
+
+    async def _chat(self, http: web.Request) -> web.StreamResponse:
+        return await self._answer(http, ChatOptions)
+
+    async def _answer(
+        self, http: web.Request, kind: type[CompletionOptions | ChatOptions]
+    ) -> web.StreamResponse:
+        outcome = "cancelled"
+        self._state.open_streams += 1
+        try:
+            if (http.content_length or 0) > self._config.max_body_bytes:
+                raise self._too_large()
+            response, outcome = await self._available().answer(http, kind)
+            return response
+        except Exception as error:
+            refusal = self._explain(error)
+            outcome = "failed" if refusal.status >= 500 else "refused"
+            outcome = "shed" if refusal.status == 429 else outcome
+            raise refusal from None
+        finally:
+            self._state.open_streams -= 1
+            self._metrics.requests.labels(outcome).inc()
+
+    async def _models(self, http: web.Request) -> web.Response:
+        cards = [self._card(name) for name in self._config.model_names]
+        return web.json_response({"object": "list", "data": cards})
+
+    async def _model(self, http: web.Request) -> web.Response:
+        if http.match_info["name"] not in self._config.model_names:
+            raise ApiError(404, "model_not_found", "this server has no such model", "model")
+        return web.json_response(self._card(http.match_info["name"]))
+
+    async def _health(self, http: web.Request) -> web.Response:
+        self._available()
+        return web.json_response({"status": "ok"})
+
+    async def _scrape(self, http: web.Request) -> web.Response:
+        body = generate_latest(self._metrics.registry)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def _close_if_terminating(self, http: web.Request, response: web.StreamResponse) -> None:
+        if self._state.terminating:
+            response.force_close()
+            response.headers["Connection"] = "close"
+
+    def _available(self) -> Completions:
+        if self.completions is None:
+            raise ApiError(503, "unavailable", self.unavailable)
+        return self.completions
+
+    def _card(self, name: str) -> Json:
+        return {"id": name, "object": "model", "created": self._started, "owned_by": "specrelease"}
+
+    def _too_large(self) -> ApiError:
+        limit = self._config.max_body_bytes
+        return ApiError(413, "body_too_large", f"the body is larger than {limit} bytes")
+
+    def _explain(self, error: Exception) -> ApiError:
+        match error:
+            case ApiError():
+                return error
+            case web.HTTPRequestEntityTooLarge():
+                return self._too_large()
+            case web.HTTPException():
+                return ApiError(error.status, error.reason.lower().replace(" ", "_"), error.reason)
+            case web.RequestPayloadError() | ConnectionError():
+                return ApiError(400, "invalid_body", "the body could not be read")
+        _log.error("a request failed with %s", describe(error))
+        return ApiError(500, "internal_error", "the server failed on this request")

@@ -1,0 +1,93 @@
+"""A checkpoint's tokenizer, stop tokens and chat template."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from jinja2 import TemplateError
+from tokenizers import Tokenizer
+
+from specrelease_runtime.server.chat import ChatTemplate
+
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+# Byte-level tokenizers spell the printable bytes as themselves, and the rest from U+0100 up.
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(0x100 + index): byte for index, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
+}
+
+
+class TextError(Exception):
+    """The checkpoint's tokenizer files cannot be used."""
+
+
+class Text:
+    def __init__(self, folder: Path) -> None:
+        try:
+            self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        except Exception as error:  # The library raises nothing narrower.
+            raise TextError(f"cannot read {folder / 'tokenizer.json'}: {error}") from error
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+        self.vocabulary: int = max(self.tokenizer.get_vocab().values()) + 1
+        self._added = self.tokenizer.get_added_tokens_decoder()
+        self._byte_level = "ByteLevel" in repr(self.tokenizer.decoder)
+        settings = _read(folder / "special_tokens_map.json") | _read(
+            folder / "tokenizer_config.json"
+        )
+        special_tokens = _special_tokens(settings)
+        self.template = _template(folder, settings, special_tokens)
+        self.stop_tokens = self._stop_tokens(folder, special_tokens.get("eos_token"))
+
+    def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
+        # Only the batch form lets other threads run meanwhile.
+        encodings = self.tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)
+        ids: list[int] = encodings[0].ids
+        return ids
+
+    def token_bytes(self, token: int) -> bytes:
+        """What a token stands for, which may be part of a character."""
+        spelling: str = self.tokenizer.id_to_token(token) or ""
+        if token in self._added:
+            return spelling.encode()
+        if self._byte_level and all(character in _BYTE_OF for character in spelling):
+            return bytes(_BYTE_OF[character] for character in spelling)
+        if byte := _BYTE_TOKEN.fullmatch(spelling):
+            return bytes.fromhex(byte[1])
+        return spelling.replace("\N{LOWER ONE EIGHTH BLOCK}", " ").encode()
+
+    def _stop_tokens(self, folder: Path, eos_token: str | None) -> frozenset[int]:
+        tokens = [self.tokenizer.token_to_id(eos_token) if eos_token else None]
+        for file in ("config.json", "generation_config.json"):
+            named = _read(folder / file).get("eos_token_id")
+            tokens += named if isinstance(named, list) else [named]
+        return frozenset(it for it in tokens if isinstance(it, int) and 0 <= it < self.vocabulary)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return {k: v for k, v in json.loads(path.read_bytes()).items() if v is not None}
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, AttributeError) as error:
+        raise TextError(f"cannot read {path}: {error}") from error
+
+
+def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:
+    named = {name: value for name, value in settings.items() if name.endswith("_token")}
+    contents = {k: v.get("content") if isinstance(v, dict) else v for k, v in named.items()}
+    return {name: content for name, content in contents.items() if isinstance(content, str)}
+
+
+def _template(
+    folder: Path, settings: dict[str, Any], special_tokens: dict[str, str]
+) -> ChatTemplate | None:
+    file = folder / "chat_template.jinja"
+    source = file.read_text(encoding="utf-8") if file.exists() else settings.get("chat_template")
+    if isinstance(source, list):
+        source = next((it["template"] for it in source if it.get("name") == "default"), None)
+    try:
+        return ChatTemplate(source, special_tokens) if isinstance(source, str) else None
+    except TemplateError as error:
+        raise TextError(f"the chat template in {folder} does not compile: {error}") from error
