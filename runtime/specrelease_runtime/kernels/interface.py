@@ -25,6 +25,8 @@ class Kernels(ABC):
     """Such as `cpu-avx512` or `cuda-nvidia-h100-80gb-hbm3`; fit for a Kubernetes label value."""
     row_invariant: bool
     """Whether a row's result is bit-equal whatever rows are beside it and however it is paged."""
+    attention_splits: int = 0
+    """How many partial results of attention a row holds at once, for counting scratch memory."""
 
     # What the engine calls.
 

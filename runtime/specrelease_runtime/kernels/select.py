@@ -19,11 +19,34 @@ def select_kernels(form: str | None = None, device: str | None = None) -> Kernel
     `form` (`c`, `triton` or `reference`) and `device` (`cpu` or `cuda`) override that. A form that
     is asked for never falls back to another.
     """
-    where = torch.device("cpu")
-    if form != "reference":
-        try:
-            return CKernels()
-        except LibraryError as error:
-            _log.warning("%s", error)
+    if form not in (None, "c", "triton", "reference"):
+        raise ValueError(f"the kernels' form must be c, triton or reference, not {form!r}")
+    where = _device(device or ("cuda" if torch.cuda.is_available() and form != "c" else "cpu"))
     torch.set_num_threads(thread_count())
-    return ReferenceKernels(where)
+    if form is not None:
+        return _make(form, where)
+    try:
+        return _make("triton" if where.type == "cuda" else "c", where)
+    except (ImportError, LibraryError) as error:
+        _log.warning("using torch's kernels, which are slower and not row-invariant: %s", error)
+        return ReferenceKernels(where)
+
+
+def _device(name: str) -> torch.device:
+    if name not in ("cpu", "cuda"):
+        raise ValueError(f"the device must be cpu or cuda, not {name!r}")
+    if name == "cuda" and not torch.cuda.is_available():
+        raise ValueError("the device is cuda, but torch sees no GPU")
+    return torch.device("cuda", 0) if name == "cuda" else torch.device("cpu")
+
+
+def _make(form: str, device: torch.device) -> Kernels:
+    if form == "triton":
+        from specrelease_runtime.kernels.gpu.form import TritonKernels
+
+        return TritonKernels(device)
+    if form == "reference":
+        return ReferenceKernels(device)
+    if device.type != "cpu":
+        raise ValueError("the C kernels run only on the cpu device")
+    return CKernels()

@@ -51,7 +51,8 @@ class Model:
     def workspace_bytes(self, rows: int, wanted: int) -> int:
         """An estimate, from above, of a forward's scratch memory and logits."""
         config = self.config
-        attention = (3 * config.heads + 2 * config.kv_heads) * config.head_dim
+        heads = (3 + self.kernels.attention_splits) * config.heads + 2 * config.kv_heads
+        attention = heads * config.head_dim
         per_row = 3 * config.hidden_size + attention + 3 * config.intermediate_size
         return 4 * (rows * per_row + 2 * wanted * config.vocab_size)
 

@@ -1,0 +1,1 @@
+from tests.runtime.kernels.forms import kernels  # noqa: F401
