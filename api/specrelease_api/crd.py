@@ -8,7 +8,7 @@ from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.names import GROUP, MAX_RELEASE_NAME, RELEASE_LABEL, VERSION
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.status import ReleaseStatus
-from specrelease_api.wire import Json
+from specrelease_api.wire import DNS_LABEL, Json, without_nulls
 
 
 def definitions() -> list[Json]:
@@ -16,17 +16,17 @@ def definitions() -> list[Json]:
 
 
 def _release() -> Json:
-    spec = _schema(ReleaseSpec)
+    spec = schema_of(ReleaseSpec)
     # A revision is the hash of the bundle as stored. If the API server filled in defaults, a
     # chart that adds one would start a canary of every release.
     _describe_defaults(spec["properties"]["bundle"])
-    status = _schema(ReleaseStatus)
+    status = schema_of(ReleaseStatus)
     _drop_defaults(status)
     status["properties"]["observedGeneration"]["default"] = -1
     status["default"] = {"observedGeneration": -1}
     name_rule = {
         "rule": f"size(self.metadata.name) <= {MAX_RELEASE_NAME} && "
-        "self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",
+        f"self.metadata.name.matches('{DNS_LABEL}')",
         "message": f"the name must be a DNS label of at most {MAX_RELEASE_NAME} characters "
         "that starts with a letter",
     }
@@ -60,7 +60,7 @@ def _disable_event() -> Json:
         schema={
             "description": "An immutable record of why speculation was disabled. "
             "It outlives its release.",
-            "properties": {"spec": _schema(DisableEventSpec)},
+            "properties": {"spec": schema_of(DisableEventSpec)},
         },
         columns=[
             _column("Release", f".metadata.labels.{label}"),
@@ -114,7 +114,7 @@ def _column(name: str, path: str, type_: str = "string") -> Json:
     return {"name": name, "type": type_, "jsonPath": path}
 
 
-def _schema(model: type[BaseModel]) -> Json:
+def schema_of(model: type[BaseModel]) -> Json:
     schema = model.model_json_schema()
     return _structural(schema, schema.pop("$defs"))
 
@@ -137,28 +137,20 @@ def _structural(node: Json, shared: Json) -> Json:
     if node.get("default") is None:
         node.pop("default", None)
     else:
-        node["default"] = {} if "properties" in node else _without_nulls(node["default"])
-    children = _structural_children(node, shared)
-    if children:
-        node.pop("additionalProperties", None)
-    return node | children
+        node["default"] = without_nulls(node["default"])
+    if isinstance(open_ended := node.get("additionalProperties"), bool):
+        del node["additionalProperties"]
+        node |= {"x-kubernetes-preserve-unknown-fields": True} if open_ended else {}
+    return node | _structural_children(node, shared)
 
 
 def _structural_children(node: Json, shared: Json) -> Json:
     if "items" in node:
         return {"items": _structural(node["items"], shared)}
-    if "properties" in node:
-        fields = node["properties"].items()
-        return {"properties": {name: _structural(field, shared) for name, field in fields}}
-    if node.get("additionalProperties") is True:
-        return {"x-kubernetes-preserve-unknown-fields": True}
-    return {}
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+    fields = {
+        name: _structural(field, shared) for name, field in node.get("properties", {}).items()
+    }
+    return {"properties": fields} if fields else {}
 
 
 def _children(node: Json) -> list[Json]:
@@ -166,7 +158,7 @@ def _children(node: Json) -> list[Json]:
 
 
 def _describe_defaults(node: Json) -> None:
-    if (default := node.pop("default", {})) != {}:
+    if not isinstance(default := node.pop("default", {}), dict):
         shown = ", ".join(default) if isinstance(default, list) else default
         node["description"] += f" Defaults to {shown}."
     for child in _children(node):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, WithJsonSchema, model_validator
+from pydantic import ConfigDict, Field, WithJsonSchema, model_validator
 
 from specrelease_api.bundle import Bundle
 from specrelease_api.canary import Canary
@@ -70,13 +70,35 @@ class TemplateMetadata(Input):
     """Annotations for the pods."""
 
 
+class Container(Input):
+    """Any of a container's fields."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    """`runtime` is the server, whose image and command come from the bundle."""
+    startup_probe: Json | None = None
+    """With no action of its own, it asks /health."""
+    readiness_probe: Json | None = None
+    """With no action of its own, it asks /health."""
+    liveness_probe: Json | None = None
+    """With no action of its own, it asks /health."""
+
+
+class PodSpec(Input):
+    """Any of a pod's fields, such as volumes, tolerations or nodeSelector."""
+
+    model_config = ConfigDict(extra="allow")
+
+    containers: tuple[Container, ...] | None = None
+    """The one named `runtime` is merged into the server's; the others run beside it."""
+
+
 class Template(Input):
     """Ordinary pod settings. Editing them rolls the pods at their rung and starts no canary."""
 
     metadata: TemplateMetadata | None = None
-    spec: Json | None = None
-    """A PodSpec. The container named `runtime` is merged into the server's: give it resources,
-    env, volumeMounts or probes. Its image and command come from the bundle."""
+    spec: PodSpec | None = None
 
 
 class ReleaseSpec(Input):

@@ -130,6 +130,10 @@ class Progress(Value):
     """The revision in `spec`."""
     rules: str
     """A digest of the stages and the gate that the attempt is judged by."""
+    sealing_trouble: str | None = None
+    """Why the sealing Job last failed to answer."""
+    sealing_trouble_since: datetime | None = None
+    """When it first did."""
     skip_stages: bool = False
     """Whether a person asked for promotion."""
     stages: tuple[StageReport, ...] = ()
@@ -153,6 +157,10 @@ class Descent(Value):
     """When it last went down a rung."""
     left_traffic_at: datetime | None = None
     """When its last pod stopped being offered new requests."""
+
+    @property
+    def finished(self) -> bool:
+        return self.reached is self.goal
 
 
 class Revision(Value):

@@ -7,7 +7,8 @@ from pydantic.alias_generators import to_camel
 
 Json = dict[str, Any]
 Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$", max_length=71)]
-DnsLabel = Annotated[str, Field(pattern=r"^[a-z]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
+DNS_LABEL = r"^[a-z]([-a-z0-9]*[a-z0-9])?$"
+DnsLabel = Annotated[str, Field(pattern=DNS_LABEL, max_length=63)]
 
 
 class Value(BaseModel):
@@ -42,3 +43,10 @@ def cel(*rules: tuple[str, str]) -> ConfigDict:
             "x-kubernetes-validations": [{"rule": rule, "message": why} for rule, why in rules]
         }
     )
+
+
+def without_nulls(value: Any) -> Any:
+    """A copy as the API server would see it, where a null field is an absent one."""
+    if isinstance(value, dict):
+        return {str(key): without_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -2,11 +2,12 @@
 
 import typer
 
-from specrelease_cli import sandbox, serve
+from specrelease_cli import sandbox, serve, validate
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.add_typer(sandbox.app, name="sandbox")
 app.command()(serve.serve)
+app.command()(validate.validate)
 
 
 @app.callback()

@@ -466,7 +466,22 @@ spec:
                         minimum: 1
                         type: integer
                     type: object
-                    default: {}
+                    default:
+                      minGainPercent: 5.0
+                      tailQuantile: 0.99
+                      maxTailIncreasePercent: 50.0
+                      maxTtftIncreasePercent: 50.0
+                      maxErrorIncreasePoints: 1.0
+                      looks:
+                      - 10
+                      - 20
+                      - 40
+                      - 80
+                      alpha: 0.01
+                      blockSeconds: 30.0
+                      blockDecodeTimes: 10.0
+                      shadowProposals: 200
+                      minRequests: 100
                   onInconclusive:
                     enum:
                     - Hold
@@ -486,7 +501,35 @@ spec:
                   rule: self.stages[size(self.stages) - 1].exposure > 0.0
                 - message: stage names must differ
                   rule: self.stages.all(a, self.stages.exists_one(b, a.name == b.name))
-                default: {}
+                default:
+                  stages:
+                  - deadlineSeconds: 21600
+                    exposure: 0.0
+                    name: shadow
+                  - deadlineSeconds: 21600
+                    exposure: 5.0
+                    name: small
+                  - deadlineSeconds: 21600
+                    exposure: 25.0
+                    name: full
+                  gate:
+                    alpha: 0.01
+                    blockDecodeTimes: 10.0
+                    blockSeconds: 30.0
+                    looks:
+                    - 10
+                    - 20
+                    - 40
+                    - 80
+                    maxErrorIncreasePoints: 1.0
+                    maxTailIncreasePercent: 50.0
+                    maxTtftIncreasePercent: 50.0
+                    minGainPercent: 5.0
+                    minRequests: 100
+                    shadowProposals: 200
+                    tailQuantile: 0.99
+                  onInconclusive: Hold
+                  paused: false
               maxState:
                 enum:
                 - ENABLED
@@ -546,7 +589,13 @@ spec:
                 - message: maxSurge and maxUnavailable cannot both be 0
                   rule: '!(string(self.maxSurge) in [''0'', ''0%''] && string(self.maxUnavailable) in
                     [''0'', ''0%''])'
-                default: {}
+                default:
+                  maxSurge: 25%
+                  maxUnavailable: 25%
+                  rungDeadlineSeconds: 60
+                  drainDeadlineSeconds: 600
+                  progressDeadlineSeconds: 600
+                  historyLimit: 5
               service:
                 description: The Service that speaks the OpenAI API.
                 properties:
@@ -572,7 +621,9 @@ spec:
                     maxItems: 16
                     type: array
                 type: object
-                default: {}
+                default:
+                  port: 8000
+                  servedModelNames: []
               template:
                 description: Ordinary pod settings. Editing them rolls the pods at their rung and starts
                   no canary.
@@ -592,10 +643,36 @@ spec:
                         description: Annotations for the pods.
                     type: object
                   spec:
+                    description: Any of a pod's fields, such as volumes, tolerations or nodeSelector.
+                    properties:
+                      containers:
+                        items:
+                          description: Any of a container's fields.
+                          properties:
+                            name:
+                              description: '`runtime` is the server, whose image and command come from
+                                the bundle.'
+                              type: string
+                            startupProbe:
+                              type: object
+                              description: With no action of its own, it asks /health.
+                              x-kubernetes-preserve-unknown-fields: true
+                            readinessProbe:
+                              type: object
+                              description: With no action of its own, it asks /health.
+                              x-kubernetes-preserve-unknown-fields: true
+                            livenessProbe:
+                              type: object
+                              description: With no action of its own, it asks /health.
+                              x-kubernetes-preserve-unknown-fields: true
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                        description: The one named `runtime` is merged into the server's; the others run
+                          beside it.
                     type: object
-                    description: 'A PodSpec. The container named `runtime` is merged into the server''s:
-                      give it resources, env, volumeMounts or probes. Its image and command come from
-                      the bundle.'
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
             required:
@@ -795,6 +872,13 @@ spec:
                   rules:
                     description: A digest of the stages and the gate that the attempt is judged by.
                     type: string
+                  sealingTrouble:
+                    type: string
+                    description: Why the sealing Job last failed to answer.
+                  sealingTroubleSince:
+                    format: date-time
+                    type: string
+                    description: When it first did.
                   skipStages:
                     description: Whether a person asked for promotion.
                     type: boolean
@@ -810,6 +894,11 @@ spec:
                           description: When the stage was entered.
                           format: date-time
                           type: string
+                        deadline:
+                          format: date-time
+                          type: string
+                          description: When `onInconclusive` applies. Unset while the canary is held;
+                            it starts again after.
                         verdict:
                           enum: &id003
                           - Pass

@@ -1,0 +1,172 @@
+"""Every fault in a release that can be found without a cluster, each with its field path."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from specrelease_api.compatibility import Facts, check
+from specrelease_api.crd import schema_of
+from specrelease_api.names import API_VERSION, MAX_RELEASE_NAME, RUNTIME_CONTAINER
+from specrelease_api.release import PodSpec, ReleaseSpec
+from specrelease_api.wire import DNS_LABEL, Json, without_nulls
+
+Path = tuple[str | int, ...]
+
+_ENVELOPE = ("apiVersion", "kind", "metadata", "spec", "status")
+_METADATA = (
+    *("annotations", "creationTimestamp", "deletionGracePeriodSeconds", "deletionTimestamp"),
+    *("finalizers", "generateName", "generation", "labels", "managedFields", "name"),
+    *("namespace", "ownerReferences", "resourceVersion", "selfLink", "uid"),
+)
+_TARGET, _PROPOSER = {"model": "stand-in"}, {"method": "none"}
+_STAND_INS: dict[Path, Json] = {
+    ("bundle",): {"target": _TARGET, "proposer": _PROPOSER},
+    ("bundle", "target"): _TARGET,
+    ("bundle", "proposer"): _PROPOSER,
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    path: Path
+    message: str
+
+    def __str__(self) -> str:
+        steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path)
+        return f"{''.join(steps).lstrip('.')}: {self.message}"
+
+
+def validate(document: Json) -> list[Problem]:
+    problems = list(_envelope_problems(document))
+    if not isinstance(document.get("spec"), dict):
+        return [*problems, Problem(("spec",), "a mapping is required")]
+    spec, field_problems = _salvage(document["spec"])
+    problems += field_problems
+    if spec is not None:
+        problems += [
+            Problem(("spec", "bundle", *fault.field.split(".")), fault.message)
+            for fault in check(spec.bundle, Facts())
+        ]
+        if spec.template is not None and spec.template.spec is not None:
+            problems += _pod_problems(spec.template.spec)
+    return problems
+
+
+def _envelope_problems(document: Json) -> Iterator[Problem]:
+    for key, expected in (("apiVersion", API_VERSION), ("kind", "SpeculativeRelease")):
+        if document.get(key) != expected:
+            yield Problem((key,), f"must be {expected}")
+    metadata = document["metadata"] if isinstance(document.get("metadata"), dict) else {}
+    for parent, given, known in (((), document, _ENVELOPE), (("metadata",), metadata, _METADATA)):
+        yield from (_unknown((*parent, key), known) for key in given if key not in known)
+    name = metadata.get("name")
+    if not isinstance(name, str) or not re.match(DNS_LABEL, name) or len(name) > MAX_RELEASE_NAME:
+        yield Problem(
+            ("metadata", "name"),
+            f"must be a DNS label of at most {MAX_RELEASE_NAME} characters that starts with a letter",
+        )
+
+
+def _salvage(written: Json) -> tuple[ReleaseSpec | None, list[Problem]]:
+    """Rules across fields run only on sound fields, so each faulty one is set aside in turn."""
+    data, problems = without_nulls(written), []
+    set_aside: set[Path] = set()
+    while True:
+        try:
+            text = json.dumps(data, default=str)
+            return ReleaseSpec.model_validate_json(text, strict=True, by_name=False), problems
+        except ValidationError as failure:
+            errors = {_field_path(data, error): error for error in reversed(failure.errors())}
+        for path, error in reversed(errors.items()):
+            # A fault that only follows from one already reported is left out.
+            if not any(gone[: len(path)] == path for gone in set_aside):
+                problems.append(_problem(path, error))
+        if () in errors:
+            return None, problems
+        set_aside |= {path for path, error in errors.items() if error["type"] != "extra_forbidden"}
+        for path, error in errors.items():
+            _set_aside(data, path, missing=error["type"] == "missing")
+
+
+def _set_aside(data: Json, path: Path, *, missing: bool) -> None:
+    """Remove the field, or else the nearest thing around it that a release can do without."""
+    if missing and path not in _STAND_INS:
+        path = path[:-1]
+    while isinstance(path[-1], int):  # Removing an item would renumber the others.
+        path = path[:-1]
+    parent = _at(data, path[:-1])
+    if isinstance(parent, dict):
+        parent.pop(path[-1], None)
+        if path in _STAND_INS:
+            parent[path[-1]] = without_nulls(_STAND_INS[path])
+
+
+def _at(data: Any, path: Path) -> Any:
+    for step in path:
+        try:
+            data = data[step]
+        except (IndexError, KeyError, TypeError):
+            return None
+    return data
+
+
+def _field_path(data: Json, error: ErrorDetails) -> Path:
+    """Without the name of a union's branch, which pydantic appends."""
+    path = error["loc"]
+    return path if isinstance(_at(data, path[:-1]), dict | list) else path[:-1]
+
+
+def _problem(path: Path, error: ErrorDetails) -> Problem:
+    full, given = ("spec", *path), error["input"]
+    match error["type"]:
+        case "extra_forbidden":
+            node = schema_of(ReleaseSpec)
+            for step in path[:-1]:
+                node = node["items"] if isinstance(step, int) else node["properties"][step]
+            return _unknown(full, tuple(node["properties"]))
+        case "missing":
+            return Problem(full, "is required")
+        case "enum" | "literal_error":
+            return Problem(full, f"{given!r:.80} is not supported; use {error['ctx']['expected']}")
+        case "value_error":
+            return Problem(full, str(error["ctx"]["error"]))
+        case _ if path != error["loc"]:
+            return Problem(full, f"should be a whole number or a percentage, not {given!r:.80}")
+    message = error["msg"].replace("Tuple", "List").removeprefix("Input ")
+    return Problem(
+        full, message if isinstance(given, dict | list) else f"{message}, not {given!r:.80}"
+    )
+
+
+def _pod_problems(pod: PodSpec) -> Iterator[Problem]:
+    from kubernetes.client import V1PodSpec  # Slow to import, and most releases need none of it.
+
+    root: Path = ("spec", "template", "spec")
+    written = {"containers": []} | pod.to_json()
+    try:
+        V1PodSpec.model_validate(written)
+    except ValidationError as failure:
+        # Types are left to the API server, which is more lenient than these models.
+        for error in failure.errors():
+            if error["type"] == "extra_forbidden":
+                yield _unknown((*root, *error["loc"]), ())
+            elif error["type"] == "missing":
+                yield Problem((*root, *error["loc"]), "is required")
+    for index, container in enumerate(written["containers"]):
+        path = (*root, "containers", index)
+        if container["name"] == RUNTIME_CONTAINER:
+            for field in sorted(container.keys() & {"args", "command", "image"}):
+                yield Problem((*path, field), "comes from the bundle, and cannot be set here")
+        elif "image" not in container:
+            yield Problem((*path, "name"), f"name it {RUNTIME_CONTAINER}, or give it an image")
+
+
+def _unknown(path: Path, known: tuple[str, ...]) -> Problem:
+    guess = difflib.get_close_matches(str(path[-1]), known, n=1)
+    return Problem(path, f"unknown field; did you mean {guess[0]}?" if guess else "unknown field")

@@ -1,0 +1,59 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ .Release.Name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "specrelease.labels" . | nindent 4 }}
+spec:
+  replicas: 1
+  selector:
+    matchLabels: {{- include "specrelease.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "specrelease.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      {{- with .Values.operator.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.operator.nodeSelector }}
+      nodeSelector: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.operator.tolerations }}
+      tolerations: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.operator.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      containers:
+        - name: operator
+          image: {{ include "specrelease.image" (dict "image" .Values.operator.image "chart" .Chart) }}
+          imagePullPolicy: {{ .Values.operator.image.pullPolicy }}
+          command: [python, -m, specrelease_operator.main]
+          env:
+            - name: SPECRELEASE_NAME
+              value: {{ quote .Release.Name }}
+            - name: SPECRELEASE_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: SPECRELEASE_POD
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: SPECRELEASE_RUNTIME_IMAGE
+              value: {{ include "specrelease.image" (dict "image" .Values.runtime.image "chart" .Chart) }}
+          ports:
+            - {name: health, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /health, port: health}
+            periodSeconds: 1
+            failureThreshold: 120
+          livenessProbe:
+            httpGet: {path: /health, port: health}
+            timeoutSeconds: 5
+          resources: {{ toJson .Values.operator.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            readOnlyRootFilesystem: true

@@ -1,0 +1,25 @@
+operator:
+  # No images are published: build both from the Dockerfile and name them here.
+  # An empty tag means the chart's appVersion.
+  image:
+    repository: specrelease-operator
+    tag: ""
+    pullPolicy: IfNotPresent
+  imagePullSecrets: []
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+    limits: {memory: 512Mi}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+
+runtime:
+  # For bundles that name no image. It is frozen into each revision when that is sealed,
+  # so changing it restarts no pod.
+  image:
+    repository: specrelease-runtime
+    tag: ""
+
+crds:
+  # The CRDs are upgraded with the chart, and stay after it is uninstalled.
+  install: true

@@ -1,0 +1,66 @@
+"""`specrelease validate`: check releases with no cluster."""
+
+from typing import Annotated, Any
+
+import typer
+
+
+def validate(
+    files: Annotated[list[str], typer.Argument(help="YAML or JSON files; - is standard input.")],
+    models: Annotated[
+        bool, typer.Option("--models", help="Also fetch the models' metadata and check it.")
+    ] = False,
+) -> None:
+    """Report every fault in each release, by field path. Exits with 1 if there is any."""
+    sound = [_validate_file(name, models) for name in files]
+    raise typer.Exit(0 if all(sound) else 1)
+
+
+def _validate_file(name: str, models: bool) -> bool:
+    from specrelease_api.validation import validate
+    from specrelease_cli.documents import UnreadableFile, read_documents
+
+    try:
+        releases = [document for document in read_documents(name) if _is_ours(document)]
+        if not releases:
+            raise UnreadableFile("it holds no SpeculativeRelease")
+    except UnreadableFile as error:
+        typer.echo(f"{name}: {error}", err=True)
+        return False
+
+    sound = True
+    for number, release in enumerate(releases, start=1):
+        label = name if len(releases) == 1 else f"{name} (release {number})"
+        faults = [str(problem) for problem in validate(release)]
+        if models and not faults:
+            faults = _model_faults(release["spec"]["bundle"])
+        for fault in faults:
+            typer.echo(f"{label}: {fault}", err=True)
+        if not faults:
+            typer.echo(f"{label}: {release['metadata']['name']} is valid")
+        sound = sound and not faults
+    return sound
+
+
+def _is_ours(document: Any) -> bool:
+    """By either half of its type, so that a typo in the other half is reported."""
+    if not isinstance(document, dict) or document.get("kind") == "DisableEvent":
+        return False
+    group = str(document.get("apiVersion")).partition("/")[0]
+    return group == "specrelease.io" or document.get("kind") == "SpeculativeRelease"
+
+
+def _model_faults(bundle: Any) -> list[str]:
+    from specrelease_api.bundle import Bundle
+    from specrelease_api.wire import without_nulls
+
+    try:
+        from specrelease_runtime.sealing.seal import seal
+        from specrelease_runtime.sealing.sources import SourceError
+    except ImportError:
+        return ['--models needs the runtime: pip install ".[runtime]"']
+    try:
+        faults = seal(Bundle.model_validate(without_nulls(bundle))).faults
+    except SourceError as error:
+        return [f"spec.bundle: {error}"]
+    return [f"spec.bundle.{fault.field}: {fault.message}" for fault in faults]

@@ -1,0 +1,90 @@
+"""The cluster as its users drive it: through kubectl."""
+
+import json
+import os
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.names import RELEASE_LABEL
+from specrelease_api.status import ReleaseStatus
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.5
+_PATIENCE_SECONDS = 400
+
+
+class DemoFailed(Exception):
+    pass
+
+
+def wait_for(what: str, probe: Callable[[], T | None], seconds: float = _PATIENCE_SECONDS) -> T:
+    deadline = time.monotonic() + seconds
+    while not (found := probe()):
+        if time.monotonic() > deadline:
+            raise DemoFailed(f"gave up waiting for {what}")
+        time.sleep(_POLL_SECONDS)
+    return found
+
+
+@dataclass(frozen=True)
+class Kubectl:
+    env: dict[str, str]
+    namespace: str = "default"
+
+    def __call__(self, *arguments: str, stdin: str | None = None) -> str:
+        done = subprocess.run(
+            ["kubectl", "--namespace", self.namespace, *arguments],
+            env=os.environ | self.env,
+            input=stdin,
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise DemoFailed(f"kubectl {' '.join(arguments)}: {done.stderr.strip()}")
+        return done.stdout
+
+    def get(self, *arguments: str) -> Any:
+        return json.loads(self("get", *arguments, "-o", "json"))
+
+    def parts(self, kinds: str, release: str) -> list[Any]:
+        return list(self.get(kinds, "-l", f"{RELEASE_LABEL}={release}")["items"])
+
+    def patch(self, release: str, spec: dict[str, Any]) -> None:
+        self("patch", "specrel", release, "--type=merge", "-p", json.dumps({"spec": spec}))
+
+    def disable_events(self, release: str, release_id: str | None) -> list[DisableEventSpec]:
+        items = sorted(self.parts("disableevents", release), key=lambda e: e["metadata"]["name"])
+        events = [DisableEventSpec.model_validate(item["spec"]) for item in items]
+        return [event for event in events if event.release_id == release_id]
+
+    def follow(
+        self,
+        release: str,
+        until: Callable[[ReleaseStatus], object],
+        show: Callable[[ReleaseStatus], None] = lambda _: None,
+    ) -> ReleaseStatus:
+        """Wait for a status of the latest spec."""
+        latest = ReleaseStatus()
+
+        def probe() -> ReleaseStatus | None:
+            nonlocal latest
+            stored = self.get("specrel", release)
+            latest = ReleaseStatus.model_validate(stored["status"])
+            if latest.observed_generation != stored["metadata"]["generation"]:
+                return None
+            show(latest)
+            return latest if until(latest) else None
+
+        try:
+            return wait_for(f"release {release}", probe)
+        except DemoFailed as failure:
+            raise DemoFailed(f"{failure}: {latest.phase}, {latest.message}") from None
+
+
+def holds(status: ReleaseStatus, condition: str) -> bool:
+    return any((c.type, c.status) == (condition, "True") for c in status.conditions)

@@ -1,0 +1,146 @@
+"""Streaming clients that ask for a text back, which is where n-grams win."""
+
+import http.client
+import json
+import random
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Self
+from urllib.parse import urlsplit
+
+_NOTES = (
+    "The night shift found that the east pump had stopped at a quarter past two. They closed the "
+    "inlet valve, drained the filter housing, and replaced a cracked seal before the morning.",
+    "Please bring the signed lease, two recent bills and a photograph to the office on Friday. "
+    "The keys will be ready at noon, and the meter will be read on the same afternoon.",
+    "Warm the milk until it steams, stir in the oats and a pinch of salt, and leave the pan on a "
+    "low flame for six minutes. Serve it with sliced pears and a spoonful of honey.",
+    "The ferry leaves the north pier at seven, calls at both islands, and returns by dusk. In "
+    "rough weather the second stop is dropped, and tickets stay valid for the next day.",
+    "To reset the router, hold the small button on the back for ten seconds. Wait until the amber "
+    "light turns green, then join the network whose name is printed on the label.",
+    "The library will close early on Monday so that the roof can be inspected. Books that fall "
+    "due on that day may be returned on Tuesday, and no fine will be charged.",
+)
+_SOCKET_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A seeded request: its answer must be the same whoever serves it, at any depth."""
+
+    note: int
+    max_tokens: int
+
+    def body(self, model: str) -> bytes:
+        note = _NOTES[self.note]
+        request = {
+            "model": model,
+            "prompt": f"Note: {note}\nCopy 1: {note}\nCopy 2:",
+            "max_tokens": self.max_tokens,
+            "temperature": 0.5,
+            "seed": self.note,
+            "ignore_eos": True,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        return json.dumps(request).encode()
+
+
+@dataclass
+class Stream:
+    ask: Ask
+    text: str = ""
+    served_by: str | None = None
+    """A release ID."""
+    accepted: int = 0
+    rejected: int = 0
+    error: str | None = None
+    ended_at: float | None = None
+    flowing: threading.Event = field(default_factory=threading.Event)
+
+    def run(self, url: str, model: str) -> Self:
+        connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=_SOCKET_SECONDS)
+        try:
+            headers = {"Content-Type": "application/json"}
+            connection.request("POST", "/v1/completions", self.ask.body(model), headers)
+            self._read(connection.getresponse())
+        except (OSError, http.client.HTTPException) as error:
+            self.error = repr(error)
+        finally:
+            connection.close()
+            self.ended_at = time.time()
+            self.flowing.set()
+        return self
+
+    def _read(self, response: http.client.HTTPResponse) -> None:
+        if response.status != http.HTTPStatus.OK:
+            self.error = f"HTTP {response.status}"
+            return
+        for line in response:
+            data = line.removeprefix(b"data:").strip()
+            if data == b"[DONE]":
+                return
+            if not line.startswith(b"data:"):
+                continue
+            chunk = json.loads(data)
+            if "error" in chunk:
+                self.error = chunk["error"]["message"]
+                return
+            self.served_by = chunk["system_fingerprint"]
+            self.text += "".join(choice["text"] for choice in chunk["choices"])
+            if chunk.get("usage"):
+                speculation = chunk["usage"]["speculation"]
+                self.accepted, self.rejected = speculation["accepted"], speculation["rejected"]
+            self.flowing.set()
+        self.error = "the stream was cut short"
+
+
+class Traffic:
+    """Closed-loop clients. Every stream is kept, to be compared with a run at K=0."""
+
+    def __init__(self, url: str, model: str) -> None:
+        self.url = url
+        self.model = model
+        self.streams: list[Stream] = []
+        self._threads: list[threading.Thread] = []
+        self._stopping = threading.Event()
+
+    def start_clients(self, count: int) -> None:
+        self._stopping.clear()
+        for seed in range(count):
+            self._spawn(threading.Thread(target=self._keep_asking, args=(seed,), daemon=True))
+
+    def open_streams(self, count: int, max_tokens: int) -> list[Stream]:
+        """Returns once each has its first token."""
+        streams = [Stream(Ask(note, max_tokens)) for note in range(count)]
+        self.streams += streams
+        for stream in streams:
+            self._spawn(
+                threading.Thread(target=stream.run, args=(self.url, self.model), daemon=True)
+            )
+        for stream in streams:
+            stream.flowing.wait()
+        return streams
+
+    def ask(self, ask: Ask) -> Stream:
+        """One request that is not kept."""
+        return Stream(ask).run(self.url, self.model)
+
+    def finish(self) -> None:
+        self._stopping.set()
+        while self._threads:
+            self._threads.pop().join()
+
+    def _spawn(self, thread: threading.Thread) -> None:
+        self._threads.append(thread)
+        thread.start()
+
+    def _keep_asking(self, seed: int) -> None:
+        choose = random.Random(seed)
+        while not self._stopping.is_set():
+            stream = self.ask(Ask(choose.randrange(len(_NOTES)), max_tokens=96))
+            self.streams.append(stream)
+            if stream.error:
+                self._stopping.wait(1)

@@ -1,0 +1,16 @@
+# A small model on CPU, with a canary sized to finish in about a minute under steady load.
+apiVersion: specrelease.io/v1alpha1
+kind: SpeculativeRelease
+metadata:
+  name: chat
+spec:
+  bundle:
+    target: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
+    proposer: {method: ngram, maxDepth: 5}
+  canary:
+    stages:
+      - {name: shadow, exposure: 0}
+      - {name: small, exposure: 40, weight: 50, durationSeconds: 0}
+      - {name: full, exposure: 90, weight: 50}
+    # Blocks this short are sound only under closed-loop load. In production, keep the defaults.
+    gate: {blockSeconds: 1.5, blockDecodeTimes: 0, tailQuantile: 0.9, shadowProposals: 50}

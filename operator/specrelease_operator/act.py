@@ -1,0 +1,171 @@
+"""Carries a plan out. Toward less exposure it acts first; toward more, it stores first."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from specrelease_api.control import Directive
+from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL
+from specrelease_api.wire import Json
+from specrelease_operator.cluster import ApiError, Kind, Namespace
+from specrelease_operator.decide.plan import Plan
+from specrelease_operator.lease import Lease
+from specrelease_operator.links import Link, Links
+from specrelease_operator.manifests import MANIFEST_DIGEST, Manifests
+from specrelease_operator.observe import Objects, is_owned
+
+log = logging.getLogger(__name__)
+
+
+class _Refused(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Actor:
+    plan: Plan
+    objects: Objects
+    manifests: Manifests
+    namespace: Namespace
+    links: Links
+    lease: Lease
+
+    async def act(self) -> tuple[str, ...]:
+        """Returns why any object could not be written, for the next plan to report."""
+        await self._lower_pods()
+        await self._store_records()
+        version = await self._store_status()
+        await self._direct_pods()
+        await self._announce()
+        await self._remove_annotations(version)
+        return await self._converge()
+
+    async def _lower_pods(self) -> None:
+        """Without `seen`, a directive can only lower, and acknowledges nothing."""
+        await asyncio.gather(
+            *(
+                link.send(Directive(release_id=full.release_id, rung=full.rung), self.lease.term)
+                for link, full in self._directives()
+                if link.report and full.rung.is_below(link.report.rung)
+            )
+        )
+
+    async def _direct_pods(self) -> None:
+        directives = self._directives()
+        if not all(link.has_been_directed for link, _ in directives):
+            await self.lease.confirm()  # A new pod knows no term to refuse a deposed leader by.
+        await asyncio.gather(*(link.send(full, self.lease.term) for link, full in directives))
+
+    def _directives(self) -> list[tuple[Link, Directive]]:
+        return [(self.links.by_pod[pod], full) for pod, full in self.plan.directives.items()]
+
+    async def _store_records(self) -> None:
+        plan, world, manifests = self.plan, self.plan.world, self.manifests
+        records = [manifests.disable_event(event) for event in plan.disable_events]
+        records += [
+            manifests.receipt(*kept) for kept in plan.receipts if kept not in world.receipts
+        ]
+        records += [
+            manifests.controller_revision(name, sealed, plan.attempt)
+            for name, sealed in plan.seals.items()
+            if name not in world.seals
+        ]
+        for record in records:
+            await self.namespace.create(record)
+
+    async def _store_status(self) -> str:
+        """Returns the release's resource version."""
+        release = self.objects.release
+        if self.plan.status != self.plan.world.status:
+            status = self.plan.status.to_json()
+            release = await self.namespace.replace(release | {"status": status}, "status")
+        return str(release["metadata"]["resourceVersion"])
+
+    async def _announce(self) -> None:
+        for notice in self.plan.notices:
+            name = f"{self.namespace.name}/{self.manifests.name}"
+            log.info("%s: %s: %s", name, notice.reason, notice.message)
+            try:
+                await self.namespace.create(self.manifests.event(notice, self.plan.now))
+            except ApiError as error:
+                log.warning("%s: cannot write an Event: %s", name, error)
+
+    async def _remove_annotations(self, version: str) -> None:
+        if spent := dict.fromkeys(self.plan.spent_annotations):
+            patch = {"metadata": {"resourceVersion": version, "annotations": spent}}
+            await self.namespace.merge(Kind.SpeculativeRelease, self.manifests.name, patch)
+
+    async def _converge(self) -> tuple[str, ...]:
+        plan, manifests = self.plan, self.manifests
+        # The Service comes first, so that it never selects a pod by accident.
+        wanted = [manifests.service(plan.selected)] if plan.replicas else []
+        for name in plan.replicas.keys() & plan.seals.keys():
+            wanted.append(manifests.seal(name, plan.seals[name]))
+            wanted.append(manifests.deployment(name, plan.seals[name], plan.replicas[name]))
+        if plan.wants_seal_job:
+            wanted.append(manifests.seal_job(plan.world.revision))
+
+        live = {_key(item): item for item in self.objects.owned}
+        refusals = []
+        for manifest in wanted:
+            try:
+                await self._ensure(manifest, live.pop(_key(manifest), None))
+            except _Refused as refusal:
+                refusals.append(f"{' '.join(_key(manifest))}: {refusal}")
+        for item in live.values():
+            if self._is_obsolete(item, all_written=not refusals):
+                await self.namespace.delete(item)
+        for pod in self.objects.pods:
+            if pod["metadata"]["name"] in plan.evictions:
+                await self.namespace.delete(pod)
+        return tuple(refusals)
+
+    async def _ensure(self, manifest: Json, live: Json | None) -> None:
+        kind, name = _key(manifest)
+        if live is None:
+            live = await self.namespace.get(Kind[kind], name)
+            if live is not None and not is_owned(live, self.objects.release):
+                raise _Refused("it exists, and belongs to something else")
+        if live is not None:
+            same = _digest(live) == _digest(manifest)
+            if same and (Kind[kind] is Kind.Job or _covers(live, manifest)):
+                return
+            if Kind[kind] is Kind.Job:  # A Job's pod cannot be edited.
+                await self.namespace.delete(live)
+                return
+            manifest["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
+        try:
+            await self.namespace.apply(manifest)
+        except ApiError as error:
+            if error.is_refusal:
+                raise _Refused(error) from error
+            raise
+
+    def _is_obsolete(self, item: Json, *, all_written: bool) -> bool:
+        """Of the objects that the plan has no manifest for. Receipts stay with the release."""
+        labels = item["metadata"]["labels"]
+        if Kind[item["kind"]] is Kind.Job:
+            return True
+        if Kind[item["kind"]] is Kind.Service:
+            return all_written and bool(self.plan.replicas)
+        kept = self.plan.revisions.keys() | self.plan.replicas.keys()
+        return labels.get(COMPONENT_LABEL) != "receipt" and labels.get(REVISION_LABEL) not in kept
+
+
+def _key(item: Json) -> tuple[str, str]:
+    return item["kind"], item["metadata"]["name"]
+
+
+def _digest(item: Json) -> object:
+    return item["metadata"].get("annotations", {}).get(MANIFEST_DIGEST)
+
+
+def _covers(live: Any, wanted: Any) -> bool:
+    """Whether all that we set is still there, among what the API server has added."""
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        return all(_covers(live.get(key), value) for key, value in wanted.items())
+    if isinstance(wanted, list) and isinstance(live, list):
+        return all(any(_covers(have, item) for have in live) for item in wanted)
+    # The API server leaves out empty values, and stores a quantity such as 1 as "1".
+    return str(live) == str(wanted) or (live is None and not wanted)

@@ -1,0 +1,144 @@
+"""The API server, spoken to in plain JSON through the Kubernetes client."""
+
+import json
+from enum import Enum
+from http import HTTPStatus
+from typing import Any
+
+from kubernetes.aio.client import ApiClient
+
+from specrelease_api.names import API_VERSION
+from specrelease_api.wire import Json
+
+FIELD_MANAGER = "specrelease"
+_TIMEOUT_SECONDS = 10
+
+
+class Kind(Enum):
+    """Named as in a manifest; the value is (apiVersion, plural)."""
+
+    ConfigMap = ("v1", "configmaps")
+    ControllerRevision = ("apps/v1", "controllerrevisions")
+    Deployment = ("apps/v1", "deployments")
+    DisableEvent = (API_VERSION, "disableevents")
+    Event = ("v1", "events")
+    Job = ("batch/v1", "jobs")
+    Lease = ("coordination.k8s.io/v1", "leases")
+    Pod = ("v1", "pods")
+    Secret = ("v1", "secrets")
+    Service = ("v1", "services")
+    SpeculativeRelease = (API_VERSION, "speculativereleases")
+
+    def __init__(self, api_version: str, plural: str) -> None:
+        self.api_version = api_version
+        self.plural = plural
+
+    def manifest(self, metadata: Json, **body: Any) -> Json:
+        return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **body}
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def is_conflict(self) -> bool:
+        return self.status == HTTPStatus.CONFLICT
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether asking again would get the same answer."""
+        return self.status in (
+            HTTPStatus.BAD_REQUEST,
+            HTTPStatus.FORBIDDEN,
+            HTTPStatus.UNPROCESSABLE_ENTITY,
+        ) or "failed to create typed patch object" in str(self)
+
+
+class Namespace:
+    """Every call stays within one namespace, so a release has no reach into another."""
+
+    def __init__(self, client: ApiClient, name: str) -> None:
+        self._client = client
+        self.name = name
+
+    async def get(self, kind: Kind, name: str) -> Json | None:
+        try:
+            return await self._call("GET", kind, name)
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    async def find(self, kind: Kind, selector: str) -> list[Json]:
+        listing = await self._call("GET", kind, query={"labelSelector": selector})
+        return [kind.manifest(**item) for item in listing["items"]]
+
+    async def create(self, manifest: Json) -> bool:
+        """False where an object of that name exists."""
+        try:
+            await self._call("POST", Kind[manifest["kind"]], body=manifest)
+        except ApiError as error:
+            if error.is_conflict:
+                return False
+            raise
+        return True
+
+    async def replace(self, manifest: Json, subresource: str = "") -> Json:
+        """Fails with a conflict unless the manifest's resource version is the latest."""
+        path = f"{manifest['metadata']['name']}/{subresource}".rstrip("/")
+        return await self._call("PUT", Kind[manifest["kind"]], path, body=manifest)
+
+    async def apply(self, manifest: Json) -> None:
+        await self._call(
+            "PATCH",
+            Kind[manifest["kind"]],
+            manifest["metadata"]["name"],
+            query={"fieldManager": FIELD_MANAGER, "force": "true"},
+            body=manifest,
+            content_type="application/apply-patch+yaml",
+        )
+
+    async def merge(self, kind: Kind, name: str, patch: Json) -> None:
+        content_type = "application/merge-patch+json"
+        await self._call("PATCH", kind, name, body=patch, content_type=content_type)
+
+    async def delete(self, live: Json) -> None:
+        """Only this very object, and not a later one of the same name."""
+        metadata = live["metadata"]
+        options = {"preconditions": {"uid": metadata["uid"]}, "propagationPolicy": "Background"}
+        try:
+            await self._call("DELETE", Kind[live["kind"]], metadata["name"], body=options)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+
+    async def _call(
+        self,
+        method: str,
+        kind: Kind,
+        name: str = "",
+        *,
+        query: dict[str, str] | None = None,
+        body: Json | None = None,
+        content_type: str = "application/json",
+    ) -> Json:
+        root = "apis" if "/" in kind.api_version else "api"
+        path = f"/{root}/{kind.api_version}/namespaces/{self.name}/{kind.plural}/{name}"
+        client: Any = self._client  # Its methods carry no annotations.
+        request = await client.param_serialize(
+            method,
+            path.rstrip("/"),
+            query_params=list((query or {}).items()),
+            header_params={"Content-Type": content_type, "Accept": "application/json"},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        response = await client.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
+        text = (await response.read()).decode(errors="replace")
+        if response.status >= HTTPStatus.BAD_REQUEST:
+            is_status = text.startswith("{")
+            raise ApiError(response.status, json.loads(text)["message"] if is_status else text)
+        document: Json = json.loads(text)
+        return document

@@ -1,0 +1,34 @@
+"""The decision: a pure function from a snapshot and a clock to a plan."""
+
+from datetime import datetime
+
+from specrelease_operator.decide.certification import certify
+from specrelease_operator.decide.commands import obey_annotations
+from specrelease_operator.decide.directives import direct_pods
+from specrelease_operator.decide.ladder import descend
+from specrelease_operator.decide.placement import place_pods
+from specrelease_operator.decide.plan import Plan
+from specrelease_operator.decide.revisions import follow_spec, forget_old_revisions, seal
+from specrelease_operator.decide.stages import run_stage
+from specrelease_operator.decide.summary import summarise
+from specrelease_operator.decide.triggers import take_local_disables
+from specrelease_operator.world import World
+
+
+def decide(world: World, now: datetime) -> Plan:
+    plan = Plan.begin(world, now)
+    follow_spec(plan)
+    seal(plan)
+
+    # Whatever can latch a release comes before whatever can expose it further.
+    obey_annotations(plan)
+    take_local_disables(plan)
+    certify(plan)
+    run_stage(plan)
+
+    descend(plan)
+    place_pods(plan)
+    direct_pods(plan)
+    forget_old_revisions(plan)
+    summarise(plan)
+    return plan

@@ -1,0 +1,57 @@
+"""What each pod is told: never more than its revision, its hardware and the stage allow."""
+
+from specrelease_api.control import Directive, Grant, Mode, Report, Seen
+from specrelease_api.ladder import Rung, highest, lowest
+from specrelease_api.status import Revision
+from specrelease_operator.decide.certification import passing_receipts
+from specrelease_operator.decide.ladder import ceiling
+from specrelease_operator.decide.plan import Plan
+from specrelease_operator.decide.stages import current_stage
+
+CANARY_GRANT_SECONDS = 30
+
+
+def direct_pods(plan: Plan) -> None:
+    for revision in plan.sealed_revisions:
+        receipts = passing_receipts(plan, revision)
+        for pod in plan.world.pods_of(revision.name):
+            if (report := pod.report) is None:
+                continue
+            receipt = receipts.get(report.hardware or "")
+            grant = _grant(plan, revision, report) if receipt else Grant(trial=plan.trial)
+            plan.directives[pod.name] = Directive(
+                release_id=revision.release_id or "",
+                rung=_rung(plan, revision, grant),
+                seen=Seen(boot_id=report.boot_id, failure_epoch=report.failure_epoch),
+                grant=grant,
+                certify=str(plan.attempt) if pod.name in plan.certifying_pods else None,
+                profile=receipt.profile if receipt else None,
+            )
+
+
+def _rung(plan: Plan, revision: Revision, grant: Grant) -> Rung:
+    if revision.faults:
+        return Rung.UNLOADED
+    allowed, _ = ceiling(plan, revision)
+    # A rollback to DRAINING stops there, although it leaves the pod nothing to do.
+    stays = grant.mode is not Mode.OFF or allowed is Rung.DRAINING
+    earned = Rung.ENABLED if stays else Rung.TARGET_ONLY
+    return highest(lowest(earned, allowed), Rung.UNLOADED)
+
+
+def _grant(plan: Plan, revision: Revision, report: Report) -> Grant:
+    stage, gate = current_stage(plan), plan.spec.canary.gate
+    if not plan.seals[revision.name].speculates:
+        return Grant(trial=plan.trial)
+    if revision.promoted_by:
+        return Grant(mode=Mode.ON, trial=plan.trial)
+    if revision != plan.current or stage is None or not plan.on_trial:
+        return Grant(trial=plan.trial)
+    return Grant(
+        mode=Mode.BLOCKS if stage.exposure else Mode.SHADOW,
+        trial=plan.trial,
+        allowance=sum(t.allowance for t in plan.progress.tallies if t.boot_id == report.boot_id),
+        block_seconds=gate.block_seconds,
+        block_decode_times=gate.block_decode_times,
+        expires_in=CANARY_GRANT_SECONDS,
+    )

@@ -1,0 +1,56 @@
+"""The token budget that keeps a stage within its exposure.
+
+Each output token of the service earns a fraction of a speculated token, which is handed to one
+candidate pod for good. The grants are stored before they are sent and never sum to more than was
+earned, so the bound holds whatever restarts, scales or falls silent.
+"""
+
+import math
+from collections.abc import Iterable
+
+from specrelease_api.control import Meter
+from specrelease_api.ladder import Rung
+from specrelease_api.status import Tally
+from specrelease_operator.decide.plan import Plan
+
+_METERED = tuple(Meter.model_fields.keys() - {"trial"})
+
+
+def count_traffic(plan: Plan) -> None:
+    """Bring the tallies up to the pods' meters."""
+    known = {(tally.pod, tally.boot_id): tally for tally in plan.progress.tallies}
+    live = []
+    for pod in plan.world.pods:
+        if pod.report is None:
+            live += [known.pop(key) for key in list(known) if key[0] == pod.name]
+            continue
+        meter, boot_id = pod.report.meter, pod.report.boot_id
+        fresh = Tally(pod=pod.name, boot_id=boot_id, candidate=pod.revision == plan.current.name)
+        tally = known.pop((pod.name, boot_id), fresh)
+        if meter.trial == plan.trial:
+            counts = {name: max(getattr(tally, name), getattr(meter, name)) for name in _METERED}
+            tally = tally.replace(**counts)
+        live.append(tally)
+    gone = [total(known.values(), candidate=side) for side in (True, False)]
+    plan.progress = plan.progress.replace(tallies=(*gone, *live))
+
+
+def grant_allowances(plan: Plan, exposure: float) -> None:
+    tallies = plan.progress.tallies
+    earned = math.floor(exposure / 100 * sum(tally.tokens for tally in tallies))
+    unspent = earned - sum(tally.allowance for tally in tallies)
+    able = {
+        pod.name
+        for pod in plan.world.pods_of(plan.current.name)
+        if pod.serves and pod.report and pod.report.rung is Rung.ENABLED
+    }
+    if able and unspent > 0:
+        share = unspent // len(able)
+        topped_up = (t.replace(allowance=t.allowance + share * (t.pod in able)) for t in tallies)
+        plan.progress = plan.progress.replace(tallies=tuple(topped_up))
+
+
+def total(tallies: Iterable[Tally], *, candidate: bool) -> Tally:
+    side = [tally for tally in tallies if tally.candidate == candidate]
+    sums = {name: sum(getattr(tally, name) for tally in side) for name in (*_METERED, "allowance")}
+    return Tally.model_validate({"candidate": candidate, **sums})

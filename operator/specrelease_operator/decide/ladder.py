@@ -1,0 +1,137 @@
+"""Walks each revision down to its ceiling, as fast as its pods confirm and no faster."""
+
+from datetime import UTC, datetime
+
+from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.ladder import Cause, Rung, Scope, Trigger, highest, lowest, steps_down
+from specrelease_api.status import Descent, Revision
+from specrelease_operator.decide.plan import Obstacle, Plan
+from specrelease_operator.world import Pod
+
+# Proxies learn of a pod's leaving on their own, and cannot be asked whether they have.
+PROXY_LAG_SECONDS = 1
+
+
+def descend(plan: Plan) -> None:
+    for revision in plan.sealed_revisions:
+        goal, cause = ceiling(plan, revision)
+        descent = None
+        if cause is not None:
+            descent = _step(plan, revision, _aim(plan, revision, goal, cause), cause)
+        if descent and descent.reached is Rung.PRIOR_RELEASE:
+            plan.amend(revision, descent=descent, state=Rung.PRIOR_RELEASE)
+        else:
+            plan.amend(revision, descent=descent, state=_confirmed(plan, revision, descent))
+
+
+def ceiling(plan: Plan, revision: Revision) -> tuple[Rung, Cause | None]:
+    """The highest rung that the revision may be at, and what holds it there."""
+    max_state, latch = plan.spec.max_state, plan.latch_of(revision)
+    if latch is not None and not max_state.is_below(latch.rung):
+        return (latch.rung if plan.stable else highest(latch.rung, Rung.UNLOADED)), latch.cause
+    if max_state is Rung.ENABLED:
+        return max_state, None
+    message = f"spec.maxState is {max_state}"
+    return max_state, Cause(trigger=Trigger.MANUAL, reason_code="MaxState", message=message)
+
+
+def _aim(plan: Plan, revision: Revision, goal: Rung, cause: Cause) -> Descent:
+    """The descent to `goal`: the one under way, or else a new one."""
+    if revision.descent is not None and revision.descent.goal is goal:
+        return revision.descent
+    start = highest(revision.state or Rung.UNLOADED, _confirmed(plan, revision, revision.descent))
+    plan.failure_epoch += 1
+    descent = Descent(
+        goal=goal,
+        reached=highest(start, goal),
+        failure_epoch=plan.failure_epoch,
+        began_at=plan.now,
+        stepped_at=plan.now,
+    )
+    latch = plan.latch_of(revision)
+    if descent.finished and latch is not None and latch not in plan.world.status.latches:
+        # There is no step to take, but the latch still needs its record.
+        plan.disable_events.append(_event(plan, revision, descent, cause, start, start))
+    return descent
+
+
+def _step(plan: Plan, revision: Revision, descent: Descent, cause: Cause) -> Descent:
+    if descent.finished:
+        return descent
+    confirmed = _confirmed(plan, revision, descent)
+    if confirmed is Rung.UNLOADED and _has_left_traffic(plan, revision):
+        descent = descent.replace(left_traffic_at=descent.left_traffic_at or plan.now)
+        if plan.seconds_since(descent.left_traffic_at or plan.now) >= PROXY_LAG_SECONDS:
+            confirmed = Rung.PRIOR_RELEASE
+    for before, after in steps_down(descent.reached, highest(confirmed, descent.goal)):
+        plan.disable_events.append(_event(plan, revision, descent, cause, before, after))
+        descent = descent.replace(reached=after, stepped_at=plan.now)
+    if not descent.finished:
+        _enforce_deadline(plan, revision, descent)
+    return descent
+
+
+def _confirmed(plan: Plan, revision: Revision, descent: Descent | None) -> Rung:
+    pods = plan.world.pods_of(revision.name)
+    return highest(Rung.UNLOADED, *(_rung_of(pod, revision, descent) for pod in pods))
+
+
+def _rung_of(pod: Pod, revision: Revision, descent: Descent | None) -> Rung:
+    if pod.report is not None:
+        return pod.report.rung
+    # A pod boots at UNLOADED, and one made after the order was never granted more than its goal.
+    if not pod.running:
+        return Rung.UNLOADED
+    last_known = revision.state or Rung.UNLOADED
+    if descent is not None and pod.created_at > descent.began_at:
+        return lowest(last_known, descent.goal)
+    return last_known
+
+
+def _has_left_traffic(plan: Plan, revision: Revision) -> bool:
+    world, stable = plan.world, plan.stable
+    if stable is None or not plan.is_withdrawn(revision) or world.replicas_of(revision.name):
+        return False
+    replaced = world.serving(stable.name) > 0 or plan.spec.replicas == 0
+    return replaced and all(pod.stopping for pod in world.pods_of(revision.name))
+
+
+def _enforce_deadline(plan: Plan, revision: Revision, descent: Descent) -> None:
+    rollout, waited = plan.spec.rollout, plan.seconds_since(descent.stepped_at)
+    goal = highest(descent.goal, Rung.UNLOADED)
+    pods = plan.world.pods_of(revision.name)
+    late = [pod for pod in pods if goal.is_below(_rung_of(pod, revision, descent))]
+    if not late and waited > rollout.progress_deadline_seconds:
+        message = "traffic stays on the target-only pods until the prior release's are ready"
+        plan.obstacles.append(Obstacle("PriorReleaseNotReady", message, stalls=True))
+    elif late and waited > rollout.rung_deadline_seconds:
+        plan.evictions += [pod.name for pod in late if not pod.stopping]
+        names = ", ".join(pod.name for pod in late[:3])
+        message = f"{names} did not confirm {goal} in time; waiting for deletion to end it"
+        stalls = waited > 2 * rollout.rung_deadline_seconds
+        plan.obstacles.append(Obstacle("RungNotConfirmed", message, stalls))
+
+
+def _event(
+    plan: Plan, revision: Revision, descent: Descent, cause: Cause, before: Rung, after: Rung
+) -> DisableEventSpec:
+    reports = [pod.report for pod in plan.world.pods_of(revision.name) if pod.report]
+    latest = max(reports, key=lambda report: report.last_speculative_round or 0, default=None)
+    last_round = latest.last_speculative_round if latest else None
+    if latest is not None and cause.pod is None:
+        cause = cause.replace(
+            profile_generation=latest.profile_generation,
+            controller_decision_id=latest.controller_decision_id,
+        )
+    return DisableEventSpec(
+        **dict(cause),
+        release_id=revision.release_id or "",
+        revision=revision.name,
+        attempt=plan.attempt,
+        scope=Scope.RELEASE,
+        failure_epoch=descent.failure_epoch,
+        state_before=before,
+        state_after=after,
+        time=plan.now,
+        last_speculative_round_time=datetime.fromtimestamp(last_round, UTC) if last_round else None,
+    )

@@ -1,0 +1,125 @@
+"""How many pods each revision has, and which of them the Service selects."""
+
+import math
+from dataclasses import dataclass
+
+from specrelease_api.ladder import Rung
+from specrelease_api.release import ReleaseSpec
+from specrelease_operator.decide.plan import Obstacle, Plan
+from specrelease_operator.decide.stages import current_stage
+from specrelease_operator.world import World
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """As a Deployment reads maxSurge and maxUnavailable."""
+
+    most_pods: int
+    least_serving: int
+
+    @classmethod
+    def of(cls, spec: ReleaseSpec) -> "Bounds":
+        def pods(amount: int | str) -> float:
+            return amount if isinstance(amount, int) else int(amount[:-1]) * spec.replicas / 100
+
+        surge = math.ceil(pods(spec.rollout.max_surge))
+        unavailable = max(math.floor(pods(spec.rollout.max_unavailable)), 0 if surge else 1)
+        return cls(spec.replicas + surge, max(spec.replicas - unavailable, 0))
+
+
+def place_pods(plan: Plan) -> None:
+    world, bounds = plan.world, Bounds.of(plan.spec)
+    live = {name: workload.replicas for name, workload in world.workloads.items()}
+    if _is_leaving_the_upper_rungs(plan):
+        plan.replicas, plan.selected = live, world.selected
+        return
+    wanted = _wanted(plan, bounds)
+    plan.selected = _selected(plan, wanted, bounds)
+    plan.replicas = _step_toward(world, wanted, plan.selected, bounds)
+    plan.pods_changing = any(
+        world.serving(name) != wanted.get(name, 0) or replicas != wanted.get(name, 0)
+        for name, replicas in plan.replicas.items()
+    ) or any(workload.rolling for workload in world.workloads.values())
+    _report_obstacles(plan, bounds)
+
+
+def _is_leaving_the_upper_rungs(plan: Plan) -> bool:
+    """Traffic moves last in a rollback, unless a pod holds up the rungs before it."""
+    return any(
+        descent.goal is Rung.PRIOR_RELEASE
+        and Rung.UNLOADED.is_below(descent.reached)
+        and plan.seconds_since(descent.stepped_at) <= plan.spec.rollout.rung_deadline_seconds
+        for descent in (revision.descent for revision in plan.revisions.values())
+        if descent is not None
+    )
+
+
+def _wanted(plan: Plan, bounds: Bounds) -> dict[str, int]:
+    """The pods that each revision should end up with, the one that matters most first."""
+    replicas, stable, current = plan.spec.replicas, plan.stable, plan.current
+    deployable = current in plan.sealed_revisions and not current.faults
+    if stable is None:
+        if deployable:
+            return {current.name: replicas}
+        # Nothing is promoted, and the bundle in `spec` cannot run: whatever serves goes on.
+        holder = max(plan.world.workloads, key=plan.world.replicas_of, default=None)
+        return {holder: replicas} if holder else {}
+    if current == stable or not deployable or plan.is_withdrawn(current) or not replicas:
+        return {stable.name: replicas}
+
+    stage = current_stage(plan)
+    share = math.floor(stage.intended_weight * replicas / 100) if stage else 0
+    candidate = max(share, 1)
+    return {
+        stable.name: min(replicas - share, bounds.most_pods - candidate),
+        current.name: candidate,
+    }
+
+
+def _selected(plan: Plan, wanted: dict[str, int], bounds: Bounds) -> str | None:
+    """Only the stable revision, whenever it can carry the load and no stage needs another."""
+    stable = plan.stable
+    if stable is None or (len(wanted) > 1 and current_stage(plan) is not None):
+        return None
+    return stable.name if plan.world.serving(stable.name) >= max(bounds.least_serving, 1) else None
+
+
+def _step_toward(
+    world: World, wanted: dict[str, int], selected: str | None, bounds: Bounds
+) -> dict[str, int]:
+    """One move: drop what the availability bound allows, then add what the surge bound allows."""
+    # Revisions that are not wanted at all come first, to be the first to shrink.
+    replicas = {name: world.replicas_of(name) for name in world.workloads if name not in wanted}
+    replicas |= {name: world.replicas_of(name) for name in wanted}
+    serving = {name: world.serving(name) if selected in (None, name) else 0 for name in replicas}
+    spare = max(sum(serving.values()) - bounds.least_serving, 0)
+    for name, count in replicas.items():
+        needed = max(wanted.get(name, 0), serving[name] - spare)
+        replicas[name] = min(count, needed)
+        spare -= max(serving[name] - replicas[name], 0)
+
+    # Broken pods of the stable revision must not keep its fix from starting.
+    first = next(iter(wanted), "")
+    broken = sum(bool(pod.problem) and not pod.stopping for pod in world.pods_of(first))
+    leftovers = any(count for name, count in replicas.items() if name not in wanted)
+    for name, count in wanted.items():
+        if name != first and leftovers and not broken:
+            continue  # Under one Service, a new candidate would share traffic with the old one.
+        room = bounds.most_pods - sum(replicas.values()) + (broken if name != first else 0)
+        replicas[name] += max(min(count - replicas[name], room), 0)
+    return replicas
+
+
+def _report_obstacles(plan: Plan, bounds: Bounds) -> None:
+    patience = plan.spec.rollout.progress_deadline_seconds
+    for pod in plan.world.pods:
+        problem = pod.problem or (pod.report.obstacle if pod.report else None)
+        if problem and not pod.stopping:
+            if "Unschedulable" in problem and bounds.least_serving == plan.spec.replicas:
+                problem += " (spec.rollout.maxUnavailable allows no serving pod to make room)"
+            overdue = plan.seconds_since(pod.created_at) > patience
+            plan.obstacles.append(Obstacle("PodFailing", f"pod {pod.name}: {problem}", overdue))
+    for workload in plan.world.workloads.values():
+        if workload.problem:
+            plan.obstacles.append(Obstacle("PodsNotCreated", workload.problem, stalls=True))
+    plan.obstacles += [Obstacle("WriteRefused", why, stalls=True) for why in plan.world.refusals]

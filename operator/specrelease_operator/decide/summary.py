@@ -1,0 +1,166 @@
+"""The plan as status: the phase, one message, and the conditions that tools wait on."""
+
+from typing import Literal
+
+from specrelease_api.ladder import Rung, Trigger
+from specrelease_api.status import Condition, Phase, ReleaseStatus, Revision, RevisionSummary
+from specrelease_operator.decide.commands import WITHDRAWN_UNSEALED
+from specrelease_operator.decide.plan import Notice, Obstacle, Plan
+from specrelease_operator.decide.stages import hold_on
+
+_MESSAGE_LIMIT = 2000
+_ANNOUNCED = {Phase.REJECTED: True, Phase.PROMOTED: False, Phase.ROLLED_BACK: False}
+
+
+def summarise(plan: Plan) -> None:
+    current, before = plan.current, plan.world.status
+    phase, headline = _phase(plan)
+    obstacle = max(plan.obstacles, key=lambda obstacle: obstacle.stalls, default=None)
+    message = f"{headline}; {obstacle.message}"[:_MESSAGE_LIMIT] if obstacle else headline
+    stable, prior = _confirmed_line(plan)
+    stages = plan.progress.stages
+    plan.status = ReleaseStatus(
+        observed_generation=plan.world.generation,
+        phase=phase,
+        state=current.state,
+        stage=stages[-1].name if stages and phase is not Phase.PROMOTED else None,
+        attempt=plan.attempt,
+        release_id=current.release_id,
+        message=message,
+        stable=_glance(plan, stable),
+        candidate=_glance(plan, None if current == stable else current),
+        prior=_glance(plan, prior),
+        conditions=_conditions(plan, phase, headline, obstacle),
+        commands=tuple(plan.commands),
+        progress=plan.progress,
+        revisions=tuple(plan.revisions.values()),
+        latches=tuple(plan.latches.values()),
+        failure_epoch=plan.failure_epoch,
+    )
+    descending = any(r.descent and not r.descent.finished for r in plan.revisions.values())
+    waiting = phase in (Phase.PENDING, Phase.CERTIFYING, Phase.CANARY) or plan.obstacles
+    plan.settled = not (waiting or descending or plan.pods_changing)
+
+    if phase in _ANNOUNCED and (phase, plan.attempt) != (before.phase, before.attempt):
+        plan.notices.append(Notice(phase, headline, warning=_ANNOUNCED[phase]))
+    if obstacle and obstacle.stalls and not _was(before, "Stalled", obstacle.reason):
+        plan.notices.append(Notice(obstacle.reason, obstacle.message, warning=True))
+
+
+def _phase(plan: Plan) -> tuple[Phase, str]:
+    current = plan.current
+    if current.faults:
+        by_hand = current.faults[0].reason == WITHDRAWN_UNSEALED
+        message = "; ".join(fault.message for fault in current.faults)[:_MESSAGE_LIMIT]
+        return Phase.ROLLED_BACK if by_hand else Phase.REJECTED, message
+    if current not in plan.sealed_revisions:
+        return Phase.PENDING, "checking the models' metadata"
+    if latch := plan.latch_of(current):
+        phase = Phase.ROLLED_BACK if current.state is Rung.PRIOR_RELEASE else Phase.DISABLED
+        return phase, latch.cause.message
+    if current.promoted_by:
+        how = "by hand" if current.promoted_by == "Hand" else "through its stages"
+        capped = plan.spec.max_state is not Rung.ENABLED
+        return (
+            Phase.PROMOTED,
+            f"promoted {how}" + capped * f"; spec.maxState is {plan.spec.max_state}",
+        )
+    held = f" (held: {hold})" if (hold := hold_on(plan)) else ""
+    if stages := plan.progress.stages:
+        return Phase.CANARY, f"stage {stages[-1].name}{held}: {stages[-1].message}"
+    doing = "certifying on one pod" if plan.certifying_pods else "waiting for a certified pod"
+    return Phase.CERTIFYING, doing + held
+
+
+def _confirmed_line(plan: Plan) -> tuple[Revision | None, Revision | None]:
+    """The stable and prior revisions. One that is being rolled back is stable until it is out."""
+    line = sorted(
+        (r for r in plan.sealed_revisions if r.succession and r.state is not Rung.PRIOR_RELEASE),
+        key=lambda revision: -(revision.succession or 0),
+    )
+    stable = next(iter(line), None)
+    return stable, next((r for r in line if stable and r.release_id != stable.release_id), None)
+
+
+def _glance(plan: Plan, revision: Revision | None) -> RevisionSummary | None:
+    if revision is None:
+        return None
+    pods = [pod for pod in plan.world.pods_of(revision.name) if not pod.stopping]
+    return RevisionSummary(
+        revision=revision.name,
+        release_id=revision.release_id,
+        state=revision.state,
+        pods=len(pods),
+        ready_pods=sum(pod.ready for pod in pods),
+    )
+
+
+def _conditions(
+    plan: Plan, phase: Phase, headline: str, obstacle: Obstacle | None
+) -> tuple[Condition, ...]:
+    world = plan.world
+    serving = [pod for pod in world.pods if pod.serves and world.selected in (None, pod.revision)]
+    ready = bool(serving) and world.has_service
+    others_serve = any(pod.revision != world.revision for pod in serving)
+    stall = _stall(plan, phase, headline, obstacle)
+    reconciling = stall is None and (plan.pods_changing or phase is Phase.PENDING)
+
+    if phase is Phase.REJECTED:
+        compatible = _condition(plan, "Compatible", False, plan.current.faults[0].reason, headline)
+    elif plan.current.release_id is None:
+        compatible = _condition(plan, "Compatible", None, "NotSealed", headline)
+    else:
+        compatible = _condition(plan, "Compatible", True, "Sealed", "its parts fit together")
+    if phase is Phase.PROMOTED and others_serve:
+        promoted = _condition(plan, "Promoted", False, "TakingOver", "earlier pods still serve")
+    else:
+        promoted = _condition(plan, "Promoted", phase is Phase.PROMOTED, phase, headline)
+    return (
+        _condition(
+            plan,
+            "Ready",
+            ready,
+            "Serving" if ready else "NotServing",
+            f"ready pods: {len(serving)}",
+        ),
+        compatible,
+        promoted,
+        _condition(plan, "Reconciling", reconciling, "PodsChanging" if reconciling else "Steady"),
+        _condition(plan, "Stalled", stall is not None, *(stall or ("NoObstacle", ""))),
+    )
+
+
+def _stall(
+    plan: Plan, phase: Phase, headline: str, obstacle: Obstacle | None
+) -> tuple[str, str] | None:
+    """The reason and message, where a person is needed."""
+    latch = plan.latch_of(plan.current)
+    if obstacle is not None and obstacle.stalls:
+        return obstacle.reason, obstacle.message[:_MESSAGE_LIMIT]
+    if phase is Phase.REJECTED:
+        return plan.current.faults[0].reason, headline
+    if latch is not None and latch.cause.trigger is not Trigger.MANUAL:
+        return latch.cause.reason_code, headline
+    return None
+
+
+def _condition(
+    plan: Plan, type_: str, holds: bool | None, reason: str, message: str = ""
+) -> Condition:
+    status: Literal["True", "False", "Unknown"]
+    status = "Unknown" if holds is None else "True" if holds else "False"
+    unchanged = (c for c in plan.world.status.conditions if (c.type, c.status) == (type_, status))
+    return Condition(
+        type=type_,
+        status=status,
+        reason=reason,
+        message=message,
+        observed_generation=plan.world.generation,
+        last_transition_time=next(
+            (c.last_transition_time for c in unchanged), plan.now.replace(microsecond=0)
+        ),
+    )
+
+
+def _was(status: ReleaseStatus, type_: str, reason: str) -> bool:
+    return any((c.type, c.reason) == (type_, reason) for c in status.conditions)

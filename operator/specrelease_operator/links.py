@@ -1,0 +1,141 @@
+"""One WebSocket to each pod of a release: directives down, reports up."""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections.abc import Callable
+
+import aiohttp
+from pydantic import ValidationError
+from yarl import URL
+
+from specrelease_api.blocks import Pair
+from specrelease_api.control import CONTROL_PATH, HEARTBEAT_SECONDS, Directive, Report
+from specrelease_api.pod import CONTROL_PORT
+
+log = logging.getLogger(__name__)
+
+_SILENCE_SECONDS = 10 * HEARTBEAT_SECONDS
+_SEND_SECONDS = 2
+_REDIAL_SECONDS = (0.1, 2.0)
+_MOST_PAIRS = 640
+_UNEVENTFUL = {
+    "meter",
+    "open_streams",
+    "pairs",
+    "last_speculative_round",
+    "controller_decision_id",
+}
+
+# Shared by all links, so that it keeps rising when a link is made again.
+_sequence = itertools.count(1)
+
+
+class Link:
+    """Dials one pod for as long as it exists."""
+
+    def __init__(self, links: "Links", pod: str, address: str) -> None:
+        self.address = address
+        self.report: Report | None = None
+        self._links = links
+        self._pod = pod
+        self._socket: aiohttp.ClientWebSocketResponse | None = None
+        self._sent: Directive | None = None
+        self._sent_at = 0.0
+        self._task = asyncio.create_task(self._keep_dialling())
+
+    @property
+    def has_been_directed(self) -> bool:
+        return self._sent is not None and self._sent.seen is not None
+
+    async def send(self, directive: Directive, term: int) -> None:
+        """A directive that is lost here is sent again by the next plan."""
+        ttl = directive.grant.expires_in
+        stale = ttl is not None and time.monotonic() - self._sent_at > ttl / 6
+        obeyed = self.report is not None and self.report.rung is directive.rung
+        if self._socket is None or (directive == self._sent and obeyed and not stale):
+            return
+        numbered = directive.replace(term=term, sequence=next(_sequence))
+        try:
+            async with asyncio.timeout(_SEND_SECONDS):
+                await self._socket.send_str(numbered.model_dump_json(exclude_none=True))
+        except (OSError, aiohttp.ClientError) as error:
+            log.warning("cannot direct pod %s: %r", self._pod, error)
+        else:
+            self._sent, self._sent_at = directive, time.monotonic()
+
+    def close(self) -> None:
+        self._task.cancel()
+
+    async def _keep_dialling(self) -> None:
+        delay, longest = _REDIAL_SECONDS
+        while True:
+            try:
+                await self._listen()
+            except (aiohttp.WSServerHandshakeError, ValidationError) as error:
+                log.warning("pod %s does not speak our control protocol: %s", self._pod, error)
+                delay = longest
+            except (OSError, aiohttp.ClientError):
+                pass  # It is starting, stopping or cut off; having no report says so.
+            self._socket = self._sent = None
+            if self.report is not None:
+                self.report, delay = None, _REDIAL_SECONDS[0]
+                self._links.wake()
+            await asyncio.sleep(delay)
+            delay = min(delay * 1.3, longest)
+
+    async def _listen(self) -> None:
+        url = URL.build(scheme="http", host=self.address, port=CONTROL_PORT, path=CONTROL_PATH)
+        async with self._links.session.ws_connect(
+            url,
+            headers={"Authorization": f"Bearer {self._links.token}"},
+            timeout=aiohttp.ClientWSTimeout(ws_receive=_SILENCE_SECONDS, ws_close=1),
+        ) as self._socket:
+            async for message in self._socket:
+                if message.type is aiohttp.WSMsgType.TEXT:
+                    self._take(Report.model_validate_json(message.data))
+
+    def _take(self, report: Report) -> None:
+        before, self.report = self.report, report
+        self._links.keep_pairs(report)
+        if before is None or _state(before) != _state(report):
+            self._links.wake()
+
+
+class Links:
+    """The links of one release, and the pairs of blocks that they have carried."""
+
+    def __init__(self, session: aiohttp.ClientSession, token: str, wake: Callable[[], None]):
+        self.session = session
+        self.token = token
+        self.wake = wake
+        self.by_pod: dict[str, Link] = {}
+        self._pairs: dict[str, dict[tuple[float, str], Pair]] = {}
+
+    def follow(self, addresses: dict[str, str]) -> None:
+        """Keep a link to exactly these pods."""
+        for pod, link in list(self.by_pod.items()):
+            if addresses.get(pod) != link.address:
+                self.by_pod.pop(pod).close()
+        for pod in addresses.keys() - self.by_pod.keys():
+            self.by_pod[pod] = Link(self, pod, addresses[pod])
+
+    def keep_pairs(self, report: Report) -> None:
+        """A pod repeats its pairs on each new connection; they outlive the pod here."""
+        if report.meter.trial is not None and report.pairs:
+            kept = self._pairs.setdefault(report.meter.trial, {})
+            for pair in report.pairs[: max(_MOST_PAIRS - len(kept), 0)]:
+                kept[pair.ended_at, report.boot_id] = pair
+
+    def pairs(self) -> dict[str, tuple[Pair, ...]]:
+        return {
+            trial: tuple(kept[key] for key in sorted(kept)) for trial, kept in self._pairs.items()
+        }
+
+    def forget_other_trials(self, trial: str | None) -> None:
+        self._pairs = {name: kept for name, kept in self._pairs.items() if name == trial}
+
+
+def _state(report: Report) -> dict[str, object]:
+    return {name: value for name, value in report if name not in _UNEVENTFUL}

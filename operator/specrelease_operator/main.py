@@ -1,0 +1,124 @@
+"""The operator's process. kopf watches the cluster, and its handlers only wake a reconciler."""
+
+import asyncio
+import logging
+import os
+import signal
+import uuid
+from typing import Any
+
+import aiohttp
+import kopf
+from aiohttp import web
+from kubernetes.aio import config
+from kubernetes.aio.client import ApiClient, Configuration
+
+from specrelease_api.names import RELEASE_LABEL
+from specrelease_operator.cluster import Kind, Namespace
+from specrelease_operator.lease import Lease
+from specrelease_operator.reconciler import Reconcilers
+from specrelease_operator.tokens import load_control_key
+
+log = logging.getLogger("specrelease_operator")
+
+HEALTH_PORT = 8080
+_WATCHED = (Kind.Deployment, Kind.Job, Kind.Pod, Kind.Service)
+
+
+async def main() -> None:
+    name = os.environ["SPECRELEASE_NAME"]
+    async with (
+        ApiClient(_in_cluster()) as client,
+        aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=5)
+        ) as session,
+    ):
+        home = Namespace(client, os.environ["SPECRELEASE_NAMESPACE"])
+        key = await load_control_key(home, f"{name}-control-key")
+        lease = Lease(home, name, f"{os.environ['SPECRELEASE_POD']}_{uuid.uuid4().hex[:8]}")
+        health = await _serve_health()
+        await _unless_terminated(asyncio.ensure_future(lease.acquire()))
+        log.info("leading in term %d", lease.term)
+        image = os.environ["SPECRELEASE_RUNTIME_IMAGE"]
+        reconcilers = Reconcilers(client, session, lease, key, image)
+        try:
+            async with asyncio.TaskGroup() as group:
+                holding = group.create_task(lease.hold())
+                await _watch(reconcilers)
+                holding.cancel()
+        finally:
+            await reconcilers.stop()
+            await lease.release()
+            await health.cleanup()
+
+
+async def _watch(reconcilers: Reconcilers) -> None:
+    """Returns on SIGTERM."""
+    registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True
+    settings.networking.request_timeout = 10
+    settings.networking.connect_timeout = 5
+    settings.watching.server_timeout = 60
+    settings.watching.client_timeout = 70  # A watch that has stalled is made again.
+
+    @kopf.on.login(registry=registry)
+    async def login(**_: Any) -> kopf.ConnectionInfo:
+        # kopf's own login needs cluster DNS, or a client version that it knows.
+        own = _in_cluster()
+        token = own.api_key["BearerToken"].partition(" ")[2].strip()
+        return kopf.ConnectionInfo(server=own.host, ca_path=own.ssl_ca_cert, token=token)
+
+    releases = Kind.SpeculativeRelease
+
+    @kopf.on.event(releases.api_version, releases.plural, registry=registry)
+    async def release_changed(namespace: str | None, name: str | None, **_: Any) -> None:
+        reconcilers.wake(namespace or "", name or "")
+
+    async def part_changed(namespace: str | None, labels: kopf.Labels, **_: Any) -> None:
+        reconcilers.wake(namespace or "", labels[RELEASE_LABEL])
+
+    for kind in _WATCHED:
+        settings.watching.label_selectors[kind.api_version, kind.plural] = RELEASE_LABEL
+        watch = kopf.on.event(
+            kind.api_version,
+            kind.plural,
+            id=kind.plural,
+            labels={RELEASE_LABEL: kopf.PRESENT},
+            registry=registry,
+        )
+        watch(part_changed)
+    await kopf.operator(registry=registry, settings=settings, standalone=True, clusterwide=True)
+
+
+async def _unless_terminated(waiting: asyncio.Future[None]) -> None:
+    """As a container's first process, we would otherwise ignore SIGTERM until kopf takes over."""
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, waiting.cancel)
+    try:
+        await waiting
+    except asyncio.CancelledError:
+        raise SystemExit(0) from None
+
+
+async def _serve_health() -> web.AppRunner:
+    async def healthy(_: web.Request) -> web.Response:
+        return web.Response(text="ok")
+
+    app = web.Application()
+    app.router.add_get("/health", healthy)
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, port=HEALTH_PORT).start()
+    return runner
+
+
+def _in_cluster() -> Configuration:
+    configuration = Configuration()
+    config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
+    return configuration
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("kopf.objects").setLevel(logging.WARNING)
+    asyncio.run(main())

@@ -1,0 +1,137 @@
+"""The objects that a plan stands for."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+
+from specrelease_api.bundle import Bundle, abbreviate, digest_of
+from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.ladder import LADDER, Scope
+from specrelease_api.names import (
+    COMPONENT_LABEL,
+    GROUP,
+    RELEASE_LABEL,
+    REVISION_LABEL,
+    RUNTIME_CONTAINER,
+)
+from specrelease_api.receipts import Receipt
+from specrelease_api.release import ReleaseSpec
+from specrelease_api.wire import Json
+from specrelease_operator.cluster import Kind
+from specrelease_operator.decide.plan import Notice
+from specrelease_operator.pod_template import SEAL_KEY, sealing_template, serving_template
+
+MANIFEST_DIGEST = f"{GROUP}/manifest"
+_SEAL_JOB_SECONDS = 1800
+_EVENT_MESSAGE_LIMIT = 1000
+
+
+@dataclass(frozen=True)
+class Manifests:
+    release: Json
+    spec: ReleaseSpec
+    token: str
+    default_image: str
+
+    @property
+    def name(self) -> str:
+        return str(self.release["metadata"]["name"])
+
+    def service(self, selected: str | None) -> Json:
+        service = self.spec.service
+        spec = {
+            "selector": self._labels(RUNTIME_CONTAINER, selected),
+            "ports": [{"name": "http", "port": service.port, "targetPort": "http"}],
+        }
+        return self._owned(Kind.Service, service.name or self.name, "service", None, spec=spec)
+
+    def deployment(self, revision: str, sealed: Bundle, replicas: int) -> Json:
+        name, labels = f"{self.name}-{revision}", self._labels(RUNTIME_CONTAINER, revision)
+        rollout = self.spec.rollout
+        pace = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable}
+        spec = {
+            "replicas": replicas,
+            "revisionHistoryLimit": 0,
+            "selector": {"matchLabels": labels},
+            "strategy": {"type": "RollingUpdate", "rollingUpdate": pace},
+            "template": serving_template(
+                self.name, self.spec, sealed, labels=labels, seal=name, token=self.token
+            ),
+        }
+        return self._owned(Kind.Deployment, name, RUNTIME_CONTAINER, revision, spec=spec)
+
+    def seal(self, revision: str, sealed: Bundle) -> Json:
+        data = {SEAL_KEY: json.dumps(sealed.to_json(), indent=2)}
+        name = f"{self.name}-{revision}"
+        return self._owned(Kind.ConfigMap, name, "seal", revision, immutable=True, data=data)
+
+    def controller_revision(self, revision: str, sealed: Bundle, attempt: int) -> Json:
+        """Only for the revision in `spec`, whose bundle it keeps as written."""
+        data = {"bundle": self.release["spec"]["bundle"], "sealed": sealed.to_json()}
+        name = f"{self.name}-{revision}"
+        kind = Kind.ControllerRevision
+        return self._owned(kind, name, "seal", revision, revision=attempt, data=data)
+
+    def seal_job(self, revision: str) -> Json:
+        bundle, labels = self.spec.bundle, self._labels("sealing", revision)
+        runtime = bundle.runtime.replace(image=bundle.runtime.image or self.default_image)
+        spec = {
+            "backoffLimit": 0,
+            "activeDeadlineSeconds": _SEAL_JOB_SECONDS,
+            "template": sealing_template(self.spec, bundle.replace(runtime=runtime), labels=labels),
+        }
+        return self._owned(Kind.Job, f"{self.name}-seal-{revision}", "sealing", revision, spec=spec)
+
+    def receipt(self, key: str, receipt: Receipt) -> Json:
+        name = f"{self.name}-receipt-{abbreviate(digest_of([key, receipt.to_json()]))}"
+        data = {
+            "key": key,
+            "receipt.json": json.dumps(receipt.to_json(), indent=2),
+            "digests.json": json.dumps(receipt.digests(), indent=2),
+        }
+        return self._owned(Kind.ConfigMap, name, "receipt", None, immutable=True, data=data)
+
+    def disable_event(self, event: DisableEventSpec) -> Json:
+        """Named by what it records, so writing it again after a crash makes no second one.
+
+        It has no owner, so it outlives the release.
+        """
+        pod = None if event.scope is Scope.RELEASE else event.pod
+        identity = [self.release["metadata"]["uid"], event.release_id, event.reason_code, pod]
+        step = LADDER.index(event.state_after)
+        name = f"{self.name}-{event.failure_epoch:03}-{abbreviate(digest_of(identity))[:6]}-{step}"
+        labels = {RELEASE_LABEL: self.name, REVISION_LABEL: event.revision}
+        return Kind.DisableEvent.manifest({"name": name, "labels": labels}, spec=event.to_json())
+
+    def event(self, notice: Notice, now: datetime) -> Json:
+        time = now.strftime("%Y-%m-%dT%H:%M:%SZ")
+        return Kind.Event.manifest(
+            {"name": f"{self.name}.{abbreviate(digest_of([notice.message, now.isoformat()]))}"},
+            involvedObject=self._reference() | {"namespace": self.release["metadata"]["namespace"]},
+            type="Warning" if notice.warning else "Normal",
+            reason=notice.reason,
+            message=notice.message[:_EVENT_MESSAGE_LIMIT],
+            source={"component": "specrelease"},
+            firstTimestamp=time,
+            lastTimestamp=time,
+            count=1,
+        )
+
+    def _owned(
+        self, kind: Kind, name: str, component: str, of_revision: str | None, /, **body: object
+    ) -> Json:
+        metadata = {
+            "name": name,
+            "labels": self._labels(component, of_revision),
+            "annotations": {MANIFEST_DIGEST: abbreviate(digest_of(body))},
+            "ownerReferences": [self._reference() | {"controller": True}],
+        }
+        return kind.manifest(metadata, **body)
+
+    def _labels(self, component: str, revision: str | None) -> Json:
+        labels = {RELEASE_LABEL: self.name, COMPONENT_LABEL: component}
+        return labels | ({REVISION_LABEL: revision} if revision else {})
+
+    def _reference(self) -> Json:
+        kind, uid = Kind.SpeculativeRelease, self.release["metadata"]["uid"]
+        return {"apiVersion": kind.api_version, "kind": kind.name, "name": self.name, "uid": uid}

@@ -1,0 +1,125 @@
+"""The user's pod settings, merged with what the runtime and the sealing Job need."""
+
+import json
+from typing import Any
+
+from specrelease_api import pod
+from specrelease_api.bundle import Bundle
+from specrelease_api.names import RUNTIME_CONTAINER
+from specrelease_api.release import ReleaseSpec
+from specrelease_api.wire import Json
+
+_SEAL_FOLDER, _, SEAL_KEY = pod.SEAL_FILE.rpartition("/")
+_HEALTH = {"httpGet": {"path": "/health", "port": "http"}}
+_PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
+_PROBE_ACTIONS = {"exec", "grpc", "httpGet", "tcpSocket"}
+_KEYS = {"volumeMounts": "mountPath"}
+
+_POD_DEFAULTS: Json = {
+    "automountServiceAccountToken": False,
+    "enableServiceLinks": False,
+    "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+    "volumes": [{"name": "specrelease-tmp", "emptyDir": {}}],
+}
+_CONTAINER_DEFAULTS: Json = {
+    "name": RUNTIME_CONTAINER,
+    "env": [{"name": "HOME", "value": "/tmp"}],
+    "volumeMounts": [{"name": "specrelease-tmp", "mountPath": "/tmp"}],
+    "securityContext": {
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "readOnlyRootFilesystem": True,
+    },
+}
+_PROBE_DEFAULTS: Json = {
+    # Half an hour, for a large model to download.
+    "startupProbe": {"periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 1800},
+    "readinessProbe": {"periodSeconds": 2, "timeoutSeconds": 5},
+    "livenessProbe": {"periodSeconds": 10, "timeoutSeconds": 5},
+}
+
+
+def serving_template(
+    name: str, spec: ReleaseSpec, sealed: Bundle, *, labels: Json, seal: str, token: str
+) -> Json:
+    """`seal` names the ConfigMap with the sealed bundle."""
+    metadata, pod_spec, container, sidecars = _user_settings(spec)
+    for probe in _PROBES:
+        given = container.get(probe) or {}
+        action = {} if _PROBE_ACTIONS & given.keys() else _HEALTH
+        container[probe] = _PROBE_DEFAULTS[probe] | action | given
+    served_names = json.dumps([*spec.service.served_model_names, name])
+    ours = {
+        "image": sealed.runtime.image,
+        "command": list(pod.SERVE_COMMAND),
+        "env": [
+            _literal(pod.SERVED_NAMES_VARIABLE, served_names),
+            _literal(pod.TOKEN_HASH_VARIABLE, pod.token_hash(token)),
+        ],
+        "ports": [
+            {"name": "http", "containerPort": pod.HTTP_PORT},
+            {"name": "control", "containerPort": pod.CONTROL_PORT},
+        ],
+        "volumeMounts": [
+            {"name": "specrelease-seal", "mountPath": _SEAL_FOLDER, "readOnly": True},
+            {"name": "specrelease-state", "mountPath": pod.STATE_FOLDER},
+        ],
+    }
+    our_pod = {
+        "containers": [_merge(container, ours), *sidecars],
+        "terminationGracePeriodSeconds": spec.rollout.drain_deadline_seconds,
+        "volumes": [
+            {"name": "specrelease-seal", "configMap": {"name": seal}},
+            {"name": "specrelease-state", "emptyDir": {}},
+        ],
+    }
+    scrape = {"prometheus.io/scrape": "true", "prometheus.io/port": str(pod.HTTP_PORT)}
+    return {
+        "metadata": _merge(_merge({"annotations": scrape}, metadata), {"labels": labels}),
+        "spec": _merge(pod_spec, our_pod),
+    }
+
+
+def sealing_template(spec: ReleaseSpec, bundle: Bundle, *, labels: Json) -> Json:
+    """The serving pods' token and volumes, but not their GPUs, sidecars or labels."""
+    _, pod_spec, container, _ = _user_settings(spec)
+    for serving_only in (*_PROBES, "lifecycle", "ports", "resources"):
+        container.pop(serving_only, None)
+    for serving_only in ("readinessGates", "resourceClaims", "resources"):
+        pod_spec.pop(serving_only, None)
+    ours = {
+        "image": bundle.runtime.image,
+        "command": list(pod.SEAL_COMMAND),
+        "env": [_literal(pod.BUNDLE_VARIABLE, json.dumps(bundle.to_json()))],
+        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    our_pod = {"containers": [_merge(container, ours)], "restartPolicy": "Never"}
+    return {"metadata": {"labels": labels}, "spec": _merge(pod_spec, our_pod)}
+
+
+def _user_settings(spec: ReleaseSpec) -> tuple[Json, Json, Json, list[Json]]:
+    """The metadata, the pod, the runtime's container and the others, over our defaults."""
+    template = spec.template.to_json() if spec.template else {}
+    pod_spec = _merge(_POD_DEFAULTS, template.get("spec", {}))
+    containers = pod_spec.pop("containers", [])
+    own: Json = next((c for c in containers if c["name"] == RUNTIME_CONTAINER), {})
+    container = _merge(_CONTAINER_DEFAULTS, own)
+    container.pop("args", None)
+    sidecars = [other for other in containers if other is not own]
+    return template.get("metadata", {}), pod_spec, container, sidecars
+
+
+def _merge(base: Any, over: Any, key: str = "name") -> Any:
+    """Maps merge by key, and lists of named things by name; otherwise `over` wins."""
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {k: _merge(base.get(k), v, _KEYS.get(k, "name")) for k, v in over.items()}
+    lists = isinstance(base, list) and isinstance(over, list)
+    if lists and all(isinstance(item, dict) and key in item for item in base + over):
+        return list({item[key]: item for item in base + over}.values())
+    return over
+
+
+def _literal(name: str, value: str) -> Json:
+    """The kubelet would expand $(NAME) in a value."""
+    return {"name": name, "value": value.replace("$", "$$")}

@@ -1,0 +1,83 @@
+"""A snapshot of one release and its pods: all that a decision may depend on."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from specrelease_api.blocks import Pair
+from specrelease_api.bundle import Bundle
+from specrelease_api.compatibility import SealResult
+from specrelease_api.control import Report
+from specrelease_api.receipts import Receipt
+from specrelease_api.release import ReleaseSpec
+from specrelease_api.status import ReleaseStatus
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str
+    revision: str
+    created_at: datetime
+    running: bool
+    ready: bool
+    stopping: bool = False
+    problem: str | None = None
+    """Why Kubernetes cannot run it."""
+    report: Report | None = None
+    """None while its control port is not connected."""
+
+    @property
+    def serves(self) -> bool:
+        return self.ready and not self.stopping
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A revision's Deployment."""
+
+    replicas: int
+    rolling: bool = False
+    """Whether it is still replacing pods after an edit of the template."""
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class SealJob:
+    problem: str | None = None
+    result: SealResult | None = None
+    finished_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class World:
+    name: str
+    generation: int
+    spec: ReleaseSpec
+    status: ReleaseStatus
+    revision: str
+    """The name of the revision in `spec`."""
+    annotations: dict[str, str] = field(default_factory=dict)
+    seals: dict[str, Bundle] = field(default_factory=dict)
+    """Sealed bundles, by revision."""
+    seal_job: SealJob | None = None
+    """The Job for the revision in `spec`."""
+    receipts: tuple[tuple[str, Receipt], ...] = ()
+    """Each with the key that it is kept under."""
+    workloads: dict[str, Workload] = field(default_factory=dict)
+    pods: tuple[Pod, ...] = ()
+    has_service: bool = False
+    selected: str | None = None
+    """The only revision that the Service selects, unless it selects them all."""
+    pairs: dict[str, tuple[Pair, ...]] = field(default_factory=dict)
+    """By trial, in the order in which they ended."""
+    refusals: tuple[str, ...] = ()
+    """Why objects that the last plan wanted could not be written."""
+
+    def pods_of(self, revision: str) -> list[Pod]:
+        return [pod for pod in self.pods if pod.revision == revision]
+
+    def replicas_of(self, revision: str) -> int:
+        return self.workloads[revision].replicas if revision in self.workloads else 0
+
+    def serving(self, revision: str) -> int:
+        """Ready pods, less those that a scale-down is about to take."""
+        return min(sum(pod.serves for pod in self.pods_of(revision)), self.replicas_of(revision))
