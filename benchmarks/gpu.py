@@ -138,8 +138,8 @@ def report_streams(streams: Streams, count: int, limit: float) -> None:
     accept = milliseconds(lambda: model.kernels.accept(samples, branches), 100)
     repad = repadding_milliseconds(streams, count)
     print(
-        f"| {count} | {step:.2f} ms | {read / limit / step:.0%} | {full:.2f} ms | {full / step:.2f} "
-        f"| {accept:.3f} ms, {accept / full:.1%} "
+        f"| {count} | {step:.2f} ms | {read / limit / step:.0%} | {full:.2f} ms "
+        f"| {full / step:.2f} | {accept:.3f} ms, {accept / full:.1%} "
         f"| {repad:.2f} ms, {repad / (full - accept + repad):.1%} |"
     )
 

@@ -42,7 +42,8 @@ class ReferenceKernels(Kernels):
         return (x * inverse * norm.scale).to(dtype)
 
     def linear(self, x: Tensor, matrix: Matrix, add_to: Tensor | None = None) -> Tensor:
-        step = max(1, _WIDENED // matrix.inputs) if x.is_cpu else matrix.outputs
+        widened_in_parts = x.is_cpu and matrix.data.dtype != torch.float32
+        step = max(1, _WIDENED // matrix.inputs) if widened_in_parts else matrix.outputs
         x = x.float()
         y = torch.cat([functional.linear(x, part.float()) for part in matrix.data.split(step)], 1)  # type: ignore[no-untyped-call]
         if matrix.bias is not None:

@@ -227,7 +227,7 @@ def _windows(architecture: Architecture, fields: Mapping[str, Any], layers: int)
 
 
 def _eos_tokens(value: object) -> tuple[int, ...]:
-    tokens = [] if value is None else value if isinstance(value, list) else [value]
+    tokens: list[Any] = [] if value is None else value if isinstance(value, list) else [value]
     if not all(type(token) is int for token in tokens):
         raise ConfigError(f"eos_token_id must be an integer or a list of them, not {value!r}")
     return tuple(tokens)

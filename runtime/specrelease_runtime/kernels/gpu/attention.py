@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-calls, allow-untyped-decorators
 """Ragged paged attention, for prefill, decode and verification alike.
 
 Keys go in tiles by absolute position, dealt in turn to SPLITS programs so that one sequence can

@@ -1,5 +1,5 @@
-# mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators
-"""Matrix products. An output is one accumulator's chain over its inputs, in order and never split."""
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-calls, allow-untyped-decorators
+"""Matrix products. An output is one chain of sums over its inputs, in order and never split."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-calls, allow-untyped-decorators
 """From logits to commits: Gumbel-max, log-softmax, and accept-and-synchronise.
 
 None is specialised on its arguments, so each compiles once and sums in one order.
