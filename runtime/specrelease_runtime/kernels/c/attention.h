@@ -29,19 +29,23 @@ typedef struct {
     i64 head, first, end;
 } Context;
 
+INLINE i64 page_offset(const Context *context, i64 page) {
+    return head_offset(context->pages, context->table[page], context->head);
+}
+
 /* The keys of STRIP positions, as [head_dim][stride]. Pages of odd sizes are gathered. */
 INLINE const float *key_strip(const Context *context, i64 position, float *gathered) {
     const Pages *pages = context->pages;
     i64 size = pages->page_size;
     if (size % STRIP == 0) {
         /* A span may overhang the context. Any page will do for scores that get masked. */
-        i64 page = context->table[MIN(position, context->end - 1) / size];
-        return pages->keys + head_offset(pages, page, context->head) + position % size;
+        i64 page = MIN(position, context->end - 1) / size;
+        return pages->keys + page_offset(context, page) + position % size;
     }
     for (int lane = 0; lane < STRIP; lane++) {
         i64 at = MIN(position + lane, context->end - 1);
-        const float *key = pages->keys + head_offset(pages, context->table[at / size], context->head);
-        for (i64 d = 0; d < pages->head_dim; d++) gathered[d * STRIP + lane] = key[d * size + at % size];
+        const float *key = pages->keys + page_offset(context, at / size) + at % size;
+        for (i64 d = 0; d < pages->head_dim; d++) gathered[d * STRIP + lane] = key[d * size];
     }
     return gathered;
 }
@@ -62,8 +66,9 @@ INLINE void score(const int count, const Context *context, const float *queries,
         for (i64 d = 0; d < dim; d++) {
             vec key[SPAN_VECTORS];
             UNROLLED(int v = 0; v < SPAN_VECTORS; v++) {
-                if (v % STRIP_VECTORS == 0) __builtin_prefetch(next[v / STRIP_VECTORS] + d * stride, 0, 2);
-                key[v] = load(keys[v / STRIP_VECTORS] + d * stride + v % STRIP_VECTORS * LANES);
+                int strip = v / STRIP_VECTORS, lane = v % STRIP_VECTORS * LANES;
+                if (!lane) __builtin_prefetch(next[strip] + d * stride, 0, 2);
+                key[v] = load(keys[strip] + d * stride + lane);
             }
             UNROLLED(int q = 0; q < count; q++) {
                 vec query = splat(queries[q * MAX_HEAD_DIM + d]);
@@ -87,10 +92,11 @@ INLINE void mix(const int count, const int vectors, const Context *context, i64 
     i64 dim = pages->head_dim, size = pages->page_size, last_page = (context->end - 1) / size;
     vec sums[TILE_QUERIES][SPAN_VECTORS] = {0};
     for (i64 position = context->first, page = position / size; page <= last_page; page++) {
-        i64 offset = head_offset(pages, context->table[page], context->head);
-        i64 ahead = head_offset(pages, context->table[MIN(page + 2, last_page)], context->head) - offset;
+        i64 offset = page_offset(context, page);
+        i64 ahead = page_offset(context, MIN(page + 2, last_page)) - offset;
+        i64 end = MIN((page + 1) * size, context->end);
         const float *from = pages->values + offset + (position - page * size) * dim + d;
-        for (i64 end = MIN((page + 1) * size, context->end); position < end; position++, from += dim) {
+        for (; position < end; position++, from += dim) {
             vec value[SPAN_VECTORS];
             UNROLLED(int v = 0; v < vectors; v++) {
                 if (v % STRIP_VECTORS == 0) __builtin_prefetch(from + ahead + v * LANES, 0, 2);
@@ -105,7 +111,8 @@ INLINE void mix(const int count, const int vectors, const Context *context, i64 
         }
     }
     UNROLLED(int q = 0; q < count; q++) {
-        UNROLLED(int v = 0; v < vectors; v++) store(out + q * MAX_HEAD_DIM + d + v * LANES, sums[q][v]);
+        float *to = out + q * MAX_HEAD_DIM + d;
+        UNROLLED(int v = 0; v < vectors; v++) store(to + v * LANES, sums[q][v]);
     }
 }
 
@@ -142,7 +149,8 @@ INLINE void attend_queries(const int count, const AttendJob *job, i64 first, i64
     }
     for (; d < dim; d += LANES) mix(count, 1, &context, d, scores, job->score_stride, vectors);
     for (int q = 0; q < count; q++) {
-        for (d = 0; d < dim; d++) job->out[offsets[q] + d] = vectors[q * MAX_HEAD_DIM + d] / totals[q];
+        float *out = job->out + offsets[q];
+        for (d = 0; d < dim; d++) out[d] = vectors[q * MAX_HEAD_DIM + d] / totals[q];
     }
 }
 

@@ -86,7 +86,7 @@ INLINE void multiply_tile(const int dtype, const int rows, const float *x, const
         }
     }
     UNROLLED(int row = 0; row < rows; row++) {
-        UNROLLED(int v = 0; v < PANEL_VECTORS; v++) store(out + row * PANEL + v * LANES, sums[row][v]);
+        UNROLLED(int v = 0; v < PANEL_VECTORS; v++, out += LANES) store(out, sums[row][v]);
     }
 }
 
@@ -110,7 +110,8 @@ static void multiply(const Matrix *matrix, i64 panel, const float *x, int rows, 
     i64 first = panel * PANEL;
     for (int i = 0; matrix->bias && i < rows * PANEL; i += LANES) {
         i64 column = first + i % PANEL;
-        store(out + i, load(out + i) + load_some(matrix->bias + column, matrix->outputs - column, 0));
+        vec bias = load_some(matrix->bias + column, matrix->outputs - column, 0);
+        store(out + i, load(out + i) + bias);
     }
 }
 

@@ -88,7 +88,7 @@ static void take_tasks(int thread) {
             finished++;
         }
     }
-    if (finished && (unfinished -= finished) == 0) wake(&job_done);
+    if (finished && atomic_fetch_sub(&unfinished, finished) == finished) wake(&job_done);
 }
 
 static void *work(void *thread) {
