@@ -1,0 +1,78 @@
+"""The whole engine over the Triton kernels: speculation changes no token and no logprob."""
+
+import random
+
+from specrelease_runtime.depth.policies import Fixed
+from specrelease_runtime.engine.request import Request, Sampling
+from specrelease_runtime.engine.round import Permit
+from specrelease_runtime.engine.settings import Settings
+from specrelease_runtime.engine.step import Engine
+from specrelease_runtime.engine.target import load_target
+from specrelease_runtime.proposers.draft import DraftProposer
+from specrelease_runtime.proposers.ngram import NgramProposer
+from tests.runtime.kernels.forms import ON_GPU, forms
+from tests.runtime.tiny import TOKENIZER_SIZE, write_checkpoint
+
+SAMPLERS = [{}, {"temperature": 0.8}, {"temperature": 1.0, "top_p": 0.9, "presence_penalty": 0.5}]
+
+
+def make_requests(prompt_lengths, max_tokens):
+    chance = random.Random(0)
+    return [
+        Request(
+            index,
+            tuple(chance.choices(range(TOKENIZER_SIZE), k=length)),
+            max_tokens,
+            Sampling(seed=index, logprobs=2, **SAMPLERS[index % len(SAMPLERS)]),
+        )
+        for index, length in enumerate(prompt_lengths)
+    ]
+
+
+def generate(target, requests, proposer=None, depth=0):
+    """Each request's tokens with their logprobs, and the counts of drafts accepted and rejected."""
+    engine = Engine(target, Fixed(depth))
+    engine.use_proposer(proposer)
+    engine.recompute()
+    for request in requests:
+        engine.add(request)
+    emitted, finished, accepted, rejected = {request.id: [] for request in requests}, 0, 0, 0
+    while finished < len(requests):
+        round_ = engine.step(Permit.ON)
+        assert not round_.fault and not round_.failure
+        for output in round_.outputs:
+            emitted[output.request_id] += zip(output.tokens, output.logprobs, strict=True)
+            finished += output.finish is not None
+            accepted, rejected = accepted + output.accepted, rejected + output.rejected
+    assert all(len(emitted[request.id]) == request.max_tokens for request in requests)
+    return emitted, accepted, rejected
+
+
+def load(kernels, folder, **shape):
+    settings = Settings(TOKENIZER_SIZE, max_depth=5, kv_tokens=2**15)
+    target = load_target(write_checkpoint(folder / "target", **shape), settings, kernels)
+    return target, DraftProposer.load(
+        write_checkpoint(folder / "draft", noise=0.1, **shape), target
+    )
+
+
+@forms("c", ON_GPU)
+def test_output_is_the_same_at_every_depth_with_either_proposer_and_alone(kernels, tmp_path):
+    target, draft = load(kernels, tmp_path, max_position_embeddings=1024)
+    requests = make_requests([700, *range(1, 300, 13)], max_tokens=64)
+    expected, _, _ = generate(target, requests)
+    for proposer, depth in [(draft, 1), (draft, 5), (NgramProposer(), 4)]:
+        emitted, accepted, rejected = generate(target, requests, proposer, depth)
+        assert emitted == expected
+        assert accepted and rejected
+    for request in requests[:3]:
+        assert generate(target, [request])[0][request.id] == expected[request.id]
+
+
+@forms("interpreter")
+def test_the_engine_speculates_through_tritons_interpreter(kernels, tmp_path):
+    target, draft = load(kernels, tmp_path, num_hidden_layers=1, num_key_value_heads=1)
+    requests = make_requests([2, 3], max_tokens=4)
+    emitted, accepted, _ = generate(target, requests, draft, depth=2)
+    assert emitted == generate(target, requests)[0]
+    assert accepted
