@@ -1,7 +1,7 @@
 """Proposes with a smaller model, which samples as the request asks.
 
 Its KV cache has a page for each of the target's and uses the same page tables, so it can neither
-leak pages nor run out of them.
+leak pages nor run out of them, and requests share its prefixes as they do the target's.
 """
 
 from collections.abc import Sequence
@@ -46,6 +46,8 @@ class DraftProposer:
         self._kv = model.allocate_kv(target.kv.page_count, target.kv.page_size)
         self._backfill_rows = target.limits.prefill_rows
         self._coupled = target.settings.algorithm is Algorithm.COUPLED
+        self._prefix_of: dict[int, bytes] = {}
+        """For each page that this model has filled, the key of the prefix that it ends."""
 
     @classmethod
     def load(cls, folder: Path, target: Target) -> "DraftProposer":
@@ -61,6 +63,8 @@ class DraftProposer:
                 branch.read = segment.end
             drafting = [branch for branch, segment in work if segment.wanted]
             work = self._extend(drafting, logits[:, : self._vocabulary])
+        for branch in branches:
+            self._note_prefix(branch)
         return [Proposal(it.read, tuple(it.drafts), tuple(it.distributions)) for it in branches]
 
     def forget(self, request_id: int) -> None:
@@ -72,20 +76,41 @@ class DraftProposer:
         budget, page_size = self._backfill_rows, self._kv.page_size
         written: set[int] = set()
         for branch in branches:
-            entry, start = branch.entry, branch.read
+            self._note_prefix(branch)
+        for branch in branches:
+            entry = branch.entry
+            start = branch.read = self._skip_prefix(branch)
             end = min(entry.end, start + _USUAL_BACKLOG + budget)
-            pages = entry.pages[start // page_size : -(-end // page_size)]
+            pages = entry.pages[start // page_size :]
             too_long = entry.end + entry.depth > self._model.config.max_positions
-            # Requests with one prefix share its pages, and must take turns to write them.
-            if too_long or not written.isdisjoint(pages):
+            # Of requests that share a new prefix, one writes it and the rest wait for that.
+            if too_long or pages[0] in written:
                 continue
             written.update(pages)
             budget -= max(end - start - _USUAL_BACKLOG, 0)
             wanted = int(entry.depth > 0 and end == entry.end)
-            work.append(
-                (branch, Segment(entry.ledger.tokens[start:end], start, entry.pages, wanted))
-            )
+            tokens = entry.ledger.tokens[start:end]
+            work.append((branch, Segment(tokens, start, entry.pages, wanted)))
+        for page in written:
+            self._prefix_of.pop(page, None)
         return work
+
+    def _note_prefix(self, branch: _Branch) -> None:
+        table = branch.entry.ledger.table
+        for index in reversed(range(min(branch.read // self._kv.page_size, len(table.keys)))):
+            if self._prefix_of.get(table.pages[index]) == table.keys[index]:
+                return
+            self._prefix_of[table.pages[index]] = table.keys[index]
+
+    def _skip_prefix(self, branch: _Branch) -> int:
+        """Where reading must start, past the pages that were written for another request."""
+        table, page_size = branch.entry.ledger.table, self._kv.page_size
+        index = branch.read // page_size
+        while index < len(table.keys):
+            if self._prefix_of.get(table.pages[index]) != table.keys[index]:
+                break
+            index += 1
+        return max(branch.read, index * page_size)
 
     def _extend(self, branches: list[_Branch], logits: Tensor) -> _Work:
         kernels, draws = self._model.kernels, []
