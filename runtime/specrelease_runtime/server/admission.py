@@ -12,27 +12,25 @@ from specrelease_runtime.server.text import Text
 _DEFAULT_COMPLETION_TOKENS = 16
 
 
-def encode_prompts(options: CompletionOptions | ChatOptions, text: Text) -> list[list[int]]:
-    if isinstance(options, CompletionOptions):
-        if len(options.prompts) * options.n > MAX_CHOICES:
-            raise invalid("prompt", f"prompts times n must be at most {MAX_CHOICES}")
-        return [
-            text.encode(prompt, add_special_tokens=True) if isinstance(prompt, str) else prompt
-            for prompt in options.prompts
-        ]
-    if text.template is None:
-        raise invalid("messages", "this model has no chat template; use /v1/completions")
-    messages = [message.for_template() for message in options.messages]
-    rendered = text.template.render(messages, options.chat_template_kwargs)
-    return [text.encode(rendered, add_special_tokens=False)]
-
-
 class Admission:
     def __init__(self, bundle: Bundle, release_id: str, text: Text, limits: Limits) -> None:
         self._certified = frozenset(bundle.verifier.sampler_features)
         self._release_id = release_id
         self._text = text
         self._limits = limits
+
+    def prompts(self, options: CompletionOptions | ChatOptions) -> list[list[int]]:
+        if isinstance(options, CompletionOptions):
+            if len(options.prompts) * options.n > MAX_CHOICES:
+                raise invalid("prompt", f"prompts times n must be at most {MAX_CHOICES}")
+            return [
+                self._encode("prompt", prompt) if isinstance(prompt, str) else prompt
+                for prompt in options.prompts
+            ]
+        if (template := self._text.template) is None:
+            raise invalid("messages", "this model has no chat template; use /v1/completions")
+        messages = [message.for_template() for message in options.messages]
+        return [self._encode("messages", template.render(messages, options.chat_template_kwargs))]
 
     def requests(
         self, options: Options, prompts: Sequence[Sequence[int]], ids: Iterator[int]
@@ -59,6 +57,19 @@ class Admission:
             )
         return requests
 
+    def _encode(self, param: str, prompt: str) -> list[int]:
+        if len(prompt) > self._limits.max_context * self._text.longest_token:
+            raise self._too_long(param, "more")
+        # A chat template writes the special tokens itself.
+        return self._text.encode(prompt, add_special_tokens=param == "prompt")
+
+    def _too_long(self, param: str, length: str) -> ApiError:
+        message = (
+            f"this model's maximum context length is {self._limits.max_context} tokens, "
+            f"but the prompt has {length}"
+        )
+        return ApiError(400, "context_length_exceeded", message, param)
+
     def _max_tokens(self, options: Options, prompt: Sequence[int]) -> int:
         is_chat, context = isinstance(options, ChatOptions), self._limits.max_context
         param = "messages" if is_chat else "prompt"
@@ -70,11 +81,7 @@ class Admission:
         )
         max_tokens = options.output_limit or max(default, 1)
         if max_tokens > room:
-            message = (
-                f"this model's maximum context length is {context} tokens, but the prompt has "
-                f"{len(prompt)} and the output may have {max_tokens}"
-            )
-            raise ApiError(400, "context_length_exceeded", message, param)
+            raise self._too_long(param, f"{len(prompt)} and the output may have {max_tokens}")
         if options.min_tokens > max_tokens:
             raise invalid("min_tokens", f"min_tokens is more than the {max_tokens} allowed")
         self._check_tokens(param, prompt)

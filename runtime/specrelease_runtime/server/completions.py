@@ -1,7 +1,6 @@
 """Answering one completion or chat completion, whole or as a stream."""
 
 import asyncio
-import json
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -12,9 +11,10 @@ from specrelease_api.wire import Json
 from specrelease_runtime.engine.request import Finish, Output, Request
 from specrelease_runtime.engine.settings import Limits
 from specrelease_runtime.link import Shed
-from specrelease_runtime.server.admission import Admission, encode_prompts
+from specrelease_runtime.server.admission import Admission
 from specrelease_runtime.server.choice import Choice, Delta
 from specrelease_runtime.server.config import Config
+from specrelease_runtime.server.delivery import Delivered, read_body, send_events, send_json
 from specrelease_runtime.server.errors import ApiError, invalid
 from specrelease_runtime.server.metrics import Metrics
 from specrelease_runtime.server.options import ChatOptions, CompletionOptions
@@ -22,17 +22,11 @@ from specrelease_runtime.server.process import EngineProcess
 from specrelease_runtime.server.replies import ChatReply, CompletionReply, Reply, usage_of
 from specrelease_runtime.server.text import Text
 
-STALLED_READER_SECONDS = 60.0
-_STREAM_HEADERS = {
-    "Content-Type": "text/event-stream",
-    "Cache-Control": "no-cache",
-    "X-Accel-Buffering": "no",
-}
 # Tokenizing less than this takes no longer than handing it to a thread.
 _SMALL_BODY_BYTES = 4096
 
 
-def engine_stopped() -> ApiError:
+def _engine_stopped() -> ApiError:
     return ApiError(503, "unavailable", "the engine has stopped")
 
 
@@ -68,10 +62,9 @@ class Completions:
 
     async def answer(
         self, http: web.Request, kind: type[CompletionOptions | ChatOptions]
-    ) -> tuple[web.StreamResponse, str]:
-        """The response, and how the request ended."""
+    ) -> Delivered:
         arrived = time.monotonic()
-        body = await http.read()
+        body = await read_body(http)
         options = kind.parse(body)
         model = options.model or self._config.model_names[0]
         if model not in self._config.model_names:
@@ -79,9 +72,9 @@ class Completions:
             raise ApiError(404, "model_not_found", message, "model")
         self._check_room(options.n)
         if len(body) < _SMALL_BODY_BYTES:
-            prompts = encode_prompts(options, self._text)
+            prompts = self._admission.prompts(options)
         else:
-            prompts = await asyncio.to_thread(encode_prompts, options, self._text)
+            prompts = await asyncio.to_thread(self._admission.prompts, options)
         requests = self._admission.requests(options, prompts, self._engine.request_ids)
         self._check_room(len(requests))
 
@@ -93,14 +86,13 @@ class Completions:
         with self._engine.submit(requests, arrived) as inbox:
             deltas = self._deltas(job, inbox)
             if options.stream:
-                return await _stream(http, reply, deltas, job, options.stream_options.include_usage)
-            return web.json_response(
-                reply.whole([it async for it in deltas], job.usage)
-            ), "completed"
+                with_usage = options.stream_options.include_usage
+                return await send_events(http, _chunks(reply, deltas, job, with_usage=with_usage))
+            return await send_json(http, reply.whole([it async for it in deltas], job.usage))
 
     def _check_room(self, choices: int) -> None:
         if not self._engine.ready:
-            raise engine_stopped()
+            raise _engine_stopped()
         if choices > self._capacity:
             raise invalid("n", f"this server holds at most {self._capacity} choices at once")
         if self._engine.open_requests + choices > self._capacity:
@@ -126,7 +118,7 @@ class Completions:
                 continue
             if output.finish is Finish.ERROR:
                 failed = ApiError(500, "generation_failed", "the engine failed on this request")
-                raise failed if self._engine.ready else engine_stopped()
+                raise failed if self._engine.ready else _engine_stopped()
             if first_token is None:
                 first_token = time.monotonic()
                 self._metrics.first_token.observe(first_token - job.arrived)
@@ -141,29 +133,10 @@ class Completions:
             self._metrics.per_token.observe((ended - first_token) / later)
 
 
-async def _stream(
-    http: web.Request, reply: Reply, deltas: AsyncIterator[Delta], job: _Job, with_usage: bool
-) -> tuple[web.StreamResponse, str]:
-    response, outcome = web.StreamResponse(headers=_STREAM_HEADERS), "completed"
-
-    async def send(data: str) -> None:
-        async with asyncio.timeout(STALLED_READER_SECONDS):
-            await response.write(f"data: {data}\n\n".encode())
-
-    try:
-        await response.prepare(http)
-        try:
-            async for delta in deltas:
-                await send(json.dumps(reply.chunk(delta) | ({"usage": None} if with_usage else {})))
-            if with_usage:
-                await send(json.dumps(reply.usage_chunk(job.usage)))
-        except ApiError as error:
-            outcome = "failed"
-            await send(json.dumps(error.to_json()))
-        await send("[DONE]")
-        await response.write_eof()
-    except (ConnectionError, TimeoutError):
-        if http.transport:
-            http.transport.abort()
-        outcome = "cancelled"
-    return response, outcome
+async def _chunks(
+    reply: Reply, deltas: AsyncIterator[Delta], job: _Job, *, with_usage: bool
+) -> AsyncIterator[Json]:
+    async for delta in deltas:
+        yield reply.chunk(delta) | ({"usage": None} if with_usage else {})
+    if with_usage:
+        yield reply.usage_chunk(job.usage)

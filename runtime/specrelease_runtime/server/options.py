@@ -1,7 +1,7 @@
 """The bodies of completion requests. What is not implemented is refused, never ignored."""
 
 import secrets
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import from_json
@@ -37,6 +37,9 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
 }
 
 _Stop = Annotated[str, Field(min_length=1, max_length=256)]
+_T = TypeVar("_T")
+# Complaining of each of a million items would stall every stream.
+_List = Annotated[list[_T], Field(fail_fast=True)]
 _TokenKey = Annotated[str, Field(pattern=r"^[0-9]{1,10}$")]
 
 
@@ -75,7 +78,9 @@ class Options(_Body):
     logit_bias: dict[_TokenKey, Annotated[float, Field(ge=-100, le=100)]] = Field(
         default_factory=dict, max_length=_MAX_BIASES
     )
-    stop: _Stop | Annotated[list[_Stop], Field(max_length=_MAX_STOPS)] = Field(default_factory=list)
+    stop: _Stop | Annotated[_List[_Stop], Field(max_length=_MAX_STOPS)] = Field(
+        default_factory=list
+    )
     ignore_eos: bool = False
     priority: int = Field(0, ge=-(2**31), lt=2**31)
     # Labels, which change no output.
@@ -128,7 +133,7 @@ class Options(_Body):
 
 
 class CompletionOptions(Options):
-    prompt: str | list[int] | list[str] | list[list[int]]
+    prompt: str | _List[int] | _List[str] | _List[_List[int]]
     logprobs: int | None = Field(None, ge=0, le=MAX_LOGPROBS)
 
     @property
@@ -149,7 +154,7 @@ class TextPart(_Body):
 
 class Message(_Body):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[TextPart]
+    content: str | _List[TextPart]
     name: str | None = None
 
     def for_template(self) -> dict[str, str]:
@@ -160,7 +165,7 @@ class Message(_Body):
 
 
 class ChatOptions(Options):
-    messages: list[Message] = Field(min_length=1)
+    messages: _List[Message] = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=MAX_LOGPROBS)

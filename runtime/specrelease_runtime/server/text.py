@@ -30,7 +30,10 @@ class Text:
             raise TextError(f"cannot read {folder / 'tokenizer.json'}: {error}") from error
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
-        self.vocabulary: int = max(self.tokenizer.get_vocab().values()) + 1
+        ids: dict[str, int] = self.tokenizer.get_vocab()
+        self.vocabulary = max(ids.values()) + 1
+        self.longest_token = max(map(len, ids))
+        """No token stands for more characters than this."""
         self._added = self.tokenizer.get_added_tokens_decoder()
         self._byte_level = "ByteLevel" in repr(self.tokenizer.decoder)
         settings = _read(folder / "special_tokens_map.json") | _read(
