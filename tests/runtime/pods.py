@@ -21,6 +21,9 @@ from specrelease_runtime.sealing.seal import seal
 TOKEN = "a token for tests"
 PATIENCE = 90
 ON = Grant(mode=Mode.ON)
+# With the tiny tokenizer, this confines output to a, b, c and d: one character for each token.
+LETTERS = {str(token): 30 for token in range(67, 71)}
+ENDLESS = {"prompt": "abcd", "max_tokens": 60_000, "seed": 3, "logit_bias": LETTERS}
 
 
 def free_ports(count):
@@ -109,15 +112,15 @@ class Server:
 
 
 class Pod(Server):
-    def __init__(self, bundle, folder, env=None, launch=("-m", "specrelease_runtime.pod")):
+    def __init__(self, bundle, folder, env=None):
         self.release_id = release_id(bundle)
         self.termination_file = folder / "termination-log"
         (folder / "bundle.json").write_text(json.dumps(bundle.to_json()))
         port, control_port = free_ports(2)
         self.control_url = f"http://127.0.0.1:{control_port}{CONTROL_PATH}"
-        self.sequence = 0
+        self.term = self.sequence = 0
         command = [
-            *(sys.executable, *launch, "--host", "127.0.0.1"),
+            *(sys.executable, "-m", "specrelease_runtime.pod", "--host", "127.0.0.1"),
             *("--seal-file", folder / "bundle.json", "--state-folder", folder),
             *("--termination-file", self.termination_file),
             *("--port", str(port), "--control-port", str(control_port)),
@@ -153,7 +156,13 @@ class Operator:
     async def direct(self, rung, grant=ON, **fields):
         self.pod.sequence += 1
         seen = Seen(boot_id=self.last.boot_id, failure_epoch=self.last.failure_epoch)
-        usual = {"sequence": self.pod.sequence, "release_id": self.pod.release_id, "seen": seen}
+        pod = self.pod
+        usual = {
+            "term": pod.term,
+            "sequence": pod.sequence,
+            "release_id": pod.release_id,
+            "seen": seen,
+        }
         await self.websocket.send_json(
             Directive(rung=rung, grant=grant, **usual | fields).to_json()
         )

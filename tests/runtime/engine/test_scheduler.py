@@ -1,0 +1,58 @@
+from specrelease_runtime.engine.ledger import CacheState, Verdict, apply, settle
+from specrelease_runtime.engine.pages import PagePool
+from specrelease_runtime.engine.request import Request
+from specrelease_runtime.engine.scheduler import Scheduler
+
+
+def scheduler_of(*prompts, pages=100, max_batch=8, prefill_rows=100):
+    scheduler = Scheduler(PagePool(pages, 4), max_batch, prefill_rows)
+    for id_, length in enumerate(prompts):
+        scheduler.add(Request(id_, (id_,) * length, max_tokens=50))
+    return scheduler
+
+
+def play(scheduler):
+    """One round at K=0: the rows that each request read."""
+    plan = scheduler.schedule()
+    for entry in plan:
+        verdict = Verdict((9,) if entry.samples else ())
+        apply(entry.ledger, settle(entry.ledger, entry.rows, (), 0, verdict))
+    return {entry.ledger.request.id: entry.rows for entry in plan}
+
+
+def test_a_long_prompt_is_read_in_chunks_while_others_decode():
+    scheduler = scheduler_of(3, 20, prefill_rows=8)
+    rounds = [play(scheduler) for _ in range(4)]
+    assert rounds == [{0: 3, 1: 5}, {0: 1, 1: 8}, {0: 1, 1: 7}, {0: 1, 1: 1}]
+
+
+def test_a_full_batch_takes_the_more_urgent_first():
+    scheduler = scheduler_of(3, 3, 3, max_batch=2)
+    assert list(play(scheduler)) == [0, 1]
+    scheduler.add(Request(3, (3,), max_tokens=5, priority=-1))
+    assert list(play(scheduler)) == [3, 0]
+
+
+def test_the_youngest_request_is_preempted_and_resumes_from_its_tokens():
+    scheduler = scheduler_of(4, 4, pages=3)
+    play(scheduler)
+    assert play(scheduler) == {0: 1}
+    assert scheduler.find(1).state is CacheState.PREEMPTED
+    scheduler.remove(scheduler.find(0))
+    assert play(scheduler) == {1: 5}
+
+
+def test_drafts_take_only_the_pages_that_ordinary_tokens_leave():
+    scheduler = scheduler_of(2, 3, pages=3)
+    play(scheduler)
+    plan = scheduler.deepen(scheduler.schedule(), 8)
+    assert [entry.depth for entry in plan] == [5, 0]
+    assert scheduler.preemptions == 0
+
+
+def test_no_draft_is_planned_for_a_prompt_or_past_the_output_limit():
+    scheduler = scheduler_of()
+    scheduler.add(Request(0, (1, 2), max_tokens=4))
+    play(scheduler)
+    scheduler.add(Request(1, (1, 2), max_tokens=40))
+    assert [entry.depth for entry in scheduler.deepen(scheduler.schedule(), 8)] == [2, 0]

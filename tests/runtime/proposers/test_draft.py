@@ -1,0 +1,59 @@
+import random
+
+import pytest
+
+from specrelease_runtime.engine.round import Permit
+from specrelease_runtime.model.decoder import load_model
+from tests.runtime.engines import (
+    SAMPLINGS,
+    advance,
+    decode_plainly,
+    finish,
+    make_engine,
+    make_request,
+    run,
+    start,
+)
+from tests.runtime.tiny import write_checkpoint
+
+
+def test_the_target_as_its_own_draft_is_never_rejected_even_on_shared_pages(target_model):
+    engine = make_engine(target_model, target_model, 4, prefill_rows=12)
+    received = run(engine, *(make_request(*pair) for pair in enumerate(SAMPLINGS)))
+    assert engine.scheduler.reused_tokens > 0
+    assert all(it.rejected == 0 < it.accepted for it in received.values())
+
+
+def test_a_shared_prefix_is_read_once_so_later_requests_speculate_at_once(target_model):
+    engine, prefix = make_engine(target_model, target_model, 4, prefill_rows=8), range(100, 164)
+    run(engine, make_request(0, prompt=(*prefix, 1), max_tokens=40))
+    received = start(engine, *(make_request(id_, prompt=(*prefix, id_)) for id_ in (1, 2, 3)))
+    assert advance(engine, received, 2).drafts == 12
+    assert not any(it.rejected for it in finish(engine, received).values())
+
+
+def test_pages_that_change_hands_never_leave_the_draft_a_stale_row(target_model):
+    engine, chance = make_engine(target_model, target_model, 3, kv_tokens=72), random.Random(0)
+    for wave in range(60):
+        prompts = [(*[chance.randrange(3)] * chance.randrange(4, 20), 9) for _ in range(3)]
+        requests = [
+            make_request(3 * wave + n, SAMPLINGS[3], 12, it) for n, it in enumerate(prompts)
+        ]
+        received = run(engine, *requests, permit=chance.choice([Permit.ON, Permit.OFF]))
+        assert not any(it.rejected for it in received.values())
+
+
+def test_a_request_that_outgrows_the_draft_s_context_goes_on_at_depth_zero(
+    target_model, draft_folder
+):
+    short = load_model(draft_folder, kernels=target_model.kernels, max_positions=24)
+    request = make_request(max_tokens=40)
+    (received,) = run(make_engine(target_model, short, 4), request).values()
+    assert received == decode_plainly(target_model, request)
+    assert received.accepted + received.rejected > 0
+
+
+def test_a_draft_with_too_few_token_ids_is_refused(target_model, tmp_path):
+    narrow = load_model(write_checkpoint(tmp_path, vocab_size=128), kernels=target_model.kernels)
+    with pytest.raises(ValueError, match="128 token IDs"):
+        make_engine(target_model, narrow, 4)

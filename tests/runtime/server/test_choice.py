@@ -1,0 +1,79 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import Tokenizer, decoders, models
+
+from specrelease_runtime.engine.request import Finish, Logprobs, Output
+from specrelease_runtime.server.choice import Choice
+from specrelease_runtime.server.text import Text
+
+
+@pytest.fixture(scope="module")
+def text(target_folder):
+    return Text(target_folder)
+
+
+def feed(choice, tokens, sizes, finish=Finish.LENGTH):
+    """In rounds of these sizes, over and over; all but a round's last token are drafts."""
+    deltas, place = [], 0
+    while not choice.finish:
+        block = tuple(tokens[place : place + sizes[len(deltas) % len(sizes)]])
+        logprobs = tuple(Logprobs(-place - it) for it in range(len(block)))
+        place += len(block)
+        ended = finish if place == len(tokens) else None
+        deltas.append(choice.take(Output(0, block, len(block) - 1, 0, logprobs, ended)))
+    return deltas
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(
+    output=st.text("ab é語🙂", min_size=1, max_size=20),
+    stops=st.lists(st.text("abé🙂", min_size=1, max_size=3), max_size=3),
+    sizes=st.lists(st.integers(1, 7), min_size=1, max_size=4),
+)
+def test_text_count_and_logprobs_are_cut_at_one_point_whatever_the_blocks(
+    text, output, stops, sizes
+):
+    read = next(
+        (output[:end] for end in range(len(output) + 1) if output[:end].endswith(tuple(stops))),
+        None,
+    )
+    expected = output if read is None else read[: min(read.find(it) for it in stops if it in read)]
+    count = len((read or output).encode())
+
+    choice = Choice(0, text.tokenizer, stops)
+    deltas = feed(choice, text.encode(output, add_special_tokens=False), sizes)
+    assert "".join(delta.text for delta in deltas) == expected
+    assert (choice.tokens, choice.finish) == (count, Finish.LENGTH if read is None else Finish.STOP)
+    logprobs = [it.logprobs.chosen for delta in deltas for it in delta.scored]
+    assert logprobs == [-place for place in range(count)]
+
+
+def test_drafts_past_a_stop_string_are_not_counted_as_accepted(text):
+    choice = Choice(0, text.tokenizer, ["b"])
+    feed(choice, text.encode("abcde", add_special_tokens=False), [5])
+    assert (choice.tokens, choice.accepted, choice.rejected) == (2, 2, 2)
+
+
+def test_a_character_that_the_limit_cuts_in_two_is_left_out(text):
+    tokens = text.encode("a🙂", add_special_tokens=False)[:-1]
+    assert [it.text for it in feed(Choice(0, text.tokenizer), tokens, [1])] == ["a", "", "", ""]
+
+
+def test_a_stop_token_is_counted_and_never_shown(text):
+    choice = Choice(0, text.tokenizer)
+    (delta,) = feed(choice, text.encode("ab", add_special_tokens=False), [2], Finish.STOP)
+    assert (delta.text, choice.tokens) == ("a", 2)
+
+
+def test_a_stop_string_within_min_tokens_is_passed_over(text):
+    choice = Choice(0, text.tokenizer, ["."], min_tokens=3)
+    deltas = feed(choice, text.encode("a.bc.d", add_special_tokens=False), [2])
+    assert "".join(delta.text for delta in deltas) == "a.bc"
+
+
+@pytest.mark.parametrize(("prompt", "expected"), [([0], " two"), ([], "two")])
+def test_a_completion_keeps_the_space_after_its_prompt_and_a_reply_does_not(prompt, expected):
+    tokenizer = Tokenizer(models.WordLevel({"▁one": 0, "▁two": 1}, "▁one"))
+    tokenizer.decoder = decoders.Metaspace()
+    assert feed(Choice(0, tokenizer, continues=prompt), [1], [1])[0].text == expected

@@ -1,0 +1,52 @@
+import asyncio
+import contextlib
+import socket
+
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from specrelease_runtime.server import delivery
+from specrelease_runtime.server.errors import ApiError
+
+
+@contextlib.asynccontextmanager
+async def idle_client(handler, request):
+    """One that sends `request`, and then neither sends nor reads."""
+    async with RawTestServer(handler, host="127.0.0.1") as server:
+        with socket.socket() as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+            client.connect(("127.0.0.1", server.port))
+            client.sendall(request)
+            yield
+
+
+async def test_a_reader_that_stalls_is_dropped(monkeypatch):
+    monkeypatch.setattr(delivery, "STALL_SECONDS", 0.1)
+    outcome = asyncio.Future()
+
+    async def endless():
+        while True:
+            yield {"text": "x" * 10_000}
+
+    async def handler(http):
+        response, how = await delivery.send_events(http, endless())
+        outcome.set_result(how)
+        return response
+
+    async with idle_client(handler, b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"):
+        assert await outcome == "cancelled"
+
+
+async def test_a_body_that_never_comes_is_given_up_on(monkeypatch):
+    monkeypatch.setattr(delivery, "STALL_SECONDS", 0.1)
+    status = asyncio.Future()
+
+    async def handler(http):
+        try:
+            await delivery.read_body(http)
+        except ApiError as error:
+            status.set_result(error.status)
+        return web.Response()
+
+    async with idle_client(handler, b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{"):
+        assert await status == 408

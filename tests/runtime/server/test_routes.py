@@ -1,0 +1,330 @@
+"""`specrelease serve` on a tiny model, through the official client."""
+
+import asyncio
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+
+import aiohttp
+import openai
+import pytest
+
+from tests.runtime.conftest import ENDLESS_CONTEXT
+from tests.runtime.pods import ENDLESS, LETTERS, Server, eventually, free_ports
+from tests.runtime.tiny import EOS_TOKEN, write_checkpoint, write_tokenizer
+
+CLI = (sys.executable, "-c", "from specrelease_cli.main import app; app()", "serve")
+# The client marks its own method for /v1/completions as deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
+KEY = "a key for tests"
+CHAT = [{"role": "user", "content": "Hello"}]
+SEEDED = {"model": "tiny", "seed": 7, "max_tokens": 40, "logit_bias": LETTERS}
+
+
+@contextlib.contextmanager
+def serving(folder, *flags):
+    (port,) = free_ports(1)
+    command = [*CLI, "--port", str(port), "--served-model-name", "tiny", *map(str, flags)]
+    with Server(command, port, folder / "log") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def servers(target_folder, draft_folder, tmp_path_factory):
+    limits = ("--max-batch", 4, "--max-queue", 2, "--max-body-bytes", 100_000)
+    speculating = ("--proposer", draft_folder, "--depth", 4, "--audit-percent", 100, *limits)
+    plain = ("--proposer", "ngram", "--depth", 0, "--api-key", KEY)
+    with (
+        serving(tmp_path_factory.mktemp("a"), "--target", target_folder, *speculating) as first,
+        serving(tmp_path_factory.mktemp("b"), "--target", target_folder, *plain) as second,
+    ):
+        yield first, second
+
+
+@pytest.fixture
+async def server(servers):
+    await servers[0].ready()
+    yield servers[0]
+    await eventually(lambda: is_idle(servers[0]))
+    assert await servers[0].metric("rung", rung="ENABLED") == 1
+
+
+async def is_idle(server):
+    return not await server.metric("open_streams") + await server.metric("kv_pages", state="used")
+
+
+def client_of(server, key=KEY):
+    return openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key=key, max_retries=0)
+
+
+@pytest.fixture
+async def client(server):
+    async with client_of(server) as client:
+        yield client
+
+
+@pytest.fixture
+async def plain(servers):
+    await servers[1].ready()
+    async with client_of(servers[1]) as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"temperature": 0},
+        {"temperature": 1.3, "top_p": 0.8, "n": 3},
+        {"extra_body": {"top_k": 3, "min_p": 0.1, "priority": -1}},
+        {
+            "presence_penalty": 1,
+            "frequency_penalty": 0.2,
+            "extra_body": {"repetition_penalty": 1.1},
+        },
+        {"stop": ["cab", "dd"], "extra_body": {"min_tokens": 6}},
+        {"logit_bias": LETTERS | {str(EOS_TOKEN): 29}, "n": 4},
+    ],
+    ids=json.dumps,
+)
+async def test_a_seeded_chat_is_the_same_with_speculation_without_and_streamed(
+    client, plain, options
+):
+    options = SEEDED | {"messages": CHAT, "logprobs": True, "top_logprobs": 3} | options
+    expected = await plain.chat.completions.create(**options)
+    reply = await client.chat.completions.create(**options)
+    assert reply.choices == expected.choices
+    assert reply.usage.total_tokens == expected.usage.total_tokens
+    assert expected.usage.speculation == {"accepted": 0, "rejected": 0}
+    assert reply.usage.speculation["accepted"] > 0
+
+    usage = {"stream_options": {"include_usage": True}}
+    async with client.chat.completions.stream(**options, **usage) as stream:
+        chunks = [event.chunk async for event in stream if event.type == "chunk"]
+        streamed = stream.current_completion_snapshot
+    assert {chunk.system_fingerprint for chunk in chunks} == {reply.system_fingerprint}
+    assert streamed.usage.total_tokens == reply.usage.total_tokens
+    for ours, whole in zip(streamed.choices, reply.choices, strict=True):
+        assert (ours.message.role, ours.message.content) == ("assistant", whole.message.content)
+        assert ours.finish_reason == whole.finish_reason
+    logprobs = [
+        it
+        for chunk in chunks[:-1]
+        if chunk.choices[0].index == 0
+        for it in chunk.choices[0].logprobs.content
+    ]
+    assert logprobs == reply.choices[0].logprobs.content
+
+
+async def test_choices_and_unseeded_requests_differ_from_each_other(client):
+    options = SEEDED | {"prompt": "x", "seed": None, "n": 2}
+    replies = [await client.completions.create(**options) for _ in range(2)]
+    assert len({choice.text for reply in replies for choice in reply.choices}) == 4
+
+
+async def test_a_prompt_may_be_text_token_ids_or_a_list_of_either(client):
+    async def texts(prompt):
+        reply = await client.completions.create(prompt=prompt, **SEEDED)
+        return [choice.text for choice in reply.choices]
+
+    a, b = map(int, list(LETTERS)[:2])
+    assert await texts("ab") == await texts([a, b])
+    assert (
+        await texts(["ab", "b"])
+        == await texts([[a, b], [b]])
+        == [*await texts("ab"), *await texts("b")]
+    )
+
+
+async def test_content_may_be_parts_and_a_reply_may_be_sent_back_as_history(client):
+    parts = [{"role": "user", "content": [{"type": "text", "text": "Hello"}]}]
+    reply = await client.chat.completions.create(messages=parts, **SEEDED)
+    assert reply.choices == (await client.chat.completions.create(messages=CHAT, **SEEDED)).choices
+    history = [*CHAT, reply.choices[0].message.model_dump(), *CHAT]
+    later = await client.chat.completions.create(
+        messages=history, max_completion_tokens=3, **SEEDED
+    )
+    assert later.usage.completion_tokens == 3
+
+
+async def test_completion_logprobs_line_up_with_the_text(client):
+    reply = await client.completions.create(prompt="x", logprobs=2, **SEEDED)
+    text, logprobs = reply.choices[0].text, reply.choices[0].logprobs
+    assert ("".join(logprobs.tokens), logprobs.text_offset) == (text, list(range(40)))
+    for token, logprob, top in zip(
+        logprobs.tokens, logprobs.token_logprobs, logprobs.top_logprobs, strict=True
+    ):
+        assert top[token] == logprob < 0
+        assert len(top) in (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("extra", "tokens", "finish"),
+    [({}, 1, "stop"), ({"min_tokens": 5}, 6, "stop"), ({"ignore_eos": True}, 16, "length")],
+)
+async def test_the_end_token_yields_to_min_tokens_and_ignore_eos(client, extra, tokens, finish):
+    bias = {str(EOS_TOKEN): 100}
+    reply = await client.completions.create(
+        model="tiny", prompt="x", logit_bias=bias, extra_body=extra
+    )
+    assert (reply.usage.completion_tokens, reply.choices[0].finish_reason) == (tokens, finish)
+
+
+@pytest.mark.parametrize(
+    "extreme",
+    [
+        {"temperature": 1e-300},
+        {"temperature": 1e-5, "top_p": 0, "min_p": 1e-300, "top_k": 2**31 - 1},
+        {"temperature": 2, "seed": -(2**63), "repetition_penalty": 0.01, "frequency_penalty": -2},
+        {"logit_bias": dict.fromkeys(map(str, range(259)), -100), "min_tokens": 16, "logprobs": 20},
+    ],
+    ids=range(4),
+)
+async def test_no_extreme_of_sampling_fails_a_request_or_disables_speculation(server, extreme):
+    reply = await server.complete(prompt="x", ignore_eos=True, **extreme)
+    assert reply["usage"]["completion_tokens"] == 16
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "param"),
+    [
+        (
+            {"tools": [{"type": "function", "function": {"name": "f"}}]},
+            "unsupported_parameter",
+            "tools",
+        ),
+        ({"response_format": {"type": "json_object"}}, "unsupported_parameter", "response_format"),
+        ({"tool_choice": "required"}, "unsupported_parameter", "tool_choice"),
+        ({"temprature": 1}, "unsupported_parameter", "temprature"),
+        ({"temperature": -1}, "invalid_value", "temperature"),
+        ({"temperature": "1"}, "invalid_value", "temperature"),
+        ({"max_tokens": 0}, "invalid_value", "max_tokens"),
+        ({"max_tokens": ENDLESS_CONTEXT}, "context_length_exceeded", "messages"),
+        ({"max_tokens": 2, "min_tokens": 3}, "invalid_value", "min_tokens"),
+        ({"logit_bias": {"259": 1}}, "invalid_value", "logit_bias"),
+        ({"top_logprobs": 2}, "invalid_value", "top_logprobs"),
+        ({"stop": ""}, "invalid_value", "stop"),
+        ({"n": 7}, "invalid_value", "n"),
+        ({"messages": []}, "invalid_value", "messages"),
+        ({"messages": [{"role": "tool", "content": ""}]}, "invalid_value", "messages.0.role"),
+        (
+            {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]},
+            "unsupported_parameter",
+            "messages.0.content.0.image_url",
+        ),
+    ],
+)
+async def test_what_cannot_be_served_is_refused_by_name(client, options, code, param):
+    with pytest.raises(openai.BadRequestError) as raised:
+        await client.chat.completions.create(model="tiny", messages=CHAT, extra_body=options)
+    error = raised.value
+    assert (error.type, error.code, error.param) == ("invalid_request_error", code, param)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status"),
+    [
+        ("completions", b"{", 400),
+        ("completions", b"[]", 400),
+        ("completions", b"[" * 5000, 400),
+        ("completions", b'{"prompt": "\\ud800"}', 400),
+        ("completions", b'{"prompt": "\xff"}', 400),
+        ("completions", b'{"prompt": "x", "temperature": NaN}', 400),
+        ("completions", b'{"prompt": "x", "echo": true}', 400),
+        ("completions", b'{"prompt": ""}', 400),
+        ("completions", b'{"prompt": []}', 400),
+        ("completions", b'{"prompt": [[]]}', 400),
+        ("completions", b'{"prompt": [-1]}', 400),
+        ("completions", b'{"prompt": [259]}', 400),
+        ("completions", b'{"prompt": "%s"}' % (b"x" * ENDLESS_CONTEXT), 400),
+        ("completions", b'{"prompt": "%s"}' % (b"x" * 100_000), 413),
+        ("completions", b'{"prompt": "x", "model": "other"}', 404),
+        ("embeddings", b"{}", 404),
+        ("models", b"{}", 405),
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+async def test_a_bad_request_gets_an_error_in_openai_s_shape(server, path, body, status):
+    async with aiohttp.request("POST", f"{server.url}/v1/{path}", data=body) as response:
+        assert response.status == status
+        assert (await response.json())["error"].keys() == {"message", "type", "param", "code"}
+
+
+async def test_models_are_listed_under_every_name(client, target_folder):
+    assert [model.id async for model in client.models.list()] == ["tiny", str(target_folder)]
+    assert (await client.models.retrieve("tiny")).id == "tiny"
+
+
+async def test_the_api_key_guards_the_openai_routes_alone(servers, plain):
+    async with client_of(servers[1], "another key") as stranger:
+        with pytest.raises(openai.AuthenticationError):
+            await stranger.models.list()
+    assert await servers[1].health() == 200
+    assert await servers[1].metric("runtime_info") == 1
+
+
+async def test_a_full_queue_is_refused_and_clients_that_leave_free_their_pages(server, client):
+    tokens = await server.metric("output_tokens_total")
+    streaming = server.stream(**ENDLESS, n=3)
+    await anext(streaming)
+    waiting = asyncio.create_task(server.complete(**ENDLESS, n=3))
+
+    async def is_full():
+        return await server.metric("sequences") == 6
+
+    await eventually(is_full)
+    with pytest.raises(openai.RateLimitError) as raised:
+        await client.completions.create(prompt="x", **SEEDED)
+    assert raised.value.response.headers["Retry-After"] == "1"
+    before = await server.metric("requests_total", outcome="cancelled")
+    waiting.cancel()
+    await streaming.aclose()
+    await eventually(lambda: is_idle(server))
+    assert await server.metric("requests_total", outcome="cancelled") == before + 2
+    assert await server.metric("output_tokens_total") - tokens < ENDLESS["max_tokens"]
+
+
+async def test_a_client_that_reads_nothing_stalls_nobody(server, client):
+    body = json.dumps(ENDLESS | {"stream": True, "logprobs": 20, "n": 3}).encode()
+    head = b"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n" % len(body)
+    before = await server.metric("output_tokens_total")
+
+    async def has_outrun_every_buffer():
+        return await server.metric("output_tokens_total") - before > 8000
+
+    with socket.socket() as stalled:
+        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        stalled.connect(("127.0.0.1", client.base_url.port))
+        stalled.sendall(head + body)
+        await eventually(has_outrun_every_buffer)
+        assert (await client.completions.create(prompt="x", **SEEDED)).usage.completion_tokens == 40
+
+
+async def test_finished_requests_are_audited_and_no_text_reaches_logs_or_metrics(server, client):
+    before = await server.metric("audits_total")
+    await client.completions.create(prompt="a private matter", **SEEDED)
+
+    async def is_audited():
+        return await server.metric("audits_total") > before
+
+    await eventually(is_audited)
+    assert await server.metric("audits_total", result="mismatch") == 0
+    async with aiohttp.request("GET", f"{server.url}/metrics") as response:
+        assert "private" not in await response.text() + server.log.read_text()
+
+
+def test_serve_refuses_a_draft_with_another_tokenizer_by_name(target_folder, tmp_path):
+    write_tokenizer(write_checkpoint(tmp_path), ("<a>", "<b>", "<c>"))
+    command = [*CLI, "--target", target_folder, "--proposer", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1
+    assert f"TokenizerMismatch: the draft {tmp_path}" in result.stderr
+
+
+def test_serve_says_how_to_install_the_runtime_where_it_is_missing():
+    script = f"import sys; sys.modules['torch'] = None; {CLI[2]}"
+    command = [sys.executable, "-c", script, "serve", "--target", "any"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (result.returncode, "specrelease[runtime]" in result.stderr) == (1, True)
