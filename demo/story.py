@@ -147,7 +147,7 @@ class Story:
         )
         if state != before or time.monotonic() - at > _REPEAT_SECONDS:
             self._shown = (state, time.monotonic())
-            self.say(f"{status.phase:<11}{status.state or '':<15}{status.message}")
+            self.say(f"{status.phase:<11}{status.state or '':<19}{status.message}")
 
 
 def _is_over(status: ReleaseStatus) -> bool:

@@ -24,6 +24,7 @@ _NOTES = (
     "due on that day may be returned on Tuesday, and no fine will be charged.",
 )
 _SOCKET_SECONDS = 300
+_FLOWING_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ class Stream:
             if chunk.get("usage"):
                 speculation = chunk["usage"]["speculation"]
                 self.accepted, self.rejected = speculation["accepted"], speculation["rejected"]
-            self.flowing.set()
+            if len(self.text) >= _FLOWING_CHARACTERS:
+                self.flowing.set()
         self.error = "the stream was cut short"
 
 
@@ -113,7 +115,7 @@ class Traffic:
             self._spawn(threading.Thread(target=self._keep_asking, args=(seed,), daemon=True))
 
     def open_streams(self, count: int, max_tokens: int) -> list[Stream]:
-        """Returns once each has its first token."""
+        """Returns once each is well under way."""
         streams = [Stream(Ask(note, max_tokens)) for note in range(count)]
         self.streams += streams
         for stream in streams:

@@ -18,7 +18,8 @@ _METERED = tuple(Meter.model_fields.keys() - {"trial"})
 
 def count_traffic(plan: Plan) -> None:
     """Bring the tallies up to the pods' meters."""
-    known = {(tally.pod, tally.boot_id): tally for tally in plan.progress.tallies}
+    retired = [tally for tally in plan.progress.tallies if tally.pod is None]
+    known = {(tally.pod, tally.boot_id): tally for tally in plan.progress.tallies if tally.pod}
     live = []
     for pod in plan.world.pods:
         if pod.report is None:
@@ -31,7 +32,7 @@ def count_traffic(plan: Plan) -> None:
             counts = {name: max(getattr(tally, name), getattr(meter, name)) for name in _METERED}
             tally = tally.replace(**counts)
         live.append(tally)
-    gone = [total(known.values(), candidate=side) for side in (True, False)]
+    gone = [total([*retired, *known.values()], candidate=side) for side in (True, False)]
     plan.progress = plan.progress.replace(tallies=(*gone, *live))
 
 

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+KERNEL_SOURCES := $(wildcard runtime/specrelease_runtime/kernels/c/*.[ch])
+
+.PHONY: setup demo test lint crds test-gpu bench bench-gpu
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES)
+	@echo "Setting up .venv (a few minutes, the first time)"
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[runtime,dev]"
+	@touch $@
+
+demo: setup
+	@$(BIN)/python -m demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+crds: setup
+	$(BIN)/python scripts/generate_crds.py

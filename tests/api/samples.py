@@ -1,0 +1,47 @@
+"""Values that several tests start from."""
+
+from specrelease_api.blocks import Block, Pair, bucket_of
+from specrelease_api.ladder import LADDER
+from specrelease_api.receipts import CorrectnessReport, DrillReport, Profile, Receipt, ReplayReport
+
+DIGEST = "sha256:" + "a" * 64
+OTHER_DIGEST = "sha256:" + "b" * 64
+BUNDLE = {"target": {"model": "org/target"}, "proposer": {"method": "ngram"}}
+
+
+def receipt(hardware="cpu", **changes):
+    return Receipt(
+        release_id=DIGEST,
+        hardware=hardware,
+        row_invariant=True,
+        kv_tokens=4096,
+        kv_tokens_needed=1024,
+        profile=Profile(hardware=hardware, kernel_build=DIGEST, surface={"rows": 1}),
+        correctness=CorrectnessReport(requests=4, failures=0, proposed=40, accepted=20),
+        drill=DrillReport(rungs=LADDER[1:5], requests=2, failures=0, freed_bytes=1),
+        replay=ReplayReport(baseline_tokens_per_second=50, speculative_tokens_per_second=90),
+    ).replace(**changes)
+
+
+def block(rate, *, seconds=30.0, tpot=None, ttft=0.1, errors=0):
+    return Block(
+        seconds=seconds,
+        tokens=round(rate * seconds),
+        request_seconds=seconds,
+        requests=20,
+        errors=errors,
+        tpot={bucket_of(tpot or 1 / rate): 100},
+        ttft={bucket_of(ttft): 20},
+    )
+
+
+def pairs(count, gain, noise=0.02, **speculative):
+    """Pairs whose gains alternate around `gain`."""
+    return tuple(
+        Pair(
+            ended_at=index,
+            speculative=block(50 * (1 + gain) * (1 + noise * (-1) ** index), **speculative),
+            baseline=block(50),
+        )
+        for index in range(count)
+    )

@@ -1,0 +1,96 @@
+import pytest
+
+from specrelease_api.ladder import Rung
+from specrelease_api.status import Phase
+from tests.operator.stand_in import bundle
+
+
+@pytest.mark.parametrize(
+    ("replicas", "stage", "rollout", "stable", "candidate"),
+    [
+        (1, {"exposure": 5}, {}, 1, 1),
+        (4, {"exposure": 25}, {}, 2, 2),
+        (10, {"exposure": 5}, {}, 9, 1),
+        (10, {"exposure": 5, "weight": 39}, {}, 7, 3),
+        (4, {"exposure": 5}, {"maxSurge": 0}, 3, 1),
+        (2, {"exposure": 60}, {}, 0, 2),
+    ],
+)
+def test_a_stage_gets_its_weight_in_whole_pods(
+    cluster, replicas, stage, rollout, stable, candidate
+):
+    first = cluster.promote(bundle(1), replicas=replicas, rollout=rollout)
+    cluster.apply(bundle(2), canary={"stages": [{"name": "only", **stage}]})
+    assert cluster.replicas == {first: stable, cluster.revision: candidate}
+    assert cluster.selected is None
+
+
+@pytest.mark.parametrize(
+    ("replicas", "surge", "unavailable", "most", "least"),
+    [(1, "25%", "25%", 2, 1), (4, "25%", "25%", 5, 3), (4, 0, 1, 4, 3), (6, 2, 0, 8, 6)],
+)
+def test_pods_are_replaced_within_bounds_both_ways(
+    cluster, replicas, surge, unavailable, most, least
+):
+    rollout = {"maxSurge": surge, "maxUnavailable": unavailable}
+    first = cluster.promote(bundle(1), replicas=replicas, rollout=rollout)
+    start = len(cluster.plans)
+    second = cluster.promote(bundle(2))
+    cluster.settle()
+    assert cluster.replicas == {first: 0, second: replicas}
+    cluster.annotate(rollback="true")
+    assert cluster.settle().state is Rung.PRIOR_RELEASE
+    assert cluster.replicas == {first: replicas, second: 0}
+    for plan in cluster.plans[start:]:
+        world = plan.world
+        assert sum(plan.replicas.values()) <= most
+        assert sum(p.serves for p in world.pods if world.selected in (None, p.revision)) >= least
+
+
+def test_traffic_stays_on_working_pods_when_the_prior_release_cannot_start(serving):
+    serving.broken_revisions.add(serving.revision)
+    second = serving.promote(bundle(2))
+    status = serving.annotate(rollback="true")
+    assert (status.state, status.stable.revision) == (Rung.UNLOADED, second)
+    assert "CrashLoopBackOff" in status.message
+    assert serving.condition("Ready").status == "True"
+    serving.wait(601)
+    assert serving.condition("Stalled").status == "True"
+
+    third = serving.promote(bundle(3))
+    assert serving.status.phase is Phase.PROMOTED
+    assert {pod.revision for pod in serving.pods.values()} == {third}
+
+
+def test_a_fix_rolls_out_over_a_serving_release_that_is_broken(serving):
+    serving.broken_revisions.add(serving.revision)
+    serving.pods.clear()
+    serving.settle()
+    assert serving.condition("Ready").status == "False"
+    serving.apply(bundle(2))
+    assert serving.condition("Ready").status == "True"
+    assert serving.measure(10, gain=0.5).phase is Phase.PROMOTED
+
+
+def test_an_unpromoted_first_release_serves_until_its_successor_is_ready(cluster):
+    cluster.apply(bundle(1))
+    first = cluster.revision
+    cluster.spec["bundle"] = bundle(2)
+    cluster.broken_revisions.add(cluster.revision)
+    cluster.settle()
+    assert [pod.report.rung for pod in cluster.pods_of(first)] == [Rung.TARGET_ONLY]
+    cluster.broken_revisions.clear()
+    cluster.settle()
+    assert not cluster.pods_of(first)
+
+
+def test_zero_replicas_is_honoured(canary):
+    canary.apply(replicas=0)
+    assert canary.pods == {}
+    assert canary.annotate(rollback="true").state is Rung.PRIOR_RELEASE
+
+
+def test_a_long_canary_is_not_reconciling(canary):
+    assert canary.status.phase is Phase.CANARY
+    assert canary.condition("Reconciling").status == "False"
+    assert canary.condition("Promoted").status == "False"

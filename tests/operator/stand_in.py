@@ -1,0 +1,187 @@
+"""A stand-in cluster for the pure decision: it does what each plan says, one step at a time."""
+
+import itertools
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+
+from specrelease_api.bundle import Bundle, revision_name
+from specrelease_api.compatibility import SealResult
+from specrelease_api.control import LocalDisable, Meter, Report
+from specrelease_api.ladder import Cause, Rung, Scope, Trigger
+from specrelease_api.names import GROUP
+from specrelease_api.release import ReleaseSpec
+from specrelease_api.status import ReleaseStatus
+from specrelease_operator.decide import decide
+from specrelease_operator.world import Pod, SealJob, Workload, World
+from tests.api.samples import pairs, receipt
+
+ONE_STAGE = {"stages": [{"name": "full", "exposure": 25}]}
+
+
+def bundle(depth=5, target="org/target", **more):
+    return {"target": {"model": target}, "proposer": {"method": "ngram", "maxDepth": depth}} | more
+
+
+@dataclass
+class Cluster:
+    spec: dict = field(default_factory=dict)
+    status: ReleaseStatus = field(default_factory=ReleaseStatus)
+    now: datetime = datetime(2026, 1, 1, tzinfo=UTC)
+    annotations: dict = field(default_factory=dict)
+    pods: dict = field(default_factory=dict)
+    replicas: dict = field(default_factory=dict)
+    seals: dict = field(default_factory=dict)
+    receipts: tuple = ()
+    pairs: dict = field(default_factory=dict)
+    selected: str | None = None
+    job: SealJob | None = None
+    events: list = field(default_factory=list)
+    notices: list = field(default_factory=list)
+    plans: list = field(default_factory=list)
+
+    # Faults to play.
+    seal_answer: SealResult | None = None
+    receipt_changes: dict = field(default_factory=dict)
+    hardware: str = "cpu"
+    broken_revisions: set = field(default_factory=set)
+    deaf_pods: set = field(default_factory=set)
+    _numbers: itertools.count = field(default_factory=itertools.count)
+
+    @property
+    def revision(self):
+        return revision_name(self.spec["bundle"])
+
+    @property
+    def plan(self):
+        return self.plans[-1]
+
+    def apply(self, bundle_=None, **spec):
+        self.spec = {"canary": ONE_STAGE} | self.spec | spec
+        self.spec |= {"bundle": bundle_} if bundle_ else {}
+        return self.settle()
+
+    def annotate(self, **commands):
+        self.annotations |= {f"{GROUP}/{name}": str(value) for name, value in commands.items()}
+        return self.settle()
+
+    def measure(self, count, gain, **more):
+        self.pairs[self.plan.trial] = pairs(count, gain, **more)
+        return self.settle()
+
+    def promote(self, bundle_, **spec):
+        self.apply(bundle_, **spec)
+        self.measure(10, gain=0.5)
+        return self.revision
+
+    def wait(self, seconds):
+        self.now += timedelta(seconds=seconds)
+        return self.settle()
+
+    def pods_of(self, revision):
+        return [pod for pod in self.pods.values() if pod.revision == revision]
+
+    def report(self, pod, **changes):
+        live = self.pods[pod.name]
+        self.pods[pod.name] = replace(live, report=live.report.replace(**changes))
+
+    def count(self, pod, **counts):
+        meter = self.pods[pod.name].report.meter
+        added = {name: getattr(meter, name) + count for name, count in counts.items()}
+        self.report(pod, meter=meter.replace(**added))
+
+    def disable_locally(self, pod, trigger=Trigger.CORRECTNESS, scope=Scope.RELEASE):
+        epoch = self.pods[pod.name].report.failure_epoch + 1
+        disable = LocalDisable(
+            failure_epoch=epoch,
+            time=self.now.timestamp(),
+            scope=scope,
+            cause=Cause(trigger=trigger, reason_code="Injected", message="x", observed_value=3),
+            state_before=Rung.ENABLED,
+            state_after=Rung.TARGET_ONLY,
+        )
+        self.report(pod, rung=Rung.TARGET_ONLY, failure_epoch=epoch, disables=(disable,))
+
+    def condition(self, name):
+        return next(c for c in self.status.conditions if c.type == name)
+
+    def world(self):
+        return World(
+            name="chat",
+            generation=1,
+            spec=ReleaseSpec.model_validate(self.spec),
+            # Through JSON, as if the operator had restarted.
+            status=ReleaseStatus.model_validate(self.status.to_json()),
+            revision=self.revision,
+            annotations=dict(self.annotations),
+            seals=self.seals,
+            seal_job=self.job,
+            receipts=self.receipts,
+            workloads={name: Workload(count) for name, count in self.replicas.items()},
+            pods=tuple(self.pods.values()),
+            has_service=bool(self.replicas),
+            selected=self.selected,
+            pairs=self.pairs,
+        )
+
+    def settle(self, steps=16):
+        for _ in range(steps):
+            self.step()
+        return self.status
+
+    def step(self):
+        self.now += timedelta(seconds=0.5)
+        plan = decide(self.world(), self.now)
+        self.plans.append(plan)
+        self.status, self.seals, self.receipts = plan.status, plan.seals, tuple(plan.receipts)
+        self.replicas, self.selected = plan.replicas, plan.selected
+        self.events += plan.disable_events
+        self.notices += plan.notices
+        for key in plan.spent_annotations:
+            del self.annotations[key]
+        self._run_job(plan.wants_seal_job)
+        for name, directive in plan.directives.items():
+            if name not in self.deaf_pods:
+                self._obey(self.pods[name], directive)
+        self._run_deployments(plan.evictions)
+        return plan
+
+    def _run_job(self, wanted):
+        sealed = SealResult(bundle=Bundle.model_validate(self.spec["bundle"]))
+        fresh = SealJob(result=self.seal_answer or sealed, finished_at=self.now)
+        self.job = (self.job or fresh) if wanted else None
+
+    def _obey(self, pod, directive):
+        meter, trial = pod.report.meter, directive.grant.trial
+        measured = receipt(pod.report.hardware, **self.receipt_changes)
+        self.report(
+            pod,
+            rung=directive.rung,
+            disables=(),
+            meter=meter if meter.trial == trial else Meter(trial=trial),
+            receipt=measured if directive.certify else None,
+        )
+
+    def _run_deployments(self, evictions):
+        for name, pod in list(self.pods.items()):
+            if pod.stopping and name not in self.deaf_pods:
+                del self.pods[name]
+            elif name in evictions:
+                self.pods[name] = replace(pod, stopping=True)
+            elif not pod.running and pod.revision not in self.broken_revisions:
+                report = Report(
+                    release_id="",
+                    boot_id=f"boot-{name}",
+                    hardware=self.hardware,
+                    rung=Rung.UNLOADED,
+                )
+                self.pods[name] = replace(
+                    pod, running=True, ready=True, problem=None, report=report
+                )
+        for revision, count in self.replicas.items():
+            live = [pod for pod in self.pods_of(revision) if not pod.stopping]
+            for pod in sorted(live, key=lambda pod: not pod.ready)[count:]:
+                self.pods[pod.name] = replace(pod, stopping=True)
+            for _ in range(count - len(live)):
+                name = f"pod-{next(self._numbers)}"
+                problem = "CrashLoopBackOff" if revision in self.broken_revisions else None
+                self.pods[name] = Pod(name, revision, self.now, False, False, problem=problem)
