@@ -4,10 +4,12 @@ import asyncio
 import hashlib
 import os
 import platform
+import subprocess
+import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from specrelease_sandbox import linux
 from specrelease_sandbox.errors import SandboxError
 from specrelease_sandbox.home import locked
 
@@ -39,18 +41,28 @@ def fetch(progress: Callable[[str], None]) -> Path:
 
 
 def _install(prefix: Path) -> None:
+    # In a process of its own, so that Ctrl-C ends the download at once.
+    result = subprocess.run(
+        [sys.executable, "-P", "-m", "specrelease_sandbox.programs", prefix],
+        capture_output=True,
+        text=True,
+        preexec_fn=linux.die_with_parent,
+    )
+    if result.returncode:
+        raise SandboxError(f"Cannot fetch the programs from conda-forge: {result.stderr.strip()}")
+
+
+async def _main(prefix: str) -> str | None:
     import rattler
 
-    async def install() -> None:
+    try:
         machine = rattler.VirtualPackage.detect()
         records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=machine)
         await rattler.install(records, prefix, show_progress=False)
-
-    # In a thread of its own, since the caller's may be running an event loop.
-    pool = ThreadPoolExecutor(1)
-    try:
-        pool.submit(asyncio.run, install()).result()
     except Exception as error:  # rattler's errors have no common base.
-        raise SandboxError(f"Cannot fetch the programs from conda-forge: {error}") from error
-    finally:
-        pool.shutdown(wait=False)
+        return str(error) or repr(error)
+    return None
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(_main(sys.argv[1])))

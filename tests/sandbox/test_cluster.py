@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -55,6 +56,10 @@ server.shutdown()
 """
 
 
+class KubectlError(Exception):
+    pass
+
+
 class Cluster:
     def __init__(self, folder):
         self.folder = folder
@@ -81,7 +86,8 @@ class Cluster:
             capture_output=True,
             text=True,
         )
-        assert result.returncode == 0, result.stderr
+        if result.returncode:
+            raise KubectlError(result.stderr)
         return result.stdout
 
     def apply(self, *objects):
@@ -472,6 +478,26 @@ def test_a_release_s_pods_wait_for_its_models_and_start_even_if_a_fetch_fails(cl
     cluster.until_waiting("slow", "Fetching the model some/slow")
     cluster.hub.close()
     assert cluster.result("slow") == [3, 3]
+    until(lambda: "Cannot fetch the model some/slow" in cluster.kubectl("events", "--for=pod/slow"))
+
+
+def test_exec_is_refused_in_words(cluster):
+    cluster.apply(pod("idle", container("import time; time.sleep(600)")))
+    cluster.until_container("idle", is_ready)
+    with pytest.raises(KubectlError, match="serves logs, but not exec"):
+        cluster.kubectl("exec", "idle", "--", "true")
+
+
+def test_a_killed_api_server_comes_back_and_the_node_catches_up(cluster):
+    def answers():
+        with suppress(KubectlError):
+            return cluster.kubectl("get", "--raw", "/readyz")
+
+    (server,) = (pid for pid, name in cluster.processes().items() if name == "kube-apiserver")
+    os.kill(server, signal.SIGKILL)
+    until(answers)
+    cluster.apply(pod("after", container("print(1)"), nodeName="sandbox"))
+    assert cluster.result("after") == 1
 
 
 def test_a_failed_up_shows_why_and_leaves_nothing_running(cluster, tmp_path):

@@ -20,10 +20,12 @@ async def serve(pods: Collection[Pod], pki: Path) -> None:
         return await _stream(request, _find(request, pods))
 
     async def refuse(_: web.Request) -> web.StreamResponse:
-        raise web.HTTPBadRequest(
-            text="the sandbox serves logs, but not exec, attach or port-forward; "
+        message = (
+            "the sandbox serves logs, but not exec, attach or port-forward; "
             "reach a release with: specrelease sandbox url NAME"
         )
+        status = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "message": message}
+        return web.json_response(status | {"code": 400}, status=400)
 
     app = web.Application()
     app.router.add_get("/containerLogs/{namespace}/{pod}/{container}", container_logs)

@@ -35,6 +35,11 @@ class Launch(NamedTuple):
     beside: int | None = None  # The process whose container to join, in place of making one.
 
 
+def exit_code(returncode: int) -> int:
+    """As containers report it, where a death by signal N is 128 + N."""
+    return returncode if returncode >= 0 else 128 - returncode
+
+
 def main(launch: Launch, report_fd: int) -> int:
     os.set_inheritable(report_fd, False)
     isolate = _create(launch) if launch.beside is None else _join(launch.beside)
@@ -43,8 +48,7 @@ def main(launch: Launch, report_fd: int) -> int:
         os.write(report_fd, f"{child}\n".encode())
         os.close(report_fd)
         os.close(reporting)
-        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        return code if code >= 0 else 128 - code
+        return exit_code(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
     os.close(reporting)
     os.read(reported, 1)  # Returns once the parent has written its line.

@@ -45,7 +45,7 @@ class Hub:
         self.cache = cache
         self._reader, self._writer = reader, writer
         self._fetches: dict[Model, asyncio.Event] = {}
-        self._failed_at: dict[Model, float] = {}
+        self._failures: dict[Model, tuple[str, float]] = {}
 
     @classmethod
     async def connect(cls, fetcher: socket.socket) -> Self:
@@ -59,20 +59,24 @@ class Hub:
         if model in self._fetches:
             return self._fetches[model]
         ended = asyncio.Event()
-        failed_lately = time.monotonic() - self._failed_at.get(model, -1e9) < _FAILURE_SECONDS
-        if failed_lately or self._reader.at_eof():
+        if self.failure(model) or self._reader.at_eof():
             ended.set()
         else:
             self._fetches[model] = ended
             self._writer.write(json.dumps([model.name, model.revision]).encode() + b"\n")
         return ended
 
+    def failure(self, model: Model) -> str | None:
+        """Why its fetch failed, if it has lately."""
+        error, until = self._failures.get(model, (None, 0))
+        return error if time.monotonic() < until else None
+
     async def listen(self) -> None:
         async for line in self._reader:
             name, revision, error = json.loads(line)
             if error:
                 log.warning("Cannot fetch %s: %s", name, error)
-                self._failed_at[Model(name, revision)] = time.monotonic()
+                self._failures[Model(name, revision)] = error, time.monotonic() + _FAILURE_SECONDS
             self._fetches.pop(Model(name, revision)).set()
         log.error("The model fetcher has ended; pods get only what is cached")
         for ended in self._fetches.values():
@@ -106,10 +110,11 @@ class Models:
                 generations[meta["uid"]] = meta["generation"]
                 self._request(release)
 
-    async def wait_for(self, pod: Object, report: Callable[[str], None]) -> None:
+    async def wait_for(self, pod: Object, report: Callable[[str], None]) -> list[str]:
+        """Wait for the models of the pod's release, and say which could not be fetched."""
         meta = pod["metadata"]
         if not (name := meta.get("labels", {}).get(_RELEASE)):
-            return
+            return []
         try:
             # Not from the watch, which may not yet have shown the edit that made this pod.
             path = f"{_GROUP}/namespaces/{meta['namespace']}/speculativereleases/{name}"
@@ -117,11 +122,15 @@ class Models:
         except ApiError as error:
             if error.transient:
                 raise
-            return
+            return []
+        failures = []
         for model, ended in self._request(release).items():
             if not ended.is_set():
                 report(f"Fetching the model {model.name}")
                 await ended.wait()
+            if failure := self._hub.failure(model):
+                failures.append(f"Cannot fetch the model {model.name}: {failure}")
+        return failures
 
     def _request(self, release: Object) -> dict[Model, asyncio.Event]:
         models = named_models(release)

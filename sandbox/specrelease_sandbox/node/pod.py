@@ -133,12 +133,14 @@ class Pod:
         pause = 0.1
         while True:
             try:
-                await self._node.models.wait_for(self.object, hold)
+                failures = await self._node.models.wait_for(self.object, hold)
                 await self.site.volumes.sync(self.object)
                 break
             except (ApiError, ConfigError) as error:
                 hold(str(error))
             await asyncio.sleep(pause := min(2 * pause, 2))
+        for failure in failures:
+            self.warn("FailedModelFetch", failure)
         for container in self.containers.values():
             container.wait("PodInitializing" if self._init else "ContainerCreating")
 

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from typing import Self
 
 from specrelease_sandbox import linux
-from specrelease_sandbox.node.launch import Launch
+from specrelease_sandbox.node.launch import Launch, exit_code
 
 
 class StartError(Exception):
@@ -53,7 +53,7 @@ class Process:
         try:
             while output := await self._launcher.stdout.read(1 << 16):
                 on_output(output)
-            return await self._launcher.wait()
+            return exit_code(await self._launcher.wait())
         finally:
             if self._launcher.returncode is None:
                 with suppress(ProcessLookupError):
