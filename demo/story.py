@@ -32,7 +32,7 @@ class Story:
     sandbox: Sandbox
     say: Callable[[str], None]
     figures: dict[str, str] = field(default_factory=dict)
-    traffic: Traffic = field(init=False)
+    traffic: Traffic = field(default_factory=lambda: Traffic("", NAME))
     _shown: tuple[object, float] = (None, 0)
 
     @property
@@ -49,7 +49,7 @@ class Story:
     def promote_on_evidence(self) -> ReleaseStatus:
         self._run("apply", "-f", "examples/cpu.yaml")
         self._follow(lambda s: holds(s, "Ready"))
-        self.traffic = Traffic(self.sandbox.url(NAME), NAME)
+        self.traffic.url = self.sandbox.url(NAME)
         wait_for("the proxy to find the pod", lambda: not self.traffic.ask(Ask(0, 1)).error)
         self.say(f"{_CLIENTS} streaming clients start at {self.traffic.url}")
         self.traffic.start_clients(_CLIENTS)

@@ -45,10 +45,14 @@ class Facts:
 
 
 class Fault(Value):
+    """One way in which a bundle does not fit together."""
+
     reason: str
+    """The check that found it."""
     field: str
     """The path within the bundle."""
     message: str
+    """The fault in words."""
 
 
 class SealResult(Value):

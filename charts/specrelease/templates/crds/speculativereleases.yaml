@@ -1057,13 +1057,16 @@ spec:
                     faults:
                       description: Why it was rejected.
                       items:
+                        description: One way in which a bundle does not fit together.
                         properties:
                           reason:
+                            description: The check that found it.
                             type: string
                           field:
                             description: The path within the bundle.
                             type: string
                           message:
+                            description: The fault in words.
                             type: string
                         required:
                         - reason

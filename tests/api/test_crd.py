@@ -1,0 +1,31 @@
+import pytest
+
+from scripts.generate_crds import generated_files
+from specrelease_api.crd import definitions
+
+
+def fields(node, path=""):
+    node = node.get("items", node)
+    for name, field in node.get("properties", {}).items():
+        yield f"{path}.{name}", field
+        yield from fields(field, f"{path}.{name}")
+
+
+def schema(crd):
+    return crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+
+
+def test_the_generated_files_are_not_stale():
+    stale = [path.name for path, text in generated_files().items() if path.read_text() != text]
+    assert not stale, "run `make crds`"
+
+
+@pytest.mark.parametrize("crd", definitions(), ids=lambda crd: crd["spec"]["names"]["kind"])
+def test_kubectl_explain_has_words_for_every_field(crd):
+    assert [path for path, field in fields(schema(crd)) if not field.get("description")] == []
+
+
+def test_the_api_server_adds_nothing_to_a_bundle():
+    with_defaults = [path for path, field in fields(schema(definitions()[0])) if "default" in field]
+    assert ".spec.canary.gate.alpha" in with_defaults
+    assert not [path for path in with_defaults if path.startswith(".spec.bundle")]

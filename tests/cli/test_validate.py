@@ -1,0 +1,131 @@
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from specrelease_cli.main import app
+from tests.runtime.tiny import write_checkpoint
+
+ROOT = Path(__file__).parents[2]
+MINIMAL = (ROOT / "examples/minimal.yaml").read_text()
+
+
+@pytest.fixture
+def validate(tmp_path):
+    def run(content, *flags):
+        path = tmp_path / "release.yaml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        result = CliRunner().invoke(app, ["validate", str(path), *flags], catch_exceptions=False)
+        lines = [line.removeprefix(f"{path}: ") for line in result.output.splitlines()]
+        return result.exit_code, lines
+
+    return run
+
+
+def with_spec(**spec):
+    release = yaml.safe_load(MINIMAL)
+    release["spec"] |= spec
+    return yaml.safe_dump(release, sort_keys=False)
+
+
+@pytest.mark.parametrize(
+    "path", [*ROOT.glob("examples/*.yaml"), *ROOT.glob("demo/releases/*")], ids=lambda p: p.name
+)
+def test_the_examples_are_valid(validate, path):
+    assert validate(path.read_text())[0] == 0
+
+
+def test_every_fault_is_reported_at_once_by_field_path(validate):
+    code, lines = validate(
+        with_spec(
+            replicas="two",
+            bundle={
+                "target": {"model": "org/target", "revison": "v1"},
+                "proposer": {"method": "eagle", "maxDepth": 99},
+                "runtime": {"topology": {"tp": 2}},
+            },
+            canary={"stages": [{"name": "only", "exposure": 0}], "pause": True},
+            rollout={"maxSurge": "lots"},
+            template={"spec": {"containers": [{"name": "server", "resource": {}}]}},
+        )
+    )
+    assert code == 1
+    assert sorted(lines) == [
+        "spec.bundle.proposer.maxDepth: should be less than or equal to 16, not 99",
+        "spec.bundle.proposer.method: 'eagle' is not supported; use 'none', 'ngram' or 'draft'",
+        "spec.bundle.runtime.topology.tp: topology tp=2 is not supported: "
+        "a replica runs on one device",
+        "spec.bundle.target.revison: unknown field; did you mean revision?",
+        "spec.canary.pause: unknown field; did you mean paused?",
+        "spec.canary: the last stage needs an exposure above 0, or nothing would be proven",
+        "spec.replicas: should be a valid integer, not 'two'",
+        "spec.rollout.maxSurge: should be a whole number or a percentage, not 'lots'",
+        "spec.template.spec.containers[0].name: name it runtime, or give it an image",
+        "spec.template.spec.containers[0].resource: unknown field",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (MINIMAL.replace("maxDepth", "max_depth"), "max_depth: unknown field; did you mean maxD"),
+        (MINIMAL.replace("replicas: 2", 'replicas: "2"'), "spec.replicas: should be a valid int"),
+        (MINIMAL.replace("ngram", "draft"), "spec.bundle.proposer: method draft needs a model"),
+        (MINIMAL.replace("name: chat", "name: Chat.1"), "metadata.name: must be a DNS label"),
+        (MINIMAL.replace("v1alpha1", "v1"), "apiVersion: must be"),
+        (MINIMAL.replace("  bundle:", "  bundel:"), "spec.bundle: is required"),
+        (MINIMAL + "  replicas: 3\n", "line 11: replicas is given twice"),
+        (MINIMAL.replace("  replicas", "\treplicas"), "line 7"),
+        (with_spec(maxState="PRIOR_RELEASE"), "maxState goes down to UNLOADED at most"),
+        (with_spec(canary={"stages": [7]}), "spec.canary.stages[0]: should be an object"),
+        (with_spec(canary={"gate": {"looks": [5]}}), "looks[0]: should be greater than or equal"),
+        (with_spec(canary={"gate": {"alpha": float("nan")}}), "spec.canary.gate.alpha"),
+        (with_spec(bundle="chat"), "spec.bundle: should be an object"),
+        ("", "it holds no SpeculativeRelease"),
+        ("# café\n".encode("latin-1") + MINIMAL.encode(), "line 1 is not UTF-8"),
+        ("[" * 5000, "nests deeper"),
+        ("#" * (2 << 20), "larger than 1 MiB"),
+        (
+            "a0: &a0 [x]\n"
+            + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 40)),
+            "more than 100000 values",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) and 0 < len(value) < 60 else "",
+)
+def test_a_faulty_file_gets_a_message_that_names_the_cause(validate, content, words):
+    code, lines = validate(content)
+    assert code == 1
+    assert any(words in line for line in lines), lines
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        MINIMAL.encode("utf-8-sig"),
+        MINIMAL.encode("utf-16"),
+        MINIMAL.replace("\n", "\r\n"),
+        f"---\nkind: Secret\n---\n{MINIMAL}---\n",
+        MINIMAL + "  canary:\n",
+        json.dumps(yaml.safe_load(MINIMAL), indent="\t"),
+        json.dumps({"kind": "List", "items": [yaml.safe_load(MINIMAL)]}),
+    ],
+    ids=["bom", "utf-16", "crlf", "documents", "null", "json", "list"],
+)
+def test_a_release_is_read_however_it_was_saved(validate, content):
+    assert validate(content) == (0, ["chat is valid"])
+
+
+def test_models_are_checked_when_asked(validate, tmp_path):
+    folder = write_checkpoint(tmp_path / "model")
+    bundle = {
+        "target": {"model": str(folder)},
+        "proposer": {"method": "ngram"},
+        "runtime": {"maxContext": 1_000_000},
+    }
+    assert validate(with_spec(bundle=bundle))[0] == 0
+    code, (line,) = validate(with_spec(bundle=bundle), "--models")
+    assert code == 1
+    assert line.startswith("spec.bundle.runtime.maxContext: a context of 1000000 tokens")

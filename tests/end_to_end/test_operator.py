@@ -1,0 +1,156 @@
+"""What the demo does not show, on the real API server with a tiny model. In order."""
+
+import json
+import os
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from demo.kubectl import DemoFailed, holds, wait_for
+from demo.story import ROOT
+from specrelease_api.ladder import Rung
+from specrelease_api.names import PROMOTE, RETRY, ROLLBACK
+from specrelease_api.status import Phase
+from tests.api.samples import BUNDLE
+from tests.runtime.tiny import write_checkpoint
+
+pytestmark = pytest.mark.cluster
+
+NAME = "tiny"
+SYSTEM = "specrelease-system"
+
+
+def release(name=NAME, **spec):
+    return json.dumps(
+        {
+            "apiVersion": "specrelease.io/v1alpha1",
+            "kind": "SpeculativeRelease",
+            "metadata": {"name": name},
+            "spec": {"bundle": BUNDLE} | spec,
+        }
+    )
+
+
+def helm(sandbox, *arguments):
+    command = ["helm", *map(str, arguments), "--namespace", SYSTEM]
+    subprocess.run(command, env=os.environ | sandbox.env(), check=True, capture_output=True)
+
+
+def pod_uids(kubectl):
+    return {pod["metadata"]["uid"] for pod in kubectl.parts("pods", NAME)}
+
+
+def is_steady(status):
+    return holds(status, "Ready") and not holds(status, "Reconciling")
+
+
+@pytest.mark.parametrize(
+    ("document", "words"),
+    [
+        (release(bundle=BUNDLE | {"proposer": {"method": "eagle"}}), 'Unsupported value: "eagle"'),
+        (release(bundle=BUNDLE | {"proposer": {"method": "draft"}}), "draft needs a model"),
+        (release(canary={"stages": [{"name": "a", "exposure": 0}]}), "nothing would be proven"),
+        (release(canary={"stages": [{"name": "a", "exposure": 5}] * 2}), "names must differ"),
+        (release(rollout={"maxSurge": 0, "maxUnavailable": "0%"}), "cannot both be 0"),
+        (release(rollout={"maxSurge": "lots"}), "maxSurge"),
+        (release(rollout={"maxSurge": -1}), "maxSurge"),
+        (release(maxState="PRIOR_RELEASE"), "UNLOADED at most"),
+        (release(replica=2), "unknown field"),
+        (release("a" * 41), "at most 40 characters"),
+    ],
+    ids=lambda value: "" if value.startswith("{") else value,
+)
+def test_the_api_server_refuses(kubectl, document, words):
+    with pytest.raises(DemoFailed, match=words):
+        kubectl("apply", "--dry-run=server", "-f", "-", stdin=document)
+
+
+def test_the_api_server_takes_the_examples_and_fills_in_defaults(kubectl):
+    for example in ("gpu", "cpu", "minimal"):
+        path = str(ROOT / f"examples/{example}.yaml")
+        stored = json.loads(kubectl("apply", "--dry-run=server", "-o", "json", "-f", path))
+    assert [stage["exposure"] for stage in stored["spec"]["canary"]["stages"]] == [0, 5, 25]
+    assert "token" in kubectl("explain", "specrel.spec.canary.stages.exposure")
+
+
+@pytest.mark.parametrize("act", ["get secrets", "create pods", "delete disableevents"])
+def test_the_operator_has_no_right_to(kubectl, act):
+    account = f"--as=system:serviceaccount:{SYSTEM}:specrelease"
+    assert kubectl("auth", "can-i", "list", "pods", account).strip() == "yes"
+    with pytest.raises(DemoFailed):
+        kubectl("auth", "can-i", *act.split(), account)
+
+
+def test_a_service_of_someone_else_is_left_alone_and_reported(kubectl, tmp_path_factory):
+    model = write_checkpoint(tmp_path_factory.mktemp("model") / "tiny")
+    kubectl("create", "service", "clusterip", NAME, "--tcp=80")
+    bundle = BUNDLE | {"target": {"model": str(model)}}
+    kubectl("apply", "-f", "-", stdin=release(bundle=bundle))
+    status = kubectl.follow(NAME, lambda status: holds(status, "Stalled"))
+    assert "Service tiny: it exists, and belongs to something else" in status.message
+    assert kubectl.get("service", NAME)["spec"]["ports"][0]["port"] == 80
+
+    kubectl.patch(NAME, {"service": {"name": "tiny-api"}})
+    status = kubectl.follow(NAME, lambda status: is_steady(status) and status.stage == "shadow")
+    kubectl("annotate", "specrel", NAME, f"{PROMOTE}={status.attempt}")
+    kubectl("wait", "specrel", NAME, "--for=condition=Promoted", "--timeout=120s")
+
+
+def test_a_template_that_the_api_server_refuses_is_reported(kubectl):
+    kubectl.patch(NAME, {"template": {"spec": {"nodeSelecter": {"a": "b"}}}})
+    assert "nodeSelecter" in kubectl.follow(NAME, lambda status: holds(status, "Stalled")).message
+    kubectl.patch(NAME, {"template": None})
+    kubectl.follow(NAME, lambda status: not holds(status, "Stalled"))
+
+
+def test_drift_is_repaired(kubectl):
+    uid = kubectl.get("service", "tiny-api")["metadata"]["uid"]
+    kubectl("delete", "service", "tiny-api")
+    (service,) = wait_for("the Service", lambda: kubectl.parts("services", NAME))
+    assert service["metadata"]["uid"] != uid
+
+
+def test_a_latch_outlasts_a_new_operator_and_new_pods(kubectl, sandbox, chart):
+    kubectl("annotate", "specrel", NAME, f"{ROLLBACK}=target-only")
+    before = kubectl.follow(
+        NAME, lambda s: (s.phase, s.state) == (Phase.DISABLED, Rung.TARGET_ONLY)
+    )
+    pods = pod_uids(kubectl)
+    system = replace(kubectl, namespace=SYSTEM)
+    term = system.get("lease", "specrelease")["spec"]["leaseTransitions"]
+
+    helm(sandbox, "upgrade", "specrelease", chart, "--set=runtime.image.tag=next", "--wait")
+    wait_for(
+        "a new term", lambda: system.get("lease", "specrelease")["spec"]["leaseTransitions"] > term
+    )
+    kubectl("annotate", "specrel", NAME, f"{ROLLBACK}=sideways")
+    kubectl.follow(NAME, lambda status: not status.commands[-1].accepted)
+    assert pod_uids(kubectl) == pods, "an upgrade restarts no runtime pod"
+
+    kubectl.patch(NAME, {"template": {"metadata": {"labels": {"team": "night"}}}})
+    wait_for("the pods to roll", lambda: not pods & pod_uids(kubectl))
+    after = kubectl.follow(NAME, lambda s: is_steady(s) and s.state is not Rung.UNLOADED)
+    assert after.state.is_below(Rung.DRAINING)
+    assert (after.phase, after.attempt) == (Phase.DISABLED, before.attempt)
+    assert len(kubectl.parts("disableevents", NAME)) == 2
+
+    kubectl("annotate", "specrel", NAME, f"{RETRY}={after.attempt}")
+    kubectl.follow(NAME, lambda s: (s.phase, s.state) == (Phase.PROMOTED, Rung.ENABLED))
+
+
+def test_disable_events_cannot_be_edited_and_outlive_their_release(kubectl):
+    name = kubectl.parts("disableevents", NAME)[0]["metadata"]["name"]
+    with pytest.raises(DemoFailed, match="cannot be changed"):
+        kubectl("patch", "disableevent", name, "--type=merge", "-p", '{"spec":{"message":"no"}}')
+    kubectl("delete", "specrel", NAME)
+    owned = "pods,deployments,services,configmaps,controllerrevisions"
+    wait_for("the garbage collector", lambda: not kubectl.parts(owned, NAME))
+    assert len(kubectl.parts("disableevents", NAME)) == 2
+
+
+def test_the_crds_and_their_objects_survive_an_uninstall(kubectl, sandbox):
+    helm(sandbox, "uninstall", "specrelease", "--wait")
+    assert not replace(kubectl, namespace=SYSTEM).get("deployments")["items"]
+    assert len(kubectl.parts("disableevents", NAME)) == 2
+    assert kubectl.get("specrel")["items"] == []
