@@ -82,7 +82,7 @@ class Story:
         self._run("annotate", "specrel", NAME, f"{ROLLBACK}=true")
         annotated = time.time()
         status = self._follow(lambda s: s.phase is Phase.ROLLED_BACK)
-        prior = status.stable and status.stable.release_id
+        prior = status.stable.release_id if status.stable else None
         require(self._is_served_by(prior), "new requests do not reach the prior release")
         self.traffic.finish()
 

@@ -1,7 +1,5 @@
 """CustomResourceDefinitions, generated from the models."""
 
-from typing import Any
-
 from pydantic import BaseModel
 
 from specrelease_api.disable_event import DisableEventSpec

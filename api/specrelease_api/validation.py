@@ -69,13 +69,15 @@ def _envelope_problems(document: Json) -> Iterator[Problem]:
     if not isinstance(name, str) or not re.match(DNS_LABEL, name) or len(name) > MAX_RELEASE_NAME:
         yield Problem(
             ("metadata", "name"),
-            f"must be a DNS label of at most {MAX_RELEASE_NAME} characters that starts with a letter",
+            f"must be a DNS label of at most {MAX_RELEASE_NAME} characters "
+            "that starts with a letter: a-z, 0-9 and -",
         )
 
 
 def _salvage(written: Json) -> tuple[ReleaseSpec | None, list[Problem]]:
     """Rules across fields run only on sound fields, so each faulty one is set aside in turn."""
-    data, problems = without_nulls(written), []
+    data = without_nulls(written)
+    problems: list[Problem] = []
     set_aside: set[Path] = set()
     while True:
         try:
@@ -148,7 +150,7 @@ def _pod_problems(pod: PodSpec) -> Iterator[Problem]:
     from kubernetes.client import V1PodSpec  # Slow to import, and most releases need none of it.
 
     root: Path = ("spec", "template", "spec")
-    written = {"containers": []} | pod.to_json()
+    written: Json = {"containers": []} | pod.to_json()
     try:
         V1PodSpec.model_validate(written)
     except ValidationError as failure:

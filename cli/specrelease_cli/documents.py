@@ -25,7 +25,7 @@ def read_documents(name: str) -> list[Any]:
         raise UnreadableFile(error.strerror) from error
     if len(raw) > _SIZE_LIMIT:
         raise UnreadableFile("it is larger than 1 MiB")
-    documents = []
+    documents: list[Any] = []
     for document in _parse(raw):
         is_list = isinstance(document, dict) and document.get("kind") == "List"
         documents += (document.get("items") or []) if is_list else [document]
@@ -46,7 +46,8 @@ def _parse(raw: bytes) -> list[Any]:
         return list(yaml.safe_load_all(text))
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise UnreadableFile(f"{where}{error.problem}") from error
+        hint = "; the file has no-break spaces" if "\N{NO-BREAK SPACE}" in text else ""
+        raise UnreadableFile(f"{where}{error.problem}{hint}") from error
     except (yaml.YAMLError, ValueError) as error:
         raise UnreadableFile(str(error).partition("\n")[0]) from error
     except RecursionError:

@@ -94,7 +94,11 @@ def sealing_template(spec: ReleaseSpec, bundle: Bundle, *, labels: Json) -> Json
         "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-    our_pod = {"containers": [_merge(container, ours)], "restartPolicy": "Never"}
+    our_pod = {
+        "containers": [_merge(container, ours)],
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 1,  # It has nothing to finish.
+    }
     return {"metadata": {"labels": labels}, "spec": _merge(pod_spec, our_pod)}
 
 

@@ -83,6 +83,7 @@ def test_every_fault_is_reported_at_once_by_field_path(validate):
         (with_spec(canary={"gate": {"looks": [5]}}), "looks[0]: should be greater than or equal"),
         (with_spec(canary={"gate": {"alpha": float("nan")}}), "spec.canary.gate.alpha"),
         (with_spec(bundle="chat"), "spec.bundle: should be an object"),
+        (MINIMAL.replace("kind: ", "kind:\xa0"), "no-break spaces"),
         ("", "it holds no SpeculativeRelease"),
         ("# café\n".encode("latin-1") + MINIMAL.encode(), "line 1 is not UTF-8"),
         ("[" * 5000, "nests deeper"),
