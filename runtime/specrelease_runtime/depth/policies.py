@@ -1,5 +1,6 @@
 """The policies that choose each round's depth."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -11,6 +12,9 @@ _SWITCH_MARGIN = 1.03
 _PROBE_ROUNDS = 3
 _PROBE_EVERY = 48
 _PROBE_UNMEASURED_EVERY = 4
+# The share of the time that probing one depth may lose, so a dear depth is probed seldom.
+_PROBE_COST = 0.02
+_LONGEST_WAIT = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +68,7 @@ class _Choice:
     probe_rounds: int = 0
     rounds: int = 0
     last_probe: int = 0
-    timed_at: dict[int, int] = field(default_factory=dict)
+    timed_at: Counter[int] = field(default_factory=Counter)
 
 
 class Adaptive:
@@ -125,10 +129,17 @@ class Adaptive:
         return max(goodput, key=goodput.__getitem__)
 
     def _consider_probe(self, choice: _Choice, times: dict[int, float]) -> None:
-        others = {0, choice.depth - 1, choice.depth + 1, self._max_depth} - {choice.depth}
-        feasible = [depth for depth in sorted(others) if 0 <= depth <= self._max_depth]
-        stalest = min(feasible, key=lambda depth: (depth in times, choice.timed_at.get(depth, 0)))
-        interval = _PROBE_EVERY if stalest in times else _PROBE_UNMEASURED_EVERY
-        if choice.rounds - choice.last_probe >= interval:
-            choice.probe, choice.probe_rounds = stalest, _PROBE_ROUNDS
-            choice.last_probe = choice.rounds
+        tokens, current = self._acceptance.expected_tokens(), choice.depth
+
+        def is_due(depth: int) -> bool:
+            since_probe = choice.rounds - choice.last_probe
+            if depth not in times:
+                return since_probe >= _PROBE_UNMEASURED_EVERY
+            lost_rounds = times[depth] / times[current] - tokens[depth] / tokens[current]
+            wait = min(_PROBE_ROUNDS * lost_rounds / _PROBE_COST, _LONGEST_WAIT)
+            return since_probe >= _PROBE_EVERY and choice.rounds - choice.timed_at[depth] >= wait
+
+        others = sorted({0, current - 1, current + 1, self._max_depth} - {current})
+        if due := [depth for depth in others if 0 <= depth <= self._max_depth and is_due(depth)]:
+            choice.probe = min(due, key=lambda depth: (depth in times, choice.timed_at[depth]))
+            choice.probe_rounds, choice.last_probe = _PROBE_ROUNDS, choice.rounds

@@ -31,6 +31,11 @@ def test_a_batch_at_which_speculation_loses_stays_at_zero_but_for_probes():
     assert 0.9 < simulate(policy, batch=32, acceptance=0.7, row_cost=0.05)[0] < 1
 
 
+def test_probing_a_dear_proposer_costs_little():
+    shares = simulate(Adaptive(5), batch=1, acceptance=0.7, row_cost=3, rounds=8000)
+    assert 1 < sum(share * (1 + 3 * depth) for depth, share in shares.items()) < 1.07
+
+
 def test_probes_notice_when_the_traffic_changes():
     policy = Adaptive(5)
     assert simulate(policy, batch=4, acceptance=0.05, row_cost=0.06)[0] > 0.9
