@@ -1,0 +1,134 @@
+import time
+from collections import defaultdict
+from dataclasses import replace
+
+import pytest
+
+from specrelease_api.bundle import Bundle, release_id
+from specrelease_api.control import Directive, Grant, Mode, Seen
+from specrelease_api.ladder import Rung, Scope, Trigger
+from specrelease_runtime.assembly import settings_of
+from specrelease_runtime.engine.request import Finish
+from specrelease_runtime.engine.round import Round
+from specrelease_runtime.engine.target import place_target
+from specrelease_runtime.link import Boot, Direct, Shed, Status, Submit
+from specrelease_runtime.proposers.ngram import NgramProposer
+from specrelease_runtime.safety.supervisor import Supervisor
+from tests.runtime.engines import SAMPLINGS, Received, decode_plainly, make_request
+from tests.runtime.tiny import TOKENIZER_SIZE
+
+REQUEST = make_request(sampling=SAMPLINGS[2], max_tokens=60, prompt=range(10, 50))
+
+
+class Supervised:
+    def __init__(self, model, folder, **bundle):
+        self.bundle = Bundle.model_validate(
+            {
+                "target": {"model": str(folder)},
+                "proposer": {"method": "ngram"},
+                "controller": {"policy": "fixed_k"},
+                "verifier": {"auditPercent": 100},
+            }
+            | bundle
+        )
+        self.events = []
+        target = place_target(model, settings_of(self.bundle, TOKENIZER_SIZE))
+        boot = Boot(self.bundle, folder, TOKENIZER_SIZE, "boot", 0, ())
+        self.supervisor = Supervisor(boot, target, self.events.append)
+
+    @property
+    def reports(self):
+        return [event.report for event in self.events if isinstance(event, Status)]
+
+    @property
+    def disables(self):
+        return [disable for report in self.reports for disable in report.disables]
+
+    @property
+    def received(self):
+        received = defaultdict(Received)
+        for event in self.events:
+            for output in event.outputs if isinstance(event, Round) else ():
+                received[output.request_id].extend(output)
+        return received
+
+    def direct(self, rung, then=None):
+        seen, grant = Seen(boot_id="boot", failure_epoch=0), Grant(mode=Mode.ON)
+        directive = Directive(release_id="checked by the front", rung=rung, seen=seen, grant=grant)
+        self.supervisor.handle(Direct(directive, time.monotonic()))
+        self.until(lambda: self.reports[-1].rung is (then or rung))
+
+    def submit(self, id_, **fields):
+        request = replace(REQUEST, **{"id": id_, "release_id": release_id(self.bundle)} | fields)
+        self.supervisor.handle(Submit((request,), time.monotonic()))
+
+    def until(self, condition):
+        while not condition():
+            self.supervisor.turn()
+
+    def answer(self, id_):
+        self.until(lambda: self.received[id_].finish)
+        return self.received[id_]
+
+
+@pytest.fixture
+def pod(target_model, target_folder):
+    pod = Supervised(target_model, target_folder)
+    pod.direct(Rung.ENABLED)
+    return pod
+
+
+def test_an_audit_mismatch_disables_the_release_and_the_bad_row_is_never_reused(pod, target_model):
+    engine = pod.supervisor.engine
+    pod.submit(0)
+    pod.supervisor.turn()
+    keys, _ = engine.target.kv.row(engine.scheduler.find(0).table.pages[0], 3)
+    keys.neg_()
+    expected = decode_plainly(target_model, REQUEST)
+    assert pod.answer(0) != expected
+
+    pod.until(lambda: pod.disables)
+    (disable,) = pod.disables
+    assert (disable.cause.trigger, disable.cause.reason_code) == ("Correctness", "AuditMismatch")
+    assert (disable.scope, pod.reports[-1].rung) == (Scope.RELEASE, Rung.TARGET_ONLY)
+    pod.submit(1)
+    assert pod.answer(1) == expected
+    assert pod.received[1].accepted == 0
+
+
+def test_a_proposer_out_of_memory_is_the_pod_s_own_trouble(pod, target_model, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(NgramProposer, "propose", exhausted)
+    pod.submit(0)
+    assert pod.answer(0) == decode_plainly(target_model, REQUEST)
+    (disable,) = pod.disables
+    assert (disable.cause.trigger, disable.scope) == (Trigger.CAPACITY, Scope.POD)
+
+
+def test_no_round_after_a_lowering_directive_has_drafts(pod):
+    pod.submit(0)
+    pod.until(lambda: pod.received[0].accepted)
+    before = len(pod.events)
+    pod.direct(Rung.DRAINING)
+    pod.answer(0)
+    rounds = [event for event in pod.events[before:] if isinstance(event, Round)]
+    assert len(rounds) > 10
+    assert not any(round_.depth or round_.drafts for round_ in rounds)
+
+
+def test_shed_and_foreign_requests_are_errors_on_the_meter_and_disable_nothing(pod):
+    pod.supervisor.handle(Shed())
+    pod.submit(0, release_id="another")
+    assert pod.answer(0).finish is Finish.ERROR
+    pod.until(lambda: pod.reports[-1].meter.requests == 2)
+    assert (pod.reports[-1].meter.errors, pod.reports[-1].rung) == (2, Rung.ENABLED)
+
+
+def test_a_bundle_pinned_to_other_hardware_never_speculates(target_model, target_folder):
+    pod = Supervised(target_model, target_folder, runtime={"hardware": "cuda-other"})
+    pod.direct(Rung.ENABLED, then=Rung.TARGET_ONLY)
+    pod.submit(0)
+    assert pod.answer(0).accepted == 0
+    assert "pinned to hardware cuda-other" in pod.reports[-1].obstacle
