@@ -222,7 +222,7 @@ spec:
                         - specrelease
                       image:
                         maxLength: 256
-                        pattern: ^\S+$
+                        pattern: ^[!-~]+$
                         type: string
                         description: The container image. Sealing freezes the chart's default here.
                       kernelBuild:
@@ -360,7 +360,8 @@ spec:
                           maximum: 100
                           type: number
                           description: The candidate's percent of requests, rounded down to whole pods
-                            but at least one. Unset means twice the exposure.
+                            but at least one. Unset means twice the exposure. At 100, no pod of the serving
+                            revision is left.
                           minimum: 0
                         durationSeconds:
                           minimum: 0
@@ -369,8 +370,8 @@ spec:
                             with exposure, else 0.
                         deadlineSeconds:
                           default: 21600
-                          description: When `onInconclusive` applies to a stage that has neither passed
-                            nor failed.
+                          description: How long past its least time a stage may have no verdict until
+                            `onInconclusive` applies.
                           minimum: 1
                           type: integer
                       required:
@@ -669,6 +670,12 @@ spec:
                         type: array
                         description: The one named `runtime` is merged into the server's; the others run
                           beside it.
+                      initContainers:
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                        description: They also run before the sealing Job, without their resources.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -849,7 +856,7 @@ spec:
                       description: What came of it.
                       type: string
                     removed:
-                      description: Whether the annotation has since been seen gone.
+                      description: Whether the annotation is known to have been removed since.
                       type: boolean
                   required:
                   - annotation
@@ -887,6 +894,9 @@ spec:
                         name:
                           description: The stage's name.
                           type: string
+                        intendedWeight:
+                          description: The percent of requests that its pods are counted from.
+                          type: number
                         startedAt:
                           description: When the stage was entered.
                           format: date-time
@@ -986,6 +996,7 @@ spec:
                           type: object
                       required:
                       - name
+                      - intendedWeight
                       - startedAt
                       type: object
                     type: array
@@ -1080,6 +1091,10 @@ spec:
                     succession:
                       type: integer
                       description: The order in which revisions took over the Service.
+                    rollbackOnceSealed:
+                      enum: *id001
+                      type: string
+                      description: A rollback that came before there was a release ID to latch.
                     descent:
                       description: A revision's way down the ladder.
                       properties:
@@ -1094,12 +1109,8 @@ spec:
                         failureEpoch:
                           description: Shared by its DisableEvents.
                           type: integer
-                        beganAt:
-                          description: When it was ordered.
-                          format: date-time
-                          type: string
                         steppedAt:
-                          description: When it last went down a rung.
+                          description: When it was ordered, or last went down a rung.
                           format: date-time
                           type: string
                         leftTrafficAt:
@@ -1110,9 +1121,26 @@ spec:
                       - goal
                       - reached
                       - failureEpoch
-                      - beganAt
                       - steppedAt
                       type: object
+                    raisedPods:
+                      description: Its pods that may be above UNLOADED.
+                      items:
+                        description: What a pod must be assumed to be doing while it cannot be asked.
+                        properties:
+                          pod:
+                            description: The pod's name.
+                            type: string
+                          rung:
+                            enum: *id001
+                            type: string
+                            description: The higher of what it last reported and what it was last directed
+                              to.
+                        required:
+                        - pod
+                        - rung
+                        type: object
+                      type: array
                   required:
                   - name
                   type: object
@@ -1124,6 +1152,10 @@ spec:
                   properties:
                     releaseId:
                       description: The sealed bundle that is held.
+                      type: string
+                    revision:
+                      description: The revision that had it. Should that be sealed anew, its new ID is
+                        held too.
                       type: string
                     rung:
                       enum: *id001
@@ -1174,6 +1206,7 @@ spec:
                       type: string
                   required:
                   - releaseId
+                  - revision
                   - rung
                   - cause
                   - time

@@ -135,7 +135,7 @@ class Runtime(Input):
 
     engine: Literal["specrelease"] = "specrelease"
     """The serving engine."""
-    image: Annotated[str, Field(pattern=r"^\S+$", max_length=256)] | None = None
+    image: Annotated[str, Field(pattern=r"^[!-~]+$", max_length=256)] | None = None
     """The container image. Sealing freezes the chart's default here."""
     kernel_build: Digest | None = None
     """Pins the image's kernels."""

@@ -26,11 +26,11 @@ class Stage(Input):
     At 0 the stage is a shadow: proposals are scored and never used."""
     weight: float | None = Field(None, gt=0, le=100)
     """The candidate's percent of requests, rounded down to whole pods but at least one.
-    Unset means twice the exposure."""
+    Unset means twice the exposure. At 100, no pod of the serving revision is left."""
     duration_seconds: int | None = Field(None, ge=0)
     """The least time in this stage. Unset means 600 for an early stage with exposure, else 0."""
     deadline_seconds: int = Field(6 * 3600, ge=1)
-    """When `onInconclusive` applies to a stage that has neither passed nor failed."""
+    """How long past its least time a stage may have no verdict until `onInconclusive` applies."""
 
     @property
     def intended_weight(self) -> float:

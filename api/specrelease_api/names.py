@@ -13,6 +13,8 @@ RETRY = f"{GROUP}/retry"
 PROMOTE = f"{GROUP}/promote"
 COMMANDS = (ROLLBACK, RETRY, PROMOTE)
 """In order of precedence."""
+ACKNOWLEDGED = f"{GROUP}/acknowledged"
+"""Set in the write that removes a command, to tell a new command from one not yet removed."""
 
 RUNTIME_CONTAINER = "runtime"
 MAX_RELEASE_NAME = 40

@@ -92,6 +92,8 @@ class PodSpec(Input):
 
     containers: tuple[Container, ...] | None = None
     """The one named `runtime` is merged into the server's; the others run beside it."""
+    init_containers: tuple[Json, ...] | None = None
+    """They also run before the sealing Job, without their resources."""
 
 
 class Template(Input):

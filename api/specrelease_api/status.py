@@ -80,6 +80,8 @@ class StageReport(Value):
 
     name: str
     """The stage's name."""
+    intended_weight: float
+    """The percent of requests that its pods are counted from."""
     started_at: datetime
     """When the stage was entered."""
     deadline: datetime | None = None
@@ -151,16 +153,23 @@ class Descent(Value):
     """The last rung that has its DisableEvent."""
     failure_epoch: int
     """Shared by its DisableEvents."""
-    began_at: datetime
-    """When it was ordered."""
     stepped_at: datetime
-    """When it last went down a rung."""
+    """When it was ordered, or last went down a rung."""
     left_traffic_at: datetime | None = None
     """When its last pod stopped being offered new requests."""
 
     @property
     def finished(self) -> bool:
         return self.reached is self.goal
+
+
+class PodRung(Value):
+    """What a pod must be assumed to be doing while it cannot be asked."""
+
+    pod: str
+    """The pod's name."""
+    rung: Rung
+    """The higher of what it last reported and what it was last directed to."""
 
 
 class Revision(Value):
@@ -180,7 +189,11 @@ class Revision(Value):
     """Set while it may speculate without limit."""
     succession: int | None = None
     """The order in which revisions took over the Service."""
+    rollback_once_sealed: Rung | None = None
+    """A rollback that came before there was a release ID to latch."""
     descent: Descent | None = None
+    raised_pods: tuple[PodRung, ...] = ()
+    """Its pods that may be above UNLOADED."""
 
 
 class Latch(Value):
@@ -188,6 +201,8 @@ class Latch(Value):
 
     release_id: str
     """The sealed bundle that is held."""
+    revision: str
+    """The revision that had it. Should that be sealed anew, its new ID is held too."""
     rung: Rung
     """The highest rung that it may be at."""
     cause: Cause
@@ -226,7 +241,7 @@ class Command(Value):
     message: str
     """What came of it."""
     removed: bool = False
-    """Whether the annotation has since been seen gone."""
+    """Whether the annotation is known to have been removed since."""
 
 
 class ReleaseStatus(Value):

@@ -5,6 +5,8 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
+from kubernetes.utils import parse_quantity
+
 from specrelease_api.control import Directive
 from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL
 from specrelease_api.wire import Json
@@ -31,15 +33,26 @@ class Actor:
     links: Links
     lease: Lease
 
-    async def act(self) -> tuple[str, ...]:
-        """Returns why any object could not be written, for the next plan to report."""
+    async def begin(self) -> tuple[str, ...]:
+        """What comes before status. Returns why a seal or a receipt could not be stored."""
         await self._lower_pods()
-        await self._store_records()
+        plan, world, manifests = self.plan, self.plan.world, self.manifests
+        records = [manifests.receipt(*kept) for kept in plan.receipts if kept not in world.receipts]
+        records += [
+            manifests.controller_revision(name, sealed, plan.attempt)
+            for name, sealed in plan.seals.items()
+            if name not in world.seals
+        ]
+        return tuple([why for record in records if (why := await self._create(record))])
+
+    async def finish(self, unwritten_events: dict[str, Json]) -> tuple[str, ...]:
+        """Returns why any object could not be written, for the next plan to report."""
+        refusals = await self._store_disable_events(unwritten_events)
         version = await self._store_status()
         await self._direct_pods()
         await self._announce()
         await self._remove_annotations(version)
-        return await self._converge()
+        return (*refusals, *await self._converge())
 
     async def _lower_pods(self) -> None:
         """Without `seen`, a directive can only lower, and acknowledges nothing."""
@@ -60,19 +73,24 @@ class Actor:
     def _directives(self) -> list[tuple[Link, Directive]]:
         return [(self.links.by_pod[pod], full) for pod, full in self.plan.directives.items()]
 
-    async def _store_records(self) -> None:
-        plan, world, manifests = self.plan, self.plan.world, self.manifests
-        records = [manifests.disable_event(event) for event in plan.disable_events]
-        records += [
-            manifests.receipt(*kept) for kept in plan.receipts if kept not in world.receipts
-        ]
-        records += [
-            manifests.controller_revision(name, sealed, plan.attempt)
-            for name, sealed in plan.seals.items()
-            if name not in world.seals
-        ]
-        for record in records:
-            await self.namespace.create(record)
+    async def _store_disable_events(self, unwritten: dict[str, Json]) -> list[str]:
+        """One that is refused must not keep its latch from being stored, so it waits its turn."""
+        fresh = map(self.manifests.disable_event, self.plan.disable_events)
+        unwritten |= {manifest["metadata"]["name"]: manifest for manifest in fresh}
+        for name, manifest in list(unwritten.items()):
+            if why := await self._create(manifest):
+                return [why]
+            del unwritten[name]
+        return []
+
+    async def _create(self, manifest: Json) -> str | None:
+        try:
+            await self.namespace.create(manifest)
+        except ApiError as error:
+            if not error.is_refusal:
+                raise
+            return f"{' '.join(_key(manifest))}: {error}"
+        return None
 
     async def _store_status(self) -> str:
         """Returns the release's resource version."""
@@ -92,8 +110,8 @@ class Actor:
                 log.warning("%s: cannot write an Event: %s", name, error)
 
     async def _remove_annotations(self, version: str) -> None:
-        if spent := dict.fromkeys(self.plan.spent_annotations):
-            patch = {"metadata": {"resourceVersion": version, "annotations": spent}}
+        if changes := self.plan.annotation_patch:
+            patch = {"metadata": {"resourceVersion": version, "annotations": changes}}
             await self.namespace.merge(Kind.SpeculativeRelease, self.manifests.name, patch)
 
     async def _converge(self) -> tuple[str, ...]:
@@ -129,7 +147,7 @@ class Actor:
                 raise _Refused("it exists, and belongs to something else")
         if live is not None:
             same = _digest(live) == _digest(manifest)
-            if same and (Kind[kind] is Kind.Job or _covers(live, manifest)):
+            if same and (Kind[kind] is Kind.Job or covers(live, manifest)):
                 return
             if Kind[kind] is Kind.Job:  # A Job's pod cannot be edited.
                 await self.namespace.delete(live)
@@ -161,11 +179,16 @@ def _digest(item: Json) -> object:
     return item["metadata"].get("annotations", {}).get(MANIFEST_DIGEST)
 
 
-def _covers(live: Any, wanted: Any) -> bool:
+def covers(live: Any, wanted: Any) -> bool:
     """Whether all that we set is still there, among what the API server has added."""
     if isinstance(wanted, dict) and isinstance(live, dict):
-        return all(_covers(live.get(key), value) for key, value in wanted.items())
+        return all(covers(live.get(key), value) for key, value in wanted.items())
     if isinstance(wanted, list) and isinstance(live, list):
-        return all(any(_covers(have, item) for have in live) for item in wanted)
-    # The API server leaves out empty values, and stores a quantity such as 1 as "1".
-    return str(live) == str(wanted) or (live is None and not wanted)
+        return all(any(covers(have, item) for have in live) for item in wanted)
+    # The API server leaves out empty values, and respells a quantity such as 0.5 as "500m".
+    if live == wanted or (live is None and not wanted):
+        return True
+    try:
+        return len(set(map(parse_quantity, (str(live), str(wanted))))) == 1
+    except ValueError:
+        return False

@@ -37,6 +37,7 @@ class Link:
 
     def __init__(self, links: "Links", pod: str, address: str) -> None:
         self.address = address
+        self.made_at = time.monotonic()
         self.report: Report | None = None
         self._links = links
         self._pod = pod

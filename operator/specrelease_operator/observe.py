@@ -1,6 +1,7 @@
 """Reads a release and what it owns from the API server, never from a cache."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -104,7 +105,9 @@ def observe(objects: Objects, links: Links, refusals: tuple[str, ...]) -> World:
 def _pod(pod: Json, links: Links) -> Pod:
     metadata = pod["metadata"]
     link = links.by_pod.get(metadata["name"])
-    ready = _condition(pod, "Ready").get("status") == "True"
+    readiness = _condition(pod, "Ready")
+    ready = readiness.get("status") == "True"
+    changed = readiness.get("lastTransitionTime") or metadata["creationTimestamp"]
     return Pod(
         name=metadata["name"],
         revision=_label(pod, REVISION_LABEL),
@@ -112,8 +115,10 @@ def _pod(pod: Json, links: Links) -> Pod:
         running=_is_running(pod),
         ready=ready,
         stopping="deletionTimestamp" in metadata,
+        unready_since=None if ready else datetime.fromisoformat(changed),
         problem=None if ready else _problem(pod),
         report=link.report if link else None,
+        dialled_seconds=time.monotonic() - link.made_at if link else 0,
     )
 
 
@@ -147,9 +152,12 @@ def _seal_job(job: Json, pods: list[Json]) -> SealJob:
         return SealJob(result=_seal_result(ended), finished_at=_finished_at(job, ended))
     if over := _condition(job, "Failed") or _condition(job, "Complete"):
         why = _explain("the sealing Job ended with no answer", over.get("message"))
-        time = datetime.fromisoformat(over["lastTransitionTime"])
-        return SealJob(result=SealResult(unavailable=why), finished_at=time)
-    return SealJob(problem=_problem(pod) if pod else None)
+        ended_at = datetime.fromisoformat(over["lastTransitionTime"])
+        return SealJob(result=SealResult(unavailable=why), finished_at=ended_at)
+    if pod is not None and pod["status"].get("phase") != "Pending":
+        return SealJob()
+    waiting_since = datetime.fromisoformat(job["metadata"]["creationTimestamp"])
+    return SealJob(waiting_since=waiting_since, problem=_problem(pod) if pod else None)
 
 
 def _finished_at(job: Json, ended: Json) -> datetime:

@@ -81,12 +81,14 @@ def serving_template(
 
 
 def sealing_template(spec: ReleaseSpec, bundle: Bundle, *, labels: Json) -> Json:
-    """The serving pods' token and volumes, but not their GPUs, sidecars or labels."""
-    _, pod_spec, container, _ = _user_settings(spec)
+    """The serving pods' token and volumes, but not their GPUs or sidecars."""
+    metadata, pod_spec, container, _ = _user_settings(spec)
     for serving_only in (*_PROBES, "lifecycle", "ports", "resources"):
         container.pop(serving_only, None)
     for serving_only in ("readinessGates", "resourceClaims", "resources"):
         pod_spec.pop(serving_only, None)
+    for preparing in pod_spec.get("initContainers", []):
+        preparing.pop("resources", None)
     ours = {
         "image": bundle.runtime.image,
         "command": list(pod.SEAL_COMMAND),
@@ -99,7 +101,7 @@ def sealing_template(spec: ReleaseSpec, bundle: Bundle, *, labels: Json) -> Json
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,  # It has nothing to finish.
     }
-    return {"metadata": {"labels": labels}, "spec": _merge(pod_spec, our_pod)}
+    return {"metadata": _merge(metadata, {"labels": labels}), "spec": _merge(pod_spec, our_pod)}
 
 
 def _user_settings(spec: ReleaseSpec) -> tuple[Json, Json, Json, list[Json]]:

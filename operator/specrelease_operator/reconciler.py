@@ -8,7 +8,10 @@ from datetime import UTC, datetime
 
 import aiohttp
 from kubernetes.aio.client import ApiClient
+from pydantic import ValidationError
 
+from specrelease_api.status import Condition
+from specrelease_api.wire import Json
 from specrelease_operator.act import Actor
 from specrelease_operator.cluster import ApiError, Namespace
 from specrelease_operator.decide import decide
@@ -17,10 +20,12 @@ from specrelease_operator.links import Links
 from specrelease_operator.manifests import Manifests
 from specrelease_operator.observe import Objects, control_addresses, observe, read_objects
 from specrelease_operator.tokens import ControlKey
+from specrelease_operator.world import World
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1
+_IDLE_TICK_SECONDS = 5  # Well within the life of a canary's grant.
 _RESYNC_SECONDS = 60
 _CONFLICT_SECONDS = 0.05
 _LONGEST_BACKOFF_SECONDS = 10
@@ -55,6 +60,8 @@ class Reconciler:
         self._name = name
         self._links: Links | None = None
         self._refusals: tuple[str, ...] = ()
+        self._unwritten_events: dict[str, Json] = {}
+        self._tick = _TICK_SECONDS
         self.woken = asyncio.Event()
         self.task = asyncio.create_task(self._run())
 
@@ -84,14 +91,48 @@ class Reconciler:
         """Returns the seconds until the next look."""
         shared = self._shared
         links = self._links_for(objects)
-        world = observe(objects, links, self._refusals)
-        plan = decide(world, datetime.now(UTC))
+        try:
+            world = observe(objects, links, self._refusals)
+        except ValidationError as error:
+            await self._report_unreadable(objects.release, error)
+            return _RESYNC_SECONDS
         manifests = Manifests(objects.release, world.spec, links.token, shared.default_image)
-        actor = Actor(plan, objects, manifests, self._namespace, links, shared.lease)
-        self._refusals = await actor.act()
-        links.forget_other_trials(plan.trial)
-        changed = plan.status != world.status or self._refusals != world.refusals
-        return _RESYNC_SECONDS if plan.settled and not changed else _TICK_SECONDS
+
+        def actor_for(world: World) -> Actor:
+            plan = decide(world, datetime.now(UTC))
+            return Actor(plan, objects, manifests, self._namespace, links, shared.lease)
+
+        actor = actor_for(world)
+        if unstored := await actor.begin():
+            actor = actor_for(world.with_no_news_to_store(unstored))
+        self._refusals = (*unstored, *await actor.finish(self._unwritten_events))
+        links.forget_other_trials(actor.plan.trial)
+
+        changed = actor.plan.status != world.status or self._refusals != world.refusals
+        self._tick = _TICK_SECONDS if changed else min(2 * self._tick, _IDLE_TICK_SECONDS)
+        return _RESYNC_SECONDS if actor.plan.settled and not changed else self._tick
+
+    async def _report_unreadable(self, release: Json, error: ValidationError) -> None:
+        first = error.errors()[0]
+        path = ".".join(map(str, first["loc"]))
+        message = f"this operator cannot read {error.title} {path}: {first['msg']}"
+        status, generation = release["status"], release["metadata"]["generation"]
+        if (status.get("message"), status["observedGeneration"]) == (message, generation):
+            return
+        stalled = Condition(
+            type="Stalled",
+            status="True",
+            reason="Unreadable",
+            message=message,
+            observed_generation=generation,
+            last_transition_time=datetime.now(UTC),
+        )
+        status = status | {
+            "message": message,
+            "observedGeneration": generation,
+            "conditions": [stalled.to_json()],
+        }
+        await self._namespace.replace(release | {"status": status}, "status")
 
     def _links_for(self, objects: Objects) -> Links:
         token = self._shared.key.token_for(objects.release["metadata"]["uid"])

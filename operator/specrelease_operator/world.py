@@ -1,6 +1,7 @@
 """A snapshot of one release and its pods: all that a decision may depend on."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from specrelease_api.blocks import Pair
@@ -20,10 +21,13 @@ class Pod:
     running: bool
     ready: bool
     stopping: bool = False
+    unready_since: datetime | None = None
     problem: str | None = None
     """Why Kubernetes cannot run it."""
     report: Report | None = None
     """None while its control port is not connected."""
+    dialled_seconds: float = math.inf
+    """How long this operator has been listening for it, which is short after a restart."""
 
     @property
     def serves(self) -> bool:
@@ -42,6 +46,8 @@ class Workload:
 
 @dataclass(frozen=True)
 class SealJob:
+    waiting_since: datetime | None = None
+    """Set until its pod has started."""
     problem: str | None = None
     result: SealResult | None = None
     finished_at: datetime | None = None
@@ -71,6 +77,14 @@ class World:
     """By trial, in the order in which they ended."""
     refusals: tuple[str, ...] = ()
     """Why objects that the last plan wanted could not be written."""
+
+    def with_no_news_to_store(self, refusals: tuple[str, ...]) -> "World":
+        """Without the seal and receipts that could not be stored, so nothing rests on them."""
+        pods = tuple(
+            replace(pod, report=pod.report and pod.report.replace(receipt=None))
+            for pod in self.pods
+        )
+        return replace(self, seal_job=self.seal_job and SealJob(), pods=pods, refusals=refusals)
 
     def pods_of(self, revision: str) -> list[Pod]:
         return [pod for pod in self.pods if pod.revision == revision]

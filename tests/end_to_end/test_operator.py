@@ -56,6 +56,7 @@ def is_steady(status):
         (release(rollout={"maxSurge": "lots"}), "maxSurge"),
         (release(rollout={"maxSurge": -1}), "maxSurge"),
         (release(maxState="PRIOR_RELEASE"), "UNLOADED at most"),
+        (release(bundle=BUNDLE | {"runtime": {"image": "a\xa0"}}), "runtime.image"),
         (release(replica=2), "unknown field"),
         (release("a" * 41), "at most 40 characters"),
     ],
@@ -102,6 +103,20 @@ def test_a_template_that_the_api_server_refuses_is_reported(kubectl):
     assert "nodeSelecter" in kubectl.follow(NAME, lambda status: holds(status, "Stalled")).message
     kubectl.patch(NAME, {"template": None})
     kubectl.follow(NAME, lambda status: not holds(status, "Stalled"))
+
+
+def test_a_seal_that_cannot_be_stored_is_reported_and_blocks_no_rollback(kubectl):
+    kubectl("create", "quota", "full", "--hard=count/controllerrevisions.apps=1")
+    bundle = kubectl.get("specrel", NAME)["spec"]["bundle"]
+    kubectl.patch(NAME, {"bundle": {"proposer": {"maxDepth": 2}}})
+    status = kubectl.follow(NAME, lambda status: holds(status, "Stalled"))
+    assert (status.phase, "quota" in status.message) == (Phase.PENDING, True)
+    kubectl("annotate", "specrel", NAME, f"{ROLLBACK}=true")
+    kubectl.follow(NAME, lambda status: status.commands[-1].annotation == ROLLBACK)
+    kubectl.patch(NAME, {"bundle": {"proposer": {"maxDepth": None}}})
+    kubectl("delete", "quota", "full")
+    kubectl.follow(NAME, lambda status: holds(status, "Promoted"))
+    assert kubectl.get("specrel", NAME)["spec"]["bundle"] == bundle
 
 
 def test_drift_is_repaired(kubectl):

@@ -43,6 +43,9 @@ class Cluster:
     seal_answer: SealResult | None = None
     receipt_changes: dict = field(default_factory=dict)
     hardware: str = "cpu"
+    image: str = "runtime:1"
+    removes_annotations: bool = True
+    problem: str | None = "CrashLoopBackOff"
     broken_revisions: set = field(default_factory=set)
     deaf_pods: set = field(default_factory=set)
     _numbers: itertools.count = field(default_factory=itertools.count)
@@ -83,6 +86,10 @@ class Cluster:
     def report(self, pod, **changes):
         live = self.pods[pod.name]
         self.pods[pod.name] = replace(live, report=live.report.replace(**changes))
+
+    def silence(self, pod, **changes):
+        self.pods[pod.name] = replace(self.pods[pod.name], report=None, **changes)
+        self.deaf_pods.add(pod.name)
 
     def count(self, pod, **counts):
         meter = self.pods[pod.name].report.meter
@@ -136,8 +143,9 @@ class Cluster:
         self.replicas, self.selected = plan.replicas, plan.selected
         self.events += plan.disable_events
         self.notices += plan.notices
-        for key in plan.spent_annotations:
-            del self.annotations[key]
+        if self.removes_annotations:
+            patched = self.annotations | plan.annotation_patch
+            self.annotations = {key: value for key, value in patched.items() if value is not None}
         self._run_job(plan.wants_seal_job)
         for name, directive in plan.directives.items():
             if name not in self.deaf_pods:
@@ -146,7 +154,10 @@ class Cluster:
         return plan
 
     def _run_job(self, wanted):
-        sealed = SealResult(bundle=Bundle.model_validate(self.spec["bundle"]))
+        written = Bundle.model_validate(self.spec["bundle"])
+        sealed = SealResult(
+            bundle=written.replace(runtime=written.runtime.replace(image=self.image))
+        )
         fresh = SealJob(result=self.seal_answer or sealed, finished_at=self.now)
         self.job = (self.job or fresh) if wanted else None
 
@@ -175,7 +186,7 @@ class Cluster:
                     rung=Rung.UNLOADED,
                 )
                 self.pods[name] = replace(
-                    pod, running=True, ready=True, problem=None, report=report
+                    pod, running=True, ready=True, unready_since=None, problem=None, report=report
                 )
         for revision, count in self.replicas.items():
             live = [pod for pod in self.pods_of(revision) if not pod.stopping]
@@ -183,5 +194,7 @@ class Cluster:
                 self.pods[pod.name] = replace(pod, stopping=True)
             for _ in range(count - len(live)):
                 name = f"pod-{next(self._numbers)}"
-                problem = "CrashLoopBackOff" if revision in self.broken_revisions else None
-                self.pods[name] = Pod(name, revision, self.now, False, False, problem=problem)
+                problem = self.problem if revision in self.broken_revisions else None
+                self.pods[name] = Pod(
+                    name, revision, self.now, False, False, unready_since=self.now, problem=problem
+                )

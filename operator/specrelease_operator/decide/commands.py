@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 
-from specrelease_api.compatibility import Fault
-from specrelease_api.ladder import LADDER, Cause, Rung, Trigger, parse_rung
-from specrelease_api.names import COMMANDS, PROMOTE, RETRY, ROLLBACK
+from specrelease_api.ladder import LADDER, Rung, lowest, parse_rung
+from specrelease_api.names import ACKNOWLEDGED, COMMANDS, PROMOTE, RETRY, ROLLBACK
 from specrelease_api.status import Command, Revision
-from specrelease_operator.decide.latches import set_latch
+from specrelease_operator.decide.latches import BY_HAND, set_latch
 from specrelease_operator.decide.plan import Notice, Plan
 from specrelease_operator.decide.revisions import start_attempt
 
-WITHDRAWN_UNSEALED = "RolledBackBeforeSealing"
 _REMEMBERED = 5
 _VALUE_LIMIT = 64
 
@@ -25,9 +23,11 @@ def obey_annotations(plan: Plan) -> None:
         for key in COMMANDS
         if key in plan.world.annotations
     }
-    plan.spent_annotations = list(given)
+    acknowledged = plan.world.annotations.get(ACKNOWLEDGED)
     plan.commands = [
-        command.replace(removed=command.removed or given.get(command.annotation) != command.value)
+        command.replace(removed=True)
+        if given.get(command.annotation) != command.value or acknowledged == _stamp(command)
+        else command
         for command in plan.commands
     ]
     # These were recorded, but the operator stopped before it could remove them.
@@ -35,6 +35,12 @@ def obey_annotations(plan: Plan) -> None:
     for key, value in given.items():
         if key not in recorded:
             _obey(plan, key, value, winner=next(iter(given)))
+    if given:
+        plan.annotation_patch = dict.fromkeys(given) | {ACKNOWLEDGED: _stamp(plan.commands[-1])}
+
+
+def _stamp(command: Command) -> str:
+    return command.time.isoformat()
 
 
 def _obey(plan: Plan, key: str, value: str, winner: str) -> None:
@@ -62,27 +68,21 @@ def _rollback(plan: Plan, value: str) -> str:
     if rung is None or rung is Rung.ENABLED:
         raise _Refused(f"give true or a rung to go down to: {', '.join(LADDER[1:])}")
 
-    outcomes = []
-    if plan.current not in plan.sealed_revisions and not plan.current.faults:
-        message = "rolled back by hand before it was sealed"
-        fault = Fault(reason=WITHDRAWN_UNSEALED, field="", message=message)
-        plan.amend(plan.current, faults=(fault,))
-        plan.wants_seal_job = False
-        outcomes.append(f"revision {plan.current.name} will not be sealed")
-
-    if (revision := _addressee(plan, rung)) is not None:
-        cause = Cause(
-            trigger=Trigger.MANUAL, reason_code="ManualRollback", message="rolled back by hand"
-        )
-        if latch := set_latch(plan, revision, rung, cause):
-            outcomes.append(f"revision {revision.name} goes down to {latch.rung}")
-    return "; ".join(outcomes) or "nothing changes: it is already held that low"
+    revision = _addressee(plan, rung)
+    if revision is not None and revision not in plan.sealed_revisions:
+        rung = lowest(rung, revision.rollback_once_sealed or rung)
+        plan.amend(revision, rollback_once_sealed=rung)
+        return f"revision {revision.name} will be held at {rung} once it is sealed"
+    if revision is not None and (latch := set_latch(plan, revision, rung, BY_HAND)):
+        return f"revision {revision.name} goes down to {latch.rung}"
+    return "nothing changes: it is already held that low"
 
 
 def _addressee(plan: Plan, rung: Rung) -> Revision | None:
     """The revision in `spec`; once that is out of the way, a higher rung means the serving one."""
     current = plan.current
-    if not current.faults and not plan.is_withdrawn(current):
+    withdrawn = plan.is_withdrawn(current) or current.rollback_once_sealed is Rung.PRIOR_RELEASE
+    if not current.faults and not withdrawn:
         return current
     return None if rung is Rung.PRIOR_RELEASE else plan.stable
 
@@ -95,9 +95,12 @@ def _retry(plan: Plan, value: str) -> str:
         raise _Refused("it is promoted and nothing holds it down")
     if not current.promoted_by and plan.is_withdrawn(current):
         plan.amend(current, succession=None)
-    if latch is not None:
-        del plan.latches[latch.release_id]
-    plan.amend(current, faults=())
+    plan.latches = {
+        identity: other
+        for identity, other in plan.latches.items()
+        if other != latch and other.revision != current.name
+    }
+    plan.amend(current, faults=(), rollback_once_sealed=None)
     start_attempt(plan)
     if current.promoted_by:
         plan.hand_over(current)
@@ -108,7 +111,7 @@ def _retry(plan: Plan, value: str) -> str:
 def _promote(plan: Plan, value: str) -> str:
     _require_attempt(plan, value)
     current = plan.current
-    if current.faults or plan.latch_of(current):
+    if current.faults or current.rollback_once_sealed or plan.latch_of(current):
         raise _Refused(f"it is rejected or latched; fix the bundle, or use {RETRY} first")
     if current.promoted_by:
         raise _Refused("it is already promoted")

@@ -2,11 +2,11 @@
 
 from specrelease_api.control import Directive, Grant, Mode, Report, Seen
 from specrelease_api.ladder import Rung, highest, lowest
-from specrelease_api.status import Revision
+from specrelease_api.status import PodRung, Revision
 from specrelease_operator.decide.certification import passing_receipts
-from specrelease_operator.decide.ladder import ceiling
+from specrelease_operator.decide.ladder import ceiling, rung_of
 from specrelease_operator.decide.plan import Plan
-from specrelease_operator.decide.stages import current_stage
+from specrelease_operator.decide.stages import current_stage, has_looks_left
 
 CANARY_GRANT_SECONDS = 30
 
@@ -27,6 +27,18 @@ def direct_pods(plan: Plan) -> None:
                 certify=str(plan.attempt) if pod.name in plan.certifying_pods else None,
                 profile=receipt.profile if receipt else None,
             )
+        _remember_raised_pods(plan, revision)
+
+
+def _remember_raised_pods(plan: Plan, revision: Revision) -> None:
+    """Stored before the directives go out, since a pod may obey and then fall silent."""
+    raised = []
+    for pod in plan.world.pods_of(revision.name):
+        directive = plan.directives.get(pod.name)
+        rung = highest(rung_of(pod, revision), directive.rung if directive else Rung.UNLOADED)
+        if rung is not Rung.UNLOADED:
+            raised.append(PodRung(pod=pod.name, rung=rung))
+    plan.amend(revision, raised_pods=tuple(raised))
 
 
 def _rung(plan: Plan, revision: Revision, grant: Grant) -> Rung:
@@ -45,7 +57,7 @@ def _grant(plan: Plan, revision: Revision, report: Report) -> Grant:
         return Grant(trial=plan.trial)
     if revision.promoted_by:
         return Grant(mode=Mode.ON, trial=plan.trial)
-    if revision != plan.current or stage is None or not plan.on_trial:
+    if revision.name != plan.current.name or stage is None or not has_looks_left(plan):
         return Grant(trial=plan.trial)
     return Grant(
         mode=Mode.BLOCKS if stage.exposure else Mode.SHADOW,

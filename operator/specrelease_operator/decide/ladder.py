@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from specrelease_api.disable_event import DisableEventSpec
-from specrelease_api.ladder import Cause, Rung, Scope, Trigger, highest, lowest, steps_down
+from specrelease_api.ladder import Cause, Rung, Scope, Trigger, highest, steps_down
 from specrelease_api.status import Descent, Revision
 from specrelease_operator.decide.plan import Obstacle, Plan
 from specrelease_operator.world import Pod
@@ -15,13 +15,13 @@ PROXY_LAG_SECONDS = 1
 def descend(plan: Plan) -> None:
     for revision in plan.sealed_revisions:
         goal, cause = ceiling(plan, revision)
-        descent = None
+        descent, state = None, _confirmed(plan, revision)
         if cause is not None:
-            descent = _step(plan, revision, _aim(plan, revision, goal, cause), cause)
-        if descent and descent.reached is Rung.PRIOR_RELEASE:
-            plan.amend(revision, descent=descent, state=Rung.PRIOR_RELEASE)
-        else:
-            plan.amend(revision, descent=descent, state=_confirmed(plan, revision, descent))
+            descent = _aim(plan, revision, goal)
+            _record_a_latch_with_no_step(plan, revision, descent)
+            descent = _step(plan, revision, descent, cause)
+            state = Rung.PRIOR_RELEASE if descent.reached is Rung.PRIOR_RELEASE else state
+        plan.amend(revision, descent=descent, state=state)
 
 
 def ceiling(plan: Plan, revision: Revision) -> tuple[Rung, Cause | None]:
@@ -35,30 +35,28 @@ def ceiling(plan: Plan, revision: Revision) -> tuple[Rung, Cause | None]:
     return max_state, Cause(trigger=Trigger.MANUAL, reason_code="MaxState", message=message)
 
 
-def _aim(plan: Plan, revision: Revision, goal: Rung, cause: Cause) -> Descent:
+def _aim(plan: Plan, revision: Revision, goal: Rung) -> Descent:
     """The descent to `goal`: the one under way, or else a new one."""
     if revision.descent is not None and revision.descent.goal is goal:
         return revision.descent
-    start = highest(revision.state or Rung.UNLOADED, _confirmed(plan, revision, revision.descent))
+    start = highest(revision.state or Rung.UNLOADED, _confirmed(plan, revision), goal)
     plan.failure_epoch += 1
-    descent = Descent(
-        goal=goal,
-        reached=highest(start, goal),
-        failure_epoch=plan.failure_epoch,
-        began_at=plan.now,
-        stepped_at=plan.now,
-    )
+    return Descent(goal=goal, reached=start, failure_epoch=plan.failure_epoch, stepped_at=plan.now)
+
+
+def _record_a_latch_with_no_step(plan: Plan, revision: Revision, descent: Descent) -> None:
     latch = plan.latch_of(revision)
-    if descent.finished and latch is not None and latch not in plan.world.status.latches:
-        # There is no step to take, but the latch still needs its record.
-        plan.disable_events.append(_event(plan, revision, descent, cause, start, start))
-    return descent
+    if latch is None or latch.revision != revision.name or latch in plan.world.status.latches:
+        return
+    if not latch.rung.is_below(descent.reached):
+        state = revision.state or Rung.UNLOADED
+        plan.disable_events.append(_event(plan, revision, descent, latch.cause, state, state))
 
 
 def _step(plan: Plan, revision: Revision, descent: Descent, cause: Cause) -> Descent:
     if descent.finished:
         return descent
-    confirmed = _confirmed(plan, revision, descent)
+    confirmed = _confirmed(plan, revision)
     if confirmed is Rung.UNLOADED and _has_left_traffic(plan, revision):
         descent = descent.replace(left_traffic_at=descent.left_traffic_at or plan.now)
         if plan.seconds_since(descent.left_traffic_at or plan.now) >= PROXY_LAG_SECONDS:
@@ -71,21 +69,17 @@ def _step(plan: Plan, revision: Revision, descent: Descent, cause: Cause) -> Des
     return descent
 
 
-def _confirmed(plan: Plan, revision: Revision, descent: Descent | None) -> Rung:
+def _confirmed(plan: Plan, revision: Revision) -> Rung:
     pods = plan.world.pods_of(revision.name)
-    return highest(Rung.UNLOADED, *(_rung_of(pod, revision, descent) for pod in pods))
+    return highest(Rung.UNLOADED, *(rung_of(pod, revision) for pod in pods))
 
 
-def _rung_of(pod: Pod, revision: Revision, descent: Descent | None) -> Rung:
+def rung_of(pod: Pod, revision: Revision) -> Rung:
+    """What it reports, or else the most that it may be doing. A pod boots at UNLOADED."""
     if pod.report is not None:
         return pod.report.rung
-    # A pod boots at UNLOADED, and one made after the order was never granted more than its goal.
-    if not pod.running:
-        return Rung.UNLOADED
-    last_known = revision.state or Rung.UNLOADED
-    if descent is not None and pod.created_at > descent.began_at:
-        return lowest(last_known, descent.goal)
-    return last_known
+    raised = (known.rung for known in revision.raised_pods if known.pod == pod.name)
+    return next(raised, Rung.UNLOADED) if pod.running else Rung.UNLOADED
 
 
 def _has_left_traffic(plan: Plan, revision: Revision) -> bool:
@@ -97,19 +91,18 @@ def _has_left_traffic(plan: Plan, revision: Revision) -> bool:
 
 
 def _enforce_deadline(plan: Plan, revision: Revision, descent: Descent) -> None:
-    rollout, waited = plan.spec.rollout, plan.seconds_since(descent.stepped_at)
-    goal = highest(descent.goal, Rung.UNLOADED)
-    pods = plan.world.pods_of(revision.name)
-    late = [pod for pod in pods if goal.is_below(_rung_of(pod, revision, descent))]
-    if not late and waited > rollout.progress_deadline_seconds:
-        message = "traffic stays on the target-only pods until the prior release's are ready"
-        plan.obstacles.append(Obstacle("PriorReleaseNotReady", message, stalls=True))
-    elif late and waited > rollout.rung_deadline_seconds:
+    deadline = plan.spec.rollout.rung_deadline_seconds
+    waited, goal = plan.seconds_since(descent.stepped_at), highest(descent.goal, Rung.UNLOADED)
+    late = [
+        pod
+        for pod in plan.world.pods_of(revision.name)
+        if goal.is_below(rung_of(pod, revision)) and min(waited, pod.dialled_seconds) > deadline
+    ]
+    if late:
         plan.evictions += [pod.name for pod in late if not pod.stopping]
         names = ", ".join(pod.name for pod in late[:3])
         message = f"{names} did not confirm {goal} in time; waiting for deletion to end it"
-        stalls = waited > 2 * rollout.rung_deadline_seconds
-        plan.obstacles.append(Obstacle("RungNotConfirmed", message, stalls))
+        plan.obstacles.append(Obstacle("RungNotConfirmed", message, stalls=waited > 2 * deadline))
 
 
 def _event(

@@ -4,6 +4,8 @@ from specrelease_api.ladder import Cause, Rung, Trigger
 from specrelease_api.status import Latch, Revision
 from specrelease_operator.decide.plan import Notice, Plan
 
+BY_HAND = Cause(trigger=Trigger.MANUAL, reason_code="ManualRollback", message="rolled back by hand")
+
 
 def set_latch(plan: Plan, revision: Revision, rung: Rung, cause: Cause) -> Latch | None:
     """Hold the revision's release ID at `rung` or below. None if it already was."""
@@ -22,7 +24,9 @@ def set_latch(plan: Plan, revision: Revision, rung: Rung, cause: Cause) -> Latch
     held = plan.latches.get(identity)
     if held is not None and not rung.is_below(held.rung):
         return None
-    latch = Latch(release_id=identity, rung=rung, cause=cause, time=plan.now)
+    latch = Latch(
+        release_id=identity, revision=revision.name, rung=rung, cause=cause, time=plan.now
+    )
     plan.latches[identity] = latch
     message = f"Revision {revision.name} is going down to {rung}: {cause.message}"
     plan.notices.append(Notice(cause.reason_code, message, warning=automatic))

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from specrelease_api.ladder import Rung
 from specrelease_api.release import ReleaseSpec
 from specrelease_operator.decide.plan import Obstacle, Plan
-from specrelease_operator.decide.stages import current_stage
-from specrelease_operator.world import World
+from specrelease_operator.world import Pod
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def place_pods(plan: Plan) -> None:
         return
     wanted = _wanted(plan, bounds)
     plan.selected = _selected(plan, wanted, bounds)
-    plan.replicas = _step_toward(world, wanted, plan.selected, bounds)
+    plan.replicas = _step_toward(plan, wanted, bounds)
     plan.pods_changing = any(
         world.serving(name) != wanted.get(name, 0) or replicas != wanted.get(name, 0)
         for name, replicas in plan.replicas.items()
@@ -67,8 +66,8 @@ def _wanted(plan: Plan, bounds: Bounds) -> dict[str, int]:
     if current == stable or not deployable or plan.is_withdrawn(current) or not replicas:
         return {stable.name: replicas}
 
-    stage = current_stage(plan)
-    share = math.floor(stage.intended_weight * replicas / 100) if stage else 0
+    stages = plan.progress.stages
+    share = math.floor(stages[-1].intended_weight * replicas / 100) if stages else 0
     candidate = max(share, 1)
     return {
         stable.name: min(replicas - share, bounds.most_pods - candidate),
@@ -77,17 +76,18 @@ def _wanted(plan: Plan, bounds: Bounds) -> dict[str, int]:
 
 
 def _selected(plan: Plan, wanted: dict[str, int], bounds: Bounds) -> str | None:
-    """Only the stable revision, whenever it can carry the load and no stage needs another."""
-    stable = plan.stable
-    if stable is None or (len(wanted) > 1 and current_stage(plan) is not None):
+    """Only the stable revision, unless a stage needs another or it cannot serve alone yet."""
+    world, stable = plan.world, plan.stable
+    if stable is None or (len(wanted) > 1 and plan.progress.stages):
         return None
-    return stable.name if plan.world.serving(stable.name) >= max(bounds.least_serving, 1) else None
+    leaving = any(world.serving(name) for name in world.workloads.keys() - wanted.keys())
+    needed = bounds.least_serving if leaving and world.selected != stable.name else 1
+    return stable.name if world.serving(stable.name) >= max(needed, 1) else None
 
 
-def _step_toward(
-    world: World, wanted: dict[str, int], selected: str | None, bounds: Bounds
-) -> dict[str, int]:
+def _step_toward(plan: Plan, wanted: dict[str, int], bounds: Bounds) -> dict[str, int]:
     """One move: drop what the availability bound allows, then add what the surge bound allows."""
+    world, selected = plan.world, plan.selected
     # Revisions that are not wanted at all come first, to be the first to shrink.
     replicas = {name: world.replicas_of(name) for name in world.workloads if name not in wanted}
     replicas |= {name: world.replicas_of(name) for name in wanted}
@@ -100,7 +100,7 @@ def _step_toward(
 
     # Broken pods of the stable revision must not keep its fix from starting.
     first = next(iter(wanted), "")
-    broken = sum(bool(pod.problem) and not pod.stopping for pod in world.pods_of(first))
+    broken = sum(bool(_problem_of(plan, pod)) for pod in world.pods_of(first))
     leftovers = any(count for name, count in replicas.items() if name not in wanted)
     for name, count in wanted.items():
         if name != first and leftovers and not broken:
@@ -110,15 +110,27 @@ def _step_toward(
     return replicas
 
 
-def _report_obstacles(plan: Plan, bounds: Bounds) -> None:
+def _problem_of(plan: Plan, pod: Pod) -> str | None:
+    if pod.stopping:
+        return None
+    return pod.problem or ("it does not become ready" if _is_overdue(plan, pod) else None)
+
+
+def _is_overdue(plan: Plan, pod: Pod) -> bool:
     patience = plan.spec.rollout.progress_deadline_seconds
+    return pod.unready_since is not None and plan.seconds_since(pod.unready_since) > patience
+
+
+def _report_obstacles(plan: Plan, bounds: Bounds) -> None:
     for pod in plan.world.pods:
-        problem = pod.problem or (pod.report.obstacle if pod.report else None)
-        if problem and not pod.stopping:
+        if problem := _problem_of(plan, pod):
             if "Unschedulable" in problem and bounds.least_serving == plan.spec.replicas:
                 problem += " (spec.rollout.maxUnavailable allows no serving pod to make room)"
-            overdue = plan.seconds_since(pod.created_at) > patience
-            plan.obstacles.append(Obstacle("PodFailing", f"pod {pod.name}: {problem}", overdue))
+            message = f"pod {pod.name}: {problem}"
+            plan.obstacles.append(Obstacle("PodFailing", message, _is_overdue(plan, pod)))
+        elif pod.report and pod.report.obstacle and not pod.stopping:
+            message = f"pod {pod.name}: {pod.report.obstacle}"
+            plan.obstacles.append(Obstacle("PodCannotSpeculate", message, stalls=True))
     for workload in plan.world.workloads.values():
         if workload.problem:
             plan.obstacles.append(Obstacle("PodsNotCreated", workload.problem, stalls=True))

@@ -57,7 +57,7 @@ class Plan:
     selected: str | None = None
     directives: dict[str, Directive] = field(default_factory=dict)
     evictions: list[str] = field(default_factory=list)
-    spent_annotations: list[str] = field(default_factory=list)
+    annotation_patch: dict[str, str | None] = field(default_factory=dict)
 
     # What one step tells a later one.
     certifying_pods: set[str] = field(default_factory=set)

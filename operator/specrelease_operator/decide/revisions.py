@@ -3,9 +3,11 @@
 from specrelease_api.bundle import Bundle, abbreviate, digest_of, release_id
 from specrelease_api.compatibility import Facts, check
 from specrelease_api.status import Progress, Revision
+from specrelease_operator.decide.latches import BY_HAND, set_latch
 from specrelease_operator.decide.plan import Notice, Obstacle, Plan
 
-SEAL_RETRY_SECONDS = 30
+_SEAL_RETRY_SECONDS = 30
+_SEAL_START_SECONDS = 30
 
 
 def follow_spec(plan: Plan) -> None:
@@ -41,13 +43,15 @@ def seal(plan: Plan) -> None:
     else:
         # Dropping the Job makes the next plan ask for a fresh one.
         waited = plan.seconds_since(job.finished_at or plan.now)
-        plan.wants_seal_job = waited < SEAL_RETRY_SECONDS
+        plan.wants_seal_job = waited < _SEAL_RETRY_SECONDS
     if plan.current not in plan.sealed_revisions and not plan.current.faults:
         _report_sealing_trouble(plan)
 
 
 def forget_old_revisions(plan: Plan) -> None:
-    history = plan.line[: plan.spec.rollout.history_limit + 1]
+    limit = plan.spec.rollout.history_limit
+    held = [r for r in plan.revisions.values() if plan.latch_of(r) or r.rollback_once_sealed]
+    history = plan.line[: limit + 1] + held[-limit:]
     kept = {plan.world.revision, *(revision.name for revision in history)}
     kept |= {pod.revision for pod in plan.world.pods}
     kept |= {name for name, replicas in plan.replicas.items() if replicas}
@@ -70,6 +74,10 @@ def _accept(plan: Plan, sealed: Bundle) -> None:
         return
     # The same release, spelt another way, has nothing new to prove.
     twin = next((r for r in plan.line if r.release_id == identity and r.promoted_by), None)
+    if current.release_id not in (None, identity):
+        # Its seal was lost and a tag has moved since, so what was proven was something else.
+        plan.amend(current, promoted_by=None, succession=None, descent=None)
+        start_attempt(plan)
     plan.seals[current.name] = sealed
     plan.amend(
         current,
@@ -81,15 +89,25 @@ def _accept(plan: Plan, sealed: Bundle) -> None:
         plan.hand_over(current)
     plan.notices.append(Notice("Sealed", f"Revision {current.name} is sealed as {identity}"))
 
+    for latch in [latch for latch in plan.latches.values() if latch.revision == current.name]:
+        set_latch(plan, plan.current, latch.rung, latch.cause)
+    if current.rollback_once_sealed is not None:
+        set_latch(plan, plan.current, current.rollback_once_sealed, BY_HAND)
+        plan.amend(current, rollback_once_sealed=None)
+
 
 def _report_sealing_trouble(plan: Plan) -> None:
     """The trouble is remembered across the retries, so that status does not flicker."""
     job, progress = plan.world.seal_job, plan.progress
     trouble = job and (job.result.unavailable if job.result else job.problem)
+    slow = job and job.waiting_since and plan.seconds_since(job.waiting_since) > _SEAL_START_SECONDS
+    if slow and not trouble:
+        name = f"{plan.world.name}-seal-{plan.world.revision}"
+        trouble = f"its pod has not started; `kubectl describe job,pod` on {name} says why"
     if trouble:
         since = progress.sealing_trouble_since or plan.now
         plan.progress = progress.replace(sealing_trouble=trouble, sealing_trouble_since=since)
     if (since_first := plan.progress.sealing_trouble_since) is not None:
         overdue = plan.seconds_since(since_first) > plan.spec.rollout.progress_deadline_seconds
-        message = f"sealing will be tried again: {plan.progress.sealing_trouble}"
+        message = f"sealing is held up, and keeps trying: {plan.progress.sealing_trouble}"
         plan.obstacles.append(Obstacle("SealingFailed", message, stalls=overdue))

@@ -30,9 +30,13 @@ def run_stage(plan: Plan) -> None:
 
 
 def current_stage(plan: Plan) -> Stage | None:
-    stages, entered = plan.spec.canary.stages, len(plan.progress.stages)
-    # A latched attempt keeps its reports, even if the stages are edited under it.
-    return stages[min(entered, len(stages)) - 1] if entered else None
+    return plan.spec.canary.stages[len(plan.progress.stages) - 1] if plan.trial else None
+
+
+def has_looks_left(plan: Plan) -> bool:
+    """Past its last look a stage could no longer see harm, so it stops speculating."""
+    look = plan.progress.stages[-1].look
+    return look is None or look.pairs < plan.spec.canary.gate.looks[-1]
 
 
 def hold_on(plan: Plan) -> str | None:
@@ -47,14 +51,15 @@ def _run(plan: Plan) -> None:
     stage = stages[len(plan.progress.stages) - 1]
     count_traffic(plan)
     grant_allowances(plan, stage.exposure)
-    report, harm = _assess(plan, stage, last=stage is stages[-1])
+    last = stage is stages[-1]
+    report, harm = _assess(plan, stage, last=last)
 
     held = hold_on(plan)
-    deadline = report.deadline or plan.now + timedelta(seconds=stage.deadline_seconds)
+    allowed = timedelta(seconds=stage.least_seconds(last=last) + stage.deadline_seconds)
+    deadline = report.deadline or plan.now + allowed
     report = report.replace(deadline=None if held else deadline)
     plan.progress = plan.progress.replace(stages=(*plan.progress.stages[:-1], report))
-    looks_spent = report.look is not None and report.look.pairs == plan.spec.canary.gate.looks[-1]
-    no_proof_to_come = looks_spent and report.look and report.look.verdict is not Verdict.PASS
+    proven = report.look is not None and report.look.verdict is Verdict.PASS
 
     if harm is not None:
         set_latch(plan, plan.current, Rung.PRIOR_RELEASE, harm)
@@ -63,7 +68,7 @@ def _run(plan: Plan) -> None:
     elif report.verdict is Verdict.PASS:
         plan.notices.append(Notice("StagePassed", f"Stage {stage.name} passed: {report.message}"))
         _advance(plan)
-    elif plan.now >= deadline or (stage is stages[-1] and no_proof_to_come):
+    elif plan.now >= deadline or (last and not proven and not has_looks_left(plan)):
         _end_inconclusive(plan, report)
 
 
@@ -86,20 +91,33 @@ def _assess(plan: Plan, stage: Stage, *, last: bool) -> tuple[StageReport, Cause
         return report.replace(verdict=Verdict.FAIL, message=harm.message), harm
 
     if not plan.seals[plan.current.name].speculates:
-        enough = ours.requests >= gate.min_requests
-        verdict, message = (
-            _enough(enough),
-            f"{ours.requests} of {gate.min_requests} requests served",
-        )
+        verdict, message = _served_verdict(ours, gate)
     elif stage.exposure == 0:
         verdict, message = _shadow_verdict(ours, gate)
     else:
         verdict, message = _last_verdict(report, gate) if last else _early_verdict(report)
 
+    if verdict is Verdict.PASS and (doubt := _doubt_about_errors(plan, ours, others)):
+        verdict, message = Verdict.INSUFFICIENT, doubt
     least = stage.least_seconds(last=last)
     if verdict is Verdict.PASS and plan.seconds_since(report.started_at) < least:
         verdict, message = Verdict.INSUFFICIENT, f"{message}; the stage lasts {least} s"
     return report.replace(verdict=verdict, message=message), None
+
+
+def _doubt_about_errors(plan: Plan, ours: Tally, others: Tally) -> str | None:
+    """Errors that prove no harm, perhaps for want of a baseline, are still no pass."""
+    rate, usual = _percent(ours.errors, ours.requests), _percent(others.errors, others.requests)
+    alone = plan.stable is None or plan.is_stable(plan.current)
+    if alone or rate <= usual + plan.spec.canary.gate.max_error_increase_points:
+        return None
+    return f"{rate:g}% of its requests failed, against {usual:g}% of the serving revision's"
+
+
+def _served_verdict(ours: Tally, gate: Gate) -> tuple[Verdict, str]:
+    served = ours.requests - ours.errors
+    verdict = Verdict.PASS if served >= gate.min_requests else Verdict.INSUFFICIENT
+    return verdict, f"{served} of {gate.min_requests} requests served"
 
 
 def _shadow_verdict(ours: Tally, gate: Gate) -> tuple[Verdict, str]:
@@ -135,7 +153,12 @@ def _advance(plan: Plan) -> None:
         _promote(plan, "Gate")
         return
     stage = stages[len(entered)]
-    report = StageReport(name=stage.name, started_at=plan.now, message="waiting for traffic")
+    report = StageReport(
+        name=stage.name,
+        intended_weight=stage.intended_weight,
+        started_at=plan.now,
+        message="waiting for traffic",
+    )
     plan.progress = plan.progress.replace(stages=(*entered, report), tallies=())
 
 
@@ -153,10 +176,6 @@ def _end_inconclusive(plan: Plan, report: StageReport) -> None:
     else:
         advice = "it is inconclusive and on Hold: promote, retry or roll back by annotation"
         plan.obstacles.append(Obstacle("Inconclusive", advice, stalls=True))
-
-
-def _enough(enough: bool) -> Verdict:
-    return Verdict.PASS if enough else Verdict.INSUFFICIENT
 
 
 def _percent(part: int, whole: int) -> float:

@@ -3,8 +3,7 @@
 from typing import Literal
 
 from specrelease_api.ladder import Rung, Trigger
-from specrelease_api.status import Condition, Phase, ReleaseStatus, Revision, RevisionSummary
-from specrelease_operator.decide.commands import WITHDRAWN_UNSEALED
+from specrelease_api.status import Condition, Latch, Phase, ReleaseStatus, Revision, RevisionSummary
 from specrelease_operator.decide.plan import Notice, Obstacle, Plan
 from specrelease_operator.decide.stages import hold_on
 
@@ -50,14 +49,11 @@ def summarise(plan: Plan) -> None:
 def _phase(plan: Plan) -> tuple[Phase, str]:
     current = plan.current
     if current.faults:
-        by_hand = current.faults[0].reason == WITHDRAWN_UNSEALED
-        message = "; ".join(fault.message for fault in current.faults)[:_MESSAGE_LIMIT]
-        return Phase.ROLLED_BACK if by_hand else Phase.REJECTED, message
+        return Phase.REJECTED, "; ".join(fault.message for fault in current.faults)[:_MESSAGE_LIMIT]
     if current not in plan.sealed_revisions:
         return Phase.PENDING, "checking the models' metadata"
     if latch := plan.latch_of(current):
-        phase = Phase.ROLLED_BACK if current.state is Rung.PRIOR_RELEASE else Phase.DISABLED
-        return phase, latch.cause.message
+        return _latched_phase(plan, latch)
     if current.promoted_by:
         how = "by hand" if current.promoted_by == "Hand" else "through its stages"
         capped = plan.spec.max_state is not Rung.ENABLED
@@ -70,6 +66,20 @@ def _phase(plan: Plan) -> tuple[Phase, str]:
         return Phase.CANARY, f"stage {stages[-1].name}{held}: {stages[-1].message}"
     doing = "certifying on one pod" if plan.certifying_pods else "waiting for a certified pod"
     return Phase.CERTIFYING, doing + held
+
+
+def _latched_phase(plan: Plan, latch: Latch) -> tuple[Phase, str]:
+    state, why = plan.current.state, latch.cause.message
+    if state is Rung.PRIOR_RELEASE:
+        return Phase.ROLLED_BACK, why
+    if state is Rung.ENABLED:
+        return (
+            plan.world.status.phase or Phase.CANARY,
+            f"{why}; waiting for the pods to stop speculating",
+        )
+    if state is Rung.UNLOADED and latch.rung is Rung.PRIOR_RELEASE:
+        return Phase.DISABLED, f"{why}; serving target-only until the prior release takes over"
+    return Phase.DISABLED, why
 
 
 def _confirmed_line(plan: Plan) -> tuple[Revision | None, Revision | None]:
@@ -101,7 +111,9 @@ def _conditions(
     world = plan.world
     serving = [pod for pod in world.pods if pod.serves and world.selected in (None, pod.revision)]
     ready = bool(serving) and world.has_service
-    others_serve = any(pod.revision != world.revision for pod in serving)
+    servers = {pod.revision for pod in serving}
+    has_taken_over = servers == {world.revision} or plan.spec.replicas == 0
+    is_promoted = phase is Phase.PROMOTED and not plan.latch_of(plan.current)
     stall = _stall(plan, phase, headline, obstacle)
     reconciling = stall is None and (plan.pods_changing or phase is Phase.PENDING)
 
@@ -111,10 +123,10 @@ def _conditions(
         compatible = _condition(plan, "Compatible", None, "NotSealed", headline)
     else:
         compatible = _condition(plan, "Compatible", True, "Sealed", "its parts fit together")
-    if phase is Phase.PROMOTED and others_serve:
-        promoted = _condition(plan, "Promoted", False, "TakingOver", "earlier pods still serve")
+    if is_promoted and not has_taken_over:
+        promoted = _condition(plan, "Promoted", False, "TakingOver", "its pods do not serve alone")
     else:
-        promoted = _condition(plan, "Promoted", phase is Phase.PROMOTED, phase, headline)
+        promoted = _condition(plan, "Promoted", is_promoted, phase, headline)
     return (
         _condition(
             plan,

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from specrelease_api.ladder import LADDER, Rung, Scope, Trigger, steps_down
@@ -24,7 +22,7 @@ def test_a_rollback_passes_each_rung_and_stops_where_it_was_asked(canary, rung, 
     assert {(e.reason_code, e.failure_epoch, e.release_id) for e in canary.events} == {
         ("ManualRollback", 1, status.release_id)
     }
-    assert canary.annotations == {}
+    assert ROLLBACK not in canary.annotations
     assert canary.condition("Ready").status == "True"
 
 
@@ -59,6 +57,7 @@ def test_status_claims_a_rung_only_after_the_pods_confirm_it(canary):
     plan = canary.step()
     assert plan.directives[canary.pods_of(canary.revision)[0].name].rung is Rung.UNLOADED
     assert (plan.status.state, plan.disable_events) == (Rung.ENABLED, [])
+    assert plan.status.phase is Phase.CANARY
 
 
 def test_once_it_is_out_only_a_higher_rung_addresses_the_serving_revision(canary):
@@ -75,21 +74,25 @@ def test_the_prior_release_comes_back_at_its_own_last_rung(serving):
     assert serving.annotate(rollback="true").stable.state is Rung.PROPOSER_QUIESCED
 
 
-def test_a_rollback_before_sealing_keeps_the_bundle_from_running(serving):
-    serving.annotations[ROLLBACK] = "true"
+@pytest.mark.parametrize("rung", [Rung.TARGET_ONLY, Rung.PRIOR_RELEASE])
+def test_a_rollback_before_sealing_becomes_a_latch_on_that_bundle_alone(serving, rung):
+    serving.annotations[ROLLBACK] = rung
+    serving.apply(bundle(2))
+    serving.apply(bundle(3))
     status = serving.apply(bundle(2))
-    assert (status.phase, status.stable.state) == (Phase.ROLLED_BACK, Rung.ENABLED)
-    assert not serving.pods_of(serving.revision)
+    assert (status.state, status.stable.state) == (rung, Rung.ENABLED)
     assert serving.annotate(retry=status.attempt).phase is Phase.CANARY
 
 
-def test_a_command_that_was_recorded_but_not_removed_does_not_act_twice(canary):
+@pytest.mark.parametrize("removed", [False, True])
+def test_a_command_left_over_from_a_crash_is_told_from_one_given_again(canary, removed):
     canary.annotations[ROLLBACK] = "true"
+    canary.removes_annotations = removed
     canary.step()
     canary.annotations[ROLLBACK] = "true"
-    assert canary.apply(bundle(3)).phase is not Phase.ROLLED_BACK
-    assert canary.annotations == {}
-    assert canary.annotate(rollback="true").phase is Phase.ROLLED_BACK
+    canary.removes_annotations = True
+    assert (canary.apply(bundle(3)).phase is Phase.ROLLED_BACK) is removed
+    assert ROLLBACK not in canary.annotations
 
 
 @pytest.mark.parametrize("other", ["retry", "promote"])
@@ -196,8 +199,7 @@ def test_another_kind_of_local_disable_is_recorded_and_not_spread(serving):
 def test_an_unreachable_pod_holds_the_rung_back_until_it_is_deleted(serving):
     serving.apply(replicas=2)
     pod = serving.pods_of(serving.revision)[0]
-    serving.pods[pod.name] = replace(pod, report=None)
-    serving.deaf_pods.add(pod.name)
+    serving.silence(pod)
     assert serving.annotate(rollback="unloaded").state is Rung.ENABLED
     assert not serving.pods[pod.name].stopping
     assert serving.wait(60).state is Rung.ENABLED
@@ -206,3 +208,60 @@ def test_an_unreachable_pod_holds_the_rung_back_until_it_is_deleted(serving):
     assert serving.condition("Stalled").reason == "RungNotConfirmed"
     serving.deaf_pods.clear()
     assert serving.settle().state is Rung.UNLOADED
+
+
+def test_a_new_operator_deletes_no_pod_that_it_has_not_waited_for(serving):
+    serving.apply(replicas=3)
+    deaf, *healthy = serving.pods_of(serving.revision)
+    serving.silence(deaf)
+    serving.annotate(rollback="target-only")
+    for pod in (deaf, *healthy):
+        serving.silence(pod, dialled_seconds=0)
+    serving.wait(600)
+    assert not any(pod.stopping for pod in serving.pods.values())
+    for pod in (deaf, *healthy):
+        serving.silence(pod, dialled_seconds=600)
+    serving.settle()
+    assert [pod.name for pod in serving.pods.values() if pod.stopping] == [deaf.name]
+
+
+def test_a_pod_that_fell_silent_after_its_grant_is_assumed_to_speculate(serving):
+    serving.apply(maxState="UNLOADED")
+    (pod,) = serving.pods.values()
+    serving.spec["maxState"] = "ENABLED"
+    serving.step()
+    serving.silence(pod)
+    assert serving.annotate(rollback="unloaded").state is Rung.ENABLED
+    serving.wait(61)
+    assert serving.pods[pod.name].stopping
+
+
+def test_a_latch_where_the_ceiling_already_holds_is_still_recorded(serving):
+    serving.apply(maxState="TARGET_ONLY")
+    serving.annotate(rollback="target-only")
+    assert [event.reason_code for event in serving.events] == ["MaxState"] * 2 + ["ManualRollback"]
+
+
+@pytest.mark.parametrize("forgotten", [False, True])
+def test_a_tag_that_moves_does_not_lift_the_latch_on_a_bundle(canary, forgotten):
+    canary.measure(10, gain=-0.3)
+    canary.apply(bundle(1), rollout={"historyLimit": 1})
+    if forgotten:
+        canary.apply(bundle(3))
+        canary.annotate(rollback="true")
+    canary.image = "runtime:2"
+    status = canary.apply(bundle(2))
+    assert status.phase is Phase.ROLLED_BACK
+    assert canary.annotate(retry=status.attempt).phase is Phase.CANARY
+
+
+def test_a_lost_seal_that_comes_back_as_another_release_is_not_promoted(serving):
+    serving.seals, serving.image = {}, "runtime:2"
+    assert serving.settle().phase is Phase.CANARY
+
+
+def test_a_bundle_rolled_back_by_hand_can_be_restored_after_leaving_the_spec(canary):
+    canary.measure(10, gain=0.5)
+    canary.annotate(rollback="true")
+    canary.apply(bundle(1))
+    assert canary.annotate(retry=canary.apply(bundle(2)).attempt).phase is Phase.PROMOTED

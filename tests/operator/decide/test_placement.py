@@ -2,7 +2,7 @@ import pytest
 
 from specrelease_api.ladder import Rung
 from specrelease_api.status import Phase
-from tests.operator.stand_in import bundle
+from tests.operator.stand_in import ONE_STAGE, bundle
 
 
 @pytest.mark.parametrize(
@@ -47,14 +47,15 @@ def test_pods_are_replaced_within_bounds_both_ways(
         assert sum(p.serves for p in world.pods if world.selected in (None, p.revision)) >= least
 
 
-def test_traffic_stays_on_working_pods_when_the_prior_release_cannot_start(serving):
+@pytest.mark.parametrize("problem", ["CrashLoopBackOff", None])
+def test_traffic_stays_on_working_pods_when_the_prior_release_cannot_start(serving, problem):
+    serving.problem = problem
     serving.broken_revisions.add(serving.revision)
     second = serving.promote(bundle(2))
     status = serving.annotate(rollback="true")
     assert (status.state, status.stable.revision) == (Rung.UNLOADED, second)
-    assert "CrashLoopBackOff" in status.message
     assert serving.condition("Ready").status == "True"
-    serving.wait(601)
+    assert (problem or "does not become ready") in serving.wait(601).message
     assert serving.condition("Stalled").status == "True"
 
     third = serving.promote(bundle(3))
@@ -66,7 +67,7 @@ def test_a_fix_rolls_out_over_a_serving_release_that_is_broken(serving):
     serving.broken_revisions.add(serving.revision)
     serving.pods.clear()
     serving.settle()
-    assert serving.condition("Ready").status == "False"
+    assert serving.condition("Ready").status == serving.condition("Promoted").status == "False"
     serving.apply(bundle(2))
     assert serving.condition("Ready").status == "True"
     assert serving.measure(10, gain=0.5).phase is Phase.PROMOTED
@@ -94,3 +95,21 @@ def test_a_long_canary_is_not_reconciling(canary):
     assert canary.status.phase is Phase.CANARY
     assert canary.condition("Reconciling").status == "False"
     assert canary.condition("Promoted").status == "False"
+
+
+def test_a_candidate_outside_any_stage_gets_no_traffic_when_the_stable_one_is_short(cluster):
+    stable = cluster.promote(bundle(1), replicas=2)
+    cluster.apply(bundle(2), canary=ONE_STAGE | {"paused": True})
+    start = len(cluster.plans)
+    del cluster.pods[cluster.pods_of(stable)[0].name]
+    assert cluster.apply(replicas=4).phase is Phase.CERTIFYING
+    assert {plan.selected for plan in cluster.plans[start:]} == {stable}
+
+
+def test_editing_the_stages_gives_a_latched_candidate_no_more_pods(cluster):
+    cluster.promote(bundle(1), replicas=4)
+    cluster.apply(bundle(2))
+    cluster.annotate(rollback="target-only")
+    before = cluster.replicas
+    cluster.apply(canary={"stages": [{"name": "full", "exposure": 60}]})
+    assert cluster.replicas == before

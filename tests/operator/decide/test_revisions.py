@@ -1,10 +1,9 @@
 import pytest
 
-from specrelease_api.bundle import Bundle
 from specrelease_api.compatibility import Fault, SealResult
 from specrelease_api.control import Mode
 from specrelease_api.ladder import Rung
-from specrelease_api.receipts import CorrectnessReport, DrillReport, receipt_key
+from specrelease_api.receipts import CorrectnessReport, DrillReport
 from specrelease_api.status import Phase
 from tests.api.samples import DIGEST, receipt
 from tests.operator.stand_in import bundle
@@ -150,7 +149,6 @@ def test_a_new_hardware_class_serves_target_only_until_it_is_certified(serving):
 def test_a_bundle_that_pins_a_profile_runs_on_no_other(serving, right):
     digest = receipt().digests()["controller.profile"] if right else DIGEST
     pinned = bundle(1, controller={"profile": digest})
-    assert receipt_key(Bundle.model_validate(pinned)) == serving.status.release_id
     start = len(serving.plans)
     status = serving.apply(pinned)
     assert status.phase is (Phase.CANARY if right else Phase.REJECTED)

@@ -128,6 +128,27 @@ def test_a_later_one_must_serve_without_more_errors(serving, errors, phase):
     assert serving.settle().phase is phase
 
 
+@pytest.mark.parametrize("errors", [100, 500])
+def test_errors_with_no_baseline_to_compare_with_are_no_pass(serving, errors):
+    serving.apply(PLAIN)
+    serving.count(candidate_pod(serving), requests=500, errors=errors)
+    assert serving.settle().phase is Phase.CANARY
+
+
+def test_speculation_stops_when_no_look_is_left_to_see_harm(canary):
+    assert canary.measure(80, gain=0).state is Rung.TARGET_ONLY
+    assert canary.annotate(promote=canary.status.attempt).state is Rung.ENABLED
+
+
+def test_the_deadline_counts_from_the_end_of_a_stages_least_time(serving):
+    day = 24 * 3600
+    stages = [{"name": "soak", "exposure": 25, "durationSeconds": day}]
+    serving.apply(bundle(2), canary={"stages": stages, "onInconclusive": "Rollback"})
+    serving.measure(10, gain=0.5)
+    assert serving.wait(day - 60).phase is Phase.CANARY
+    assert serving.wait(60).phase is Phase.PROMOTED
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_exposure_stays_within_its_bound_whatever_happens_to_the_pods(cluster, seed):
     dice = random.Random(seed)

@@ -225,7 +225,7 @@ spec:
                         - specrelease
                       image:
                         maxLength: 256
-                        pattern: ^\S+$
+                        pattern: ^[!-~]+$
                         type: string
                         description: The container image. Sealing freezes the chart's default here.
                       kernelBuild:
@@ -363,7 +363,8 @@ spec:
                           maximum: 100
                           type: number
                           description: The candidate's percent of requests, rounded down to whole pods
-                            but at least one. Unset means twice the exposure.
+                            but at least one. Unset means twice the exposure. At 100, no pod of the serving
+                            revision is left.
                           minimum: 0
                         durationSeconds:
                           minimum: 0
@@ -372,8 +373,8 @@ spec:
                             with exposure, else 0.
                         deadlineSeconds:
                           default: 21600
-                          description: When `onInconclusive` applies to a stage that has neither passed
-                            nor failed.
+                          description: How long past its least time a stage may have no verdict until
+                            `onInconclusive` applies.
                           minimum: 1
                           type: integer
                       required:
@@ -672,6 +673,12 @@ spec:
                         type: array
                         description: The one named `runtime` is merged into the server's; the others run
                           beside it.
+                      initContainers:
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                        description: They also run before the sealing Job, without their resources.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -852,7 +859,7 @@ spec:
                       description: What came of it.
                       type: string
                     removed:
-                      description: Whether the annotation has since been seen gone.
+                      description: Whether the annotation is known to have been removed since.
                       type: boolean
                   required:
                   - annotation
@@ -890,6 +897,9 @@ spec:
                         name:
                           description: The stage's name.
                           type: string
+                        intendedWeight:
+                          description: The percent of requests that its pods are counted from.
+                          type: number
                         startedAt:
                           description: When the stage was entered.
                           format: date-time
@@ -989,6 +999,7 @@ spec:
                           type: object
                       required:
                       - name
+                      - intendedWeight
                       - startedAt
                       type: object
                     type: array
@@ -1083,6 +1094,10 @@ spec:
                     succession:
                       type: integer
                       description: The order in which revisions took over the Service.
+                    rollbackOnceSealed:
+                      enum: *id001
+                      type: string
+                      description: A rollback that came before there was a release ID to latch.
                     descent:
                       description: A revision's way down the ladder.
                       properties:
@@ -1097,12 +1112,8 @@ spec:
                         failureEpoch:
                           description: Shared by its DisableEvents.
                           type: integer
-                        beganAt:
-                          description: When it was ordered.
-                          format: date-time
-                          type: string
                         steppedAt:
-                          description: When it last went down a rung.
+                          description: When it was ordered, or last went down a rung.
                           format: date-time
                           type: string
                         leftTrafficAt:
@@ -1113,9 +1124,26 @@ spec:
                       - goal
                       - reached
                       - failureEpoch
-                      - beganAt
                       - steppedAt
                       type: object
+                    raisedPods:
+                      description: Its pods that may be above UNLOADED.
+                      items:
+                        description: What a pod must be assumed to be doing while it cannot be asked.
+                        properties:
+                          pod:
+                            description: The pod's name.
+                            type: string
+                          rung:
+                            enum: *id001
+                            type: string
+                            description: The higher of what it last reported and what it was last directed
+                              to.
+                        required:
+                        - pod
+                        - rung
+                        type: object
+                      type: array
                   required:
                   - name
                   type: object
@@ -1127,6 +1155,10 @@ spec:
                   properties:
                     releaseId:
                       description: The sealed bundle that is held.
+                      type: string
+                    revision:
+                      description: The revision that had it. Should that be sealed anew, its new ID is
+                        held too.
                       type: string
                     rung:
                       enum: *id001
@@ -1177,6 +1209,7 @@ spec:
                       type: string
                   required:
                   - releaseId
+                  - revision
                   - rung
                   - cause
                   - time
