@@ -120,6 +120,9 @@ def traefik(home: Home, plan: Plan) -> Program:
         "global": {"checkNewVersion": False, "sendAnonymousUsage": False},
         "api": {"insecure": True, "dashboard": False},
         "entryPoints": entry_points,
+        # The default proxy reads a reply while it is still finishing with the request, and now
+        # and then cuts a stream that begins at once. This one sends the whole request first.
+        "experimental": {"fastProxy": {}},
         "providers": {
             "providersThrottleDuration": "0s",
             "kubernetesIngress": {"allowEmptyServices": True},

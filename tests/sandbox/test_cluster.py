@@ -34,16 +34,21 @@ sys.stdin.read()
 SERVER = """
 import http.server, os, signal, threading, time
 class Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    def send(self, part): self.wfile.write(b"%x\\r\\n%s\\r\\n" % (len(part), part))
     def do_GET(self):
         self.send_response(200)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.send_header("Connection", "close")
         self.end_headers()
-        self.wfile.write(b"answer 42\\n" if self.path == "/stats" else name)
+        self.send(b"answer 42\\n" if self.path == "/stats" else name)
         if self.path == "/stream":
             signal_seen.wait()
-            self.wfile.write(b"terminating\\n")
+            self.send(b"terminating\\n")
             while not os.path.exists("/shared/finish"):
                 time.sleep(0.05)
-            self.wfile.write(b"done\\n")
+            self.send(b"done\\n")
+        self.send(b"")
     def log_message(self, *_): pass
 name, signal_seen = os.environ["HOSTNAME"].encode() + b"\\n", threading.Event()
 signal.signal(signal.SIGTERM, lambda *_: signal_seen.set())
