@@ -51,8 +51,11 @@ def serve(
     ] = None,
 ) -> None:
     """Serve a model over the OpenAI API, with no cluster."""
+    from specrelease_runtime.signals import exit_on_signal
+
+    exit_on_signal()
     if missing := [name for name in _RUNTIME_PACKAGES if find_spec(name) is None]:
-        _fail(f"serving needs {', '.join(missing)}: pip install 'specrelease[runtime]'")
+        _fail(f'serving needs {", ".join(missing)}: in the repository, pip install ".[runtime]"')
     if depth and proposer == "none":
         _fail("--depth needs a --proposer")
     promise = {"promise": "Distribution"} if verifier is Verifier.REJECTION else {}

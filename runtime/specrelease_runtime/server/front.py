@@ -47,6 +47,9 @@ class FatalError(Exception):
 
 def run(config: Config) -> None:
     """Serve until a signal has drained the server. Raises FatalError."""
+    # An empty key would leave the server open, and no header can carry white space at its end.
+    if (key := config.api_key) is not None and (not key or key != key.strip()):
+        raise FatalError("the API key is empty, or has white space or a line break around it")
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("specrelease_runtime").setLevel(logging.INFO)
     # Its complaints about malformed HTTP quote the bytes that were sent.
@@ -202,7 +205,8 @@ async def _listen(
     try:
         await web.TCPSite(runner, host, port, backlog=1024).start()
     except OSError as error:
-        raise FatalError(f"cannot listen on port {port}: {error.strerror}") from error
+        where = f"{host} port {port}" if host else f"port {port}"
+        raise FatalError(f"cannot listen on {where}: {error.strerror}") from error
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:
