@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from aiohttp import web
 
@@ -32,14 +32,18 @@ async def read_body(http: web.Request) -> bytes:
 
 
 async def send_json(http: web.Request, document: Json) -> Delivered:
-    body = json.dumps(document).encode()
+    """A long reply is encoded as it is sent, so that other clients do not wait for all of it."""
 
     async def parts() -> AsyncIterator[bytes]:
-        for start in range(0, len(body), _PART_BYTES):
-            yield body[start : start + _PART_BYTES]
+        part = bytearray()
+        for piece in _pieces(document):
+            part += piece.encode()
+            if len(part) >= _PART_BYTES:
+                yield bytes(part)
+                part.clear()
+        yield bytes(part)
 
-    headers = {"Content-Type": "application/json", "Content-Length": str(len(body))}
-    response = web.StreamResponse(headers=headers)
+    response = web.StreamResponse(headers={"Content-Type": "application/json"})
     return response, "completed" if await _send(http, response, parts()) else "cancelled"
 
 
@@ -51,7 +55,7 @@ async def send_events(http: web.Request, documents: AsyncIterator[Json]) -> Deli
         nonlocal outcome
         try:
             async for document in documents:
-                yield f"data: {json.dumps(document)}\n\n".encode()
+                yield f"data: {json.dumps(document, default=list)}\n\n".encode()
         except ApiError as error:
             outcome = "failed"
             yield f"data: {json.dumps(error.to_json())}\n\n".encode()
@@ -59,6 +63,24 @@ async def send_events(http: web.Request, documents: AsyncIterator[Json]) -> Deli
 
     arrived = await _send(http, response, parts())
     return response, outcome if arrived else "cancelled"
+
+
+def _pieces(value: object) -> Iterator[str]:
+    """JSON in which an iterator is an array, whose items are made and encoded one at a time."""
+    if isinstance(value, dict):
+        yield "{"
+        for place, (key, member) in enumerate(value.items()):
+            yield f"{', ' if place else ''}{json.dumps(key)}: "
+            yield from _pieces(member)
+        yield "}"
+    elif isinstance(value, list | Iterator):
+        yield "["
+        for place, item in enumerate(value):
+            yield ", " if place else ""
+            yield from _pieces(item) if isinstance(value, list) else [json.dumps(item)]
+        yield "]"
+    else:
+        yield json.dumps(value)
 
 
 async def _send(
@@ -73,6 +95,8 @@ async def _send(
         async for part in parts:
             async with asyncio.timeout(STALL_SECONDS):
                 await response.write(part)
+            # With parts at hand and a quick reader, nothing above lets another client have a turn.
+            await asyncio.sleep(0)
         async with asyncio.timeout(STALL_SECONDS):
             await response.write_eof()
     except (ConnectionError, TimeoutError):

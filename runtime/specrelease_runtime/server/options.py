@@ -1,5 +1,6 @@
 """The bodies of completion requests. What is not implemented is refused, never ignored."""
 
+import re
 import secrets
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -13,6 +14,8 @@ MAX_CHOICES = 128
 MAX_LOGPROBS = 20
 _MAX_STOPS = 16
 _MAX_BIASES = 1024
+# Checking a body stops every stream meanwhile, for a time that grows with its values.
+_MAX_VALUES = 16_384
 # Below this a sample is the likeliest token anyway, and dividing by it could overflow.
 _LEAST_TEMPERATURE = 1e-5
 
@@ -35,6 +38,8 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "annotations": ([],),
     "tool_calls": ([],),
 }
+
+_UNION_MEMBER = re.compile(r"(constrained-)?str|bool|int|.*\[.*\]")
 
 _Stop = Annotated[str, Field(min_length=1, max_length=256)]
 _T = TypeVar("_T")
@@ -97,6 +102,7 @@ class Options(_Body):
             raise ApiError(400, "invalid_json", f"the body is not JSON: {error}") from None
         if not isinstance(document, dict):
             raise ApiError(400, "invalid_json", "the body must be a JSON object")
+        _check_size(document)
         try:
             return cls.model_validate(document)
         except ValidationError as error:
@@ -143,7 +149,7 @@ class CompletionOptions(Options):
     @property
     def prompts(self) -> list[str | list[int]]:
         prompt: Any = self.prompt
-        is_one = isinstance(prompt, str) or not prompt or isinstance(prompt[0], int)
+        is_one = isinstance(prompt, str) or _is_tokens(prompt)
         return [prompt] if is_one else prompt
 
 
@@ -182,13 +188,28 @@ class ChatOptions(Options):
         return self.top_logprobs if self.logprobs else None
 
 
+def _check_size(document: dict[str, Any]) -> None:
+    """A list of token IDs counts as one value: it is quick to check, or fails at once."""
+    values: list[Any] = [document]
+    for value in values:
+        members = value.values() if isinstance(value, dict) else value
+        if isinstance(value, dict) or (isinstance(value, list) and not _is_tokens(value)):
+            if len(values) + len(members) > _MAX_VALUES:
+                raise invalid(None, f"the body has more than {_MAX_VALUES} values")
+            values.extend(members)
+
+
+def _is_tokens(values: list[Any]) -> bool:
+    return not values or isinstance(values[0], int)
+
+
 def _explain(error: ValidationError) -> ApiError:
     """Of a union's complaints, the one that got furthest says the most."""
     faults = error.errors(include_url=False)
     first = [fault for fault in faults if fault["loc"][:1] == faults[0]["loc"][:1]]
     fault = max(first, key=lambda it: (len(it["loc"]), it["type"] == "extra_forbidden"))
     # The other parts of a location name the members of unions.
-    parts = [str(part) for part in fault["loc"] if part != "str" and not {*"[-"} & {*str(part)}]
+    parts = [str(part) for part in fault["loc"] if not _UNION_MEMBER.fullmatch(str(part))]
     param = ".".join(parts)[:128]
     if fault["type"] == "extra_forbidden":
         return unsupported(param or "an option")

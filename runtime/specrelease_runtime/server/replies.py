@@ -1,4 +1,7 @@
-"""The JSON of completions and chat completions, whole and in chunks."""
+"""The JSON of completions and chat completions, whole and in chunks.
+
+Log-probabilities can run to megabytes, so their arrays are iterators, which delivery reads.
+"""
 
 import time
 import uuid
@@ -73,16 +76,16 @@ class CompletionReply(Reply):
 
     def _logprobs(self, scored: Sequence[Scored]) -> Json:
         return {
-            "tokens": [self._spelling(it.token) for it in scored],
-            "token_logprobs": [_finite(it.logprobs.chosen) for it in scored],
-            "top_logprobs": [
+            "tokens": (self._spelling(it.token) for it in scored),
+            "token_logprobs": (_finite(it.logprobs.chosen) for it in scored),
+            "top_logprobs": (
                 {
                     self._spelling(token): _finite(logprob)
                     for token, logprob in (*it.logprobs.top, (it.token, it.logprobs.chosen))
                 }
                 for it in scored
-            ],
-            "text_offset": [it.offset for it in scored],
+            ),
+            "text_offset": (it.offset for it in scored),
         }
 
 
@@ -102,11 +105,11 @@ class ChatReply(Reply):
 
     def _logprobs(self, scored: Sequence[Scored]) -> Json:
         return {
-            "content": [
+            "content": (
                 self._token(it.token, it.logprobs.chosen)
                 | {"top_logprobs": [self._token(*other) for other in it.logprobs.top]}
                 for it in scored
-            ]
+            )
         }
 
     def _token(self, token: int, logprob: float) -> Json:

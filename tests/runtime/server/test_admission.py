@@ -79,3 +79,29 @@ def test_options_that_ask_for_nothing_are_not_refused(text):
         "stop": None,
     }
     assert admit(text, prompt="x", echo=False, user="u", **neutral).max_tokens == 16
+
+
+CHAT = [{"role": "user", "content": "x"}]
+KEYS = dict.fromkeys(map(str, range(20_000)), 0.5)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        KEYS,
+        {"metadata": KEYS},
+        {"chat_template_kwargs": KEYS},
+        {"logit_bias": KEYS},
+        {"messages": CHAT * 6000},
+        {"messages": [{"role": "user", "content": [{"type": "text", "text": ""}] * 80}] * 80},
+    ],
+    ids=range(6),
+)
+def test_a_body_of_very_many_values_is_refused_before_each_is_checked(body):
+    with pytest.raises(ApiError, match="more than 16384 values"):
+        ChatOptions.parse(json.dumps({"messages": CHAT} | body).encode())
+
+
+def test_token_ids_do_not_count_as_a_body_s_values():
+    prompts = [[1] * 20_000] * 2
+    assert CompletionOptions.parse(json.dumps({"prompt": prompts}).encode()).prompts == prompts

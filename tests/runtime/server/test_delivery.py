@@ -2,6 +2,8 @@ import asyncio
 import contextlib
 import socket
 
+import aiohttp
+import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
@@ -50,3 +52,32 @@ async def test_a_body_that_never_comes_is_given_up_on(monkeypatch):
 
     async with idle_client(handler, b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{"):
         assert await status == 408
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_others_have_turns_while_a_long_reply_is_made(streamed):
+    items, turns = [{"text": letter * 1000} for letter in "abcd" * 50], []
+
+    def make():
+        for number, item in enumerate(items):
+            asyncio.get_running_loop().call_soon(turns.append, number)
+            assert number - len(turns) < 100
+            yield item
+
+    async def backlog():
+        for item in make():
+            yield item
+
+    async def handler(http):
+        if streamed:
+            return (await delivery.send_events(http, backlog()))[0]
+        return (await delivery.send_json(http, {"all": [{}, {"items": make()}], "none": []}))[0]
+
+    async with (
+        RawTestServer(handler, host="127.0.0.1") as server,
+        aiohttp.request("GET", server.make_url("/")) as response,
+    ):
+        if streamed:
+            assert (await response.text()).count("data: {") == len(items)
+        else:
+            assert await response.json() == {"all": [{}, {"items": items}], "none": []}

@@ -198,6 +198,8 @@ async def test_no_extreme_of_sampling_fails_a_request_or_disables_speculation(se
         ({"response_format": {"type": "json_object"}}, "unsupported_parameter", "response_format"),
         ({"tool_choice": "required"}, "unsupported_parameter", "tool_choice"),
         ({"temprature": 1}, "unsupported_parameter", "temprature"),
+        ({"top-p": 1}, "unsupported_parameter", "top-p"),
+        ({"chat_template_kwargs": {"a": []}}, "invalid_value", "chat_template_kwargs.a"),
         ({"temperature": -1}, "invalid_value", "temperature"),
         ({"temperature": "1"}, "invalid_value", "temperature"),
         ({"max_tokens": 0}, "invalid_value", "max_tokens"),
@@ -327,4 +329,21 @@ def test_serve_says_how_to_install_the_runtime_where_it_is_missing():
     script = f"import sys; sys.modules['torch'] = None; {CLI[2]}"
     command = [sys.executable, "-c", script, "serve", "--target", "any"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert (result.returncode, "specrelease[runtime]" in result.stderr) == (1, True)
+    assert (result.returncode, 'pip install ".[runtime]"' in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("key", ["", f"{KEY}\n"])
+def test_serve_refuses_an_api_key_that_no_client_needs_or_none_can_send(target_folder, key):
+    command = [*CLI, "--target", target_folder, "--api-key", key]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1
+    assert result.stderr.startswith("error: the API key is empty")
+
+
+def test_serve_names_a_port_that_is_in_use(target_folder):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        command = [*CLI, "--target", target_folder, "--port", str(port)]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    (line,) = result.stderr.splitlines()
+    assert (result.returncode, f"cannot listen on 127.0.0.1 port {port}" in line) == (1, True)
