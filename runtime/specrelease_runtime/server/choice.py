@@ -13,6 +13,8 @@ from tokenizers.decoders import DecodeStream
 from specrelease_runtime.engine.request import Finish, Logprobs, Output
 
 _CONTEXT_TOKENS = 4
+_MOST_PENDING_TOKENS = 32
+_BROKEN = "\N{REPLACEMENT CHARACTER}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,10 +52,12 @@ class Choice:
         self._stops = stops
         self._min_tokens = min_tokens
         self._stream = DecodeStream(skip_special_tokens=True)
+        self._pending: list[int] = []
+        """Tokens that the stream holds back, since their text ends in a broken character."""
         self._held = ""
         self._length = 0
         context = list(continues[-_CONTEXT_TOKENS:])
-        if not tokenizer.decode(context).endswith("\N{REPLACEMENT CHARACTER}"):
+        if not tokenizer.decode(context).endswith(_BROKEN):
             for token in context:
                 self._decode(token)
 
@@ -70,6 +74,10 @@ class Choice:
                 self.finish = Finish.STOP
                 self.rejected += max(output.accepted - place - 1, 0)
                 break
+        else:
+            # Whole characters may share a token with the start of one that will never end.
+            if self.finish and self._ends_at(self._tokenizer.decode(self._pending).rstrip(_BROKEN)):
+                self.finish = Finish.STOP
         keep = 0 if self.finish else self._unsettled()
         text, self._held = (
             self._held[: len(self._held) - keep],
@@ -79,6 +87,27 @@ class Choice:
 
     def _decode(self, token: int) -> str:
         """Nothing until a character's last byte has come."""
+        # The stream would keep a run of special tokens, and decode it all again for each new one.
+        if self._tokenizer.decode([token]) != self._tokenizer.decode(
+            [token], skip_special_tokens=False
+        ):
+            return ""
+        if piece := self._step(token):
+            self._pending.clear()
+            return piece
+        self._pending.append(token)
+        return self._give_up_waiting() if len(self._pending) > _MOST_PENDING_TOKENS else ""
+
+    def _give_up_waiting(self) -> str:
+        """Bytes that form no character would pile up likewise. No character is cut in two."""
+        decode, pending = self._tokenizer.decode, self._pending
+        early, late = pending[:-_CONTEXT_TOKENS], pending[-_CONTEXT_TOKENS:]
+        if decode(early) + decode(late) != decode(pending):
+            return ""
+        self._stream, self._pending = DecodeStream(skip_special_tokens=True), []
+        return str(decode(early)) + "".join(map(self._decode, late))
+
+    def _step(self, token: int) -> str:
         try:
             return self._stream.step(self._tokenizer, token) or ""
         except Exception:  # Raised, as nothing narrower, when new bytes change earlier text.

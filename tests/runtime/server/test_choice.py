@@ -2,10 +2,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models
+from tokenizers.decoders import DecodeStream
 
 from specrelease_runtime.engine.request import Finish, Logprobs, Output
 from specrelease_runtime.server.choice import Choice
 from specrelease_runtime.server.text import Text
+from tests.runtime.tiny import EOS_TOKEN
 
 
 @pytest.fixture(scope="module")
@@ -77,3 +79,37 @@ def test_a_completion_keeps_the_space_after_its_prompt_and_a_reply_does_not(prom
     tokenizer = Tokenizer(models.WordLevel({"▁one": 0, "▁two": 1}, "▁one"))
     tokenizer.decoder = decoders.Metaspace()
     assert feed(Choice(0, tokenizer, continues=prompt), [1], [1])[0].text == expected
+
+
+def test_a_run_of_special_tokens_never_piles_up_in_the_decoder(text, monkeypatch):
+    stepped = []
+
+    class Recording:
+        def __init__(self, **options):
+            self.stream = DecodeStream(**options)
+
+        def step(self, tokenizer, token):
+            stepped.append(token)
+            return self.stream.step(tokenizer, token)
+
+    monkeypatch.setattr("specrelease_runtime.server.choice.DecodeStream", Recording)
+    first, second = text.encode("é", add_special_tokens=False)
+    deltas = feed(Choice(0, text.tokenizer), [first, *[EOS_TOKEN] * 50, second], [3])
+    assert ("".join(delta.text for delta in deltas), stepped) == ("é", [first, second])
+
+
+def test_bytes_that_form_no_character_are_not_held_for_ever(text):
+    broken = text.encode("é", add_special_tokens=False)[1]
+    for count in range(100, 135):
+        tokens = [*[broken] * count, *text.encode("🙂a", add_special_tokens=False)]
+        pieces = [delta.text for delta in feed(Choice(0, text.tokenizer), tokens, [1])]
+        assert "".join(pieces) == text.tokenizer.decode(tokens)
+        assert max(map(len, pieces)) < 40
+
+
+@pytest.mark.parametrize(("stops", "end"), [((), ("ab", "length")), (("b",), ("a", "stop"))])
+def test_whole_characters_in_a_last_token_that_ends_in_half_of_one_are_kept(stops, end):
+    tokenizer = Tokenizer(models.BPE({"a": 0, "bÃ": 1}, []))
+    tokenizer.decoder = decoders.ByteLevel()
+    (delta,) = feed(Choice(0, tokenizer, stops), [0, 1], [2])
+    assert (delta.text, delta.finish) == end
