@@ -26,6 +26,10 @@ class Sampling:
         return bool(self.presence_penalty or self.frequency_penalty or self.repetition_penalty != 1)
 
     @property
+    def filters(self) -> bool:
+        return self.temperature > 0 and (self.top_k > 0 or self.top_p < 1 or self.min_p > 0)
+
+    @property
     def features(self) -> frozenset[str]:
         """The sampler features in use, named as a bundle certifies them."""
         used = {

@@ -83,10 +83,14 @@ def _compare(
             message = "a token's log-probability is not what the target alone gives"
             return Fault(Reason.AUDIT_MISMATCH, message, min(error, 1e9), tolerance)
 
+    sampling = request.sampling
+    # The least error can move a token across a filter's edge, and this penalty multiplies errors.
+    if tolerance and (sampling.filters or sampling.repetition_penalty != 1):
+        return None
     for position, row in zip(positions, logits, strict=True):
         row[tokens[position]] += tolerance
         shape(kernels, row, request, tokens[:position], ())
-    if target.settings.algorithm is Algorithm.REJECTION and request.sampling.temperature:
+    if target.settings.algorithm is Algorithm.REJECTION and sampling.temperature:
         # Its noise depends on the drafts, so any token of the distribution may be right.
         wrong = int((logits[list(range(len(sent))), sent] == -math.inf).sum())
     else:

@@ -3,7 +3,9 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+import torch
 
+from specrelease_runtime.engine.request import Sampling
 from specrelease_runtime.engine.round import Permit, Reason
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.safety import audit as audit_module
@@ -124,3 +126,32 @@ def test_while_requests_wait_an_audit_takes_a_twentieth_of_the_time(target_model
         audit.step()
         clock.now += 0.5
     assert clock.auditing / clock.now == pytest.approx(0.05, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"top_k": 2},
+        {"top_p": 0.3},
+        {"min_p": 0.6},
+        {"repetition_penalty": 100},
+    ],
+    ids=str,
+)
+def test_no_option_turns_an_error_within_the_tolerance_into_a_mismatch(
+    target_model, draft_model, monkeypatch, options
+):
+    forward, generator = type(target_model).forward, torch.Generator().manual_seed(0)
+
+    def inexact(*arguments):
+        logits = forward(*arguments)
+        return logits + (torch.rand(logits.shape, generator=generator) * 0.1).to(logits)
+
+    monkeypatch.setattr(type(target_model), "forward", inexact)
+    engine = make_engine(target_model, draft_model, 4, kv_tokens=2048)
+    audit = Audit(engine, percent=100, tolerance=0.25)
+    samplings = [Sampling(seed, temperature=1.0, **options) for seed in range(8)]
+    prompt = range(3, 150)
+    serve(engine, audit, [make_request(id_, it, 100, prompt) for id_, it in enumerate(samplings)])
+    assert (verdicts(audit), audit.results) == ([], {"match": len(samplings)})
