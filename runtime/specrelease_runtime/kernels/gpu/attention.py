@@ -1,7 +1,7 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-calls, allow-untyped-decorators
 """Ragged paged attention, for prefill, decode and verification alike.
 
-Keys go in tiles by absolute position, dealt in turn to SPLITS programs so that one sequence can
+Keys go in tiles by absolute position, dealt in turn to SPLITS running sums so that one sequence can
 fill the chip, and a second kernel merges those. A query's place in its block follows from its
 position too. Keys that only its neighbours see add exact zeros, so the batch leaves no trace.
 """
@@ -15,7 +15,7 @@ SPLITS = 8
 
 
 @triton.jit(
-    do_not_specialize=["rows", "table_stride", "window"],
+    do_not_specialize=["rows", "table_stride", "ways", "window"],
     do_not_specialize_on_alignment=["positions", "sequences", "tables"],
 )
 def attend_kernel(
@@ -29,6 +29,7 @@ def attend_kernel(
     tables,
     table_stride,
     rows,
+    ways,  # How many programs share a block's splits, which changes no result.
     window,
     scale,  # 1 / sqrt(DIM), for powers of 2
     KV_HEADS: tl.constexpr,
@@ -43,8 +44,8 @@ def attend_kernel(
 ):
     SPAN: tl.constexpr = QUERIES // GROUP
     # Later rows have more to do, so they start first.
-    leader = rows - 1 - tl.program_id(0) // (KV_HEADS * SPLITS)
-    kv_head, split = tl.program_id(0) // SPLITS % KV_HEADS, tl.program_id(0) % SPLITS
+    leader = rows - 1 - tl.program_id(0) // (KV_HEADS * ways)
+    kv_head, way = tl.program_id(0) // ways % KV_HEADS, tl.program_id(0) % ways
     start, sequence = tl.load(positions + leader), tl.load(sequences + leader)
     continues = tl.load(sequences + leader - 1, leader > 0, -1) == sequence
     # A block is a sequence's rows within an aligned span of positions. Its first row runs it.
@@ -56,7 +57,7 @@ def attend_kernel(
     real = (place < SPAN * GROUP) & (row >= leader) & (row < rows)
     real &= tl.load(sequences + row, real, -1) == sequence
     end = tl.max(tl.where(real, position, 0)) + 1
-    if split * KEYS >= end:
+    if way * KEYS >= end:
         return
 
     head = (row.to(tl.int64) * KV_HEADS + kv_head) * GROUP + place % GROUP
@@ -65,30 +66,31 @@ def attend_kernel(
     oldest = tl.maximum(start - window + 1, 0)
     await_inputs(OVERLAP)
     query = tl.load(queries + head[:, None] * DIM + dim, real[:, None] & (dim < DIM), 0.0)
-    top = tl.full((QUERIES,), -1e30, tl.float32)
-    total = tl.zeros((QUERIES,), tl.float32)
-    mixed = tl.zeros((QUERIES, DIM_BLOCK), tl.float32)
-    for first in range((oldest // (KEYS * SPLITS) * SPLITS + split) * KEYS, end, KEYS * SPLITS):
-        seen = first + tl.arange(0, KEYS)
-        held = (seen >= oldest) & (seen < end)
-        page = tl.load(table + seen // PAGE, held, 0).to(tl.int64)
-        slot = ((page * KV_HEADS + kv_head) * PAGE + seen % PAGE)[:, None] * DIM + dim
-        key = tl.load(keys + slot, held[:, None] & (dim < DIM), 0.0)
-        value = tl.load(values + slot, held[:, None] & (dim < DIM), 0.0)
-        scores = tl.dot(query, tl.trans(key), input_precision="ieee") * scale
-        age = position[:, None] - seen[None, :]
-        scores = tl.where((age >= 0) & (age < window), scores, float("-inf"))
-        new_top = tl.maximum(top, tl.max(scores, 1))
-        weights, decay = tl.exp2(scores - new_top[:, None]), tl.exp2(top - new_top)
-        top, total = new_top, total * decay + tl.sum(weights, 1)
-        mixed = tl.dot(
-            weights.to(value.dtype), value, mixed * decay[:, None], input_precision="ieee"
-        )
+    for split in range(way, tl.minimum(tl.cdiv(end, KEYS), SPLITS), ways):
+        top = tl.full((QUERIES,), -1e30, tl.float32)
+        total = tl.zeros((QUERIES,), tl.float32)
+        mixed = tl.zeros((QUERIES, DIM_BLOCK), tl.float32)
+        for first in range((oldest // (KEYS * SPLITS) * SPLITS + split) * KEYS, end, KEYS * SPLITS):
+            seen = first + tl.arange(0, KEYS)
+            held = (seen >= oldest) & (seen < end)
+            page = tl.load(table + seen // PAGE, held, 0).to(tl.int64)
+            slot = ((page * KV_HEADS + kv_head) * PAGE + seen % PAGE)[:, None] * DIM + dim
+            key = tl.load(keys + slot, held[:, None] & (dim < DIM), 0.0)
+            value = tl.load(values + slot, held[:, None] & (dim < DIM), 0.0)
+            scores = tl.dot(query, tl.trans(key), input_precision="ieee") * scale
+            age = position[:, None] - seen[None, :]
+            scores = tl.where((age >= 0) & (age < window), scores, float("-inf"))
+            new_top = tl.maximum(top, tl.max(scores, 1))
+            weights, decay = tl.exp2(scores - new_top[:, None]), tl.exp2(top - new_top)
+            top, total = new_top, total * decay + tl.sum(weights, 1)
+            mixed = tl.dot(
+                weights.to(value.dtype), value, mixed * decay[:, None], input_precision="ieee"
+            )
 
-    part = head * SPLITS + split
-    tl.store(partials + part[:, None] * DIM + dim, mixed, real[:, None] & (dim < DIM))
-    tl.store(statistics + 2 * part, top, real)
-    tl.store(statistics + 2 * part + 1, total, real)
+        part = head * SPLITS + split
+        tl.store(partials + part[:, None] * DIM + dim, mixed, real[:, None] & (dim < DIM))
+        tl.store(statistics + 2 * part, top, real)
+        tl.store(statistics + 2 * part + 1, total, real)
 
 
 @triton.jit(do_not_specialize_on_alignment=["positions"])

@@ -118,10 +118,12 @@ class TritonKernels(Kernels):
         count, heads, head_dim = queries.shape
         kv_heads, splits = pages.keys.shape[1], attention.SPLITS
         keys = 64 if head_dim * queries.itemsize <= 256 else 16
+        ways = splits if count <= 256 else 1
         partials = self._empty(count, heads, splits, head_dim)
         statistics = self._empty(count, heads, splits, 2)
-        attention.attend_kernel[(count * kv_heads * splits,)](
+        attention.attend_kernel[(count * kv_heads * ways,)](
             *(queries, pages.keys, pages.values, partials, statistics, *_placement(rows), count),
+            ways=ways,
             window=min(window or _NO_WINDOW, _NO_WINDOW),
             scale=math.log2(math.e) / math.sqrt(head_dim),
             QUERIES=_block(heads // kv_heads, least=64 if queries.itemsize == 2 else 16),

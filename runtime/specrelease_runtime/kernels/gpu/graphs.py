@@ -5,6 +5,8 @@ its bucket with rows that touch no page, which changes no result because the ker
 row-invariant.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +15,7 @@ from specrelease_runtime.kernels.interface import Forward
 from specrelease_runtime.kernels.operands import Rows
 
 BUCKETS = (1, 8, 16, 32, 64, 128, 192, 256)
+_BEYOND_BUCKETS = (512, 1024)  # Run once, to compile the tiles of larger batches.
 _PADDING = -1
 
 
@@ -46,9 +49,10 @@ class GraphedForward:
     def __init__(self, forward: Forward, device: torch.device, table_width: int) -> None:
         self._forward = forward
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
-        capacity = BUCKETS[-1] * max(4 + table_width, 9)
+        capacity = max(BUCKETS[-1] * (4 + table_width), 5 * _BEYOND_BUCKETS[-1])
         self._input = torch.empty(capacity, dtype=torch.int32, device=device)
-        forward(self._padding(2 * BUCKETS[-1]))  # The tiles of batches beyond the buckets.
+        for size in _BEYOND_BUCKETS:
+            forward(replace(self._padding(size), wanted=self._input[:1]))
         pool = torch.cuda.graph_pool_handle()
         for size in reversed(BUCKETS):
             rows, graph = self._padding(size), torch.cuda.CUDAGraph()

@@ -18,21 +18,24 @@ class Tile:
     stages: int
 
 
-# For up to so many rows: the tile of a narrow matrix, of a wide one, and of SwiGLU's two.
+# For up to so many rows: the tiles of a narrow, a middling and a wide matrix, and of SwiGLU's two.
+# Hopper's were the fastest of a sweep over the shapes of an 8B model.
 _HOPPER = {
-    16: (Tile(16, 32, 256, 4, 5), Tile(16, 64, 256, 4, 3), Tile(16, 64, 128, 4, 3)),
-    64: (Tile(64, 32, 256, 4, 4), Tile(64, 64, 128, 4, 3), Tile(64, 64, 64, 4, 4)),
-    256: (Tile(64, 64, 128, 4, 4), Tile(128, 128, 64, 8, 4), Tile(128, 64, 64, 4, 3)),
-    2**31: (Tile(128, 128, 64, 4, 3), Tile(128, 256, 64, 8, 3), Tile(128, 128, 64, 8, 3)),
+    16: ((16, 32, 256, 4, 7), (16, 64, 128, 4, 6), (16, 64, 128, 4, 4), (16, 32, 256, 4, 3)),
+    64: ((64, 32, 256, 4, 4), (64, 64, 128, 4, 5), (64, 64, 128, 4, 3), (64, 64, 64, 4, 6)),
+    128: ((64, 64, 128, 4, 5), (64, 128, 128, 4, 4), (128, 256, 64, 8, 4), (128, 128, 64, 8, 4)),
+    192: ((64, 128, 128, 4, 4), (64, 128, 64, 4, 4), (128, 256, 64, 8, 4), (64, 128, 64, 4, 5)),
+    512: ((64, 128, 128, 4, 4), (128, 256, 64, 8, 4), (128, 256, 64, 8, 4), (128, 128, 64, 8, 4)),
+    2**31: ((128, 256, 64, 8, 4), (128, 256, 64, 8, 4), (128, 256, 64, 8, 4), (128, 128, 64, 8, 3)),
 }
 # These fit the 99 KiB of shared memory that the smaller Ampere and Ada chips have.
 _AMPERE = {
-    16: (Tile(16, 32, 256, 4, 4), Tile(16, 64, 128, 4, 4), Tile(16, 32, 128, 4, 4)),
-    64: (Tile(64, 32, 128, 4, 4), Tile(64, 64, 64, 4, 4), Tile(64, 64, 64, 4, 4)),
-    2**31: (Tile(128, 128, 64, 8, 3), Tile(128, 128, 64, 8, 3), Tile(128, 64, 64, 8, 3)),
+    16: ((16, 32, 256, 4, 4), (16, 32, 256, 4, 4), (16, 64, 128, 4, 4), (16, 32, 128, 4, 4)),
+    64: ((64, 32, 128, 4, 4), (64, 64, 64, 4, 4), (64, 64, 64, 4, 4), (64, 64, 64, 4, 4)),
+    2**31: ((128, 128, 64, 8, 3), (128, 128, 64, 8, 3), (128, 128, 64, 8, 3), (128, 64, 64, 8, 3)),
 }
 _ONLY = Tile(64, 64, 32, 4, 3)
-_WIDE = 16384
+_NARROW, _WIDE = 4096, 16384
 
 
 def choose_tile(generation: int, rows: int, outputs: int, gated: bool, itemsize: int) -> Tile:
@@ -44,7 +47,7 @@ def choose_tile(generation: int, rows: int, outputs: int, gated: bool, itemsize:
     if table is None or itemsize != 2:
         return _ONLY
     tiles = next(tiles for limit, tiles in table.items() if rows <= limit)
-    return tiles[2 if gated else outputs >= _WIDE]
+    return Tile(*tiles[3 if gated else (outputs > _NARROW) + (outputs >= _WIDE)])
 
 
 @triton.jit(do_not_specialize=["rows"])
