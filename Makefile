@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 KERNEL_SOURCES := $(wildcard runtime/specrelease_runtime/kernels/c/*.[ch])
 
-.PHONY: setup demo test lint crds test-gpu bench bench-gpu
+.PHONY: setup demo test lint crds test-gpu bench bench-gpu exactness soak
 
 setup: $(INSTALLED)
 
@@ -27,3 +27,17 @@ lint: setup
 
 crds: setup
 	$(BIN)/python scripts/generate_crds.py
+
+# These two need a CUDA device, and no network or model.
+test-gpu: setup
+	$(BIN)/pytest -m gpu tests/runtime/kernels tests/runtime/model
+
+bench-gpu: setup
+	$(BIN)/python benchmarks/gpu.py
+
+bench: setup
+	$(BIN)/python benchmarks/cpu.py
+
+# PROMPTS names Spec-Bench's file of questions.
+exactness soak: setup
+	$(BIN)/python benchmarks/$@.py $(or $(PROMPTS),$(error give PROMPTS=FILE))

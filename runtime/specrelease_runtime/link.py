@@ -42,17 +42,12 @@ class Cancel:
 
 
 @dataclass(frozen=True, slots=True)
-class Shed:
-    """The front turned a sound request away, which the meter counts as an error."""
-
-
-@dataclass(frozen=True, slots=True)
 class Direct:
     directive: Directive
     received_at: float
 
 
-Command = Submit | Cancel | Shed | Direct
+Command = Submit | Cancel | Direct
 
 
 @dataclass(frozen=True, slots=True)

@@ -95,11 +95,8 @@ class Exposure:
             seconds = now - live.first_token
             self._mean_decode_seconds += (seconds - self._mean_decode_seconds) / self._decodes
         if live.counted:
-            self.count_request(now, failed=failed)
-
-    def count_request(self, now: float, *, failed: bool) -> None:
-        self._counts.update(requests=1, errors=int(failed))
-        self._blocks.record_end(now, failed=failed)
+            self._counts.update(requests=1, errors=int(failed))
+            self._blocks.record_end(now, failed=failed)
 
     def _block_seconds(self, now: float) -> float:
         decode_seconds = self._mean_decode_seconds

@@ -68,8 +68,6 @@ class Supervisor:
                 self._use_profile(self._orders.profile)
                 self._follow_orders()
                 self._report()
-            case _:
-                self._exposure.count_request(time.monotonic(), failed=True)
 
     def turn(self) -> bool:
         """One live round and one of background work. False if there was nothing to do."""

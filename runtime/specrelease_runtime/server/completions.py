@@ -10,7 +10,6 @@ from aiohttp import web
 from specrelease_api.wire import Json
 from specrelease_runtime.engine.request import Finish, Output, Request
 from specrelease_runtime.engine.settings import Limits
-from specrelease_runtime.link import Shed
 from specrelease_runtime.server.admission import Admission
 from specrelease_runtime.server.choice import Choice, Delta
 from specrelease_runtime.server.config import Config
@@ -96,7 +95,7 @@ class Completions:
         if choices > self._capacity:
             raise invalid("n", f"this server holds at most {self._capacity} choices at once")
         if self._engine.open_requests + choices > self._capacity:
-            self._engine.send(Shed())
+            # Not an error on the meter: a client could otherwise fail a canary by flooding it.
             raise ApiError(429, "queue_full", f"the queue of {self._config.max_queue} is full")
 
     def _choices(

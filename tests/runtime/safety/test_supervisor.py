@@ -11,7 +11,7 @@ from specrelease_runtime.assembly import settings_of
 from specrelease_runtime.engine.request import Finish
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.target import place_target
-from specrelease_runtime.link import Boot, Direct, Shed, Status, Submit
+from specrelease_runtime.link import Boot, Direct, Status, Submit
 from specrelease_runtime.proposers.ngram import NgramProposer
 from specrelease_runtime.safety.supervisor import Supervisor
 from tests.runtime.engines import SAMPLINGS, Received, decode_plainly, make_request
@@ -118,12 +118,11 @@ def test_no_round_after_a_lowering_directive_has_drafts(pod):
     assert not any(round_.depth or round_.drafts for round_ in rounds)
 
 
-def test_shed_and_foreign_requests_are_errors_on_the_meter_and_disable_nothing(pod):
-    pod.supervisor.handle(Shed())
+def test_a_foreign_request_is_an_error_on_the_meter_and_disables_nothing(pod):
     pod.submit(0, release_id="another")
     assert pod.answer(0).finish is Finish.ERROR
-    pod.until(lambda: pod.reports[-1].meter.requests == 2)
-    assert (pod.reports[-1].meter.errors, pod.reports[-1].rung) == (2, Rung.ENABLED)
+    pod.until(lambda: pod.reports[-1].meter.requests == 1)
+    assert (pod.reports[-1].meter.errors, pod.reports[-1].rung) == (1, Rung.ENABLED)
 
 
 def test_a_bundle_pinned_to_other_hardware_never_speculates(target_model, target_folder):
