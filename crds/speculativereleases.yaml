@@ -12,8 +12,6 @@ spec:
     singular: speculativerelease
     shortNames:
     - specrel
-    - srel
-    categories:
     - specrelease
   versions:
   - name: v1alpha1

@@ -30,7 +30,7 @@ def _release() -> Json:
     }
     return _definition(
         kind="SpeculativeRelease",
-        short_names=["specrel", "srel"],
+        short_names=["specrel", "specrelease"],
         schema={
             "description": "A model service whose speculative decoding is checked, exposed in "
             "stages, promoted on evidence and disabled when it goes wrong.",
@@ -90,7 +90,6 @@ def _definition(
                 "plural": plural,
                 "singular": kind.lower(),
                 "shortNames": short_names,
-                "categories": ["specrelease"],
             },
             "versions": [
                 {

@@ -66,6 +66,6 @@ def test_kubernetes_events_tell_the_story(kubectl):
 def test_no_prompt_reaches_a_log_or_a_cluster_object(story, kubectl, sandbox):
     words = "east pump"
     assert any(words in stream.text for stream in story.traffic.streams)
-    assert words not in kubectl("get", "specrelease,configmaps,events", "-o", "json")
+    assert words not in kubectl("get", "specrelease,disableevents,configmaps,events", "-o", "json")
     logs = list(sandbox.logs.rglob("*.log"))
     assert logs and not [log.name for log in logs if words.encode() in log.read_bytes()]

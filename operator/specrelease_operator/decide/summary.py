@@ -22,7 +22,7 @@ def summarise(plan: Plan) -> None:
         observed_generation=plan.world.generation,
         phase=phase,
         state=current.state,
-        stage=stages[-1].name if stages and phase is not Phase.PROMOTED else None,
+        stage=stages[-1].name if stages and not current.promoted_by else None,
         attempt=plan.attempt,
         release_id=current.release_id,
         message=message,

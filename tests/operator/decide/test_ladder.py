@@ -16,7 +16,7 @@ def test_a_rollback_passes_each_rung_and_stops_where_it_was_asked(canary, rung, 
     if promoted:
         canary.measure(10, gain=0.5)
     status = canary.annotate(rollback=rung)
-    assert status.state is rung
+    assert (status.state, status.stage) == (rung, None if promoted else "full")
     assert status.phase is (Phase.ROLLED_BACK if rung is Rung.PRIOR_RELEASE else Phase.DISABLED)
     assert walked(canary) == steps_down(Rung.ENABLED, rung)
     assert {(e.reason_code, e.failure_epoch, e.release_id) for e in canary.events} == {

@@ -16,8 +16,6 @@ spec:
     shortNames:
     - disable
     - disables
-    categories:
-    - specrelease
   versions:
   - name: v1alpha1
     served: true

@@ -15,8 +15,6 @@ spec:
     singular: speculativerelease
     shortNames:
     - specrel
-    - srel
-    categories:
     - specrelease
   versions:
   - name: v1alpha1
