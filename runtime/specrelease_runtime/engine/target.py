@@ -50,11 +50,14 @@ def place_target(model: Model, settings: Settings) -> Target:
         most_idle = _CPU_PREFIX_TOKENS // page_tokens
         pages = -(-needed // page_tokens) + most_idle
     else:
-        pages = model.pages_that_fit(
+        fitting = model.pages_that_fit(
             page_tokens,
             share=_GPU_SHARE_BESIDE_DRAFT if settings.has_draft_model else _GPU_SHARE,
             reserve_bytes=model.workspace_bytes(prefill_rows + verified_rows, verified_rows),
         )
+        # A small model leaves the rest of the device alone: a full batch, and as much for prefixes.
+        longest = -(-(context + settings.max_depth + 1) // page_tokens)
+        pages = min(fitting, 2 * max_batch * longest)
     limits = Limits(
         vocabulary=min(vocab_size, settings.vocabulary or vocab_size),
         max_batch=max_batch,
