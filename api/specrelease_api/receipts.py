@@ -2,6 +2,7 @@
 
 from pydantic import NonNegativeInt
 
+from specrelease_api.blocks import Pair
 from specrelease_api.bundle import Bundle, digest_of, release_id
 from specrelease_api.ladder import Rung
 from specrelease_api.wire import Json, Value
@@ -37,11 +38,21 @@ class DrillReport(Value):
     freed_bytes: int
 
 
+class Saturation(Value):
+    """The built-in workload at the batch cap, under the bundle's own policy and at K=0."""
+
+    concurrency: NonNegativeInt
+    pairs: tuple[Pair, ...]
+    """Blocks of a few rounds each, too short for a tail: they measure goodput alone."""
+
+
 class ReplayReport(Value):
     """The same requests, timed with and without speculation."""
 
     baseline_tokens_per_second: float
     speculative_tokens_per_second: float
+    saturation: Saturation | None = None
+    """Unset where the bundle never speculates, or the pod was too slow to measure it."""
 
 
 class Receipt(Value):
