@@ -1,6 +1,7 @@
 """The Prometheus metrics. Every label takes its values from a fixed set."""
 
 from collections.abc import Iterator, Mapping
+from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -38,6 +39,12 @@ class Metrics(Collector):
         self._tokens = counter("output_tokens", "Tokens committed.")
         self._rows = counter("target_rows", "Positions that the target read, drafts included.")
         self._drafts = counter("draft_tokens", "Drafts verified.", result=("accepted", "rejected"))
+        self._drafts_by_depth = counter(
+            "eligible_drafts",
+            "Drafts that followed only accepted ones, by their place in the proposal.",
+            depth=("1",),
+            result=("accepted", "rejected"),
+        )
         self._shadow = counter("shadow_proposals", "Proposals scored.", result=("match", "miss"))
         self._rounds = counter("rounds", "Rounds published, by the depth chosen.", depth=("0",))
         self._round_seconds = histogram("round_duration", "The time of one round.", _SHORT)
@@ -55,6 +62,10 @@ class Metrics(Collector):
         self._rows.inc(round_.rows)
         self._drafts.labels("accepted").inc(accepted)
         self._drafts.labels("rejected").inc(round_.drafts - accepted)
+        for output in round_.outputs:
+            for depth in range(1, output.accepted + bool(output.rejected) + 1):
+                result = "accepted" if depth <= output.accepted else "rejected"
+                self._drafts_by_depth.labels(str(depth), result).inc()
         self._shadow.labels("match").inc(round_.shadow_matches)
         self._shadow.labels("miss").inc(round_.shadow_proposals - round_.shadow_matches)
         self._rounds.labels(str(round_.depth)).inc()
@@ -98,9 +109,8 @@ class Metrics(Collector):
     def _counter(self, name: str, text: str, **labels: tuple[str, ...]) -> Counter:
         counter = Counter(name, text, list(labels), namespace=_PREFIX, registry=self.registry)
         # A series that starts at 0 has a rate from its first event on.
-        for values in labels.values():
-            for value in values:
-                counter.labels(value)
+        for values in product(*labels.values()) if labels else ():
+            counter.labels(*values)
         return counter
 
     def _histogram(self, name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
