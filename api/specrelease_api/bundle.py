@@ -73,6 +73,11 @@ class Proposer(Input):
     model_config = cel(
         ("self.method != 'draft' || has(self.model)", "method draft needs a model"),
         ("self.method == 'draft' || !has(self.model)", "only method draft takes a model"),
+        (
+            "self.method == 'draft' || !has(self.quantization)",
+            "only method draft takes a quantization",
+        ),
+        ("self.method != 'none' || !has(self.minConfidence)", "method none has no minConfidence"),
     )
 
     method: Method
@@ -83,6 +88,12 @@ class Proposer(Input):
     """A branch, tag or commit of the draft's repository. Sealing pins it to a commit."""
     max_depth: int = Field(5, ge=1, le=MAX_DEPTH)
     """The most tokens proposed for one request in one round."""
+    min_confidence: float | None = Field(None, ge=0, le=1)
+    """A proposal ends early once the proposer thinks it less likely than this to be right so
+    far. Unset, proposals are as long as the controller asks."""
+    quantization: Literal["int8"] | None = None
+    """Rounds the draft model's weights as it loads, which halves their memory and the time to
+    read them. It changes what is proposed, never what is output."""
     placement: Literal["colocated"] = "colocated"
     """Where the proposer runs."""
     prefill: Literal["always", "eligible", "lazy"] | None = None
@@ -99,6 +110,10 @@ class Proposer(Input):
             raise ValueError("method draft needs a model")
         if self.method is not Method.DRAFT and self.model is not None:
             raise ValueError("only method draft takes a model")
+        if self.method is not Method.DRAFT and self.quantization is not None:
+            raise ValueError("only method draft takes a quantization")
+        if self.method is Method.NONE and self.min_confidence is not None:
+            raise ValueError("method none has no minConfidence")
         return self
 
 

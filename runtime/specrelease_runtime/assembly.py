@@ -42,12 +42,13 @@ def load_proposer(bundle: Bundle, target: Target) -> Proposer | None:
         case Method.NONE:
             return None
         case Method.NGRAM:
-            return NgramProposer()
+            return NgramProposer(bundle.proposer.min_confidence)
         case Method.DRAFT:
             # The hub's client is slow to import, and most pods never need it here.
             from specrelease_runtime.sealing.sources import fetch_draft
 
-            return DraftProposer.load(fetch_draft(bundle), target)
+            floor, quantized = bundle.proposer.min_confidence, bool(bundle.proposer.quantization)
+            return DraftProposer.load(fetch_draft(bundle), target, floor, quantized=quantized)
 
 
 def audit_percent_of(bundle: Bundle) -> float:

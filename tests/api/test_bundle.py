@@ -1,5 +1,7 @@
 import hashlib
 
+import pytest
+
 from specrelease_api.bundle import Bundle, release_id, revision_name
 from tests.api.samples import BUNDLE, DIGEST
 
@@ -28,3 +30,16 @@ def test_the_parent_and_prior_ids_are_part_of_the_id():
 def test_a_revision_follows_what_was_written_but_not_its_order():
     assert revision_name(BUNDLE) == revision_name(dict(reversed(BUNDLE.items())))
     assert revision_name(BUNDLE) != revision_name(BUNDLE | {"controller": {"policy": "adaptive"}})
+
+
+@pytest.mark.parametrize(
+    ("proposer", "message"),
+    [
+        ({"method": "ngram", "quantization": "int8"}, "only method draft takes a quantization"),
+        ({"method": "none", "minConfidence": 0.5}, "method none has no minConfidence"),
+        ({"method": "ngram", "minConfidence": 1.5}, "less than or equal to 1"),
+    ],
+)
+def test_a_proposer_setting_that_could_have_no_effect_is_refused(proposer, message):
+    with pytest.raises(ValueError, match=message):
+        Bundle.model_validate(BUNDLE | {"proposer": proposer})

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -85,12 +86,20 @@ class Kernels(ABC):
 
     def activation_dtype(self, weight_dtype: torch.dtype) -> torch.dtype:
         """The type of keys, values and the inputs of a matrix. The residual is always fp32."""
-        return torch.float32 if self.device.type == "cpu" else weight_dtype
+        if self.device.type == "cpu":
+            return torch.float32
+        return torch.bfloat16 if weight_dtype == torch.int8 else weight_dtype
 
     def pack(self, weight: Tensor, bias: Tensor | None = None) -> Matrix:
         """Copy an [outputs, inputs] weight to the device, keeping its type."""
         data = allocate(weight.shape, weight.dtype, self.device).copy_(weight)
         return Matrix(data, weight.shape[0], weight.shape[1], bias)
+
+    def quantize(self, weight: Tensor, bias: Tensor | None = None) -> Matrix:
+        """Pack a weight as int8, with a scale for each output. Activations are not rounded."""
+        scales = weight.abs().amax(1).float().div_(127).clamp_(min=torch.finfo(torch.float32).tiny)
+        rounded = (weight / scales[:, None]).round_().to(torch.int8)
+        return replace(self.pack(rounded, bias), scales=scales.to(self.device))
 
     def allocate_pages(self, shape: Sequence[int], dtype: torch.dtype) -> Pages:
         """Allocate [..., pages, kv_heads, page_size, head_dim] keys and values."""

@@ -13,6 +13,8 @@ class Matrix:
     outputs: int
     inputs: int
     bias: Tensor | None = None  # [outputs] fp32
+    scales: Tensor | None = None  # [outputs] fp32
+    """With int8 data, what each output's sum is multiplied by, before the bias is added."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,8 @@ class ReferenceKernels(Kernels):
         return forward
 
     def embed(self, matrix: Matrix, tokens: Tensor) -> Tensor:
-        return matrix.data[tokens].float()
+        rows = matrix.data[tokens].float()
+        return rows if matrix.scales is None else rows * matrix.scales[tokens, None]
 
     def norm(self, x: Tensor, norm: Norm, dtype: torch.dtype) -> Tensor:
         inverse = torch.rsqrt(x.square().mean(-1, keepdim=True) + norm.epsilon)
@@ -46,6 +47,8 @@ class ReferenceKernels(Kernels):
         step = max(1, _WIDENED // matrix.inputs) if widened_in_parts else matrix.outputs
         x = x.float()
         y = torch.cat([functional.linear(x, part.float()) for part in matrix.data.split(step)], 1)  # type: ignore[no-untyped-call]
+        if matrix.scales is not None:
+            y *= matrix.scales
         if matrix.bias is not None:
             y += matrix.bias
         return y if add_to is None else add_to.add_(y)

@@ -127,13 +127,14 @@ def load_model(
     dtype: str | None = None,
     kernels: Kernels | None = None,
     max_positions: int | None = None,
+    quantized: bool = False,
 ) -> Model:
     """Load a safetensors checkpoint from a local folder.
 
     `dtype` is `bfloat16`, `float16` or `float32`. By default weights are bfloat16 on a GPU, and on
     a CPU stay as they are stored; sums are fp32 everywhere. `kernels` defaults to
-    `select_kernels()`, and `max_positions` lowers the model's context. Raises `ConfigError` or
-    `CheckpointError`.
+    `select_kernels()`, and `max_positions` lowers the model's context. `quantized` rounds the
+    matrices to int8 instead, which suits only a draft. Raises `ConfigError` or `CheckpointError`.
     """
     if dtype is not None and dtype not in DTYPES:
         raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}")
@@ -143,7 +144,9 @@ def load_model(
     config = checkpoint.config
     config = replace(config, max_positions=min(config.max_positions, max_positions or 2**31))
     kernels = kernels or select_kernels()
-    if dtype is not None:
+    if quantized:
+        held = torch.int8
+    elif dtype is not None:
         held = DTYPES[dtype]
     elif kernels.device.type == "cuda":
         held = torch.bfloat16

@@ -16,7 +16,10 @@ Read = Callable[[str, tuple[int, ...]], Tensor]
 
 
 def build_weights(config: ModelConfig, read: Read, kernels: Kernels, dtype: torch.dtype) -> Weights:
-    """Pack each tensor as it is read, so that no more than one is ever held twice."""
+    """Pack each tensor as it is read, so that no more than one is ever held twice.
+
+    With a `dtype` of int8, the matrices are quantized.
+    """
     hidden, inner = config.hidden_size, config.intermediate_size
     queries, keys = config.heads * config.head_dim, config.kv_heads * config.head_dim
 
@@ -30,7 +33,10 @@ def build_weights(config: ModelConfig, read: Read, kernels: Kernels, dtype: torc
         parts = [read(f"{name}.weight", (size, inputs)) for name, size in outputs.items()]
         biases = [vector(f"{name}.bias", size) for name, size in outputs.items() if bias]
         weight = torch.cat(parts) if len(parts) > 1 else parts[0]
-        return kernels.pack(weight.to(dtype), torch.cat(biases) if bias else None)
+        offsets = torch.cat(biases) if bias else None
+        if dtype == torch.int8:
+            return kernels.quantize(weight, offsets)
+        return kernels.pack(weight.to(dtype), offsets)
 
     def layer(index: int) -> Layer:
         at = f"model.layers.{index}"

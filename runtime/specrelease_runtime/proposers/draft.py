@@ -4,6 +4,7 @@ Its KV cache has a page for each of the target's and uses the same page tables, 
 leak pages nor run out of them, and requests share its prefixes as they do the target's.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,13 +30,15 @@ class _Branch:
     read: int
     drafts: list[int] = field(default_factory=list)
     distributions: list[Tensor] = field(default_factory=list)
+    confidence: float = 1.0
+    """The draft model's own probability for all of `drafts`."""
 
 
 _Work = list[tuple[_Branch, Segment]]
 
 
 class DraftProposer:
-    def __init__(self, model: Model, target: Target) -> None:
+    def __init__(self, model: Model, target: Target, min_confidence: float | None = None) -> None:
         self._vocabulary = target.limits.vocabulary
         if model.config.vocab_size < self._vocabulary:
             raise ValueError(
@@ -43,6 +46,7 @@ class DraftProposer:
                 f"and the target's tokenizer {self._vocabulary}"
             )
         self._model = model
+        self._min_confidence = min_confidence or 0.0
         self._kv = model.allocate_kv(target.kv.page_count, target.kv.page_size)
         self._backfill_rows = target.limits.prefill_rows
         self._coupled = target.settings.algorithm is Algorithm.COUPLED
@@ -50,9 +54,17 @@ class DraftProposer:
         """For each page that this model has filled, the key of the prefix that it ends."""
 
     @classmethod
-    def load(cls, folder: Path, target: Target) -> "DraftProposer":
+    def load(
+        cls,
+        folder: Path,
+        target: Target,
+        min_confidence: float | None = None,
+        *,
+        quantized: bool = False,
+    ) -> "DraftProposer":
         kernels, context = target.model.kernels, target.limits.max_context
-        return cls(load_model(folder, kernels=kernels, max_positions=context), target)
+        model = load_model(folder, kernels=kernels, max_positions=context, quantized=quantized)
+        return cls(model, target, min_confidence)
 
     def propose(self, entries: Sequence[Entry]) -> list[Proposal]:
         branches = [_Branch(entry, entry.ledger.draft_length) for entry in entries]
@@ -122,11 +134,22 @@ class DraftProposer:
             if not self._coupled and draws[-1].temperature:
                 branch.distributions.append(probabilities(kernels, row, draws[-1].temperature))
         work: _Work = []
-        for branch, token in zip(branches, kernels.sample(logits, draws).tolist(), strict=True):
+        tokens = kernels.sample(logits, draws)
+        chances = self._chances(logits, tokens)
+        for branch, token, chance in zip(branches, tokens.tolist(), chances, strict=True):
             if token == NO_TOKEN:
                 continue
             entry = branch.entry
+            # The doubtful draft stays: dropping one for its value would bias rejection sampling.
             branch.drafts.append(token)
-            if len(branch.drafts) < entry.depth and token not in entry.ledger.request.stop_tokens:
+            branch.confidence *= chance
+            ended = len(branch.drafts) == entry.depth or token in entry.ledger.request.stop_tokens
+            if not ended and branch.confidence >= self._min_confidence:
                 work.append((branch, Segment([token], branch.read, entry.pages)))
         return work
+
+    def _chances(self, logits: Tensor, tokens: Tensor) -> list[float]:
+        if not self._min_confidence:
+            return [1.0] * len(tokens)
+        logprobs = self._model.kernels.log_softmax(logits).gather(1, tokens.clamp(min=0)[:, None])
+        return [math.exp(logprob) for (logprob,) in logprobs.tolist()]

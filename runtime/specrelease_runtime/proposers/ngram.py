@@ -1,50 +1,70 @@
-"""Proposes what followed the last time that the request's latest tokens occurred in it."""
+"""Proposes what followed the longest earlier occurrence of the request's latest tokens."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from specrelease_runtime.engine.scheduler import Entry
 from specrelease_runtime.proposers.interface import Proposal
+from specrelease_runtime.proposers.suffixes import SuffixIndex
 
-_SIZES = (6, 3, 2)
+# A long prompt is read over several rounds, so that none of them stalls the batch.
+_BACKFILL_TOKENS = 2048
+_USUAL_MATCH = 2
+# A match of n tokens goes on for one more with a chance of about n / (n + this).
+_DOUBT = 2
 
 
 class Index:
-    """Each token is read once, so a round's cost does not grow with the context."""
+    """One request's prompt and output."""
 
-    def __init__(self) -> None:
-        # Keyed by hash, to stay small: a collision costs no more than a rejected draft.
-        self._follower: dict[int, int] = {}
-        self._read = 0
+    def __init__(self, min_confidence: float | None = None) -> None:
+        self._suffixes = SuffixIndex()
+        self._min_confidence = min_confidence
+
+    @property
+    def read(self) -> int:
+        return self._suffixes.size
+
+    def read_to(self, tokens: Sequence[int], end: int) -> None:
+        """`tokens` must extend those of the call before."""
+        for token in tokens[self.read : end]:
+            self._suffixes.append(token)
 
     def continuation(self, tokens: Sequence[int], depth: int) -> tuple[int, ...]:
-        """`tokens` must extend those of the call before."""
-        for position in range(self._read, len(tokens)):
-            for key in _keys(tokens, position):
-                self._follower[key] = position
-        self._read = len(tokens)
-        for key in _keys(tokens, len(tokens)):
-            if (start := self._follower.get(key)) is not None:
-                # A match near the end is a repetition, which goes on past the known tokens.
-                period = len(tokens) - start
-                return tuple(tokens[start + offset % period] for offset in range(depth))
-        return ()
+        self.read_to(tokens, len(tokens))
+        start = self._suffixes.match_end
+        # A match near the end is a repetition, which goes on past the known tokens.
+        period = len(tokens) - start
+        return tuple(tokens[start + offset % period] for offset in range(self._trusted(depth)))
+
+    def _trusted(self, depth: int) -> int:
+        """How many of `depth` drafts the match supports."""
+        matched, confidence = self._suffixes.match_length, 1.0
+        if self._min_confidence is None:
+            return depth if matched >= _USUAL_MATCH else 0
+        for count in range(depth):
+            confidence *= (matched + count) / (matched + count + _DOUBT)
+            if not confidence or confidence < self._min_confidence:
+                return count
+        return depth
 
 
 class NgramProposer:
-    def __init__(self) -> None:
-        self._indexes: dict[int, Index] = {}
+    def __init__(self, min_confidence: float | None = None) -> None:
+        self._indexes: dict[int, Index] = defaultdict(lambda: Index(min_confidence))
 
     def propose(self, entries: Sequence[Entry]) -> list[Proposal]:
-        return [Proposal(entry.end, self._drafts(entry)) for entry in entries]
+        proposals, budget = [], _BACKFILL_TOKENS
+        for entry in entries:
+            index, tokens = self._indexes[entry.ledger.request.id], entry.ledger.tokens
+            # What the last round added is always read, and only a backlog draws on the budget.
+            usual = index.read + entry.depth + 1
+            index.read_to(tokens, min(entry.end, usual + budget))
+            budget -= max(index.read - usual, 0)
+            ready = entry.depth and index.read == len(tokens)
+            drafts = index.continuation(tokens, entry.depth) if ready else ()
+            proposals.append(Proposal(min(index.read, entry.end), drafts))
+        return proposals
 
     def forget(self, request_id: int) -> None:
         self._indexes.pop(request_id, None)
-
-    def _drafts(self, entry: Entry) -> tuple[int, ...]:
-        index = self._indexes.setdefault(entry.ledger.request.id, Index())
-        return index.continuation(entry.ledger.tokens, entry.depth)
-
-
-def _keys(tokens: Sequence[int], end: int) -> list[int]:
-    """Of the n-grams that end before `end`, longest first."""
-    return [hash(tuple(tokens[end - size : end])) for size in _SIZES if size <= end]

@@ -42,6 +42,23 @@ def test_products_and_embeddings_match_the_reference(kernels, dtype, rows, outpu
     assert torch.equal(kernels.embed(kernels.pack(weights[0]), tokens), weights[0][tokens].float())
 
 
+@forms(*C_FORMS, "reference")
+@pytest.mark.parametrize(("rows", "outputs", "inputs"), [(1, 64, 256), (101, 75, 41)])
+def test_int8_weights_are_the_nearest_multiples_of_their_scales(kernels, rows, outputs, inputs):
+    weight, bias = random(kernels, outputs, inputs, dtype=torch.bfloat16), random(kernels, outputs)
+    weight[3] = 0
+    matrix = kernels.quantize(weight, bias)
+    held = kernels.embed(matrix, torch.arange(outputs, dtype=torch.int32, device=kernels.device))
+    assert ((held - weight).abs() <= weight.float().abs().amax(1, keepdim=True) / 253).all()
+    x = random(kernels, rows, inputs, dtype=kernels.activation_dtype(torch.int8))
+    expected = x.float() @ held.T + bias
+    assert_close(kernels.linear(x, matrix), expected)
+    gated = torch.nn.functional.silu(expected) * expected
+    torch.testing.assert_close(
+        kernels.swiglu(x, matrix, matrix).float(), gated, rtol=0.02, atol=0.01
+    )
+
+
 @forms(*C_FORMS)
 def test_a_product_row_is_bit_equal_in_every_tile_on_a_cpu(kernels):
     x, weights = random(kernels, 200, 136), random(kernels, 2, 90, 136, dtype=torch.bfloat16)

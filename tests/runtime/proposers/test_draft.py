@@ -2,8 +2,10 @@ import random
 
 import pytest
 
+from specrelease_runtime.engine.request import Sampling
 from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.model.decoder import load_model
+from specrelease_runtime.proposers.draft import DraftProposer
 from tests.runtime.engines import (
     SAMPLINGS,
     advance,
@@ -57,3 +59,30 @@ def test_a_draft_with_too_few_token_ids_is_refused(target_model, tmp_path):
     narrow = load_model(write_checkpoint(tmp_path, vocab_size=128), kernels=target_model.kernels)
     with pytest.raises(ValueError, match="128 token IDs"):
         make_engine(target_model, narrow, 4)
+
+
+def test_an_unsure_draft_ends_its_proposal_and_a_sure_one_does_not(target_model):
+    def drafts(sampling, min_confidence):
+        engine, request = make_engine(target_model, depth=4), make_request(sampling=sampling)
+        engine.use_proposer(DraftProposer(target_model, engine.target, min_confidence))
+        received = start(engine, request)
+        count = advance(engine, received, 2).drafts
+        assert finish(engine, received)[0] == decode_plainly(target_model, request)
+        return count
+
+    assert drafts(Sampling(), None) == 4
+    assert drafts(Sampling(), 0.99) == 1
+    assert drafts(Sampling(logit_bias=((10, 100.0),)), 0.99) == 4
+
+
+def test_a_quantized_draft_is_smaller_often_right_and_changes_no_output(
+    target_model, target_folder
+):
+    draft = load_model(
+        target_folder, kernels=target_model.kernels, max_positions=256, quantized=True
+    )
+    assert draft.weights.head.data.nbytes == target_model.weights.head.data.numel()
+    requests = [make_request(*pair) for pair in enumerate(SAMPLINGS)]
+    received = run(make_engine(target_model, draft, 4), *requests).values()
+    assert list(received) == [decode_plainly(target_model, request) for request in requests]
+    assert sum(it.accepted for it in received) > 3 * sum(it.rejected for it in received)

@@ -1,7 +1,9 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from specrelease_runtime.proposers import ngram
 from specrelease_runtime.proposers.ngram import Index
+from tests.runtime.engines import advance, decode_plainly, finish, make_engine, make_request, start
 
 
 def test_what_followed_the_longest_match_is_proposed():
@@ -14,6 +16,27 @@ def test_of_equal_matches_the_latest_wins():
 
 def test_a_repetition_goes_on_past_the_known_tokens():
     assert Index().continuation([1, 2, 1, 2], 5) == (1, 2, 1, 2, 1)
+
+
+def test_a_long_match_beats_a_later_short_one():
+    shared = [*range(10, 30)]
+    assert Index().continuation([1, *shared, 7, 2, *shared, 8, 1, *shared], 1) == (7,)
+
+
+def test_with_a_confidence_floor_a_longer_match_earns_more_drafts():
+    text = [*range(100)]
+    lengths = [len(Index(0.08).continuation([*text, *text[:size]], 16)) for size in (0, 1, 3, 20)]
+    assert lengths == [0, 3, 8, 16]
+
+
+def test_a_long_prompt_is_read_over_several_rounds(target_model, monkeypatch):
+    monkeypatch.setattr(ngram, "_BACKFILL_TOKENS", 20)
+    engine, request = make_engine(target_model, "ngram", 2), make_request(prompt=[10, 11] * 30)
+    received = start(engine, request)
+    advance(engine, received, 3)
+    assert engine.scheduler.find(0).draft_length == 46
+    assert finish(engine, received)[0] == decode_plainly(target_model, request)
+    assert received[0].accepted
 
 
 def test_new_text_gets_no_proposal():

@@ -140,6 +140,19 @@ spec:
                         maximum: 16
                         minimum: 1
                         type: integer
+                      minConfidence:
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                        description: A proposal ends early once the proposer thinks it less likely than
+                          this to be right so far. Unset, proposals are as long as the controller asks.
+                      quantization:
+                        type: string
+                        description: Rounds the draft model's weights as it loads, which halves their
+                          memory and the time to read them. It changes what is proposed, never what is
+                          output.
+                        enum:
+                        - int8
                       placement:
                         description: Where the proposer runs. Defaults to colocated.
                         type: string
@@ -172,6 +185,10 @@ spec:
                       rule: self.method != 'draft' || has(self.model)
                     - message: only method draft takes a model
                       rule: self.method == 'draft' || !has(self.model)
+                    - message: only method draft takes a quantization
+                      rule: self.method == 'draft' || !has(self.quantization)
+                    - message: method none has no minConfidence
+                      rule: self.method != 'none' || !has(self.minConfidence)
                   verifier:
                     description: How proposals are accepted, and what that guarantees.
                     properties:

@@ -21,6 +21,10 @@ INLINE vec load_float16(const uint16_t *from) {
     return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
 }
 
+INLINE vec load_int8(const int8_t *from) {
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from)));
+}
+
 #ifdef __clang__
 #pragma clang attribute pop
 #endif

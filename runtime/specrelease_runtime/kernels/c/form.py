@@ -14,7 +14,7 @@ from specrelease_runtime.kernels.memory import allocate
 from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.kernels.operands import Layer, Matrix, Norm, Pages, Rows, Weights
 
-_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+_DTYPES = (torch.bfloat16, torch.float16, torch.float32, torch.int8)
 _STRIP = 16
 
 
@@ -161,7 +161,8 @@ def _logits(logits: Tensor) -> tuple[int, int, int, int]:
 
 def _matrix(matrix: Matrix) -> library.Matrix:
     data, dtype = matrix.data.data_ptr(), _DTYPES.index(matrix.data.dtype)
-    return library.Matrix(data, _address(matrix.bias), matrix.outputs, matrix.inputs, dtype)
+    vectors = _address(matrix.bias), _address(matrix.scales)
+    return library.Matrix(data, *vectors, matrix.outputs, matrix.inputs, dtype)
 
 
 def _norm(norm: Norm | None) -> library.Norm:

@@ -19,11 +19,11 @@
 
 typedef int64_t i64;
 
-enum dtype { BFLOAT16, FLOAT16, FLOAT32 };
+enum dtype { BFLOAT16, FLOAT16, FLOAT32, INT8 };
 
 typedef struct {
     void *data; /* [outputs / panel][inputs][panel], both padded with zeros */
-    const float *bias;
+    const float *bias, *scales; /* for each output, or null; int8 alone has scales */
     i64 outputs, inputs, dtype;
 } Matrix;
 

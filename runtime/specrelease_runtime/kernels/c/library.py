@@ -21,7 +21,7 @@ def _each(kind: type, names: str) -> list[tuple[str, type]]:
 
 
 class Matrix(Structure):
-    _fields_ = _each(c_void_p, "data bias") + _each(c_int64, "outputs inputs dtype")
+    _fields_ = _each(c_void_p, "data bias scales") + _each(c_int64, "outputs inputs dtype")
 
 
 class Norm(Structure):

@@ -7,7 +7,7 @@
 #define READ_AHEAD 4096
 
 INLINE i64 padded_inputs(const Matrix *matrix) { return CEIL_DIV(matrix->inputs, STRIP) * STRIP; }
-INLINE i64 line_bytes(i64 dtype) { return PANEL * (dtype == FLOAT32 ? 4 : 2); }
+INLINE i64 line_bytes(i64 dtype) { return PANEL * (dtype == FLOAT32 ? 4 : dtype == INT8 ? 1 : 2); }
 INLINE i64 panel_bytes(const Matrix *m) { return padded_inputs(m) * line_bytes(m->dtype); }
 
 /* Two vectors of bfloat16 share each word, so that a shift and a mask widen them. */
@@ -19,6 +19,7 @@ INLINE int slot_in_line(i64 dtype, int column) {
 INLINE vec load_weights(i64 dtype, const char *line, int v) {
     if (dtype == FLOAT32) return load((const float *)line + v * LANES);
     if (dtype == FLOAT16) return load_float16((const uint16_t *)line + v * LANES);
+    if (dtype == INT8) return load_int8((const int8_t *)line + v * LANES);
     uvec words = ((const uvec *)line)[v / 2];
     return v % 2 ? (vec)(words & 0xFFFF0000) : (vec)(words << 16);
 }
@@ -40,6 +41,9 @@ static void pack_panel(const void *argument, i64 panel, int thread) {
             if (matrix->dtype == FLOAT32) {
                 const uint32_t *from = (const uint32_t *)job->weight + row;
                 for (i64 k = first; k < end; k++) ((uint32_t *)to)[k * PANEL + slot] = from[k];
+            } else if (matrix->dtype == INT8) {
+                const int8_t *from = (const int8_t *)job->weight + row;
+                for (i64 k = first; k < end; k++) ((int8_t *)to)[k * PANEL + slot] = from[k];
             } else {
                 const uint16_t *from = (const uint16_t *)job->weight + row;
                 UNROLLED(i64 k = first; k < end; k++) ((uint16_t *)to)[k * PANEL + slot] = from[k];
@@ -56,9 +60,10 @@ static void pack(const Matrix *matrix, const void *weight) {
 static void embed(const Matrix *matrix, const int32_t *tokens, i64 rows, float *out) {
     for (i64 row = 0; row < rows; row++) {
         int column = tokens[row] % PANEL;
+        float scale = matrix->scales ? matrix->scales[tokens[row]] : 1;
         const char *line = (char *)matrix->data + tokens[row] / PANEL * panel_bytes(matrix);
         for (i64 k = 0; k < matrix->inputs; k++, line += line_bytes(matrix->dtype)) {
-            *out++ = load_weights(matrix->dtype, line, column / LANES)[column % LANES];
+            *out++ = load_weights(matrix->dtype, line, column / LANES)[column % LANES] * scale;
         }
     }
 }
@@ -101,6 +106,7 @@ static void multiply(const Matrix *matrix, i64 panel, const float *x, int rows, 
         if (matrix->dtype == BFLOAT16) multiply_tile(BFLOAT16, n, x, line, strips, ahead, out);  \
         if (matrix->dtype == FLOAT16) multiply_tile(FLOAT16, n, x, line, strips, ahead, out);    \
         if (matrix->dtype == FLOAT32) multiply_tile(FLOAT32, n, x, line, strips, ahead, out);    \
+        if (matrix->dtype == INT8) multiply_tile(INT8, n, x, line, strips, ahead, out);          \
         break;
     switch (rows) {
         ROWS(1) ROWS(2) ROWS(3) ROWS(4) ROWS(5) ROWS(6)
@@ -108,6 +114,11 @@ static void multiply(const Matrix *matrix, i64 panel, const float *x, int rows, 
     }
 #undef ROWS
     i64 first = panel * PANEL;
+    for (int i = 0; matrix->scales && i < rows * PANEL; i += LANES) {
+        i64 column = first + i % PANEL;
+        vec scale = load_some(matrix->scales + column, matrix->outputs - column, 0);
+        store(out + i, load(out + i) * scale);
+    }
     for (int i = 0; matrix->bias && i < rows * PANEL; i += LANES) {
         i64 column = first + i % PANEL;
         vec bias = load_some(matrix->bias + column, matrix->outputs - column, 0);

@@ -22,3 +22,8 @@ INLINE vec load_float16(const uint16_t *from) {
     uvec not_finite = (uvec)((bits & 0x7C00) == 0x7C00) & 0x7F800000;
     return (vec)(magnitude | not_finite | (bits & 0x8000) << 16);
 }
+
+INLINE vec load_int8(const int8_t *from) {
+    typedef int8_t bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
+    return __builtin_convertvector(__builtin_convertvector(*(const bytes *)from, ivec), vec);
+}

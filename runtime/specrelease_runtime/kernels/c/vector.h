@@ -14,6 +14,7 @@ typedef uint32_t uvec __attribute__((vector_size(4 * LANES), aligned(4), may_ali
 /* Each instruction set defines these. */
 INLINE vec multiply_add(vec a, vec b, vec c);
 INLINE vec load_float16(const uint16_t *from);
+INLINE vec load_int8(const int8_t *from);
 
 INLINE vec load(const float *from) { return *(const vec *)from; }
 INLINE void store(float *to, vec value) { *(vec *)to = value; }
