@@ -339,8 +339,8 @@ spec:
                 - proposer
                 type: object
               canary:
-                description: How a new bundle earns promotion. Editing the stages or the gate starts a
-                  new attempt.
+                description: How a new bundle earns promotion. Editing what it is judged by starts a new
+                  attempt.
                 properties:
                   stages:
                     default:
@@ -374,9 +374,9 @@ spec:
                           exclusiveMinimum: true
                           maximum: 100
                           type: number
-                          description: The candidate's percent of requests, rounded down to whole pods
-                            but at least one. Unset means twice the exposure. At 100, no pod of the serving
-                            revision is left.
+                          description: 'The candidate''s percent of requests: exact under `service.httpRoute`,
+                            and otherwise rounded down to whole pods. Unset means twice the exposure,
+                            and at least one pod''s share. At 100, no pod of the serving revision is left.'
                           minimum: 0
                         durationSeconds:
                           minimum: 0
@@ -495,6 +495,103 @@ spec:
                       blockDecodeTimes: 10.0
                       shadowProposals: 200
                       minRequests: 100
+                  prometheus:
+                    description: Asked in every stage, of the Prometheus that the chart names. A stage
+                      passes only while every answer is within its bounds.
+                    properties:
+                      slo:
+                        description: Limits on the whole service, over all its revisions.
+                        properties:
+                          maxTtftSeconds:
+                            exclusiveMinimum: true
+                            type: number
+                            description: On the quantile of time to first token.
+                            minimum: 0
+                          maxTpotSeconds:
+                            exclusiveMinimum: true
+                            type: number
+                            description: On the quantile of time per output token.
+                            minimum: 0
+                          maxRequestSeconds:
+                            exclusiveMinimum: true
+                            type: number
+                            description: On the quantile of a request's whole time.
+                            minimum: 0
+                          maxErrorPercent:
+                            exclusiveMaximum: 100
+                            minimum: 0
+                            type: number
+                            description: On the share of admitted requests that fail.
+                          quantile:
+                            default: 0.99
+                            description: The quantile that the times are judged at.
+                            maximum: 0.999
+                            minimum: 0.5
+                            type: number
+                          windowSeconds:
+                            default: 300
+                            description: How far back each reading looks. Give it at least four scrape
+                              intervals.
+                            maximum: 86400
+                            minimum: 5
+                            type: integer
+                        type: object
+                        x-kubernetes-validations:
+                        - message: an SLO needs a limit, or it could never fail
+                          rule: has(self.maxTtftSeconds) || has(self.maxTpotSeconds) || has(self.maxRequestSeconds)
+                            || has(self.maxErrorPercent)
+                      checks:
+                        default: []
+                        description: Your own queries.
+                        items:
+                          description: A PromQL query of your own, whose one number must stay within bounds.
+                          properties:
+                            name:
+                              description: Shown in status and in a DisableEvent.
+                              maxLength: 63
+                              pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            query:
+                              description: '`$namespace`, `$release`, `$candidatePods` and `$stablePods`
+                                are filled in. The last two are regular expressions for pod names.'
+                              maxLength: 2000
+                              minLength: 1
+                              type: string
+                            min:
+                              type: number
+                              description: The least value that passes.
+                            max:
+                              type: number
+                              description: The greatest value that passes.
+                          required:
+                          - name
+                          - query
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a check needs min or max, or it could never fail
+                            rule: has(self.min) || has(self.max)
+                          - message: min is above max, so the check could never pass
+                            rule: '!has(self.min) || !has(self.max) || self.min <= self.max'
+                        maxItems: 16
+                        type: array
+                      intervalSeconds:
+                        default: 30
+                        description: The time between readings.
+                        maximum: 3600
+                        minimum: 1
+                        type: integer
+                      failureLimit:
+                        default: 3
+                        description: The readings in a row that must be out of bounds to fail the candidate.
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give slo or checks, or leave prometheus out
+                      rule: has(self.slo) || size(self.checks) > 0
+                    - message: check names must differ
+                      rule: self.checks.all(a, self.checks.exists_one(b, a.name == b.name))
                   onInconclusive:
                     enum:
                     - Hold
@@ -633,6 +730,12 @@ spec:
                       type: string
                     maxItems: 16
                     type: array
+                  httpRoute:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                    description: 'An HTTPRoute of yours in this namespace that has the Service as a backend.
+                      A stage''s weight is then exact: it is set on a second backend, the Service `<release>-candidate`.'
                 type: object
                 default:
                   port: 8000
@@ -805,6 +908,20 @@ spec:
                     description: Those of them that can serve.
                     type: integer
                 required: *id002
+                type: object
+              route:
+                description: The HTTPRoute whose weights are ours to set.
+                properties:
+                  name:
+                    description: The route's name.
+                    type: string
+                  weight:
+                    description: The candidate's percent of the release's requests, as the route has it
+                      now.
+                    type: number
+                required:
+                - name
+                - weight
                 type: object
               conditions:
                 description: Ready, Compatible, Promoted, Reconciling and Stalled.
@@ -1013,6 +1130,47 @@ spec:
                       - name
                       - intendedWeight
                       - startedAt
+                      type: object
+                    type: array
+                  checks:
+                    description: What Prometheus last answered.
+                    items:
+                      description: The latest reading of one check or SLO limit.
+                      properties:
+                        name:
+                          description: The check's name, or `slo.` and the limit's field.
+                          type: string
+                        state:
+                          enum:
+                          - Met
+                          - Breached
+                          - Unavailable
+                          type: string
+                          description: Only Met lets a stage pass, and only Breached counts against the
+                            candidate.
+                        message:
+                          description: The reading in words.
+                          type: string
+                        time:
+                          description: When it was asked for.
+                          format: date-time
+                          type: string
+                        value:
+                          type: number
+                          description: The number that came back.
+                        breaches:
+                          description: The readings out of bounds since the last one within them.
+                          type: integer
+                        candidateOnly:
+                          type: boolean
+                          description: 'For an SLO limit that has had a reading: whether the service was
+                            past it at the first, so that the candidate''s pods are judged alone and a
+                            fix can roll out.'
+                      required:
+                      - name
+                      - state
+                      - message
+                      - time
                       type: object
                     type: array
                   tallies:

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from specrelease_api.checks import Prometheus
 from specrelease_api.wire import DnsLabel, Input, cel
 
 _EARLY_STAGE_SECONDS = 600
@@ -25,8 +26,9 @@ class Stage(Input):
     """The most percent of the service's output tokens made with the candidate speculating.
     At 0 the stage is a shadow: proposals are scored and never used."""
     weight: float | None = Field(None, gt=0, le=100)
-    """The candidate's percent of requests, rounded down to whole pods but at least one.
-    Unset means twice the exposure. At 100, no pod of the serving revision is left."""
+    """The candidate's percent of requests: exact under `service.httpRoute`, and otherwise rounded
+    down to whole pods. Unset means twice the exposure, and at least one pod's share. At 100, no
+    pod of the serving revision is left."""
     duration_seconds: int | None = Field(None, ge=0)
     """The least time in this stage. Unset means 600 for an early stage with exposure, else 0."""
     deadline_seconds: int = Field(6 * 3600, ge=1)
@@ -78,7 +80,7 @@ class Gate(Input):
 
 
 class Canary(Input):
-    """How a new bundle earns promotion. Editing the stages or the gate starts a new attempt."""
+    """How a new bundle earns promotion. Editing what it is judged by starts a new attempt."""
 
     model_config = cel(
         (
@@ -102,6 +104,7 @@ class Canary(Input):
     )
     """The stages, in order."""
     gate: Gate = Gate()
+    prometheus: Prometheus | None = None
     on_inconclusive: OnInconclusive = OnInconclusive.HOLD
     """What to do when a stage reaches its deadline, or its last look, with no verdict."""
     paused: bool = False

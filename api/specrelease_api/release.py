@@ -9,6 +9,7 @@ from specrelease_api.canary import Canary
 from specrelease_api.ladder import Rung
 from specrelease_api.wire import DnsLabel, Input, Json, cel
 
+_OBJECT_NAME = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
 _AMOUNT = r"^(100|[1-9]?[0-9])%$"
 Amount = Annotated[
     Annotated[int, Field(ge=0)] | Annotated[str, Field(pattern=_AMOUNT)],
@@ -59,6 +60,9 @@ class Service(Input):
         (), max_length=16
     )
     """Names that requests may give as `model`, beside the release's and the target's."""
+    http_route: Annotated[str, Field(pattern=_OBJECT_NAME, max_length=253)] | None = None
+    """An HTTPRoute of yours in this namespace that has the Service as a backend. A stage's weight
+    is then exact: it is set on a second backend, the Service `<release>-candidate`."""
 
 
 class TemplateMetadata(Input):

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from specrelease_api.checks import CheckStatus
 from specrelease_api.compatibility import Fault
 from specrelease_api.ladder import Cause, Rung
 from specrelease_api.wire import Value
@@ -140,6 +141,8 @@ class Progress(Value):
     """Whether a person asked for promotion."""
     stages: tuple[StageReport, ...] = ()
     """The stages entered so far; the last is the current one."""
+    checks: tuple[CheckStatus, ...] = ()
+    """What Prometheus last answered."""
     tallies: tuple[Tally, ...] = ()
     """The current stage's traffic, by pod."""
 
@@ -225,6 +228,15 @@ class RevisionSummary(Value):
     """Those of them that can serve."""
 
 
+class RouteStatus(Value):
+    """The HTTPRoute whose weights are ours to set."""
+
+    name: str
+    """The route's name."""
+    weight: float
+    """The candidate's percent of the release's requests, as the route has it now."""
+
+
 class Command(Value):
     """An annotation that was acted on."""
 
@@ -267,6 +279,7 @@ class ReleaseStatus(Value):
     """The revision in `spec`, unless it is the stable one."""
     prior: RevisionSummary | None = None
     """The revision that a rollback of the stable one would reach."""
+    route: RouteStatus | None = None
     conditions: tuple[Condition, ...] = Field(
         (),
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},

@@ -20,6 +20,14 @@ runtime:
     repository: specrelease-runtime
     tag: ""
 
+prometheus:
+  # Needed only by releases that set canary.prometheus.
+  url: ""
+  timeoutSeconds: 10
+  # Each names a Secret in the operator's namespace, which is read again for every query.
+  bearerToken: {secretName: "", key: token}
+  ca: {secretName: "", key: ca.crt}
+
 crds:
   # The CRDs are upgraded with the chart, and stay after it is uninstalled.
   install: true

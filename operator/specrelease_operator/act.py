@@ -16,6 +16,7 @@ from specrelease_operator.lease import Lease
 from specrelease_operator.links import Link, Links
 from specrelease_operator.manifests import MANIFEST_DIGEST, Manifests
 from specrelease_operator.observe import Objects, is_owned
+from specrelease_operator.route import Backends
 
 log = logging.getLogger(__name__)
 
@@ -116,21 +117,21 @@ class Actor:
 
     async def _converge(self) -> tuple[str, ...]:
         plan, manifests = self.plan, self.manifests
-        # The Service comes first, so that it never selects a pod by accident.
-        wanted = [manifests.service(plan.selected)] if plan.replicas else []
+        services = [manifests.service(plan.selected)] if plan.replicas else []
+        if services and plan.status.route:
+            selected = plan.split.revision if plan.split else plan.selected
+            services.append(manifests.candidate_service(selected))
+        workloads = [manifests.seal_job(plan.world.revision)] if plan.wants_seal_job else []
         for name in plan.replicas.keys() & plan.seals.keys():
-            wanted.append(manifests.seal(name, plan.seals[name]))
-            wanted.append(manifests.deployment(name, plan.seals[name], plan.replicas[name]))
-        if plan.wants_seal_job:
-            wanted.append(manifests.seal_job(plan.world.revision))
+            workloads.append(manifests.seal(name, plan.seals[name]))
+            workloads.append(manifests.deployment(name, plan.seals[name], plan.replicas[name]))
 
+        # Traffic comes first, so that no Service selects a pod by accident or loses its last one.
         live = {_key(item): item for item in self.objects.owned}
-        refusals = []
-        for manifest in wanted:
-            try:
-                await self._ensure(manifest, live.pop(_key(manifest), None))
-            except _Refused as refusal:
-                refusals.append(f"{' '.join(_key(manifest))}: {refusal}")
+        refusals = await self._ensure_all(services, live)
+        if services and not refusals:
+            refusals += await self._set_weights()
+        refusals += await self._ensure_all(workloads, live)
         for item in live.values():
             if self._is_obsolete(item, all_written=not refusals):
                 await self.namespace.delete(item)
@@ -138,6 +139,31 @@ class Actor:
             if pod["metadata"]["name"] in plan.evictions:
                 await self.namespace.delete(pod)
         return tuple(refusals)
+
+    async def _set_weights(self) -> list[str]:
+        if (route := self.objects.http_route) is None:
+            return []
+        percent = self.plan.split.percent if self.plan.split else 0
+        is_ours = route["metadata"]["name"] == self.plan.spec.service.http_route
+        wanted = Backends.of(self.objects.release).split(route, percent if is_ours else None)
+        try:
+            if wanted != route:
+                await self.namespace.replace(wanted)
+        except ApiError as error:
+            if error.is_conflict:
+                raise
+            return [f"{' '.join(_key(route))}: {error}"]
+        return []
+
+    async def _ensure_all(self, wanted: list[Json], live: dict[tuple[str, str], Json]) -> list[str]:
+        """Takes each of them out of `live`, and returns why any was refused."""
+        refusals = []
+        for manifest in wanted:
+            try:
+                await self._ensure(manifest, live.pop(_key(manifest), None))
+            except _Refused as refusal:
+                refusals.append(f"{' '.join(_key(manifest))}: {refusal}")
+        return refusals
 
     async def _ensure(self, manifest: Json, live: Json | None) -> None:
         kind, name = _key(manifest)

@@ -22,6 +22,7 @@ class Kind(Enum):
     Deployment = ("apps/v1", "deployments")
     DisableEvent = (API_VERSION, "disableevents")
     Event = ("v1", "events")
+    HTTPRoute = ("gateway.networking.k8s.io/v1", "httproutes")
     Job = ("batch/v1", "jobs")
     Lease = ("coordination.k8s.io/v1", "leases")
     Pod = ("v1", "pods")

@@ -16,6 +16,7 @@ from kubernetes.aio.client import ApiClient, Configuration
 from specrelease_api.names import RELEASE_LABEL
 from specrelease_operator.cluster import Kind, Namespace
 from specrelease_operator.lease import Lease
+from specrelease_operator.prometheus import Endpoint
 from specrelease_operator.reconciler import Reconcilers
 from specrelease_operator.tokens import load_control_key
 
@@ -40,7 +41,7 @@ async def main() -> None:
         await _unless_terminated(asyncio.ensure_future(lease.acquire()))
         log.info("leading in term %d", lease.term)
         image = os.environ["SPECRELEASE_RUNTIME_IMAGE"]
-        reconcilers = Reconcilers(client, session, lease, key, image)
+        reconcilers = Reconcilers(client, session, lease, key, image, Endpoint.from_environment())
         try:
             async with asyncio.TaskGroup() as group:
                 holding = group.create_task(lease.hold())

@@ -20,6 +20,7 @@ from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind
 from specrelease_operator.decide.plan import Notice
 from specrelease_operator.pod_template import SEAL_KEY, sealing_template, serving_template
+from specrelease_operator.route import CANDIDATE_SERVICE, Backends
 
 MANIFEST_DIGEST = f"{GROUP}/manifest"
 _SEAL_JOB_SECONDS = 1800
@@ -38,12 +39,10 @@ class Manifests:
         return str(self.release["metadata"]["name"])
 
     def service(self, selected: str | None) -> Json:
-        service = self.spec.service
-        spec = {
-            "selector": self._labels(RUNTIME_CONTAINER, selected),
-            "ports": [{"name": "http", "port": service.port, "targetPort": "http"}],
-        }
-        return self._owned(Kind.Service, service.name or self.name, "service", None, spec=spec)
+        return self._service(Backends.of(self.release).stable, "service", selected)
+
+    def candidate_service(self, selected: str | None) -> Json:
+        return self._service(Backends.of(self.release).candidate, CANDIDATE_SERVICE, selected)
 
     def deployment(self, revision: str, sealed: Bundle, replicas: int) -> Json:
         name, labels = f"{self.name}-{revision}", self._labels(RUNTIME_CONTAINER, revision)
@@ -116,6 +115,13 @@ class Manifests:
             lastTimestamp=time,
             count=1,
         )
+
+    def _service(self, name: str, component: str, selected: str | None) -> Json:
+        spec = {
+            "selector": self._labels(RUNTIME_CONTAINER, selected),
+            "ports": [{"name": "http", "port": self.spec.service.port, "targetPort": "http"}],
+        }
+        return self._owned(Kind.Service, name, component, None, spec=spec)
 
     def _owned(
         self, kind: Kind, name: str, component: str, of_revision: str | None, /, **body: object

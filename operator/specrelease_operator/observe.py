@@ -14,9 +14,10 @@ from specrelease_api.receipts import Receipt
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.status import ReleaseStatus
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import Kind, Namespace
+from specrelease_operator.cluster import ApiError, Kind, Namespace
 from specrelease_operator.links import Links
-from specrelease_operator.world import Pod, SealJob, Workload, World
+from specrelease_operator.route import CANDIDATE_SERVICE, Backends
+from specrelease_operator.world import Pod, Reading, Route, SealJob, Split, Workload, World
 
 OWNED_KINDS = (Kind.ConfigMap, Kind.ControllerRevision, Kind.Deployment, Kind.Job, Kind.Service)
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
@@ -30,6 +31,8 @@ class Objects:
     release: Json
     owned: list[Json]
     pods: list[Json]
+    http_route: Json | None = None
+    route: Route | None = None
 
     def of(self, kind: Kind) -> list[Json]:
         return [item for item in self.owned if item["kind"] == kind.name]
@@ -51,7 +54,22 @@ async def read_objects(namespace: Namespace, name: str) -> Objects | None:
         return None
     pods, *others = (listing.result() for listing in listings)
     owned = [item for items in others for item in items if is_owned(item, release)]
-    return Objects(release, owned, pods)
+    return Objects(release, owned, pods, *await _read_route(namespace, release))
+
+
+async def _read_route(namespace: Namespace, release: Json) -> tuple[Json | None, Route | None]:
+    """The route in status comes first: one that `spec` has left is handed back before another."""
+    remembered = release.get("status", {}).get("route", {}).get("name")
+    if not (name := remembered or release["spec"].get("service", {}).get("httpRoute")):
+        return None, None
+    try:
+        stored = await namespace.get(Kind.HTTPRoute, name)
+    except ApiError as error:  # No trouble with a route may keep a rollback from the pods.
+        problem = _explain("it cannot be read", str(error))
+        return None, Route(name, problem, has_candidate=bool(remembered))
+    if stored is None:
+        return None, Route(name, "it does not exist in this namespace")
+    return stored, Backends.of(release).read(stored)
 
 
 def is_owned(item: Json, owner: Json) -> bool:
@@ -67,13 +85,20 @@ def control_addresses(objects: Objects) -> dict[str, str]:
     }
 
 
-def observe(objects: Objects, links: Links, refusals: tuple[str, ...]) -> World:
+def observe(
+    objects: Objects, links: Links, readings: dict[str, Reading], refusals: tuple[str, ...]
+) -> World:
     release, metadata = objects.release, objects.release["metadata"]
     revision = revision_name(release["spec"]["bundle"])
-    service = next(iter(objects.of(Kind.Service)), None)
+    selections = {
+        _label(service, COMPONENT_LABEL): service["spec"].get("selector", {}).get(REVISION_LABEL)
+        for service in objects.of(Kind.Service)
+    }
+    candidate, percent = selections.get(CANDIDATE_SERVICE), objects.route and objects.route.percent
     job = next((j for j in objects.of(Kind.Job) if _label(j, REVISION_LABEL) == revision), None)
     return World(
         name=metadata["name"],
+        namespace=metadata["namespace"],
         generation=metadata["generation"],
         annotations=metadata.get("annotations", {}),
         spec=ReleaseSpec.model_validate(release["spec"]),
@@ -95,8 +120,11 @@ def observe(objects: Objects, links: Links, refusals: tuple[str, ...]) -> World:
             for pod in objects.runtime_pods()
             if pod["status"].get("phase") not in ("Failed", "Succeeded")
         ),
-        has_service=service is not None,
-        selected=service["spec"].get("selector", {}).get(REVISION_LABEL) if service else None,
+        has_service="service" in selections,
+        selected=selections.get("service"),
+        route=objects.route,
+        split=Split(candidate, percent) if candidate and percent else None,
+        readings=dict(readings),
         pairs=links.pairs(),
         refusals=refusals,
     )

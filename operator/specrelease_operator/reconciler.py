@@ -19,6 +19,7 @@ from specrelease_operator.lease import Lease
 from specrelease_operator.links import Links
 from specrelease_operator.manifests import Manifests
 from specrelease_operator.observe import Objects, control_addresses, observe, read_objects
+from specrelease_operator.prometheus import Endpoint, Readings
 from specrelease_operator.tokens import ControlKey
 from specrelease_operator.world import World
 
@@ -38,6 +39,7 @@ class Reconcilers:
     lease: Lease
     key: ControlKey
     default_image: str
+    prometheus: Endpoint
     running: dict[tuple[str, str], "Reconciler"] = field(default_factory=dict)
 
     def wake(self, namespace: str, name: str) -> None:
@@ -63,6 +65,7 @@ class Reconciler:
         self._unwritten_events: dict[str, Json] = {}
         self._tick = _TICK_SECONDS
         self.woken = asyncio.Event()
+        self._readings = Readings(shared.prometheus, namespace.name, self.woken.set)
         self.task = asyncio.create_task(self._run())
 
     async def _run(self) -> None:
@@ -83,6 +86,7 @@ class Reconciler:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.woken.wait(), pause)
         finally:
+            self._readings.follow({})
             if self._links is not None:
                 self._links.follow({})
             del self._shared.running[self._namespace.name, self._name]
@@ -92,7 +96,7 @@ class Reconciler:
         shared = self._shared
         links = self._links_for(objects)
         try:
-            world = observe(objects, links, self._refusals)
+            world = observe(objects, links, self._readings.latest, self._refusals)
         except ValidationError as error:
             await self._report_unreadable(objects.release, error)
             return _RESYNC_SECONDS
@@ -106,6 +110,7 @@ class Reconciler:
         if unstored := await actor.begin():
             actor = actor_for(world.with_no_news_to_store(unstored))
         self._refusals = (*unstored, *await actor.finish(self._unwritten_events))
+        self._readings.follow(actor.plan.queries)
         links.forget_other_trials(actor.plan.trial)
 
         changed = actor.plan.status != world.status or self._refusals != world.refusals

@@ -54,6 +54,33 @@ class SealJob:
 
 
 @dataclass(frozen=True)
+class Reading:
+    """Prometheus's answer to one query: a value, or why there is none."""
+
+    time: datetime
+    value: float | None = None
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Split:
+    """The share of requests that an HTTPRoute sends to one revision's pods alone."""
+
+    revision: str
+    percent: float
+
+
+@dataclass(frozen=True)
+class Route:
+    name: str
+    problem: str | None = None
+    has_candidate: bool = False
+    percent: float = 0
+    least_percent: float = 0
+    """The smallest share above 0 that its weights can express."""
+
+
+@dataclass(frozen=True)
 class World:
     name: str
     generation: int
@@ -61,6 +88,7 @@ class World:
     status: ReleaseStatus
     revision: str
     """The name of the revision in `spec`."""
+    namespace: str = "default"
     annotations: dict[str, str] = field(default_factory=dict)
     seals: dict[str, Bundle] = field(default_factory=dict)
     """Sealed bundles, by revision."""
@@ -73,6 +101,10 @@ class World:
     has_service: bool = False
     selected: str | None = None
     """The only revision that the Service selects, unless it selects them all."""
+    route: Route | None = None
+    split: Split | None = None
+    readings: dict[str, Reading] = field(default_factory=dict)
+    """By query."""
     pairs: dict[str, tuple[Pair, ...]] = field(default_factory=dict)
     """By trial, in the order in which they ended."""
     refusals: tuple[str, ...] = ()

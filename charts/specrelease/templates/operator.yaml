@@ -1,3 +1,7 @@
+{{- $secrets := dict }}
+{{- range $name, $secret := dict "token" .Values.prometheus.bearerToken "ca" .Values.prometheus.ca }}
+{{- if $secret.secretName }}{{ $_ := set $secrets $name $secret }}{{ end }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -29,6 +33,17 @@ spec:
       {{- with .Values.operator.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
+      {{- with $secrets }}
+      volumes:
+        {{- range $name, $secret := . }}
+        - name: {{ $name }}
+          secret:
+            secretName: {{ quote $secret.secretName }}
+            items: [{key: {{ quote $secret.key }}, path: value}]
+            # A missing Secret holds up checks, and never the operator.
+            optional: true
+        {{- end }}
+      {{- end }}
       containers:
         - name: operator
           image: {{ include "specrelease.image" (dict "image" .Values.operator.image "chart" .Chart) }}
@@ -43,6 +58,20 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: SPECRELEASE_RUNTIME_IMAGE
               value: {{ include "specrelease.image" (dict "image" .Values.runtime.image "chart" .Chart) }}
+            - name: SPECRELEASE_PROMETHEUS_URL
+              value: {{ quote .Values.prometheus.url }}
+            - name: SPECRELEASE_PROMETHEUS_TIMEOUT
+              value: {{ .Values.prometheus.timeoutSeconds | int | quote }}
+            {{- range $name, $secret := $secrets }}
+            - name: SPECRELEASE_PROMETHEUS_{{ upper $name }}_FILE
+              value: /run/prometheus/{{ $name }}/value
+            {{- end }}
+          {{- with $secrets }}
+          volumeMounts:
+            {{- range $name, $secret := . }}
+            - {name: {{ $name }}, mountPath: /run/prometheus/{{ $name }}, readOnly: true}
+            {{- end }}
+          {{- end }}
           ports:
             - {name: health, containerPort: 8080}
           startupProbe:

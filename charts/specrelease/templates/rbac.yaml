@@ -36,6 +36,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, create, patch, delete]
+  # Only the route that a release names is read, and only the release's own backends are changed.
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes]
+    verbs: [get, update]
   # Delete ends a pod that does not confirm a rung.
   - apiGroups: [""]
     resources: [pods]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from specrelease_api.ladder import Rung
 from specrelease_api.release import ReleaseSpec
 from specrelease_operator.decide.plan import Obstacle, Plan
+from specrelease_operator.decide.traffic import wanted_split
 from specrelease_operator.world import Pod
 
 
@@ -30,9 +31,10 @@ def place_pods(plan: Plan) -> None:
     world, bounds = plan.world, Bounds.of(plan.spec)
     live = {name: workload.replicas for name, workload in world.workloads.items()}
     if _is_leaving_the_upper_rungs(plan):
-        plan.replicas, plan.selected = live, world.selected
+        plan.replicas, plan.selected, plan.split = live, world.selected, world.split
         return
     wanted = _wanted(plan, bounds)
+    plan.split = wanted_split(plan, wanted)
     plan.selected = _selected(plan, wanted, bounds)
     plan.replicas = _step_toward(plan, wanted, bounds)
     plan.pods_changing = any(
@@ -67,8 +69,10 @@ def _wanted(plan: Plan, bounds: Bounds) -> dict[str, int]:
         return {stable.name: replicas}
 
     stages = plan.progress.stages
-    share = math.floor(stages[-1].intended_weight * replicas / 100) if stages else 0
-    candidate = max(share, 1)
+    exact = stages[-1].intended_weight * replicas / 100 if stages else 0
+    share = math.floor(exact)
+    # A route sends the candidate all of its weight, so its pods are rounded up.
+    candidate = max(math.ceil(exact) if plan.spec.service.http_route else share, 1)
     return {
         stable.name: min(replicas - share, bounds.most_pods - candidate),
         current.name: candidate,
@@ -78,10 +82,12 @@ def _wanted(plan: Plan, bounds: Bounds) -> dict[str, int]:
 def _selected(plan: Plan, wanted: dict[str, int], bounds: Bounds) -> str | None:
     """Only the stable revision, unless a stage needs another or it cannot serve alone yet."""
     world, stable = plan.world, plan.stable
-    if stable is None or (len(wanted) > 1 and plan.progress.stages):
+    shares_the_service = len(wanted) > 1 and not plan.spec.service.http_route
+    if stable is None or (shares_the_service and plan.progress.stages):
         return None
     leaving = any(world.serving(name) for name in world.workloads.keys() - wanted.keys())
-    needed = bounds.least_serving if leaving and world.selected != stable.name else 1
+    is_alone = world.selected == stable.name and world.split is None
+    needed = bounds.least_serving if leaving and not is_alone else 1
     return stable.name if world.serving(stable.name) >= max(needed, 1) else None
 
 
@@ -91,7 +97,8 @@ def _step_toward(plan: Plan, wanted: dict[str, int], bounds: Bounds) -> dict[str
     # Revisions that are not wanted at all come first, to be the first to shrink.
     replicas = {name: world.replicas_of(name) for name in world.workloads if name not in wanted}
     replicas |= {name: world.replicas_of(name) for name in wanted}
-    serving = {name: world.serving(name) if selected in (None, name) else 0 for name in replicas}
+    reached = {selected, plan.split and plan.split.revision} if selected else set(replicas)
+    serving = {name: world.serving(name) if name in reached else 0 for name in replicas}
     spare = max(sum(serving.values()) - bounds.least_serving, 0)
     for name, count in replicas.items():
         needed = max(wanted.get(name, 0), serving[name] - spare)

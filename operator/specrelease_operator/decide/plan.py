@@ -11,7 +11,7 @@ from specrelease_api.ladder import Rung
 from specrelease_api.receipts import Receipt
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.status import Command, Latch, Progress, ReleaseStatus, Revision
-from specrelease_operator.world import World
+from specrelease_operator.world import Split, World
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,9 @@ class Plan:
     wants_seal_job: bool = False
     replicas: dict[str, int] = field(default_factory=dict)
     selected: str | None = None
+    split: Split | None = None
+    queries: dict[str, int] = field(default_factory=dict)
+    """What to keep asking Prometheus, each with the seconds between readings."""
     directives: dict[str, Directive] = field(default_factory=dict)
     evictions: list[str] = field(default_factory=list)
     annotation_patch: dict[str, str | None] = field(default_factory=dict)

@@ -63,7 +63,8 @@ def forget_old_revisions(plan: Plan) -> None:
 
 def _rules(plan: Plan) -> str:
     canary = plan.spec.canary.to_json()
-    return abbreviate(digest_of([canary["stages"], canary["gate"]]))
+    judged_by = ("stages", "gate", "prometheus", "replay")
+    return abbreviate(digest_of([canary[part] for part in judged_by if part in canary]))
 
 
 def _accept(plan: Plan, sealed: Bundle) -> None:

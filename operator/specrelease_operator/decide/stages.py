@@ -8,6 +8,7 @@ from specrelease_api.ladder import Cause, Rung, Trigger
 from specrelease_api.status import StageReport, Tally, Verdict
 from specrelease_evidence.gate import due_look, errors_between_revisions, judge
 from specrelease_operator.decide.certification import passing_receipts
+from specrelease_operator.decide.checks import doubt_about_checks, take_readings
 from specrelease_operator.decide.exposure import count_traffic, grant_allowances, total
 from specrelease_operator.decide.latches import set_latch
 from specrelease_operator.decide.plan import Notice, Obstacle, Plan
@@ -84,6 +85,7 @@ def _assess(plan: Plan, stage: Stage, *, last: bool) -> tuple[StageReport, Cause
     harm = errors_between_revisions(
         (ours.errors, ours.requests), (others.errors, others.requests), gate
     )
+    harm = take_readings(plan) or harm
     if size := due_look(gate, len(pairs), judged=report.look.pairs if report.look else 0):
         judgement = judge(pairs[:size], gate)
         report, harm = report.replace(look=judgement.look), harm or judgement.harm
@@ -99,6 +101,8 @@ def _assess(plan: Plan, stage: Stage, *, last: bool) -> tuple[StageReport, Cause
 
     if verdict is Verdict.PASS and (doubt := _doubt_about_errors(plan, ours, others)):
         verdict, message = Verdict.INSUFFICIENT, doubt
+    if verdict is Verdict.PASS and (doubt := doubt_about_checks(plan)):
+        verdict, message = Verdict.UNAVAILABLE, f"{message}; {doubt}"
     least = stage.least_seconds(last=last)
     if verdict is Verdict.PASS and plan.seconds_since(report.started_at) < least:
         verdict, message = Verdict.INSUFFICIENT, f"{message}; the stage lasts {least} s"

@@ -6,6 +6,7 @@ from specrelease_api.ladder import Rung, Trigger
 from specrelease_api.status import Condition, Latch, Phase, ReleaseStatus, Revision, RevisionSummary
 from specrelease_operator.decide.plan import Notice, Obstacle, Plan
 from specrelease_operator.decide.stages import hold_on
+from specrelease_operator.decide.traffic import route_status
 
 _MESSAGE_LIMIT = 2000
 _ANNOUNCED = {Phase.REJECTED: True, Phase.PROMOTED: False, Phase.ROLLED_BACK: False}
@@ -14,6 +15,7 @@ _ANNOUNCED = {Phase.REJECTED: True, Phase.PROMOTED: False, Phase.ROLLED_BACK: Fa
 def summarise(plan: Plan) -> None:
     current, before = plan.current, plan.world.status
     phase, headline = _phase(plan)
+    route = route_status(plan)
     obstacle = max(plan.obstacles, key=lambda obstacle: obstacle.stalls, default=None)
     message = f"{headline}; {obstacle.message}"[:_MESSAGE_LIMIT] if obstacle else headline
     stable, prior = _confirmed_line(plan)
@@ -29,6 +31,7 @@ def summarise(plan: Plan) -> None:
         stable=_glance(plan, stable),
         candidate=_glance(plan, None if current == stable else current),
         prior=_glance(plan, prior),
+        route=route,
         conditions=_conditions(plan, phase, headline, obstacle),
         commands=tuple(plan.commands),
         progress=plan.progress,

@@ -1,0 +1,126 @@
+"""What a canary asks Prometheus, and what it remembers of the answers."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from specrelease_api.wire import DnsLabel, Input, Value, cel
+
+_NEEDS_A_BOUND = "a check needs min or max, or it could never fail"
+_NEEDS_ROOM = "min is above max, so the check could never pass"
+_NEEDS_A_LIMIT = "an SLO needs a limit, or it could never fail"
+_NEEDS_A_QUESTION = "give slo or checks, or leave prometheus out"
+_NAMES_DIFFER = "check names must differ"
+
+
+class Check(Input):
+    """A PromQL query of your own, whose one number must stay within bounds."""
+
+    model_config = cel(
+        ("has(self.min) || has(self.max)", _NEEDS_A_BOUND),
+        ("!has(self.min) || !has(self.max) || self.min <= self.max", _NEEDS_ROOM),
+    )
+
+    name: DnsLabel
+    """Shown in status and in a DisableEvent."""
+    query: str = Field(min_length=1, max_length=2000)
+    """`$namespace`, `$release`, `$candidatePods` and `$stablePods` are filled in. The last two
+    are regular expressions for pod names."""
+    min: float | None = None
+    """The least value that passes."""
+    max: float | None = None
+    """The greatest value that passes."""
+
+    @model_validator(mode="after")
+    def _can_fail_and_pass(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError(_NEEDS_A_BOUND)
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError(_NEEDS_ROOM)
+        return self
+
+
+class Slo(Input):
+    """Limits on the whole service, over all its revisions."""
+
+    model_config = cel(
+        (
+            "has(self.maxTtftSeconds) || has(self.maxTpotSeconds) || has(self.maxRequestSeconds)"
+            " || has(self.maxErrorPercent)",
+            _NEEDS_A_LIMIT,
+        )
+    )
+
+    max_ttft_seconds: float | None = Field(None, gt=0)
+    """On the quantile of time to first token."""
+    max_tpot_seconds: float | None = Field(None, gt=0)
+    """On the quantile of time per output token."""
+    max_request_seconds: float | None = Field(None, gt=0)
+    """On the quantile of a request's whole time."""
+    max_error_percent: float | None = Field(None, ge=0, lt=100)
+    """On the share of admitted requests that fail."""
+    quantile: float = Field(0.99, ge=0.5, le=0.999)
+    """The quantile that the times are judged at."""
+    window_seconds: int = Field(300, ge=5, le=86400)
+    """How far back each reading looks. Give it at least four scrape intervals."""
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> Self:
+        times = (self.max_ttft_seconds, self.max_tpot_seconds, self.max_request_seconds)
+        if not any(times) and self.max_error_percent is None:
+            raise ValueError(_NEEDS_A_LIMIT)
+        return self
+
+
+class Prometheus(Input):
+    """Asked in every stage, of the Prometheus that the chart names. A stage passes only while
+    every answer is within its bounds."""
+
+    model_config = cel(
+        ("has(self.slo) || size(self.checks) > 0", _NEEDS_A_QUESTION),
+        ("self.checks.all(a, self.checks.exists_one(b, a.name == b.name))", _NAMES_DIFFER),
+    )
+
+    slo: Slo | None = None
+    checks: tuple[Check, ...] = Field((), max_length=16)
+    """Your own queries."""
+    interval_seconds: int = Field(30, ge=1, le=3600)
+    """The time between readings."""
+    failure_limit: int = Field(3, ge=1, le=100)
+    """The readings in a row that must be out of bounds to fail the candidate."""
+
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if self.slo is None and not self.checks:
+            raise ValueError(_NEEDS_A_QUESTION)
+        if len({check.name for check in self.checks}) < len(self.checks):
+            raise ValueError(_NAMES_DIFFER)
+        return self
+
+
+class CheckState(StrEnum):
+    MET = "Met"
+    BREACHED = "Breached"
+    UNAVAILABLE = "Unavailable"
+
+
+class CheckStatus(Value):
+    """The latest reading of one check or SLO limit."""
+
+    name: str
+    """The check's name, or `slo.` and the limit's field."""
+    state: CheckState
+    """Only Met lets a stage pass, and only Breached counts against the candidate."""
+    message: str
+    """The reading in words."""
+    time: datetime
+    """When it was asked for."""
+    value: float | None = None
+    """The number that came back."""
+    breaches: int = 0
+    """The readings out of bounds since the last one within them."""
+    candidate_only: bool | None = None
+    """For an SLO limit that has had a reading: whether the service was past it at the first, so
+    that the candidate's pods are judged alone and a fix can roll out."""
