@@ -640,6 +640,190 @@ spec:
                     tailQuantile: 0.99
                   onInconclusive: Hold
                   paused: false
+              triggers:
+                description: The automatic disables. They stay armed after promotion; editing them starts
+                  no canary.
+                properties:
+                  correctness:
+                    description: A failed check or audit. It latches at once, and cannot be switched off.
+                    properties:
+                      rung:
+                        enum:
+                        - TARGET_ONLY
+                        - PROPOSER_QUIESCED
+                        - UNLOADED
+                        - PRIOR_RELEASE
+                        type: string
+                        default: PRIOR_RELEASE
+                        description: Where the release is latched.
+                    type: object
+                    default:
+                      rung: PRIOR_RELEASE
+                  capacity:
+                    description: A pod cannot afford to speculate.
+                    properties:
+                      rung:
+                        enum:
+                        - TARGET_ONLY
+                        - PROPOSER_QUIESCED
+                        - UNLOADED
+                        - PRIOR_RELEASE
+                        type: string
+                        default: TARGET_ONLY
+                        description: Where the pod is suspended, down to UNLOADED at most, and where a
+                          recurrence latches.
+                      kvReservePercent:
+                        default: 2
+                        description: The share of the KV cache that must be free while speculating. 0
+                          switches this off.
+                        maximum: 50
+                        minimum: 0
+                        type: number
+                    type: object
+                    default:
+                      rung: TARGET_ONLY
+                      kvReservePercent: 2.0
+                  performance:
+                    description: Speculation is too slow, or the pod too near saturation.
+                    properties:
+                      rung:
+                        enum:
+                        - TARGET_ONLY
+                        - PROPOSER_QUIESCED
+                        - UNLOADED
+                        - PRIOR_RELEASE
+                        type: string
+                        default: TARGET_ONLY
+                        description: Where it is suspended, down to UNLOADED at most, and where a recurrence
+                          latches.
+                      maxTpotSeconds:
+                        exclusiveMinimum: true
+                        type: number
+                        description: The objective for a request's mean time per output token. Unset means
+                          none.
+                        minimum: 0
+                      maxRequestSeconds:
+                        exclusiveMinimum: true
+                        type: number
+                        description: The objective for the time from a request's arrival to its end. Unset
+                          means none.
+                        minimum: 0
+                      quantile:
+                        default: 0.95
+                        description: The share of requests that must meet each objective.
+                        maximum: 0.999
+                        minimum: 0.5
+                        type: number
+                      minStabilityMargin:
+                        default: 0.05
+                        description: The floor under the load model's stability margin. 0 switches this
+                          off.
+                        exclusiveMaximum: 1
+                        minimum: 0
+                        type: number
+                      maxProfileResidualPercent:
+                        default: 200
+                        description: How much longer than the profile says that rounds may take.
+                        exclusiveMinimum: true
+                        type: number
+                        minimum: 0
+                      dwellSeconds:
+                        default: 60
+                        description: How long rounds must stay that slow.
+                        maximum: 86400
+                        minimum: 0
+                        type: number
+                    type: object
+                    default:
+                      rung: TARGET_ONLY
+                      quantile: 0.95
+                      minStabilityMargin: 0.05
+                      maxProfileResidualPercent: 200.0
+                      dwellSeconds: 60.0
+                  readiness:
+                    description: A request runs at K=0 because something that it needs is not there.
+                    properties:
+                      windowSeconds:
+                        default: 3600
+                        description: Each reason writes at most one DisableEvent in this time.
+                        maximum: 86400
+                        minimum: 1
+                        type: integer
+                    type: object
+                    default:
+                      windowSeconds: 3600
+                  recovery:
+                    description: What follows a capacity or performance trigger.
+                    properties:
+                      backoffSeconds:
+                        default: 30
+                        description: The first suspension. Each recurrence doubles it.
+                        exclusiveMinimum: true
+                        maximum: 86400
+                        type: number
+                        minimum: 0
+                      maxBackoffSeconds:
+                        default: 600
+                        description: The longest suspension.
+                        exclusiveMinimum: true
+                        maximum: 86400
+                        type: number
+                        minimum: 0
+                      latchAfter:
+                        default: 3
+                        description: The occurrence of one reason that latches the release.
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                      forgetAfterSeconds:
+                        default: 21600
+                        description: The count starts again once a reason has stayed away this long after
+                          its suspension.
+                        exclusiveMinimum: true
+                        maximum: 2592000
+                        type: number
+                        minimum: 0
+                      latchOnLoad:
+                        default: false
+                        description: Also latch for reasons that traffic alone can bring about. Clients
+                          could then do it.
+                        type: boolean
+                    type: object
+                    default:
+                      backoffSeconds: 30.0
+                      maxBackoffSeconds: 600.0
+                      latchAfter: 3
+                      forgetAfterSeconds: 21600.0
+                      latchOnLoad: false
+                  maxPodEventsPerHour:
+                    default: 20
+                    description: The most DisableEvents that one revision writes for disables of single
+                      pods.
+                    maximum: 200
+                    minimum: 1
+                    type: integer
+                type: object
+                default:
+                  correctness:
+                    rung: PRIOR_RELEASE
+                  capacity:
+                    kvReservePercent: 2.0
+                    rung: TARGET_ONLY
+                  performance:
+                    dwellSeconds: 60.0
+                    maxProfileResidualPercent: 200.0
+                    minStabilityMargin: 0.05
+                    quantile: 0.95
+                    rung: TARGET_ONLY
+                  readiness:
+                    windowSeconds: 3600
+                  recovery:
+                    backoffSeconds: 30.0
+                    forgetAfterSeconds: 21600.0
+                    latchAfter: 3
+                    latchOnLoad: false
+                    maxBackoffSeconds: 600.0
+                  maxPodEventsPerHour: 20
               maxState:
                 enum:
                 - ENABLED
@@ -1314,6 +1498,101 @@ spec:
                         - rung
                         type: object
                       type: array
+                    suspension:
+                      description: The latest one, which may have lifted.
+                      properties:
+                        rung:
+                          enum: *id001
+                          type: string
+                          description: The highest rung that they may be at.
+                        cause:
+                          description: Why speculation was disabled.
+                          properties:
+                            trigger:
+                              enum: &id005
+                              - Correctness
+                              - Gate
+                              - Manual
+                              - Capacity
+                              - Performance
+                              - Readiness
+                              type: string
+                              description: The kind of trigger that fired.
+                            reasonCode:
+                              description: A stable name for the cause, in CamelCase.
+                              type: string
+                            message:
+                              description: The cause in words.
+                              type: string
+                            observedValue:
+                              type: number
+                              description: What was measured.
+                            threshold:
+                              type: number
+                              description: The limit that the measurement crossed.
+                            profileGeneration:
+                              type: string
+                              description: The profile that the depth controller was using.
+                            controllerDecisionId:
+                              type: string
+                              description: The last choice of depth before the disable.
+                            controllerDecision:
+                              type: object
+                              description: That choice's record, kept here because a rollback may delete
+                                the pod.
+                              x-kubernetes-preserve-unknown-fields: true
+                            pod:
+                              type: string
+                              description: The pod that raised the cause, if one did.
+                          required: &id006
+                          - trigger
+                          - reasonCode
+                          - message
+                          type: object
+                        count:
+                          description: How many suspensions have come in a row, with this one.
+                          type: integer
+                        until:
+                          description: When it lifts.
+                          format: date-time
+                          type: string
+                      required:
+                      - rung
+                      - cause
+                      - count
+                      - until
+                      type: object
+                    recorded:
+                      description: The DisableEvents that its pods raised lately.
+                      items:
+                        description: A DisableEvent that one pod raised lately, remembered to bound their
+                          number.
+                        properties:
+                          pod:
+                            description: The pod's name.
+                            type: string
+                          failureEpoch:
+                            description: The pod's own count.
+                            type: integer
+                          trigger:
+                            enum: *id005
+                            type: string
+                            description: The kind of trigger.
+                          reasonCode:
+                            description: The cause.
+                            type: string
+                          time:
+                            description: When it was written.
+                            format: date-time
+                            type: string
+                        required:
+                        - pod
+                        - failureEpoch
+                        - trigger
+                        - reasonCode
+                        - time
+                        type: object
+                      type: array
                   required:
                   - name
                   type: object
@@ -1338,13 +1617,7 @@ spec:
                       description: Why speculation was disabled.
                       properties:
                         trigger:
-                          enum:
-                          - Correctness
-                          - Gate
-                          - Manual
-                          - Capacity
-                          - Performance
-                          - Readiness
+                          enum: *id005
                           type: string
                           description: The kind of trigger that fired.
                         reasonCode:
@@ -1365,13 +1638,15 @@ spec:
                         controllerDecisionId:
                           type: string
                           description: The last choice of depth before the disable.
+                        controllerDecision:
+                          type: object
+                          description: That choice's record, kept here because a rollback may delete the
+                            pod.
+                          x-kubernetes-preserve-unknown-fields: true
                         pod:
                           type: string
                           description: The pod that raised the cause, if one did.
-                      required:
-                      - trigger
-                      - reasonCode
-                      - message
+                      required: *id006
                       type: object
                     time:
                       description: When it was set.

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.ladder import Scope
 from specrelease_api.names import RELEASE_LABEL
 from specrelease_api.status import ReleaseStatus
 
@@ -60,7 +61,7 @@ class Kubectl:
     def disable_events(self, release: str, release_id: str | None) -> list[DisableEventSpec]:
         items = sorted(self.parts("disableevents", release), key=lambda e: e["metadata"]["name"])
         events = [DisableEventSpec.model_validate(item["spec"]) for item in items]
-        return [event for event in events if event.release_id == release_id]
+        return [it for it in events if (it.release_id, it.scope) == (release_id, Scope.RELEASE)]
 
     def follow(
         self,

@@ -2,12 +2,13 @@
 
 from enum import StrEnum
 
-from pydantic import NonNegativeInt, PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from specrelease_api.blocks import Pair
-from specrelease_api.ladder import Cause, Rung, Scope
+from specrelease_api.ladder import Cause, Rung, Scope, Trigger
 from specrelease_api.receipts import Profile, Receipt
-from specrelease_api.wire import Value
+from specrelease_api.triggers import Triggers
+from specrelease_api.wire import Json, Value
 
 CONTROL_PATH = "/control/v1"
 HEARTBEAT_SECONDS = 1.0
@@ -50,7 +51,7 @@ class Directive(Value):
     """All that should be true of a pod.
 
     A pod ignores a directive for another release ID, or one whose (term, sequence) is not past
-    the last that it took. Unless `seen` names its boot and its current failure epoch, it takes
+    the last that it took. Unless `seen` names its boot and covers its last step down, it takes
     only the rung, and only downwards.
     """
 
@@ -65,6 +66,7 @@ class Directive(Value):
     """Certify the bundle, once for each value. This needs only TARGET_ONLY; a lower rung, or
     taking the value away, ends it."""
     profile: Profile | None = None
+    triggers: Triggers = Triggers()
 
 
 class LocalDisable(Value):
@@ -77,6 +79,19 @@ class LocalDisable(Value):
     cause: Cause
     state_before: Rung
     state_after: Rung
+    occurrence: PositiveInt = 1
+    """How often this reason has come in a row, in this pod."""
+    until: float | None = None
+    """The end of its back-off, if it is a suspension."""
+
+    @property
+    def latches(self) -> bool:
+        return self.scope is Scope.RELEASE
+
+    @property
+    def lowers(self) -> bool:
+        """Readiness only tells of what already ran at K=0."""
+        return self.cause.trigger is not Trigger.READINESS
 
 
 class Meter(Value):
@@ -111,10 +126,13 @@ class Report(Value):
     open_streams: NonNegativeInt = 0
     failure_epoch: NonNegativeInt = 0
     disables: tuple[LocalDisable, ...] = ()
+    suspended_for: str | None = None
+    """The reason code for which the pod holds itself down."""
     last_speculative_round: float | None = None
     """Seconds since the Unix epoch at which the last round with drafts was published."""
     profile_generation: str | None = None
     controller_decision_id: str | None = None
+    controller_decision: Json | None = None
     meter: Meter = Meter()
     pairs: tuple[Pair, ...] = ()
     """Those of the meter's trial that this connection has not carried yet."""

@@ -1,8 +1,9 @@
 """The rungs between full speculation and the prior release, and the reasons to go down."""
 
 from enum import StrEnum
+from typing import Self
 
-from specrelease_api.wire import Value
+from specrelease_api.wire import Json, Value
 
 
 class Rung(StrEnum):
@@ -70,5 +71,10 @@ class Cause(Value):
     """The profile that the depth controller was using."""
     controller_decision_id: str | None = None
     """The last choice of depth before the disable."""
+    controller_decision: Json | None = None
+    """That choice's record, kept here because a rollback may delete the pod."""
     pod: str | None = None
     """The pod that raised the cause, if one did."""
+
+    def recurring(self, count: int) -> Self:
+        return self.replace(message=f"{self.message}; latched at occurrence {count}")

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, WithJsonSchema, model_validator
 from specrelease_api.bundle import Bundle
 from specrelease_api.canary import Canary
 from specrelease_api.ladder import Rung
+from specrelease_api.triggers import Triggers
 from specrelease_api.wire import DnsLabel, Input, Json, cel
 
 _OBJECT_NAME = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
@@ -118,6 +119,7 @@ class ReleaseSpec(Input):
     """The pods that serve, across all revisions."""
     bundle: Bundle
     canary: Canary = Canary()
+    triggers: Triggers = Triggers()
     max_state: Rung = Rung.ENABLED
     """A ceiling on every revision's rung, down to UNLOADED. Raising it again lifts it."""
     rollout: Rollout = Rollout()

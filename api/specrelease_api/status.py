@@ -8,7 +8,7 @@ from pydantic import Field
 
 from specrelease_api.checks import CheckStatus
 from specrelease_api.compatibility import Fault
-from specrelease_api.ladder import Cause, Rung
+from specrelease_api.ladder import Cause, Rung, Trigger
 from specrelease_api.wire import Value
 
 
@@ -175,6 +175,33 @@ class PodRung(Value):
     """The higher of what it last reported and what it was last directed to."""
 
 
+class Suspension(Value):
+    """A disable of all of a revision's pods that lifts by itself."""
+
+    rung: Rung
+    """The highest rung that they may be at."""
+    cause: Cause
+    count: int
+    """How many suspensions have come in a row, with this one."""
+    until: datetime
+    """When it lifts."""
+
+
+class Recorded(Value):
+    """A DisableEvent that one pod raised lately, remembered to bound their number."""
+
+    pod: str
+    """The pod's name."""
+    failure_epoch: int
+    """The pod's own count."""
+    trigger: Trigger
+    """The kind of trigger."""
+    reason_code: str
+    """The cause."""
+    time: datetime
+    """When it was written."""
+
+
 class Revision(Value):
     """One bundle that this release has been given."""
 
@@ -197,6 +224,10 @@ class Revision(Value):
     descent: Descent | None = None
     raised_pods: tuple[PodRung, ...] = ()
     """Its pods that may be above UNLOADED."""
+    suspension: Suspension | None = None
+    """The latest one, which may have lifted."""
+    recorded: tuple[Recorded, ...] = ()
+    """The DisableEvents that its pods raised lately."""
 
 
 class Latch(Value):

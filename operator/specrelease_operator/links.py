@@ -26,6 +26,7 @@ _UNEVENTFUL = {
     "pairs",
     "last_speculative_round",
     "controller_decision_id",
+    "controller_decision",
 }
 
 # Shared by all links, so that it keeps rising when a link is made again.

@@ -26,6 +26,7 @@ def direct_pods(plan: Plan) -> None:
                 grant=grant,
                 certify=str(plan.attempt) if pod.name in plan.certifying_pods else None,
                 profile=receipt.profile if receipt else None,
+                triggers=plan.spec.triggers,
             )
         _remember_raised_pods(plan, revision)
 

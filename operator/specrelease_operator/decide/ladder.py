@@ -3,9 +3,10 @@
 from datetime import UTC, datetime
 
 from specrelease_api.disable_event import DisableEventSpec
-from specrelease_api.ladder import Cause, Rung, Scope, Trigger, highest, steps_down
+from specrelease_api.ladder import LADDER, Cause, Rung, Scope, Trigger, highest, steps_down
 from specrelease_api.status import Descent, Revision
 from specrelease_operator.decide.plan import Obstacle, Plan
+from specrelease_operator.decide.triggers import suspension_of
 from specrelease_operator.world import Pod
 
 # Proxies learn of a pod's leaving on their own, and cannot be asked whether they have.
@@ -26,13 +27,16 @@ def descend(plan: Plan) -> None:
 
 def ceiling(plan: Plan, revision: Revision) -> tuple[Rung, Cause | None]:
     """The highest rung that the revision may be at, and what holds it there."""
-    max_state, latch = plan.spec.max_state, plan.latch_of(revision)
-    if latch is not None and not max_state.is_below(latch.rung):
-        return (latch.rung if plan.stable else highest(latch.rung, Rung.UNLOADED)), latch.cause
-    if max_state is Rung.ENABLED:
-        return max_state, None
-    message = f"spec.maxState is {max_state}"
-    return max_state, Cause(trigger=Trigger.MANUAL, reason_code="MaxState", message=message)
+    holds: list[tuple[Rung, Cause | None]] = []
+    if latch := plan.latch_of(revision):
+        rung = latch.rung if plan.stable else highest(latch.rung, Rung.UNLOADED)
+        holds.append((rung, latch.cause))
+    if (rung := plan.spec.max_state) is not Rung.ENABLED:
+        message = f"spec.maxState is {rung}"
+        holds.append((rung, Cause(trigger=Trigger.MANUAL, reason_code="MaxState", message=message)))
+    if suspension := suspension_of(plan, revision):
+        holds.append((suspension.rung, suspension.cause))
+    return max(holds, key=lambda hold: LADDER.index(hold[0]), default=(Rung.ENABLED, None))
 
 
 def _aim(plan: Plan, revision: Revision, goal: Rung) -> Descent:
@@ -115,6 +119,7 @@ def _event(
         cause = cause.replace(
             profile_generation=latest.profile_generation,
             controller_decision_id=latest.controller_decision_id,
+            controller_decision=latest.controller_decision,
         )
     return DisableEventSpec(
         **dict(cause),

@@ -1,29 +1,75 @@
-"""Disables that pods carried out by themselves: record each, and spread those of correctness."""
+"""What follows a trigger: a latch, a suspension that lifts by itself, or only a record."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from specrelease_api.control import LocalDisable
 from specrelease_api.disable_event import DisableEventSpec
-from specrelease_api.ladder import Rung, Scope, Trigger
-from specrelease_api.status import Revision
+from specrelease_api.ladder import Cause, Rung, Scope, Trigger, highest
+from specrelease_api.status import Recorded, Revision, Suspension
 from specrelease_operator.decide.latches import set_latch
-from specrelease_operator.decide.plan import Plan
+from specrelease_operator.decide.plan import Notice, Obstacle, Plan
+
+_HOUR = 3600
 
 
 def take_local_disables(plan: Plan) -> None:
+    """Record what pods did by themselves, and spread whatever latches."""
     for name in [revision.name for revision in plan.sealed_revisions]:
+        _forget_old_records(plan, plan.revisions[name])
         for pod in plan.world.pods_of(name):
             for disable in pod.report.disables if pod.report else ():
                 _take(plan, plan.revisions[name], pod.name, disable)
+        _tell_of_suspensions(plan, plan.revisions[name])
+
+
+def trip(plan: Plan, revision: Revision, cause: Cause) -> None:
+    """A performance trigger for all of a revision's pods: suspend them, or latch a recurrence."""
+    if plan.latch_of(revision) or suspension_of(plan, revision):
+        return
+    triggers, last = plan.spec.triggers, revision.suspension
+    recovery = triggers.recovery
+    count = recovery.occurrence(last.count, plan.seconds_since(last.until)) if last else 1
+    if count >= recovery.latch_after:
+        _latch(plan, revision, cause.recurring(count))
+        return
+    rung, seconds = highest(triggers.rung_for(cause), Rung.UNLOADED), recovery.backoff(count)
+    until = plan.now + timedelta(seconds=seconds)
+    plan.amend(revision, suspension=Suspension(rung=rung, cause=cause, count=count, until=until))
+    message = f"Revision {revision.name} is suspended at {rung} for {seconds:g} s: {cause.message}"
+    plan.notices.append(Notice(cause.reason_code, message, warning=True))
+    _tell_of_suspensions(plan, plan.revisions[revision.name])
+
+
+def suspension_of(plan: Plan, revision: Revision) -> Suspension | None:
+    """The one in force. It outlasts its time until the pods have confirmed its rung."""
+    suspension, descent = revision.suspension, revision.descent
+    if suspension is None:
+        return None
+    unconfirmed = descent is not None and descent.goal is suspension.rung and not descent.finished
+    return suspension if plan.now < suspension.until or unconfirmed else None
+
+
+def _latch(plan: Plan, revision: Revision, cause: Cause) -> None:
+    set_latch(plan, revision, plan.spec.triggers.rung_for(cause), cause)
+    plan.amend(revision, suspension=None)
 
 
 def _take(plan: Plan, revision: Revision, pod: str, disable: LocalDisable) -> None:
     cause = disable.cause.replace(pod=pod)
-    if cause.trigger is Trigger.CORRECTNESS:
-        set_latch(plan, revision, Rung.PRIOR_RELEASE, cause)
+    if disable.latches:
+        _latch(plan, revision, cause)
         latch = plan.latch_of(revision)
         if latch and (latch.cause.pod, latch.cause.reason_code) == (pod, cause.reason_code):
             return  # The descent's own events carry this cause.
+    record = Recorded(
+        pod=pod,
+        failure_epoch=disable.failure_epoch,
+        trigger=cause.trigger,
+        reason_code=cause.reason_code,
+        time=plan.now,
+    )
+    if not _admit(plan, revision, record):
+        return
     plan.disable_events.append(
         DisableEventSpec(
             **dict(cause),
@@ -37,3 +83,55 @@ def _take(plan: Plan, revision: Revision, pod: str, disable: LocalDisable) -> No
             time=datetime.fromtimestamp(disable.time, UTC),
         )
     )
+
+
+def _admit(plan: Plan, revision: Revision, record: Recorded) -> bool:
+    """Whether it gets a DisableEvent. Readiness, which clients can cause, crowds nothing out."""
+    recent, most = revision.recorded, plan.spec.triggers.max_pod_events_per_hour
+    if any((it.pod, it.failure_epoch) == (record.pod, record.failure_epoch) for it in recent):
+        return False
+    if record.trigger is Trigger.READINESS:
+        if any(it.reason_code == record.reason_code for it in recent):
+            return False
+    else:
+        written = sum(it.trigger is not Trigger.READINESS for it in recent)
+        if written >= most:
+            return False
+        if written + 1 == most:
+            message = (
+                f"Pods of revision {revision.name} have written {most} DisableEvents in an hour; "
+                "more are only counted, in specrelease_local_disables_total"
+            )
+            plan.notices.append(Notice("DisableStorm", message, warning=True))
+    plan.amend(revision, recorded=(*recent, record))
+    return True
+
+
+def _forget_old_records(plan: Plan, revision: Revision) -> None:
+    windows = {Trigger.READINESS: plan.spec.triggers.readiness.window_seconds}
+    recent = (
+        record
+        for record in revision.recorded
+        if plan.seconds_since(record.time) < windows.get(record.trigger, _HOUR)
+    )
+    plan.amend(revision, recorded=tuple(recent))
+
+
+def _tell_of_suspensions(plan: Plan, revision: Revision) -> None:
+    """As an obstacle, a suspension is in status, and keeps the reconciler awake for its end."""
+    if plan.latch_of(revision):
+        return
+    held = [
+        f"{pod.name} ({pod.report.suspended_for})"
+        for pod in plan.world.pods_of(revision.name)
+        if pod.report and pod.report.suspended_for
+    ]
+    if suspension := suspension_of(plan, revision):
+        until = f"{suspension.until:%H:%M:%S} UTC"
+        message = f"revision {revision.name} is suspended until {until}: {suspension.cause.message}"
+    elif held:
+        more = f" and {len(held) - 3} more" if held[3:] else ""
+        message = f"speculation is suspended in {', '.join(held[:3])}{more}"
+    else:
+        return
+    plan.obstacles.append(Obstacle("Suspended", message, stalls=False))

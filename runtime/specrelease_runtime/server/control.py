@@ -56,7 +56,8 @@ async def _obey(socket: web.WebSocketResponse, state: PodState, engine: EnginePr
             await socket.close(code=WSCloseCode.UNSUPPORTED_DATA, message=b"send text frames")
             return
         try:
-            directive = Directive.model_validate_json(message.data)
+            # An image is frozen with its revision, so the operator may be newer than it.
+            directive = Directive.model_validate_json(message.data, extra="ignore")
         except ValidationError as error:
             fault = error.errors()[0]
             _log.error("a directive is malformed at %s: %s", fault["loc"], fault["msg"])

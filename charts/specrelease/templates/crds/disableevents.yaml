@@ -85,6 +85,10 @@ spec:
               controllerDecisionId:
                 type: string
                 description: The last choice of depth before the disable.
+              controllerDecision:
+                type: object
+                description: That choice's record, kept here because a rollback may delete the pod.
+                x-kubernetes-preserve-unknown-fields: true
               pod:
                 type: string
                 description: The pod that raised the cause, if one did.
