@@ -592,6 +592,25 @@ spec:
                       rule: has(self.slo) || size(self.checks) > 0
                     - message: check names must differ
                       rule: self.checks.all(a, self.checks.exists_one(b, a.name == b.name))
+                  replay:
+                    description: Judge every stage on replayed requests, for a service with too few of
+                      its own. The pods replay while no client waits, and the candidate answers clients
+                      at K=0 until it is promoted.
+                    properties:
+                      workload:
+                        maxLength: 256
+                        pattern: ^/.+$
+                        type: string
+                        description: A file of prompts that `template` mounts in the pods. Unset means
+                          the built-in workload.
+                      concurrency:
+                        default: 1
+                        description: 'The requests that each pod keeps open: the load that the verdict
+                          will hold for.'
+                        maximum: 1024
+                        minimum: 1
+                        type: integer
+                    type: object
                   onInconclusive:
                     enum:
                     - Hold
@@ -1240,6 +1259,9 @@ spec:
                         weight:
                           description: The percent of the service's requests that the candidate answered.
                           type: number
+                        replayed:
+                          type: string
+                          description: The workload that it was judged on, where that was not live traffic.
                         pairs:
                           description: The pairs of blocks gathered.
                           type: integer
@@ -1385,6 +1407,9 @@ spec:
                           type: integer
                         allowance:
                           description: The speculated tokens granted.
+                          type: integer
+                        replayedRequests:
+                          description: Replayed requests that ended well.
                           type: integer
                         shadowProposals:
                           description: Proposals scored and not used.

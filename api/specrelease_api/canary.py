@@ -79,6 +79,16 @@ class Gate(Input):
         return tuple(sorted(set(looks)))
 
 
+class Replay(Input):
+    """Judge every stage on replayed requests, for a service with too few of its own. The pods
+    replay while no client waits, and the candidate answers clients at K=0 until it is promoted."""
+
+    workload: str | None = Field(None, pattern=r"^/.+$", max_length=256)
+    """A file of prompts that `template` mounts in the pods. Unset means the built-in workload."""
+    concurrency: int = Field(1, ge=1, le=1024)
+    """The requests that each pod keeps open: the load that the verdict will hold for."""
+
+
 class Canary(Input):
     """How a new bundle earns promotion. Editing what it is judged by starts a new attempt."""
 
@@ -105,6 +115,7 @@ class Canary(Input):
     """The stages, in order."""
     gate: Gate = Gate()
     prometheus: Prometheus | None = None
+    replay: Replay | None = None
     on_inconclusive: OnInconclusive = OnInconclusive.HOLD
     """What to do when a stage reaches its deadline, or its last look, with no verdict."""
     paused: bool = False

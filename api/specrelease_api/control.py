@@ -25,6 +25,11 @@ class Mode(StrEnum):
     ON = "On"
 
 
+class Replayed(Value):
+    workload: str | None = None
+    concurrency: PositiveInt = 1
+
+
 class Grant(Value):
     """What a pod may do while it is at ENABLED."""
 
@@ -36,6 +41,8 @@ class Grant(Value):
     block_seconds: PositiveFloat = 30
     block_decode_times: float = 10
     """A block lasts at least this many times a request's mean decoding time."""
+    replay: Replayed | None = None
+    """Apply the mode to replayed requests, measure those, and keep a canary's clients at K=0."""
     expires_in: PositiveFloat | None = None
     """Seconds after which the pod goes down to TARGET_ONLY, unless the grant is repeated."""
 
@@ -105,6 +112,8 @@ class Meter(Value):
     tokens: NonNegativeInt = 0
     speculated_tokens: NonNegativeInt = 0
     """Tokens output while speculation was allowed, washouts included."""
+    replayed_requests: NonNegativeInt = 0
+    """Replayed requests that ended well."""
     shadow_proposals: NonNegativeInt = 0
     """Proposals scored in shadow mode."""
     shadow_matches: NonNegativeInt = 0

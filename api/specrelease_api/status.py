@@ -95,6 +95,8 @@ class StageReport(Value):
     """The percent of the service's output tokens made with the candidate speculating."""
     weight: float = 0
     """The percent of the service's requests that the candidate answered."""
+    replayed: str | None = None
+    """The workload that it was judged on, where that was not live traffic."""
     pairs: int = 0
     """The pairs of blocks gathered."""
     look: Look | None = None
@@ -120,6 +122,8 @@ class Tally(Value):
     """Those of them made while speculating."""
     allowance: int = 0
     """The speculated tokens granted."""
+    replayed_requests: int = 0
+    """Replayed requests that ended well."""
     shadow_proposals: int = 0
     """Proposals scored and not used."""
     shadow_matches: int = 0

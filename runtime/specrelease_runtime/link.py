@@ -47,7 +47,16 @@ class Direct:
     received_at: float
 
 
-Command = Submit | Cancel | Direct
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """Requests to replay. The built-in workload has no path."""
+
+    path: str | None
+    requests: tuple[Request, ...] = ()
+    problem: str | None = None
+
+
+Command = Submit | Cancel | Direct | Workload
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """What each pod is told: never more than its revision, its hardware and the stage allow."""
 
-from specrelease_api.control import Directive, Grant, Mode, Report, Seen
+from specrelease_api.control import Directive, Grant, Mode, Replayed, Report, Seen
 from specrelease_api.ladder import Rung, highest, lowest
 from specrelease_api.status import PodRung, Revision
 from specrelease_operator.decide.certification import passing_receipts
@@ -54,8 +54,9 @@ def _rung(plan: Plan, revision: Revision, grant: Grant) -> Rung:
 
 def _grant(plan: Plan, revision: Revision, report: Report) -> Grant:
     stage, gate = current_stage(plan), plan.spec.canary.gate
+    replay = _replayed(plan) if stage and revision.name == plan.current.name else None
     if not plan.seals[revision.name].speculates:
-        return Grant(trial=plan.trial)
+        return Grant(trial=plan.trial, replay=replay)
     if revision.promoted_by:
         return Grant(mode=Mode.ON, trial=plan.trial)
     if revision.name != plan.current.name or stage is None or not has_looks_left(plan):
@@ -66,5 +67,11 @@ def _grant(plan: Plan, revision: Revision, report: Report) -> Grant:
         allowance=sum(t.allowance for t in plan.progress.tallies if t.boot_id == report.boot_id),
         block_seconds=gate.block_seconds,
         block_decode_times=gate.block_decode_times,
+        replay=replay,
         expires_in=CANARY_GRANT_SECONDS,
     )
+
+
+def _replayed(plan: Plan) -> Replayed | None:
+    replay = plan.spec.canary.replay
+    return Replayed(**dict(replay)) if replay else None

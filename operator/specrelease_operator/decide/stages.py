@@ -119,7 +119,7 @@ def _doubt_about_errors(plan: Plan, ours: Tally, others: Tally) -> str | None:
 
 
 def _served_verdict(ours: Tally, gate: Gate) -> tuple[Verdict, str]:
-    served = ours.requests - ours.errors
+    served = ours.requests - ours.errors + ours.replayed_requests
     verdict = Verdict.PASS if served >= gate.min_requests else Verdict.INSUFFICIENT
     return verdict, f"{served} of {gate.min_requests} requests served"
 
@@ -156,12 +156,13 @@ def _advance(plan: Plan) -> None:
     if alone or len(entered) == len(stages):
         _promote(plan, "Gate")
         return
-    stage = stages[len(entered)]
+    stage, replay = stages[len(entered)], plan.spec.canary.replay
     report = StageReport(
         name=stage.name,
         intended_weight=stage.intended_weight,
         started_at=plan.now,
         message="waiting for traffic",
+        replayed=(replay.workload or "built-in") if replay else None,
     )
     plan.progress = plan.progress.replace(stages=(*entered, report), tallies=())
 

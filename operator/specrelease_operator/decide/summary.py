@@ -66,7 +66,8 @@ def _phase(plan: Plan) -> tuple[Phase, str]:
         )
     held = f" (held: {hold})" if (hold := hold_on(plan)) else ""
     if stages := plan.progress.stages:
-        return Phase.CANARY, f"stage {stages[-1].name}{held}: {stages[-1].message}"
+        traffic = ", on replayed traffic" if stages[-1].replayed else ""
+        return Phase.CANARY, f"stage {stages[-1].name}{traffic}{held}: {stages[-1].message}"
     doing = "certifying on one pod" if plan.certifying_pods else "waiting for a certified pod"
     return Phase.CERTIFYING, doing + held
 

@@ -3,12 +3,21 @@
 import itertools
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from specrelease_api.ladder import Rung
-from specrelease_api.receipts import CorrectnessReport, DrillReport, Receipt, ReplayReport
+from specrelease_api.receipts import (
+    CorrectnessReport,
+    DrillReport,
+    Profile,
+    Receipt,
+    ReplayReport,
+    Saturation,
+)
 from specrelease_runtime.certify.bench import Bench, Steps
+from specrelease_runtime.certify.closed_loop import ClosedLoop
+from specrelease_runtime.certify.saturation import SaturationRun
 from specrelease_runtime.certify.surface import write_profile
 from specrelease_runtime.depth.profile import Point
 from specrelease_runtime.engine.request import Request, Sampling
@@ -21,6 +30,7 @@ from specrelease_runtime.proposers.scripted import ScriptedProposer
 from specrelease_runtime.safety.ladder import Ladder
 
 BUDGET_SECONDS = 180.0
+_SPARE_SECONDS = 20.0
 _PROFILE_SECONDS = 1.0
 _PROFILE_ROUNDS = 3
 _PROMPT_TOKENS = 32
@@ -50,8 +60,15 @@ class Certification:
     """While it lasts it moves the ladder itself, and live requests must stay at K=0."""
 
     def __init__(
-        self, target: Target, ladder: Ladder, prompts: Sequence[Sequence[int]], tolerance: float
+        self,
+        target: Target,
+        ladder: Ladder,
+        prompts: Sequence[Sequence[int]],
+        tolerance: float,
+        peak_load: Callable[[Profile], ClosedLoop | None] | None = None,
     ) -> None:
+        """`peak_load` makes the traffic to saturate the pod with, given the profile."""
+        self._peak_load = peak_load
         self.receipt: Receipt | None = None
         self.obstacle: str | None = None
         self.is_running = True
@@ -112,10 +129,12 @@ class Certification:
         yield from self._bench.finish(0)
         correctness = yield from self._compare(baseline)
         points = yield from self._profile()
+        profile = write_profile(points, kernels.hardware_class, kernel_build())
         drill = yield from self._drill(baseline)
         replay = ReplayReport(
             baseline_tokens_per_second=(yield from self._replay(0)),
             speculative_tokens_per_second=(yield from self._replay(self._depth)),
+            saturation=(yield from self._saturate(profile)),
         )
         failed_rounds = self._bench.failed_rounds + self._scripted.failed_rounds
         failures = min(correctness.failures + failed_rounds, correctness.requests)
@@ -125,7 +144,7 @@ class Certification:
             row_invariant=kernels.row_invariant,
             kv_tokens=limits.kv_tokens,
             kv_tokens_needed=limits.kv_tokens_needed,
-            profile=write_profile(points, kernels.hardware_class, kernel_build()),
+            profile=profile,
             correctness=correctness.replace(failures=failures),
             drill=drill,
             replay=replay,
@@ -193,6 +212,19 @@ class Certification:
         runs = bench.start(self._requests[:2])
         yield from bench.finish(depth)
         return sum(len(run.tokens) for run in runs) / max(bench.seconds - before, 1e-9)
+
+    def _saturate(self, profile: Profile) -> Steps[Saturation | None]:
+        loop = self._peak_load(profile) if self._peak_load else None
+        if loop is None or self._bench.failed_rounds:
+            return None
+        run = SaturationRun(loop, give_up_at=self._deadline - _SPARE_SECONDS)
+        self._ladder.join(loop.engine)
+        try:
+            return (yield from run.measure())
+        finally:
+            self._bench.failed_rounds += run.failed_rounds
+            loop.clear()
+            self._ladder.leave(loop.engine)
 
     def _climb(self) -> Steps[None]:
         ladder = self._ladder

@@ -86,6 +86,10 @@ class Exposure:
             if output.finish:
                 self.leave(output.request_id, end, failed=output.finish is Finish.ERROR)
 
+    def forget(self, request_id: int) -> None:
+        """The request neither ended nor failed."""
+        self._live.pop(request_id, None)
+
     def leave(self, request_id: int, now: float, *, failed: bool) -> None:
         live = self._live.pop(request_id, None)
         if live is None:

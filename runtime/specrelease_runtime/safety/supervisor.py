@@ -13,13 +13,24 @@ from specrelease_api.ladder import Cause, Rung, Scope, Trigger, lowest
 from specrelease_api.receipts import Profile
 from specrelease_runtime import assembly
 from specrelease_runtime.certify.certification import Certification
+from specrelease_runtime.certify.replay import Replay
 from specrelease_runtime.certify.surface import ProfileError, read_profile
 from specrelease_runtime.engine.request import Finish, Output
 from specrelease_runtime.engine.round import Fault, Round
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.kernels.build import kernel_build
-from specrelease_runtime.link import Boot, Cancel, Census, Command, Direct, Event, Status, Submit
+from specrelease_runtime.link import (
+    Boot,
+    Cancel,
+    Census,
+    Command,
+    Direct,
+    Event,
+    Status,
+    Submit,
+    Workload,
+)
 from specrelease_runtime.safety.audit import Audit
 from specrelease_runtime.safety.blocks import Blocks
 from specrelease_runtime.safety.exposure import Exposure
@@ -42,6 +53,7 @@ class Supervisor:
         self._ladder = Ladder(self.engine, partial(assembly.load_proposer, bundle, target))
         self._audit = Audit(self.engine, assembly.audit_percent_of(bundle), self._tolerance)
         self._exposure = Exposure(Blocks(lambda: random.random() < 0.5, _epoch_time))
+        self._replay = Replay(self._ladder, self._spare_engine)
         self._orders = Orders(boot.boot_id, boot.failure_epoch)
         self._certification: Certification | None = None
         self._certifying: str | None = None
@@ -62,9 +74,11 @@ class Supervisor:
                 self.engine.cancel(request_id)
                 self._audit.end(request_id)
                 self._exposure.leave(request_id, time.monotonic(), failed=False)
+            case Workload(path):
+                self._replay.workloads[path] = command
             case Direct(directive, received_at):
                 self._orders = self._orders.directed(directive, received_at)
-                self._exposure.regrant(self._orders.grant)
+                self._exposure.regrant(self._replay.regrant(self._orders.grant))
                 self._use_profile(self._orders.profile)
                 self._follow_orders()
                 self._report()
@@ -81,6 +95,7 @@ class Supervisor:
             if fault := self._audit.step():
                 self.engine.recompute()
                 self._disable(fault)
+        worked = worked or self._replayed_round()
         if time.monotonic() >= self._status_at + _STATUS_SECONDS:
             self._report()
         return worked
@@ -103,6 +118,7 @@ class Supervisor:
         if not batch:
             self._last_round_end = None
             return False
+        self._replay.make_way(engine)
         self._audit.make_way()
         round_ = engine.step(permit)
         ended = time.monotonic()
@@ -118,6 +134,12 @@ class Supervisor:
         elif round_.failure:
             _log.error("a round failed with %s", round_.failure)
         return True
+
+    def _replayed_round(self) -> bool:
+        round_ = None if self._is_certifying else self._replay.step(self._rung, self._profile)
+        if round_ and round_.fault:
+            self._disable(round_.fault)
+        return round_ is not None
 
     def _submit(self, submit: Submit) -> None:
         for request in submit.requests:
@@ -147,7 +169,10 @@ class Supervisor:
             self._report()
         if due and goal is self._ladder.rung is Rung.TARGET_ONLY:
             target, prompts = self.engine.target, self._boot.certification_prompts
-            self._certification = Certification(target, self._ladder, prompts, self._tolerance)
+            peak = self._replay.built_in_loop if self._boot.bundle.speculates else None
+            self._certification = Certification(
+                target, self._ladder, prompts, self._tolerance, peak
+            )
             self._certifying = certify
 
     def _disable(self, fault: Fault) -> None:
@@ -174,6 +199,13 @@ class Supervisor:
         )
         self._follow_orders()
         self._report()
+
+    def _spare_engine(self, profile: Profile | None) -> Engine:
+        """With a controller of its own, so that what it replays teaches the live one nothing."""
+        engine = Engine(self.engine.target, assembly.policy_of(self._boot.bundle))
+        if profile is not None and not self._refusal:
+            engine.policy.seed(read_profile(profile, self._hardware, self._kernel_build))
+        return engine
 
     def _check_hardware(self) -> str | None:
         pinned = self._boot.bundle.runtime.hardware
@@ -202,14 +234,14 @@ class Supervisor:
             boot_id=self._boot.boot_id,
             hardware=self._hardware,
             rung=self._rung,
-            obstacle=self._ladder.obstacle or stopped or self._refusal,
+            obstacle=self._ladder.obstacle or stopped or self._refusal or self._replay.obstacle,
             failure_epoch=self._orders.failure_epoch,
             disables=tuple(self._disables),
             last_speculative_round=self._last_speculative_round,
             profile_generation=self._profile_generation,
             controller_decision_id=self.engine.policy.decision_id,
-            meter=self._exposure.meter,
-            pairs=tuple(self._exposure.take_pairs()),
+            meter=self._replay.meter(self._exposure.meter),
+            pairs=(*self._exposure.take_pairs(), *self._replay.take_pairs()),
             receipt=certification.receipt if certification else None,
         )
         census = Census(

@@ -19,6 +19,14 @@ class Admission:
         self._text = text
         self._limits = limits
 
+    @property
+    def has_chat_template(self) -> bool:
+        return self._text.template is not None
+
+    @property
+    def max_context(self) -> int:
+        return self._limits.max_context
+
     def prompts(self, options: CompletionOptions | ChatOptions) -> list[list[int]]:
         if isinstance(options, CompletionOptions):
             if len(options.prompts) * options.n > MAX_CHOICES:

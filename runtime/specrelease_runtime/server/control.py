@@ -4,15 +4,13 @@ import asyncio
 import contextlib
 import hmac
 import logging
-import time
+from collections.abc import Callable
 
 from aiohttp import WSCloseCode, WSMsgType, web
 from pydantic import ValidationError
 
 from specrelease_api.control import CONTROL_PATH, Directive
 from specrelease_api.pod import token_hash
-from specrelease_runtime.link import Direct
-from specrelease_runtime.server.process import EngineProcess
 from specrelease_runtime.server.state import Feed, PodState
 
 _log = logging.getLogger(__name__)
@@ -25,7 +23,9 @@ def bears(request: web.Request, expected_hash: str) -> bool:
     return matches and scheme.lower() == "bearer"
 
 
-def control_app(state: PodState, engine: EngineProcess, expected_hash: str) -> web.Application:
+def control_app(
+    state: PodState, obey: Callable[[Directive], None], expected_hash: str
+) -> web.Application:
     async def connect(request: web.Request) -> web.WebSocketResponse:
         if not bears(request, expected_hash):
             raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
@@ -34,7 +34,7 @@ def control_app(state: PodState, engine: EngineProcess, expected_hash: str) -> w
         with state.feed() as feed:
             reporting = asyncio.create_task(_report(socket, feed))
             try:
-                await _obey(socket, state, engine)
+                await _obey(socket, state, obey)
             finally:
                 reporting.cancel()
         return socket
@@ -50,7 +50,9 @@ async def _report(socket: web.WebSocketResponse, feed: Feed) -> None:
             await socket.send_json((await feed.next()).to_json())
 
 
-async def _obey(socket: web.WebSocketResponse, state: PodState, engine: EngineProcess) -> None:
+async def _obey(
+    socket: web.WebSocketResponse, state: PodState, obey: Callable[[Directive], None]
+) -> None:
     async for message in socket:
         if message.type is not WSMsgType.TEXT:
             await socket.close(code=WSCloseCode.UNSUPPORTED_DATA, message=b"send text frames")
@@ -64,4 +66,4 @@ async def _obey(socket: web.WebSocketResponse, state: PodState, engine: EnginePr
             await socket.close(code=WSCloseCode.INVALID_TEXT, message=b"malformed directive")
             return
         if state.admit(directive):
-            engine.send(Direct(directive, time.monotonic()))
+            obey(directive)

@@ -18,9 +18,11 @@ from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.control import Directive, Grant, Mode, Report, Seen
 from specrelease_api.ladder import Rung
 from specrelease_runtime.certify.prompts import PROMPTS
+from specrelease_runtime.certify.workload import Workloads
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.kernels.build import kernel_build
 from specrelease_runtime.link import Boot, Direct, Fatal, Ready, Status
+from specrelease_runtime.server.admission import Admission
 from specrelease_runtime.server.completions import Completions
 from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.control import control_app
@@ -64,7 +66,7 @@ async def _run(config: Config) -> None:
         stack.push_async_callback(engine.stop)
         front = _Front(config, engine)
         if control := config.control:
-            app = control_app(front.state, engine, control.token_hash)
+            app = control_app(front.state, front.obey, control.token_hash)
             await _listen(stack, app, config.host, control.port)
         await _listen(stack, front.routes.app(), config.host, config.port)
         tasks = [asyncio.create_task(front.serve()), asyncio.create_task(front.drain())]
@@ -83,6 +85,7 @@ class _Front:
         self._metrics = Metrics(self.state)
         self.routes = Routes(config, self.state, self._metrics)
         self._completions: Completions | None = None
+        self._workloads: Workloads | None = None
         self._signals: asyncio.Queue[int] = asyncio.Queue()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._signals.put_nowait, number)
@@ -117,6 +120,11 @@ class _Front:
                 if await asyncio.wait_for(self._signals.get(), _POLL_SECONDS) == signal.SIGINT:
                     return
 
+    def obey(self, directive: Directive) -> None:
+        self._engine.send(Direct(directive, time.monotonic()))
+        if self._workloads:
+            self._workloads.follow(directive.grant)
+
     def _become_ready(self, ready: Ready, text: Text) -> None:
         state, limits = self.state, ready.limits
         self._completions = Completions(
@@ -129,13 +137,15 @@ class _Front:
         if not ready.row_invariant:
             _log.warning("these kernels are not row-invariant, so output may vary with the batch")
         if self._config.control:
+            admission = Admission(self._config.bundle, state.release_id, text, limits)
+            self._workloads = Workloads(admission, self._engine.send)
             self._open()
             return
         seen = Seen(boot_id=state.boot_id, failure_epoch=0)
         directive = Directive(
             release_id=state.release_id, rung=Rung.ENABLED, seen=seen, grant=Grant(mode=Mode.ON)
         )
-        self._engine.send(Direct(directive, time.monotonic()))
+        self.obey(directive)
 
     def _confirm(self, report: Report) -> None:
         before = self.state.report

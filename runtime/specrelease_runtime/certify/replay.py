@@ -1,0 +1,109 @@
+"""Replayed traffic, for a release whose own is too thin to judge it by.
+
+It runs only while no client waits, and by a clock of its own that stops while one does.
+"""
+
+import random
+import sys
+import time
+from collections.abc import Callable
+
+from specrelease_api.blocks import Pair
+from specrelease_api.control import Grant, Meter, Mode
+from specrelease_api.ladder import Rung
+from specrelease_api.receipts import Profile
+from specrelease_runtime.certify.closed_loop import ClosedLoop
+from specrelease_runtime.engine.round import Round
+from specrelease_runtime.engine.step import Engine
+from specrelease_runtime.link import Workload
+from specrelease_runtime.safety.blocks import Blocks
+from specrelease_runtime.safety.exposure import Exposure
+from specrelease_runtime.safety.ladder import Ladder
+
+_OF_CLIENTS = ("requests", "errors", "tokens", "speculated_tokens")
+
+
+class Replay:
+    def __init__(self, ladder: Ladder, make_engine: Callable[[Profile | None], Engine]) -> None:
+        self.workloads: dict[str | None, Workload] = {}
+        """By path; the built-in one has none."""
+        self._ladder = ladder
+        self._make_engine = make_engine
+        self._grant = Grant()
+        self._loop: ClosedLoop | None = None
+        self._exposure = _fresh_exposure()
+        self._clock = 0.0
+
+    @property
+    def obstacle(self) -> str | None:
+        return self._workload.problem if self._workload else None
+
+    def built_in_loop(self, profile: Profile) -> ClosedLoop | None:
+        requests = self.workloads.get(None, Workload(None)).requests
+        return ClosedLoop(self._make_engine(profile), requests) if requests else None
+
+    def regrant(self, grant: Grant) -> Grant:
+        """Returns what is left of the grant for live requests."""
+        if (grant.trial, grant.replay) != (self._grant.trial, self._grant.replay):
+            self._stop()
+            self._exposure = _fresh_exposure()
+        self._grant = grant
+        if grant.replay is None:
+            return grant
+        # No client receives these tokens, so no exposure bounds them.
+        self._exposure.regrant(grant.replace(allowance=sys.maxsize))
+        return grant if grant.mode is Mode.ON else grant.replace(mode=Mode.OFF)
+
+    def step(self, rung: Rung, profile: Profile | None) -> Round | None:
+        """One round, unless there is nothing to replay."""
+        replay, workload = self._grant.replay, self._workload
+        is_withheld = self._grant.mode is not Mode.OFF and rung is not Rung.ENABLED
+        if replay is None or workload is None or not workload.requests or is_withheld:
+            self._stop()
+            return None
+        if self._loop is None:
+            self._loop = ClosedLoop(self._make_engine(profile), workload.requests)
+            self._ladder.join(self._loop.engine)
+        for request_id in self._loop.fill(replay.concurrency):
+            self._exposure.arrive(request_id, self._clock, counted=True)
+        permit = self._exposure.permit(self._clock, enabled=rung is Rung.ENABLED, round_tokens=1)
+        started, began = self._clock, time.perf_counter()
+        round_ = self._loop.engine.step(permit)
+        self._clock += time.perf_counter() - began
+        self._exposure.record(round_, permit, started, self._clock)
+        return round_
+
+    def make_way(self, live: Engine) -> None:
+        """Give up every page if the next live round might need them."""
+        wanted = live.scheduler.pages_wanted(live.target.settings.max_depth) if self._loop else 0
+        if wanted > live.target.pool.available:
+            self._stop()
+
+    def meter(self, live: Meter) -> Meter:
+        """What clients sent and received stays as it was; the measurements are the replay's."""
+        if self._grant.replay is None:
+            return live
+        replayed = self._exposure.meter
+        counts = {name: getattr(live, name) for name in _OF_CLIENTS}
+        return replayed.replace(replayed_requests=replayed.requests - replayed.errors, **counts)
+
+    def take_pairs(self) -> list[Pair]:
+        return self._exposure.take_pairs()
+
+    @property
+    def _workload(self) -> Workload | None:
+        return self.workloads.get(self._grant.replay.workload) if self._grant.replay else None
+
+    def _stop(self) -> None:
+        if (loop := self._loop) is None:
+            return
+        self._loop = None
+        self._exposure.interrupt()
+        for ledger in loop.engine.scheduler:
+            self._exposure.forget(ledger.request.id)
+        loop.clear()
+        self._ladder.leave(loop.engine)
+
+
+def _fresh_exposure() -> Exposure:
+    return Exposure(Blocks(lambda: random.random() < 0.5, lambda _: time.time()))
