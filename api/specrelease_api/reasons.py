@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from specrelease_api.ladder import Trigger
+from specrelease_api.ladder import Cause, Trigger
 
 
 class Reason(StrEnum):
@@ -34,6 +34,17 @@ class Reason(StrEnum):
     SHAPE_NOT_PROFILED = "ShapeNotProfiled", Trigger.READINESS
     PROFILE_REFUSED = "ProfileRefused", Trigger.READINESS
     PROPOSER_NOT_LOADED = "ProposerNotLoaded", Trigger.READINESS
+
+    def cause(
+        self, message: str, observed: float | None = None, threshold: float | None = None
+    ) -> Cause:
+        return Cause(
+            trigger=self.trigger,
+            reason_code=self.value,
+            message=message,
+            observed_value=observed,
+            threshold=threshold,
+        )
 
 
 REASONS = {reason.value: reason for reason in Reason}

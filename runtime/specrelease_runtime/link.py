@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from specrelease_api.bundle import Bundle
-from specrelease_api.control import Directive, Report
+from specrelease_api.control import Directive, LocalDisable, Report
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.settings import Limits
@@ -26,6 +26,9 @@ class Boot:
     boot_id: str
     failure_epoch: int
     certification_prompts: tuple[tuple[int, ...], ...]
+    last_disables: tuple[LocalDisable, ...] = ()
+    """Of each reason, from before the container restarted."""
+    unseen_latch: LocalDisable | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +84,7 @@ class Census:
     preemptions: int = 0
     reused_tokens: int = 0
     audits: Mapping[str, int] = field(default_factory=dict)
+    unready: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ import pytest
 from specrelease_api import pod as contract
 from specrelease_api.control import Grant, Mode, Seen
 from specrelease_api.ladder import LADDER, Rung, Scope, Trigger
+from specrelease_runtime.server.disables import Disables
 from tests.runtime.pods import ENDLESS, ON, Pod, eventually, sealed
 
 SHORT = ENDLESS | {"max_tokens": 60}
@@ -261,9 +262,13 @@ async def test_a_local_disable_costs_no_request_and_outlives_a_restart_until_it_
             await operator.direct(Rung.ENABLED, seen=earlier.replace(failure_epoch=1))
             report = await operator.until(lambda it: it.hardware)
             assert (report.rung, report.disables) == (Rung.UNLOADED, (disable,))
-            assert (await operator.reach()).disables == ()
+            await operator.direct(Rung.ENABLED)
+            await operator.until(lambda it: it.rung is Rung.TARGET_ONLY)
+            assert not await speculates(pod), "seeing a latch does not lift it"
+            assert (await operator.reach(Rung.TARGET_ONLY)).disables == ()
+            await operator.reach()
             assert await speculates(pod)
-    assert "InvalidProposal" not in (tmp_path / "disables.json").read_text()
+    assert not Disables(tmp_path).unseen
 
 
 async def has_ended(pid):

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from specrelease_api.control import Directive, Grant, Seen
+from specrelease_api.control import Directive, Grant
 from specrelease_api.ladder import Rung, highest, lowest
 from specrelease_api.receipts import Profile
+from specrelease_api.triggers import Triggers
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,10 +17,13 @@ class Orders:
     expires_at: float | None = None
     certify: str | None = None
     profile: Profile | None = None
+    triggers: Triggers = Triggers()  # noqa: RUF009
+    harmless_epochs: int = 0
+    """The latest epochs that lowered nothing. A directive need not have seen them."""
 
     def directed(self, directive: Directive, received_at: float) -> "Orders":
         rung = highest(directive.rung, Rung.UNLOADED)
-        if directive.seen != Seen(boot_id=self.boot_id, failure_epoch=self.failure_epoch):
+        if not self._is_seen_by(directive):
             return self._lowered(rung)
         expires_in = directive.grant.expires_in
         return replace(
@@ -29,15 +33,28 @@ class Orders:
             expires_at=None if expires_in is None else received_at + expires_in,
             certify=directive.certify,
             profile=directive.profile,
+            triggers=directive.triggers,
         )
 
     def disabled(self) -> "Orders":
         """A directive already on its way has not seen the new epoch, so it cannot undo this."""
-        return replace(self._lowered(Rung.TARGET_ONLY), failure_epoch=self.failure_epoch + 1)
+        lowered = self._lowered(Rung.TARGET_ONLY)
+        return replace(lowered, failure_epoch=self.failure_epoch + 1, harmless_epochs=0)
+
+    def noted(self) -> "Orders":
+        """Clients can cause a readiness event, so it must not void a directive on its way."""
+        harmless = self.harmless_epochs + 1
+        return replace(self, failure_epoch=self.failure_epoch + 1, harmless_epochs=harmless)
 
     def goal(self, now: float) -> Rung:
         expired = self.expires_at is not None and now >= self.expires_at
         return lowest(self.rung, Rung.TARGET_ONLY) if expired else self.rung
+
+    def _is_seen_by(self, directive: Directive) -> bool:
+        seen = directive.seen
+        if seen is None or seen.boot_id != self.boot_id:
+            return False
+        return 0 <= self.failure_epoch - seen.failure_epoch <= self.harmless_epochs
 
     def _lowered(self, rung: Rung) -> "Orders":
         return replace(self, rung=lowest(self.rung, rung))

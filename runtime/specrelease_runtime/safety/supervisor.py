@@ -9,7 +9,8 @@ from functools import partial
 
 from specrelease_api.bundle import abbreviate, digest_of
 from specrelease_api.control import LocalDisable, Report
-from specrelease_api.ladder import Cause, Rung, Scope, Trigger, lowest
+from specrelease_api.ladder import Cause, Rung, lowest
+from specrelease_api.reasons import REASONS
 from specrelease_api.receipts import Profile
 from specrelease_runtime import assembly
 from specrelease_runtime.certify.certification import Certification
@@ -34,8 +35,10 @@ from specrelease_runtime.link import (
 from specrelease_runtime.safety.audit import Audit
 from specrelease_runtime.safety.blocks import Blocks
 from specrelease_runtime.safety.exposure import Exposure
+from specrelease_runtime.safety.holds import Holds
 from specrelease_runtime.safety.ladder import Ladder
 from specrelease_runtime.safety.orders import Orders
+from specrelease_runtime.safety.watch import Watch
 
 _STATUS_SECONDS = 0.1
 _log = logging.getLogger(__name__)
@@ -55,6 +58,8 @@ class Supervisor:
         self._exposure = Exposure(Blocks(lambda: random.random() < 0.5, _epoch_time))
         self._replay = Replay(self._ladder, self._spare_engine)
         self._orders = Orders(boot.boot_id, boot.failure_epoch)
+        self._holds = Holds(boot.boot_id, boot.last_disables, boot.unseen_latch)
+        self._watch = Watch(self._disable)
         self._certification: Certification | None = None
         self._certifying: str | None = None
         self._profile: Profile | None = None
@@ -74,10 +79,13 @@ class Supervisor:
                 self.engine.cancel(request_id)
                 self._audit.end(request_id)
                 self._exposure.leave(request_id, time.monotonic(), failed=False)
+                self._watch.leave(request_id)
             case Workload(path):
                 self._replay.workloads[path] = command
             case Direct(directive, received_at):
                 self._orders = self._orders.directed(directive, received_at)
+                self._holds.hand_over(directive)
+                self._watch.arm(self._orders.triggers)
                 self._exposure.regrant(self._replay.regrant(self._orders.grant))
                 self._use_profile(self._orders.profile)
                 self._follow_orders()
@@ -94,9 +102,10 @@ class Supervisor:
             worked = True
             if fault := self._audit.step():
                 self.engine.recompute()
-                self._disable(fault)
+                self._fail(fault)
         worked = worked or self._replayed_round()
         if time.monotonic() >= self._status_at + _STATUS_SECONDS:
+            self._holds.lift(time.time(), ())
             self._report()
         return worked
 
@@ -130,15 +139,16 @@ class Supervisor:
             self._audit.record(output)
         self._send(round_)
         if round_.fault:
-            self._disable(round_.fault)
+            self._fail(round_.fault)
         elif round_.failure:
             _log.error("a round failed with %s", round_.failure)
+        self._watch.record(round_, ended)
         return True
 
     def _replayed_round(self) -> bool:
         round_ = None if self._is_certifying else self._replay.step(self._rung, self._profile)
         if round_ and round_.fault:
-            self._disable(round_.fault)
+            self._fail(round_.fault)
         return round_ is not None
 
     def _submit(self, submit: Submit) -> None:
@@ -151,9 +161,11 @@ class Supervisor:
                 self._audit.end(request.id)
                 self._exposure.leave(request.id, time.monotonic(), failed=True)
                 self._send(Round((Output(request.id, finish=Finish.ERROR),)))
+            else:
+                self._watch.arrive(request, submit.arrived, enabled=self._rung is Rung.ENABLED)
 
     def _follow_orders(self) -> None:
-        goal = self._orders.goal(time.monotonic())
+        goal = lowest(self._orders.goal(time.monotonic()), self._holds.ceiling)
         certify = self._orders.certify
         cut_short = self._is_certifying and goal.is_below(Rung.TARGET_ONLY)
         if self._certification and (certify != self._certifying or cut_short):
@@ -175,29 +187,26 @@ class Supervisor:
             )
             self._certifying = certify
 
-    def _disable(self, fault: Fault) -> None:
-        before, correctness = self._rung, fault.reason.is_correctness
-        self._orders = self._orders.disabled()
-        cause = Cause(
-            trigger=Trigger.CORRECTNESS if correctness else Trigger.CAPACITY,
-            reason_code=fault.reason.value,
-            message=fault.message,
-            observed_value=fault.observed,
-            threshold=fault.threshold,
+    def _fail(self, fault: Fault) -> None:
+        self._disable(REASONS[fault.reason].cause(fault.message, fault.observed, fault.threshold))
+
+    def _disable(self, cause: Cause) -> None:
+        orders = self._orders
+        cause = cause.replace(
             profile_generation=self._profile_generation,
             controller_decision_id=self.engine.policy.decision_id,
         )
-        self._disables.append(
-            LocalDisable(
-                failure_epoch=self._orders.failure_epoch,
-                time=time.time(),
-                scope=Scope.RELEASE if correctness else Scope.POD,
-                cause=cause,
-                state_before=before,
-                state_after=lowest(before, Rung.TARGET_ONLY),
-            )
+        epoch = orders.failure_epoch + 1
+        disable = self._holds.take(
+            cause, orders.triggers, epoch=epoch, rung=self._rung, now=time.time()
         )
-        self._follow_orders()
+        if disable is None:
+            return
+        self._disables.append(disable)
+        self._orders = orders.disabled() if disable.lowers else orders.noted()
+        if disable.lowers:
+            self._watch.start_afresh()
+            self._follow_orders()
         self._report()
 
     def _spare_engine(self, profile: Profile | None) -> Engine:
@@ -237,6 +246,7 @@ class Supervisor:
             obstacle=self._ladder.obstacle or stopped or self._refusal or self._replay.obstacle,
             failure_epoch=self._orders.failure_epoch,
             disables=tuple(self._disables),
+            suspended_for=self._holds.suspended_for,
             last_speculative_round=self._last_speculative_round,
             profile_generation=self._profile_generation,
             controller_decision_id=self.engine.policy.decision_id,
@@ -251,6 +261,7 @@ class Supervisor:
             preemptions=scheduler.preemptions,
             reused_tokens=scheduler.reused_tokens,
             audits=dict(self._audit.results),
+            unready=dict(self._watch.readiness.counts),
         )
         self._disables.clear()
         status, self._status_at = Status(report, census), time.monotonic()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from specrelease_api.bundle import Bundle
+from specrelease_api.triggers import Triggers
 
 API_KEY_VARIABLE = "SPECRELEASE_API_KEY"
 MAX_QUEUE_VARIABLE = "SPECRELEASE_MAX_QUEUE"
@@ -32,6 +33,8 @@ class Config:
     max_queue: int = DEFAULT_MAX_QUEUE
     """Choices that may wait beyond a full batch."""
     max_body_bytes: int = DEFAULT_MAX_BODY_BYTES
+    triggers: Triggers = field(default_factory=Triggers)
+    """Where there is a control port, directives bring them instead."""
 
     @property
     def model_names(self) -> tuple[str, ...]:

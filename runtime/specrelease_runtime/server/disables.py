@@ -16,6 +16,7 @@ _log = logging.getLogger(__name__)
 class _Stored(Value):
     failure_epoch: NonNegativeInt = 0
     disables: tuple[LocalDisable, ...] = ()
+    last_of_each_reason: tuple[LocalDisable, ...] = ()
 
 
 class Disables:
@@ -37,11 +38,28 @@ class Disables:
     def unseen(self) -> tuple[LocalDisable, ...]:
         return self._stored.disables
 
+    @property
+    def unseen_latch(self) -> LocalDisable | None:
+        return next((it for it in reversed(self.unseen) if it.latches), None)
+
+    @property
+    def last_of_each_reason(self) -> tuple[LocalDisable, ...]:
+        """Oldest first, whether seen or not."""
+        return self._stored.last_of_each_reason
+
     def add(self, disables: Sequence[LocalDisable]) -> None:
-        if disables:
-            # In a storm, the first causes are the ones that explain it.
-            kept = (*self.unseen, *disables)[:_MOST_KEPT]
-            self._store(_Stored(failure_epoch=disables[-1].failure_epoch, disables=kept))
+        for disable in disables:
+            code, unseen, latch = disable.cause.reason_code, self.unseen, self.unseen_latch
+            # In a storm, the first causes are the ones that explain it. But a latch must get out.
+            is_news = latch is None or latch.cause.trigger is not disable.cause.trigger
+            has_room = len(unseen) < _MOST_KEPT or (disable.latches and is_news)
+            others = (it for it in self.last_of_each_reason if it.cause.reason_code != code)
+            stored = _Stored(
+                failure_epoch=disable.failure_epoch,
+                disables=(*unseen, disable) if has_room else unseen,
+                last_of_each_reason=(*others, disable),
+            )
+            self._store(stored)
 
     def acknowledge(self, failure_epoch: int) -> None:
         unseen = tuple(it for it in self.unseen if it.failure_epoch > failure_epoch)

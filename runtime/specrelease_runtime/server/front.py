@@ -15,7 +15,7 @@ from aiohttp import web
 from prometheus_client import disable_created_metrics
 
 from specrelease_api.bundle import Bundle, release_id
-from specrelease_api.control import Directive, Grant, Mode, Report, Seen
+from specrelease_api.control import Directive, LocalDisable, Report
 from specrelease_api.ladder import Rung
 from specrelease_runtime.certify.prompts import PROMPTS
 from specrelease_runtime.certify.workload import Workloads
@@ -30,6 +30,7 @@ from specrelease_runtime.server.disables import Disables
 from specrelease_runtime.server.metrics import Metrics
 from specrelease_runtime.server.process import EngineProcess
 from specrelease_runtime.server.routes import Routes
+from specrelease_runtime.server.standalone import Standalone
 from specrelease_runtime.server.state import PodState
 from specrelease_runtime.server.text import Text, TextError
 
@@ -80,8 +81,11 @@ class _Front:
     def __init__(self, config: Config, engine: EngineProcess) -> None:
         self._config = config
         self._engine = engine
-        disables = Disables(config.control.state_folder if config.control else None)
-        self.state = PodState(release_id(config.bundle), disables)
+        self._disables = Disables(config.control.state_folder if config.control else None)
+        self.state = PodState(release_id(config.bundle), self._disables)
+        self._standalone = (
+            None if config.control else Standalone(self.state, self.obey, config.triggers)
+        )
         self._metrics = Metrics(self.state)
         self.routes = Routes(config, self.state, self._metrics)
         self._completions: Completions | None = None
@@ -95,8 +99,17 @@ class _Front:
         bundle, state = self._config.bundle, self.state
         folder, text = await _in_background(lambda: _prepare(bundle))
         prompts = tuple(tuple(text.encode(it, add_special_tokens=True)) for it in PROMPTS)
-        epoch = state.report.failure_epoch
-        self._engine.boot(Boot(bundle, folder, text.vocabulary, state.boot_id, epoch, prompts))
+        boot = Boot(
+            bundle=bundle,
+            folder=folder,
+            vocabulary=text.vocabulary,
+            boot_id=state.boot_id,
+            failure_epoch=self._disables.failure_epoch,
+            certification_prompts=prompts,
+            last_disables=self._disables.last_of_each_reason,
+            unseen_latch=self._disables.unseen_latch,
+        )
+        self._engine.boot(boot)
         async for event in self._engine.events():
             match event:
                 case Round():
@@ -136,22 +149,20 @@ class _Front:
         )
         if not ready.row_invariant:
             _log.warning("these kernels are not row-invariant, so output may vary with the batch")
-        if self._config.control:
+        if self._standalone:
+            self._standalone.enable()
+        else:
             admission = Admission(self._config.bundle, state.release_id, text, limits)
             self._workloads = Workloads(admission, self._engine.send)
             self._open()
-            return
-        seen = Seen(boot_id=state.boot_id, failure_epoch=0)
-        directive = Directive(
-            release_id=state.release_id, rung=Rung.ENABLED, seen=seen, grant=Grant(mode=Mode.ON)
-        )
-        self.obey(directive)
 
     def _confirm(self, report: Report) -> None:
         before = self.state.report
         self.state.confirm(report)
         for disable in report.disables:
-            _log.error("disabled for %s: %s", disable.cause.reason_code, disable.cause.message)
+            _tell_of(disable)
+        if self._standalone:
+            self._standalone.take(report)
         if self.routes.completions is None:
             # With no operator to tell, a proposer that will not load is a failure to start.
             if report.obstacle:
@@ -176,6 +187,14 @@ class _Front:
             _log.error("%s", message)
             await asyncio.sleep(UNHEALTHY_SECONDS)
         raise FatalError(message)
+
+
+def _tell_of(disable: LocalDisable) -> None:
+    cause, record = disable.cause, disable.model_dump_json(exclude_none=True)
+    if disable.lowers:
+        _log.error("disabled for %s: %s: %s", cause.reason_code, cause.message, record)
+    else:
+        _log.info("at K=0 for %s: %s", cause.reason_code, cause.message)
 
 
 def _prepare(bundle: Bundle) -> tuple[Path, Text]:

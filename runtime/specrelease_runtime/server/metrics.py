@@ -7,9 +7,10 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from specrelease_api.ladder import LADDER, Rung
+from specrelease_api.ladder import LADDER, Rung, Trigger
+from specrelease_api.reasons import Reason
 from specrelease_runtime.engine.ledger import CacheState
-from specrelease_runtime.engine.round import Reason, Round
+from specrelease_runtime.engine.round import Round
 from specrelease_runtime.link import Census, Status
 from specrelease_runtime.server.state import PodState
 
@@ -17,6 +18,8 @@ OUTCOMES = ("completed", "cancelled", "refused", "shed", "failed")
 _PREFIX = "specrelease"
 _SHORT = (0.002, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5)
 _LONG = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320)
+_READINESS = tuple(it.value for it in Reason if it.trigger is Trigger.READINESS)
+_LOWERING = tuple(it.value for it in Reason if it not in _READINESS)
 _PASSING_STATES = (CacheState.ALIGNED, CacheState.FINISHED)
 
 
@@ -50,7 +53,7 @@ class Metrics(Collector):
         self._round_seconds = histogram("round_duration", "The time of one round.", _SHORT)
         self._failed_rounds = counter("failed_rounds", "Rounds that were not published.")
         self._discarded = counter("discarded_results", "Results that came late or twice.")
-        self._disables = counter("local_disables", "Disables by the pod.", reason=tuple(Reason))
+        self._disables = counter("local_disables", "Disables by the pod.", reason=_LOWERING)
         self.registry.register(self)
 
     def observe_round(self, round_: Round) -> None:
@@ -75,7 +78,8 @@ class Metrics(Collector):
     def observe_status(self, status: Status) -> None:
         self._census = status.census
         for disable in status.report.disables:
-            self._disables.labels(disable.cause.reason_code).inc()
+            if disable.lowers:
+                self._disables.labels(disable.cause.reason_code).inc()
 
     def collect(self) -> Iterator[Metric]:
         report, census = self._state.report, self._census
@@ -98,6 +102,10 @@ class Metrics(Collector):
         yield _family(GaugeMetricFamily, "sequences", "Choices in the engine.", "state", states)
         audits = {it: census.audits.get(it, 0) for it in ("match", "mismatch", "skipped")}
         yield _family(CounterMetricFamily, "audits", "Requests scored again.", "result", audits)
+        unready = {it: census.unready.get(it, 0) for it in _READINESS}
+        yield _family(CounterMetricFamily, "unready", "Falls to K=0.", "reason", unready)
+        held = {it: it == report.suspended_for for it in _LOWERING}
+        yield _family(GaugeMetricFamily, "suspended", "1 while it holds the pod.", "reason", held)
         for kind, name, text, value in (
             (GaugeMetricFamily, "open_streams", "Requests being answered.", report.open_streams),
             (GaugeMetricFamily, "failure_epoch", "Local disables so far.", report.failure_epoch),

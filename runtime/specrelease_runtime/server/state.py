@@ -119,4 +119,10 @@ class Feed:
 def _news(report: Report) -> object:
     """What cannot wait for a heartbeat."""
     state = report.rung, report.hardware, report.obstacle, report.terminating, report.disables
-    return state, report.receipt, report.profile_generation, report.meter.trial
+    return (
+        state,
+        report.suspended_for,
+        report.receipt,
+        report.profile_generation,
+        report.meter.trial,
+    )

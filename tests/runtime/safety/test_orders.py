@@ -39,3 +39,11 @@ def test_a_grant_expires_from_its_receipt_and_only_a_seeing_directive_renews_it(
 def test_neither_expiry_nor_a_disable_raises_a_lower_pod():
     orders = BOOTED.directed(directive(Rung.PRIOR_RELEASE, grant=Grant(expires_in=1)), 0)
     assert orders.goal(9) is orders.disabled().goal(0) is Rung.UNLOADED
+
+
+def test_a_readiness_event_voids_no_directive_and_excuses_none():
+    assert BOOTED.noted().directed(directive(Rung.ENABLED), 0).goal(0) is Rung.ENABLED
+    orders = BOOTED.noted().disabled().noted()
+    for epoch, goal in ((1, Rung.UNLOADED), (2, Rung.ENABLED), (3, Rung.ENABLED)):
+        seen = SEEN.replace(failure_epoch=epoch)
+        assert orders.directed(directive(Rung.ENABLED, seen), 0).goal(0) is goal

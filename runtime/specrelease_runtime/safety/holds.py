@@ -1,0 +1,87 @@
+"""How far down a pod holds itself after its own disables, and for how long. Pure logic."""
+
+from collections.abc import Collection, Iterable
+
+from specrelease_api.control import Directive, LocalDisable
+from specrelease_api.ladder import Cause, Rung, Scope, Trigger, highest, lowest
+from specrelease_api.reasons import REASONS
+from specrelease_api.triggers import Triggers
+
+
+class Holds:
+    def __init__(
+        self, boot_id: str, history: Iterable[LocalDisable], latch: LocalDisable | None = None
+    ) -> None:
+        """`history` is the last disable of each reason, so a restart shortens no back-off."""
+        self._boot_id = boot_id
+        self._last = {it.cause.reason_code: it for it in history if it.until}
+        self._suspensions = dict(self._last)
+        self._latch = latch
+
+    @property
+    def suspended_for(self) -> str | None:
+        return next(iter(self._suspensions), None)
+
+    @property
+    def ceiling(self) -> Rung:
+        held = [self._latch] if self._latch else []
+        return lowest(
+            Rung.ENABLED, *(it.state_after for it in (*held, *self._suspensions.values()))
+        )
+
+    def take(
+        self, cause: Cause, triggers: Triggers, *, epoch: int, rung: Rung, now: float
+    ) -> LocalDisable | None:
+        """The disable that follows from a cause. None if the pod already holds itself for it."""
+        disable = LocalDisable(
+            failure_epoch=epoch,
+            time=now,
+            scope=Scope.REQUEST,
+            cause=cause,
+            state_before=rung,
+            state_after=lowest(rung, Rung.TARGET_ONLY),
+        )
+        if cause.trigger is Trigger.READINESS:
+            return disable
+        if cause.trigger is Trigger.CORRECTNESS:
+            if self._latch and self._latch.cause.trigger is Trigger.CORRECTNESS:
+                return None
+            return self._latched(disable)
+        if self._latch or cause.reason_code in self._suspensions:
+            return None
+        return self._suspended(disable, triggers)
+
+    def lift(self, now: float, uneasy: Collection[str]) -> None:
+        """A suspension ends once its back-off has, and its reading is well clear of the limit."""
+        for code, suspension in list(self._suspensions.items()):
+            if now >= (suspension.until or 0) and code not in uneasy:
+                del self._suspensions[code]
+
+    def hand_over(self, directive: Directive) -> None:
+        """A latch is the operator's once it has stored the cause and holds the pod down itself.
+
+        So no directive raises the pod by oversight: only a retry, which comes later, can.
+        """
+        latch, seen = self._latch, directive.seen
+        if not latch or not seen or seen.boot_id != self._boot_id:
+            return
+        if seen.failure_epoch >= latch.failure_epoch and directive.rung.is_below(Rung.DRAINING):
+            self._latch = None
+
+    def _suspended(self, disable: LocalDisable, triggers: Triggers) -> LocalDisable:
+        cause, recovery, count = disable.cause, triggers.recovery, 1
+        if last := self._last.get(cause.reason_code):
+            count = recovery.occurrence(last.occurrence, disable.time - (last.until or 0))
+        rung = lowest(disable.state_after, highest(triggers.rung_for(cause), Rung.UNLOADED))
+        disable = disable.replace(occurrence=count, state_after=rung)
+        may_latch = recovery.latch_on_load or not REASONS[cause.reason_code].by_load
+        if may_latch and count >= recovery.latch_after:
+            return self._latched(disable.replace(cause=cause.recurring(count)))
+        disable = disable.replace(scope=Scope.POD, until=disable.time + recovery.backoff(count))
+        self._last[cause.reason_code] = self._suspensions[cause.reason_code] = disable
+        return disable
+
+    def _latched(self, disable: LocalDisable) -> LocalDisable:
+        self._last.pop(disable.cause.reason_code, None)
+        self._latch = disable.replace(scope=Scope.RELEASE)
+        return self._latch

@@ -1,0 +1,45 @@
+"""The operator's part, for a server that has none: it enables speculation and keeps latches."""
+
+from collections.abc import Callable
+
+from specrelease_api.control import Directive, Grant, Mode, Report, Seen
+from specrelease_api.ladder import Rung, highest, lowest
+from specrelease_api.triggers import Triggers
+from specrelease_runtime.server.state import PodState
+
+
+class Standalone:
+    def __init__(
+        self, state: PodState, obey: Callable[[Directive], None], triggers: Triggers
+    ) -> None:
+        self._state = state
+        self._obey = obey
+        self._triggers = triggers
+        self._rung = Rung.ENABLED
+        self._sequence = 0
+
+    def enable(self) -> None:
+        self._rung = Rung.ENABLED
+        self._direct()
+
+    def take(self, report: Report) -> None:
+        for disable in report.disables:
+            if disable.latches:
+                rung = highest(self._triggers.rung_for(disable.cause), Rung.UNLOADED)
+                self._rung = lowest(self._rung, rung)
+        if report.disables:
+            self._direct()
+
+    def _direct(self) -> None:
+        state = self._state
+        self._sequence += 1
+        directive = Directive(
+            sequence=self._sequence,
+            release_id=state.release_id,
+            rung=self._rung,
+            seen=Seen(boot_id=state.boot_id, failure_epoch=state.report.failure_epoch),
+            grant=Grant(mode=Mode.ON),
+            triggers=self._triggers,
+        )
+        state.admit(directive)
+        self._obey(directive)
