@@ -478,6 +478,26 @@ spec:
                           stage.
                         minimum: 1
                         type: integer
+                      peakConcurrency:
+                        exclusiveMinimum: true
+                        maximum: 1024
+                        type: number
+                        description: The requests that one pod decodes at once at the service's peak.
+                          Unset means the batch cap. Promotion needs no harm there, from live pairs near
+                          it or from the replay at the batch cap.
+                        minimum: 0
+                      maxLossPercent:
+                        maximum: 90
+                        minimum: 0
+                        type: number
+                        description: The goodput that speculation may lose at peak load, and after promotion.
+                          Unset means 5.
+                      maxSlowdownPercent:
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                        description: How far the goodput of a new target, engine or image may be below
+                          the serving revision's. Unset means 20.
                     type: object
                     default:
                       minGainPercent: 5.0
@@ -620,6 +640,13 @@ spec:
                     default: Hold
                     description: What to do when a stage reaches its deadline, or its last look, with
                       no verdict.
+                  holdbackPercent:
+                    default: 1
+                    description: The share of a promoted pod's time that runs at K=0, to see whether speculation
+                      has begun to do harm. 0 turns that watch off.
+                    maximum: 25
+                    minimum: 0
+                    type: number
                   paused:
                     default: false
                     description: Stay in the current stage. Evidence of harm still disables the candidate.
@@ -658,6 +685,7 @@ spec:
                     shadowProposals: 200
                     tailQuantile: 0.99
                   onInconclusive: Hold
+                  holdbackPercent: 1.0
                   paused: false
               triggers:
                 description: The automatic disables. They stay armed after promotion; editing them starts
@@ -1325,14 +1353,229 @@ spec:
                               type: object
                             concurrency:
                               type: number
-                              description: 'The mean number of requests decoding in one pod: the load
-                                that the verdict holds for.'
-                          required:
+                              description: The mean number of requests decoding in one pod.
+                            load:
+                              description: The range of load that the verdict holds for.
+                              properties:
+                                low:
+                                  description: The least.
+                                  type: number
+                                high:
+                                  description: The most.
+                                  type: number
+                              required: &id005
+                              - low
+                              - high
+                              type: object
+                          required: &id006
                           - pairs
                           - verdict
                           - message
                           type: object
-                      required:
+                        peak:
+                          description: Set in the last stage of a bundle that speculates.
+                          properties:
+                            concurrency:
+                              type: number
+                              description: '`gate.peakConcurrency`, or else the batch cap.'
+                            pairs:
+                              description: The live pairs that ran near it.
+                              type: integer
+                            live:
+                              description: The latest look at those.
+                              properties:
+                                pairs:
+                                  description: The pairs that were judged.
+                                  type: integer
+                                verdict:
+                                  enum: *id003
+                                  type: string
+                                  description: Only Pass promotes, and only evidence of harm is Fail.
+                                message:
+                                  description: The verdict's reason.
+                                  type: string
+                                gain:
+                                  description: The change in committed tokens per request-second of decoding.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id004
+                                  type: object
+                                tail:
+                                  description: The change in the tail of time per token.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id004
+                                  type: object
+                                ttft:
+                                  description: The change in the median time to first token.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id004
+                                  type: object
+                                concurrency:
+                                  type: number
+                                  description: The mean number of requests decoding in one pod.
+                                load:
+                                  description: The range of load that the verdict holds for.
+                                  properties:
+                                    low:
+                                      description: The least.
+                                      type: number
+                                    high:
+                                      description: The most.
+                                      type: number
+                                  required: *id005
+                                  type: object
+                              required: *id006
+                              type: object
+                            replay:
+                              description: Certification's replay at the batch cap.
+                              properties:
+                                pairs:
+                                  description: The pairs that were judged.
+                                  type: integer
+                                verdict:
+                                  enum: *id003
+                                  type: string
+                                  description: Only Pass promotes, and only evidence of harm is Fail.
+                                message:
+                                  description: The verdict's reason.
+                                  type: string
+                                gain:
+                                  description: The change in committed tokens per request-second of decoding.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id004
+                                  type: object
+                                tail:
+                                  description: The change in the tail of time per token.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id004
+                                  type: object
+                                ttft:
+                                  description: The change in the median time to first token.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id004
+                                  type: object
+                                concurrency:
+                                  type: number
+                                  description: The mean number of requests decoding in one pod.
+                                load:
+                                  description: The range of load that the verdict holds for.
+                                  properties:
+                                    low:
+                                      description: The least.
+                                      type: number
+                                    high:
+                                      description: The most.
+                                      type: number
+                                  required: *id005
+                                  type: object
+                              required: *id006
+                              type: object
+                          type: object
+                        comparison:
+                          description: Set when the target, the engine or the image differs from the serving
+                            revision's.
+                          properties:
+                            verdict:
+                              enum: *id003
+                              type: string
+                              description: Unavailable, if the serving revision cannot be measured, does
+                                not hold up promotion.
+                            message:
+                              description: The verdict's reason.
+                              type: string
+                            samples:
+                              description: The samples that have a match on the other side.
+                              type: integer
+                            goodput:
+                              description: The change in committed tokens per request-second of decoding.
+                              properties:
+                                estimate:
+                                  description: The measured change.
+                                  type: number
+                                lower:
+                                  description: The lower bound.
+                                  type: number
+                                upper:
+                                  description: The upper bound.
+                                  type: number
+                              required: *id004
+                              type: object
+                            ttft:
+                              description: The change in the geometric mean of time to first token.
+                              properties:
+                                estimate:
+                                  description: The measured change.
+                                  type: number
+                                lower:
+                                  description: The lower bound.
+                                  type: number
+                                upper:
+                                  description: The upper bound.
+                                  type: number
+                              required: *id004
+                              type: object
+                          required: &id007
+                          - verdict
+                          - message
+                          type: object
+                        remainingSeconds:
+                          type: integer
+                          description: How long the stage should still take. Unset when there is no pace
+                            to go by.
+                      required: &id008
                       - name
                       - intendedWeight
                       - startedAt
@@ -1425,6 +1668,355 @@ spec:
                 - revision
                 - rules
                 type: object
+              reports:
+                description: The last 20 stages that ended, of any attempt, oldest first.
+                items:
+                  description: A stage that is over. It never changes.
+                  properties:
+                    attempt:
+                      description: The attempt that it was part of.
+                      type: integer
+                    revision:
+                      description: The revision under test.
+                      type: string
+                    releaseId:
+                      type: string
+                      description: That revision's release ID.
+                    endedAt:
+                      description: When the stage ended.
+                      format: date-time
+                      type: string
+                    outcome:
+                      enum:
+                      - Passed
+                      - Failed
+                      - Inconclusive
+                      - PromotedByHand
+                      - Disabled
+                      - Superseded
+                      type: string
+                      description: How. Disabled is by a rollback or a trigger, and Superseded by an edit
+                        or a retry.
+                    stage:
+                      description: What it had measured.
+                      properties:
+                        name:
+                          description: The stage's name.
+                          type: string
+                        intendedWeight:
+                          description: The percent of requests that its pods are counted from.
+                          type: number
+                        startedAt:
+                          description: When the stage was entered.
+                          format: date-time
+                          type: string
+                        deadline:
+                          format: date-time
+                          type: string
+                          description: When `onInconclusive` applies. Unset while the canary is held;
+                            it starts again after.
+                        verdict:
+                          enum: *id003
+                          type: string
+                          description: The stage's verdict so far.
+                        message:
+                          description: What passed, failed or is still missing.
+                          type: string
+                        exposure:
+                          description: The percent of the service's output tokens made with the candidate
+                            speculating.
+                          type: number
+                        weight:
+                          description: The percent of the service's requests that the candidate answered.
+                          type: number
+                        replayed:
+                          type: string
+                          description: The workload that it was judged on, where that was not live traffic.
+                        pairs:
+                          description: The pairs of blocks gathered.
+                          type: integer
+                        look:
+                          description: The latest look.
+                          properties:
+                            pairs:
+                              description: The pairs that were judged.
+                              type: integer
+                            verdict:
+                              enum: *id003
+                              type: string
+                              description: Only Pass promotes, and only evidence of harm is Fail.
+                            message:
+                              description: The verdict's reason.
+                              type: string
+                            gain:
+                              description: The change in committed tokens per request-second of decoding.
+                              properties:
+                                estimate:
+                                  description: The measured change.
+                                  type: number
+                                lower:
+                                  description: The lower bound.
+                                  type: number
+                                upper:
+                                  description: The upper bound.
+                                  type: number
+                              required: *id004
+                              type: object
+                            tail:
+                              description: The change in the tail of time per token.
+                              properties:
+                                estimate:
+                                  description: The measured change.
+                                  type: number
+                                lower:
+                                  description: The lower bound.
+                                  type: number
+                                upper:
+                                  description: The upper bound.
+                                  type: number
+                              required: *id004
+                              type: object
+                            ttft:
+                              description: The change in the median time to first token.
+                              properties:
+                                estimate:
+                                  description: The measured change.
+                                  type: number
+                                lower:
+                                  description: The lower bound.
+                                  type: number
+                                upper:
+                                  description: The upper bound.
+                                  type: number
+                              required: *id004
+                              type: object
+                            concurrency:
+                              type: number
+                              description: The mean number of requests decoding in one pod.
+                            load:
+                              description: The range of load that the verdict holds for.
+                              properties:
+                                low:
+                                  description: The least.
+                                  type: number
+                                high:
+                                  description: The most.
+                                  type: number
+                              required: *id005
+                              type: object
+                          required: *id006
+                          type: object
+                        peak:
+                          description: Set in the last stage of a bundle that speculates.
+                          properties:
+                            concurrency:
+                              type: number
+                              description: '`gate.peakConcurrency`, or else the batch cap.'
+                            pairs:
+                              description: The live pairs that ran near it.
+                              type: integer
+                            live:
+                              description: The latest look at those.
+                              properties:
+                                pairs:
+                                  description: The pairs that were judged.
+                                  type: integer
+                                verdict:
+                                  enum: *id003
+                                  type: string
+                                  description: Only Pass promotes, and only evidence of harm is Fail.
+                                message:
+                                  description: The verdict's reason.
+                                  type: string
+                                gain:
+                                  description: The change in committed tokens per request-second of decoding.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id004
+                                  type: object
+                                tail:
+                                  description: The change in the tail of time per token.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id004
+                                  type: object
+                                ttft:
+                                  description: The change in the median time to first token.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id004
+                                  type: object
+                                concurrency:
+                                  type: number
+                                  description: The mean number of requests decoding in one pod.
+                                load:
+                                  description: The range of load that the verdict holds for.
+                                  properties:
+                                    low:
+                                      description: The least.
+                                      type: number
+                                    high:
+                                      description: The most.
+                                      type: number
+                                  required: *id005
+                                  type: object
+                              required: *id006
+                              type: object
+                            replay:
+                              description: Certification's replay at the batch cap.
+                              properties:
+                                pairs:
+                                  description: The pairs that were judged.
+                                  type: integer
+                                verdict:
+                                  enum: *id003
+                                  type: string
+                                  description: Only Pass promotes, and only evidence of harm is Fail.
+                                message:
+                                  description: The verdict's reason.
+                                  type: string
+                                gain:
+                                  description: The change in committed tokens per request-second of decoding.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id004
+                                  type: object
+                                tail:
+                                  description: The change in the tail of time per token.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id004
+                                  type: object
+                                ttft:
+                                  description: The change in the median time to first token.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id004
+                                  type: object
+                                concurrency:
+                                  type: number
+                                  description: The mean number of requests decoding in one pod.
+                                load:
+                                  description: The range of load that the verdict holds for.
+                                  properties:
+                                    low:
+                                      description: The least.
+                                      type: number
+                                    high:
+                                      description: The most.
+                                      type: number
+                                  required: *id005
+                                  type: object
+                              required: *id006
+                              type: object
+                          type: object
+                        comparison:
+                          description: Set when the target, the engine or the image differs from the serving
+                            revision's.
+                          properties:
+                            verdict:
+                              enum: *id003
+                              type: string
+                              description: Unavailable, if the serving revision cannot be measured, does
+                                not hold up promotion.
+                            message:
+                              description: The verdict's reason.
+                              type: string
+                            samples:
+                              description: The samples that have a match on the other side.
+                              type: integer
+                            goodput:
+                              description: The change in committed tokens per request-second of decoding.
+                              properties:
+                                estimate:
+                                  description: The measured change.
+                                  type: number
+                                lower:
+                                  description: The lower bound.
+                                  type: number
+                                upper:
+                                  description: The upper bound.
+                                  type: number
+                              required: *id004
+                              type: object
+                            ttft:
+                              description: The change in the geometric mean of time to first token.
+                              properties:
+                                estimate:
+                                  description: The measured change.
+                                  type: number
+                                lower:
+                                  description: The lower bound.
+                                  type: number
+                                upper:
+                                  description: The upper bound.
+                                  type: number
+                              required: *id004
+                              type: object
+                          required: *id007
+                          type: object
+                        remainingSeconds:
+                          type: integer
+                          description: How long the stage should still take. Unset when there is no pace
+                            to go by.
+                      required: *id008
+                      type: object
+                  required:
+                  - attempt
+                  - revision
+                  - endedAt
+                  - outcome
+                  - stage
+                  type: object
+                type: array
               revisions:
                 description: The revisions that are retained.
                 items:
@@ -1477,6 +2069,29 @@ spec:
                       enum: *id001
                       type: string
                       description: A rollback that came before there was a release ID to latch.
+                    holdback:
+                      description: The watch on a promoted revision, since it last showed harm.
+                      properties:
+                        pairs:
+                          description: The pairs of blocks judged.
+                          type: integer
+                        lastPairTime:
+                          format: date-time
+                          type: string
+                          description: Pairs that ended by then are not counted again.
+                        recentGain:
+                          type: number
+                          description: A moving average of the pairs' change in goodput, in percent. It
+                            decides nothing.
+                        evidenceOfHarm:
+                          description: Speculation is disabled when this reaches 1.
+                          type: number
+                        wealth:
+                          description: The test's own state.
+                          items:
+                            type: number
+                          type: array
+                      type: object
                     descent:
                       description: A revision's way down the ladder.
                       properties:
@@ -1534,7 +2149,7 @@ spec:
                           description: Why speculation was disabled.
                           properties:
                             trigger:
-                              enum: &id005
+                              enum: &id009
                               - Correctness
                               - Gate
                               - Manual
@@ -1569,7 +2184,7 @@ spec:
                             pod:
                               type: string
                               description: The pod that raised the cause, if one did.
-                          required: &id006
+                          required: &id010
                           - trigger
                           - reasonCode
                           - message
@@ -1600,7 +2215,7 @@ spec:
                             description: The pod's own count.
                             type: integer
                           trigger:
-                            enum: *id005
+                            enum: *id009
                             type: string
                             description: The kind of trigger.
                           reasonCode:
@@ -1642,7 +2257,7 @@ spec:
                       description: Why speculation was disabled.
                       properties:
                         trigger:
-                          enum: *id005
+                          enum: *id009
                           type: string
                           description: The kind of trigger that fired.
                         reasonCode:
@@ -1671,7 +2286,7 @@ spec:
                         pod:
                           type: string
                           description: The pod that raised the cause, if one did.
-                      required: *id006
+                      required: *id010
                       type: object
                     time:
                       description: When it was set.

@@ -12,5 +12,11 @@ spec:
       - {name: shadow, exposure: 0}
       - {name: small, exposure: 40, weight: 50, durationSeconds: 0}
       - {name: full, exposure: 90, weight: 50}
-    # Blocks this short are sound only under closed-loop load. In production, keep the defaults.
-    gate: {blockSeconds: 1.5, blockDecodeTimes: 0, tailQuantile: 0.9, shadowProposals: 50}
+    gate:
+      # Blocks this short are sound only under closed-loop load. In production, keep the defaults.
+      blockSeconds: 1.5
+      blockDecodeTimes: 0
+      tailQuantile: 0.9
+      shadowProposals: 50
+      # The demo's three clients never keep more than two or three requests decoding.
+      peakConcurrency: 2

@@ -1,15 +1,17 @@
 """Pairs of blocks: the evidence that a pod gathers on live traffic."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from specrelease_api.wire import Value
 
+MOST_PAIRS = 640
+"""The most that one trial keeps."""
 TPOT_WINDOW_TOKENS = 8
 WASHOUT_SHARE = 0.2
-_BUCKET_GROWTH = 1.04
+BUCKET_GROWTH = 1.04
 _FIRST_BUCKET_SECONDS = 1e-6
 _LAST_BUCKET = 700
 
@@ -18,11 +20,11 @@ Histogram = dict[Annotated[int, Field(ge=0, le=_LAST_BUCKET)], NonNegativeInt]
 
 def bucket_of(seconds: float) -> int:
     ratio = max(seconds / _FIRST_BUCKET_SECONDS, 1.0)
-    return min(round(math.log(ratio, _BUCKET_GROWTH)), _LAST_BUCKET)
+    return min(round(math.log(ratio, BUCKET_GROWTH)), _LAST_BUCKET)
 
 
 def seconds_of(bucket: float) -> float:
-    return _FIRST_BUCKET_SECONDS * math.pow(_BUCKET_GROWTH, bucket)
+    return _FIRST_BUCKET_SECONDS * math.pow(BUCKET_GROWTH, bucket)
 
 
 class Block(Value):
@@ -51,3 +53,41 @@ class Pair(Value):
     """Seconds since the Unix epoch."""
     speculative: Block
     baseline: Block
+    holdback: bool | None = None
+    """Set on a promoted revision's pairs, which belong to no trial."""
+
+
+class Moments(Value):
+    """Enough of some samples for their mean and variance."""
+
+    count: NonNegativeInt = 0
+    total: float = 0
+    squares: NonNegativeFloat = 0
+
+    @classmethod
+    def of(cls, sample: float) -> Self:
+        return cls(count=1, total=sample, squares=sample**2)
+
+    def __add__(self, other: Self) -> Self:
+        return self.replace(**{name: mine + getattr(other, name) for name, mine in self})
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count
+
+    @property
+    def variance(self) -> float:
+        return max(self.squares - self.total * self.mean, 0) / (self.count - 1)
+
+
+class Pace(Value):
+    """A pod's speed at one level of load, as the logs of samples."""
+
+    level: NonNegativeInt
+    goodput: Moments = Moments()
+    ttft: Moments = Moments()
+
+
+def level_of(decoding: int) -> int:
+    """Three levels for each doubling of the requests that are decoding."""
+    return round(3 * math.log2(max(decoding, 1)))

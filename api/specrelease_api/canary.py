@@ -72,6 +72,22 @@ class Gate(Input):
     """The proposals that a shadow stage must score."""
     min_requests: int = Field(100, ge=1)
     """The requests that a bundle without speculation must serve in each stage."""
+    peak_concurrency: float | None = Field(None, gt=0, le=1024)
+    """The requests that one pod decodes at once at the service's peak. Unset means the batch cap.
+    Promotion needs no harm there, from live pairs near it or from the replay at the batch cap."""
+    max_loss_percent: float | None = Field(None, ge=0, le=90)
+    """The goodput that speculation may lose at peak load, and after promotion. Unset means 5."""
+    max_slowdown_percent: float | None = Field(None, ge=0, le=100)
+    """How far the goodput of a new target, engine or image may be below the serving revision's.
+    Unset means 20."""
+
+    @property
+    def allowed_loss_percent(self) -> float:
+        return 5 if self.max_loss_percent is None else self.max_loss_percent
+
+    @property
+    def allowed_slowdown_percent(self) -> float:
+        return 20 if self.max_slowdown_percent is None else self.max_slowdown_percent
 
     @field_validator("looks")
     @classmethod
@@ -118,6 +134,9 @@ class Canary(Input):
     replay: Replay | None = None
     on_inconclusive: OnInconclusive = OnInconclusive.HOLD
     """What to do when a stage reaches its deadline, or its last look, with no verdict."""
+    holdback_percent: float = Field(1, ge=0, le=25)
+    """The share of a promoted pod's time that runs at K=0, to see whether speculation has begun
+    to do harm. 0 turns that watch off."""
     paused: bool = False
     """Stay in the current stage. Evidence of harm still disables the candidate."""
 

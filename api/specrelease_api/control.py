@@ -2,9 +2,9 @@
 
 from enum import StrEnum
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from specrelease_api.blocks import Pair
+from specrelease_api.blocks import Pace, Pair
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger
 from specrelease_api.receipts import Profile, Receipt
 from specrelease_api.triggers import Triggers
@@ -43,6 +43,12 @@ class Grant(Value):
     """A block lasts at least this many times a request's mean decoding time."""
     replay: Replayed | None = None
     """Apply the mode to replayed requests, measure those, and keep a canary's clients at K=0."""
+    least_concurrency: NonNegativeFloat = 0
+    """A pair begins only while this many requests are decoding."""
+    holdback_percent: NonNegativeFloat = 0
+    """In mode On, the share of the time that goes to the K=0 blocks of pairs."""
+    timed: bool = False
+    """Whether to meter its pace. In mode Blocks, only speculative blocks are timed."""
     expires_in: PositiveFloat | None = None
     """Seconds after which the pod goes down to TARGET_ONLY, unless the grant is repeated."""
 
@@ -118,6 +124,8 @@ class Meter(Value):
     """Proposals scored in shadow mode."""
     shadow_matches: NonNegativeInt = 0
     """Those of them whose first token was right."""
+    paces: tuple[Pace, ...] | None = None
+    """Set once the grant has been `timed`."""
 
 
 class Report(Value):

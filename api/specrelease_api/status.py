@@ -47,7 +47,7 @@ class Condition(Value):
 
 
 class Interval(Value):
-    """A change against K=0, in percent, with one-sided bounds at the gate's alpha."""
+    """A change against the baseline, in percent, with a one-sided bound each way."""
 
     estimate: float
     """The measured change."""
@@ -55,6 +55,15 @@ class Interval(Value):
     """The lower bound."""
     upper: float
     """The upper bound."""
+
+
+class Load(Value):
+    """Requests decoding in one pod, without the quietest and the busiest tenth of the pairs."""
+
+    low: float
+    """The least."""
+    high: float
+    """The most."""
 
 
 class Look(Value):
@@ -73,7 +82,37 @@ class Look(Value):
     ttft: Interval | None = None
     """The change in the median time to first token."""
     concurrency: float | None = None
-    """The mean number of requests decoding in one pod: the load that the verdict holds for."""
+    """The mean number of requests decoding in one pod."""
+    load: Load | None = None
+    """The range of load that the verdict holds for."""
+
+
+class Peak(Value):
+    """What is known of peak load. A Pass from either source is enough."""
+
+    concurrency: float | None = None
+    """`gate.peakConcurrency`, or else the batch cap."""
+    pairs: int = 0
+    """The live pairs that ran near it."""
+    live: Look | None = None
+    """The latest look at those."""
+    replay: Look | None = None
+    """Certification's replay at the batch cap."""
+
+
+class Comparison(Value):
+    """The candidate against the serving revision, at equal load."""
+
+    verdict: Verdict
+    """Unavailable, if the serving revision cannot be measured, does not hold up promotion."""
+    message: str
+    """The verdict's reason."""
+    samples: int = 0
+    """The samples that have a match on the other side."""
+    goodput: Interval | None = None
+    """The change in committed tokens per request-second of decoding."""
+    ttft: Interval | None = None
+    """The change in the geometric mean of time to first token."""
 
 
 class StageReport(Value):
@@ -101,6 +140,57 @@ class StageReport(Value):
     """The pairs of blocks gathered."""
     look: Look | None = None
     """The latest look."""
+    peak: Peak | None = None
+    """Set in the last stage of a bundle that speculates."""
+    comparison: Comparison | None = None
+    """Set when the target, the engine or the image differs from the serving revision's."""
+    remaining_seconds: int | None = None
+    """How long the stage should still take. Unset when there is no pace to go by."""
+
+    @property
+    def is_proven(self) -> bool:
+        return self.look is not None and self.look.verdict is Verdict.PASS
+
+
+class Outcome(StrEnum):
+    PASSED = "Passed"
+    FAILED = "Failed"
+    INCONCLUSIVE = "Inconclusive"
+    PROMOTED_BY_HAND = "PromotedByHand"
+    DISABLED = "Disabled"
+    SUPERSEDED = "Superseded"
+
+
+class KeptReport(Value):
+    """A stage that is over. It never changes."""
+
+    attempt: int
+    """The attempt that it was part of."""
+    revision: str
+    """The revision under test."""
+    release_id: str | None = None
+    """That revision's release ID."""
+    ended_at: datetime
+    """When the stage ended."""
+    outcome: Outcome
+    """How. Disabled is by a rollback or a trigger, and Superseded by an edit or a retry."""
+    stage: StageReport
+    """What it had measured."""
+
+
+class HoldbackReport(Value):
+    """The watch on a promoted revision, since it last showed harm."""
+
+    pairs: int = 0
+    """The pairs of blocks judged."""
+    last_pair_time: datetime | None = None
+    """Pairs that ended by then are not counted again."""
+    recent_gain: float | None = None
+    """A moving average of the pairs' change in goodput, in percent. It decides nothing."""
+    evidence_of_harm: float = 0
+    """Speculation is disabled when this reaches 1."""
+    wealth: tuple[float, ...] = ()
+    """The test's own state."""
 
 
 class Tally(Value):
@@ -225,6 +315,7 @@ class Revision(Value):
     """The order in which revisions took over the Service."""
     rollback_once_sealed: Rung | None = None
     """A rollback that came before there was a release ID to latch."""
+    holdback: HoldbackReport | None = None
     descent: Descent | None = None
     raised_pods: tuple[PodRung, ...] = ()
     """Its pods that may be above UNLOADED."""
@@ -323,6 +414,8 @@ class ReleaseStatus(Value):
     commands: tuple[Command, ...] = ()
     """The latest annotations, oldest first."""
     progress: Progress | None = None
+    reports: tuple[KeptReport, ...] = ()
+    """The last 20 stages that ended, of any attempt, oldest first."""
     revisions: tuple[Revision, ...] = ()
     """The revisions that are retained."""
     latches: tuple[Latch, ...] = ()

@@ -1,16 +1,15 @@
 """The gate: only proof of a gain passes, and only proof of harm fails."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from specrelease_api.blocks import Pair
 from specrelease_api.canary import Gate
 from specrelease_api.ladder import Cause, Trigger
-from specrelease_api.status import Interval, Look, Verdict
+from specrelease_api.status import Interval, Load, Look, Verdict
 from specrelease_evidence import intervals
+from specrelease_evidence.table import Table
 
-# The error guard between revisions is asked again with every report, so it spends very little.
-_RUNNING_ALPHA = 1e-5
+# The guards between revisions are asked again with every report, so they spend very little.
+RUNNING_ALPHA = 1e-5
 
 
 @dataclass(frozen=True)
@@ -24,54 +23,56 @@ def due_look(gate: Gate, pairs: int, judged: int) -> int | None:
     return next((look for look in gate.looks if judged < look <= pairs), None)
 
 
-def judge(pairs: Sequence[Pair], gate: Gate) -> Judgement:
-    gain = intervals.gain(pairs, gate.alpha)
-    tpots = [(pair.speculative.tpot, pair.baseline.tpot) for pair in pairs]
-    ttfts = [(pair.speculative.ttft, pair.baseline.ttft) for pair in pairs]
-    tail = intervals.quantile_change(tpots, gate.tail_quantile, gate.alpha)
-    ttft = intervals.quantile_change(ttfts, 0.5, gate.alpha)
-
-    harm = _slowdown(gain, tail, ttft, gate) or _errors_between_arms(pairs, gate)
+def judge(table: Table, gate: Gate) -> Judgement:
+    gain = intervals.gain(table, gate.alpha)
+    tail = intervals.quantile_change(table.tpot, gate.tail_quantile, gate.alpha)
+    ttft = intervals.quantile_change(table.ttft, 0.5, gate.alpha)
+    harm = _slowdown(gain, tail, ttft, gate) or _errors_between_arms(table, gate)
     verdict, message = (Verdict.FAIL, harm.message) if harm else _proof(gain, tail, gate)
-    look = Look(
-        pairs=len(pairs),
-        verdict=verdict,
-        message=message,
-        gain=gain,
-        tail=tail,
-        ttft=ttft,
-        concurrency=_concurrency(pairs),
+    return Judgement(
+        look_at(table, verdict, message).replace(gain=gain, tail=tail, ttft=ttft), harm
     )
-    return Judgement(look, harm)
+
+
+def look_at(table: Table, verdict: Verdict, message: str) -> Look:
+    """A verdict with the load that it covers."""
+    look = Look(pairs=len(table), verdict=verdict, message=message)
+    if not (seconds := table.seconds.sum()):
+        return look
+    loads, trimmed = sorted(table.concurrency.tolist()), len(table) // 10
+    return look.replace(
+        concurrency=round(float(table.request_seconds.sum() / seconds), 2),
+        load=Load(low=round(loads[trimmed], 1), high=round(loads[-1 - trimmed], 1)),
+    )
 
 
 def errors_between_revisions(
     candidate: tuple[int, int], others: tuple[int, int], gate: Gate
 ) -> Cause | None:
     """Each side is (errors, requests)."""
-    return _more_errors(candidate, others, gate, _RUNNING_ALPHA, "the serving revision's")
+    return _more_errors(candidate, others, gate, RUNNING_ALPHA, "the serving revision's")
 
 
 def _slowdown(
     gain: Interval | None, tail: Interval | None, ttft: Interval | None, gate: Gate
 ) -> Cause | None:
     if gain and gain.upper < 0:
-        message = f"speculation lowers goodput: {_show(gain)}"
-        return _harm("GoodputBelowBaseline", message, gain.upper, 0)
+        message = f"speculation lowers goodput: {show(gain)}"
+        return harm_of("GoodputBelowBaseline", message, gain.upper, 0)
     if tail and tail.lower > gate.max_tail_increase_percent:
-        message = f"speculation raises the tail of time per token: {_show(tail)}"
-        return _harm("TailLatencyAboveMargin", message, tail.lower, gate.max_tail_increase_percent)
+        message = f"speculation raises the tail of time per token: {show(tail)}"
+        return harm_of(
+            "TailLatencyAboveMargin", message, tail.lower, gate.max_tail_increase_percent
+        )
     if ttft and ttft.lower > gate.max_ttft_increase_percent:
-        message = f"speculation raises time to first token: {_show(ttft)}"
-        return _harm("TtftAboveMargin", message, ttft.lower, gate.max_ttft_increase_percent)
+        message = f"speculation raises time to first token: {show(ttft)}"
+        return harm_of("TtftAboveMargin", message, ttft.lower, gate.max_ttft_increase_percent)
     return None
 
 
-def _errors_between_arms(pairs: Sequence[Pair], gate: Gate) -> Cause | None:
-    speculative, baseline = (
-        (sum(block.errors for block in arm), sum(block.requests for block in arm))
-        for arm in ([pair.speculative for pair in pairs], [pair.baseline for pair in pairs])
-    )
+def _errors_between_arms(table: Table, gate: Gate) -> Cause | None:
+    errors, requests = table.errors.sum(axis=0), table.requests.sum(axis=0)
+    speculative, baseline = ((int(errors[arm]), int(requests[arm])) for arm in (0, 1))
     return _more_errors(speculative, baseline, gate, gate.alpha, "that at K=0")
 
 
@@ -82,7 +83,7 @@ def _more_errors(
     if increase <= gate.max_error_increase_points:
         return None
     message = f"the error rate is at least {increase:.1f} points above {base_name}"
-    return _harm("ErrorRateAboveMargin", message, increase, gate.max_error_increase_points)
+    return harm_of("ErrorRateAboveMargin", message, increase, gate.max_error_increase_points)
 
 
 def _proof(gain: Interval | None, tail: Interval | None, gate: Gate) -> tuple[Verdict, str]:
@@ -90,7 +91,7 @@ def _proof(gain: Interval | None, tail: Interval | None, gate: Gate) -> tuple[Ve
         return Verdict.UNAVAILABLE, "the blocks hold too little decoding to measure goodput"
     if gain.lower <= gate.min_gain_percent:
         needed = f"{gate.min_gain_percent:+g}%"
-        return Verdict.INSUFFICIENT, f"the gain of {_show(gain)} is not surely above {needed}"
+        return Verdict.INSUFFICIENT, f"the gain of {show(gain)} is not surely above {needed}"
     if tail is None:
         return (
             Verdict.UNAVAILABLE,
@@ -100,18 +101,12 @@ def _proof(gain: Interval | None, tail: Interval | None, gate: Gate) -> tuple[Ve
         allowed = f"{gate.max_tail_increase_percent:+g}%"
         return (
             Verdict.INSUFFICIENT,
-            f"the tail's change of {_show(tail)} is not surely below {allowed}",
+            f"the tail's change of {show(tail)} is not surely below {allowed}",
         )
-    return Verdict.PASS, f"goodput {_show(gain)}, tail {_show(tail)}"
+    return Verdict.PASS, f"goodput {show(gain)}, tail {show(tail)}"
 
 
-def _concurrency(pairs: Sequence[Pair]) -> float | None:
-    blocks = [block for pair in pairs for block in (pair.speculative, pair.baseline)]
-    seconds = sum(block.seconds for block in blocks)
-    return round(sum(block.request_seconds for block in blocks) / seconds, 2) if seconds else None
-
-
-def _harm(reason_code: str, message: str, observed: float, threshold: float) -> Cause:
+def harm_of(reason_code: str, message: str, observed: float, threshold: float) -> Cause:
     return Cause(
         trigger=Trigger.GATE,
         reason_code=reason_code,
@@ -121,5 +116,5 @@ def _harm(reason_code: str, message: str, observed: float, threshold: float) -> 
     )
 
 
-def _show(change: Interval) -> str:
+def show(change: Interval) -> str:
     return f"{change.estimate:+.1f}% ({change.lower:+.1f}% to {change.upper:+.1f}%)"

@@ -1,70 +1,73 @@
 """Confidence bounds whose unit is the pair of blocks, never the token or the request."""
 
+import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv, stdtrit
 
-from specrelease_api.blocks import Histogram, Pair, seconds_of
+from specrelease_api.blocks import BUCKET_GROWTH, Moments
 from specrelease_api.status import Interval
+from specrelease_evidence.table import Array, Table
 
-_BOOTSTRAP_DRAWS = 1000
+LEAST_SAMPLES = 10
+_BOOTSTRAP_DRAWS = 500
 _LARGEST_LOG_RATIO = 10.0
 
-Array = NDArray[np.float64]
 
-
-def gain(pairs: Sequence[Pair], alpha: float) -> Interval | None:
+def gain(table: Table, alpha: float) -> Interval | None:
     """The ratio of the arms' goodputs, with a leave-one-pair-out jackknife bound.
 
     Sums come before the ratio. A mean of each pair's own ratio weighs a near-idle block like a
     busy one, and under bursts it shows gains that are not there.
     """
-    rows = np.array(
-        [
-            (s.tokens, s.request_seconds, b.tokens, b.request_seconds)
-            for s, b in ((pair.speculative, pair.baseline) for pair in pairs)
-        ],
-        dtype=np.float64,
-    )
-    count = len(rows)
-    if count < 2 or (rows.sum(axis=0) - rows).min() <= 0:
+    rows, count = np.hstack([table.tokens, table.request_seconds]), len(table)
+    sums = rows.sum(axis=0)
+    if count < 2 or (sums - rows).min() <= 0:
         return None
     signs = np.array([1.0, -1.0, -1.0, 1.0])
-    estimate = np.log(rows.sum(axis=0)) @ signs
-    left_out = np.log(rows.sum(axis=0) - rows) @ signs
-    error = np.sqrt((count - 1) * left_out.var())
-    return _as_percent(estimate, error, count, alpha)
+    error = np.sqrt((count - 1) * (np.log(sums - rows) @ signs).var())
+    return _as_percent(np.log(sums) @ signs, error, count - 1, alpha)
 
 
-def quantile_change(
-    arms: Sequence[tuple[Histogram, Histogram]], quantile: float, alpha: float
-) -> Interval | None:
-    """The ratio of the pooled (speculative, baseline) histograms' quantiles.
+def quantile_change(counts: Array, quantile: float, alpha: float) -> Interval | None:
+    """The ratio of the arms' quantiles, from histograms [pair, arm, bucket] pooled over pairs.
 
     The jackknife fails for quantiles, so the error comes from a bootstrap over pairs. It is
     seeded, which keeps a verdict a function of its evidence.
     """
-    buckets = sorted({bucket for arm in arms for histogram in arm for bucket in histogram})
-    counts = np.array(
-        [[[histogram.get(bucket, 0) for bucket in buckets] for histogram in arm] for arm in arms],
-        dtype=np.float64,
-    )  # [pair, arm, bucket]
-    count = len(arms)
-    least_samples = 2 / (1 - quantile)
-    if count < 2 or not buckets or counts.sum(axis=(0, 2)).min() < least_samples - 1e-9:
+    count, cumulative = len(counts), counts.cumsum(axis=2)
+    totals = cumulative[..., -1:]
+    if count < 2 or totals.sum(axis=0).min() < 2 / (1 - quantile) - 1e-9:
         return None
-    log_seconds = np.log([seconds_of(bucket) for bucket in buckets])
+    # A quantile's bucket is the number of buckets whose pooled excess is negative.
+    excess = (cumulative - quantile * totals).reshape(count, -1)  # [pair, arm and bucket]
+    signs = np.repeat([1.0, -1.0], counts.shape[2])
+    estimate = (excess.sum(axis=0) < 0) @ signs
+    # Where the pairs all agree, so does every draw.
+    disputed = (excess.min(axis=0) < 0) & (excess.max(axis=0) >= 0)
+    drawn = (_draws(count) @ excess[:, disputed].astype(np.float32) < 0) @ signs[disputed]
+    step = math.log(BUCKET_GROWTH)
+    error = step * drawn.std() * math.sqrt(count / (count - 1))
+    return _as_percent(step * estimate, error, count - 1, alpha)
 
-    def log_ratios(weights: Array) -> Array:
-        cumulative = np.einsum("dp,pab->dab", weights, counts).cumsum(axis=2)
-        index = (cumulative >= quantile * cumulative[..., -1:]).argmax(axis=2)
-        return np.asarray(log_seconds[index[:, 0]] - log_seconds[index[:, 1]])
 
-    draws = np.random.default_rng(0).multinomial(count, [1 / count] * count, _BOOTSTRAP_DRAWS)
-    error = log_ratios(draws.astype(np.float64)).std() * np.sqrt(count / (count - 1))
-    return _as_percent(log_ratios(np.ones((1, count)))[0], error, count, alpha)
+def matched_samples(strata: Sequence[tuple[Moments, Moments]]) -> int:
+    return sum(min(a.count, b.count) for a, b in strata if min(a.count, b.count) > 1)
+
+
+def stratified_change(strata: Sequence[tuple[Moments, Moments]], alpha: float) -> Interval | None:
+    """The change from the second side to the first, from logs sampled within each stratum."""
+    if (samples := matched_samples(strata)) < LEAST_SAMPLES:
+        return None
+    usable = [(a, b) for a, b in strata if min(a.count, b.count) > 1]
+    weights = np.array([min(a.count, b.count) / samples for a, b in usable])
+    changes = np.array([a.mean - b.mean for a, b in usable])
+    variances = np.array([a.variance / a.count + b.variance / b.count for a, b in usable])
+    error = math.sqrt(weights**2 @ variances)
+    return _as_percent(float(weights @ changes), error, samples - len(usable), alpha)
 
 
 def least_rate_increase(tested: tuple[int, int], base: tuple[int, int], alpha: float) -> float:
@@ -78,10 +81,22 @@ def least_rate_increase(tested: tuple[int, int], base: tuple[int, int], alpha: f
     return 100 * float(low - high)
 
 
-def _as_percent(log_ratio: float, error: float, count: int, alpha: float) -> Interval:
-    reach = float(stdtrit(count - 1, 1 - alpha)) * error
+@functools.lru_cache(maxsize=256)
+def critical_value(degrees_of_freedom: int, alpha: float) -> float:
+    return float(stdtrit(degrees_of_freedom, 1 - alpha))
+
+
+@functools.lru_cache(maxsize=16)
+def _draws(count: int) -> NDArray[np.float32]:
+    """How often each draw takes each pair."""
+    chances = np.full(count, 1 / count)
+    return np.random.default_rng(0).multinomial(count, chances, _BOOTSTRAP_DRAWS).astype(np.float32)
+
+
+def _as_percent(log_ratio: float, error: float, degrees_of_freedom: int, alpha: float) -> Interval:
+    reach = critical_value(degrees_of_freedom, alpha) * error
     estimate, lower, upper = (
-        round(100 * float(np.expm1(min(value, _LARGEST_LOG_RATIO))), 2)
+        round(100 * math.expm1(min(value, _LARGEST_LOG_RATIO)), 2)
         for value in (log_ratio, log_ratio - reach, log_ratio + reach)
     )
     return Interval(estimate=estimate, lower=lower, upper=upper)

@@ -10,7 +10,7 @@ import aiohttp
 from pydantic import ValidationError
 from yarl import URL
 
-from specrelease_api.blocks import Pair
+from specrelease_api.blocks import MOST_PAIRS, Pair
 from specrelease_api.control import CONTROL_PATH, HEARTBEAT_SECONDS, Directive, Report
 from specrelease_api.pod import CONTROL_PORT
 
@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 _SILENCE_SECONDS = 10 * HEARTBEAT_SECONDS
 _SEND_SECONDS = 2
 _REDIAL_SECONDS = (0.1, 2.0)
-_MOST_PAIRS = 640
 _UNEVENTFUL = {
     "meter",
     "open_streams",
@@ -101,7 +100,8 @@ class Link:
     def _take(self, report: Report) -> None:
         before, self.report = self.report, report
         self._links.keep_pairs(report)
-        if before is None or _state(before) != _state(report):
+        held_back = any(pair.holdback for pair in report.pairs)
+        if before is None or held_back or _state(before) != _state(report):
             self._links.wake()
 
 
@@ -125,18 +125,24 @@ class Links:
 
     def keep_pairs(self, report: Report) -> None:
         """A pod repeats its pairs on each new connection; they outlive the pod here."""
-        if report.meter.trial is not None and report.pairs:
-            kept = self._pairs.setdefault(report.meter.trial, {})
-            for pair in report.pairs[: max(_MOST_PAIRS - len(kept), 0)]:
-                kept[pair.ended_at, report.boot_id] = pair
+        for pair in report.pairs:
+            if (name := report.release_id if pair.holdback else report.meter.trial) is None:
+                continue
+            kept = self._pairs.setdefault(name, {})
+            kept[pair.ended_at, report.boot_id] = pair
+            if len(kept) > MOST_PAIRS:
+                # A trial's looks read its first pairs, and the holdback reads its latest.
+                del kept[min(kept) if pair.holdback else max(kept)]
 
     def pairs(self) -> dict[str, tuple[Pair, ...]]:
+        """By trial, and the holdbacks' by release ID."""
         return {
             trial: tuple(kept[key] for key in sorted(kept)) for trial, kept in self._pairs.items()
         }
 
     def forget_other_trials(self, trial: str | None) -> None:
-        self._pairs = {name: kept for name, kept in self._pairs.items() if name == trial}
+        wanted = {trial, *(link.report.release_id for link in self.by_pod.values() if link.report)}
+        self._pairs = {name: kept for name, kept in self._pairs.items() if name in wanted}
 
 
 def _state(report: Report) -> dict[str, object]:

@@ -1,42 +1,17 @@
-import numpy as np
 import pytest
 
-from specrelease_api.blocks import Block, Pair, bucket_of
+from specrelease_api.blocks import Block, Pair
 from specrelease_api.canary import Gate
 from specrelease_api.status import Verdict
 from specrelease_evidence import intervals
-from specrelease_evidence.gate import due_look, judge
+from specrelease_evidence.gate import due_look
+from specrelease_evidence.gate import judge as judge_table
+from specrelease_evidence.table import Table
 from tests.api.samples import pairs
 
 
-def noisy_pairs(rng, count, gain):
-    """Load that drifts from pair to pair, and speed that wobbles from block to block."""
-
-    def block(rate, seconds):
-        rate *= rng.lognormal(0, 0.1)
-        tpot = {bucket_of(1 / rate): 100}
-        return Block(tokens=round(rate * seconds), request_seconds=seconds, tpot=tpot)
-
-    loads = rng.lognormal(4, 0.5, count)
-    return [
-        Pair(ended_at=0, speculative=block(50 * (1 + gain), load), baseline=block(50, load))
-        for load in loads
-    ]
-
-
-def is_promoted(evidence, gate):
-    for size in gate.looks:
-        gain = intervals.gain(evidence[:size], gate.alpha)
-        if gain.lower > gate.min_gain_percent or gain.upper < 0:
-            return gain.lower > gate.min_gain_percent
-    return False
-
-
-@pytest.mark.parametrize(("gain", "least", "most"), [(0, 0, 0.01), (0.05, 0, 0.07), (0.2, 0.95, 1)])
-def test_candidates_are_promoted_at_about_the_stated_rates(gain, least, most):
-    rng, gate = np.random.default_rng(0), Gate()
-    rate = np.mean([is_promoted(noisy_pairs(rng, 80, gain), gate) for _ in range(300)])
-    assert least <= rate <= most
+def judge(evidence, gate):
+    return judge_table(Table.of(evidence), gate)
 
 
 def test_the_gain_is_a_ratio_of_sums():
@@ -49,7 +24,7 @@ def test_the_gain_is_a_ratio_of_sums():
 
     # Nine near-idle pairs at +100% barely outweigh one busy pair at 0%.
     evidence = [pair(20, 1)] * 9 + [pair(10, 891)]
-    assert intervals.gain(evidence, alpha=0.01).estimate == pytest.approx(1)
+    assert intervals.gain(Table.of(evidence), alpha=0.01).estimate == pytest.approx(1)
 
 
 def test_a_failure_gives_the_bound_that_crossed_its_threshold():

@@ -5,6 +5,7 @@ from datetime import datetime
 from specrelease_operator.decide.certification import certify
 from specrelease_operator.decide.commands import obey_annotations
 from specrelease_operator.decide.directives import direct_pods
+from specrelease_operator.decide.holdback import watch_promoted
 from specrelease_operator.decide.ladder import descend
 from specrelease_operator.decide.placement import place_pods
 from specrelease_operator.decide.plan import Plan
@@ -23,6 +24,7 @@ def decide(world: World, now: datetime) -> Plan:
     # Whatever can latch a release comes before whatever can expose it further.
     obey_annotations(plan)
     take_local_disables(plan)
+    watch_promoted(plan)
     certify(plan)
     run_stage(plan)
 

@@ -4,9 +4,10 @@ from specrelease_api.control import Directive, Grant, Mode, Replayed, Report, Se
 from specrelease_api.ladder import Rung, highest, lowest
 from specrelease_api.status import PodRung, Revision
 from specrelease_operator.decide.certification import passing_receipts
+from specrelease_operator.decide.comparison import yardstick
 from specrelease_operator.decide.ladder import ceiling, rung_of
 from specrelease_operator.decide.plan import Plan
-from specrelease_operator.decide.stages import current_stage, has_looks_left
+from specrelease_operator.decide.stages import awaited_concurrency, current_stage, has_looks_left
 
 CANARY_GRANT_SECONDS = 30
 
@@ -53,21 +54,31 @@ def _rung(plan: Plan, revision: Revision, grant: Grant) -> Rung:
 
 
 def _grant(plan: Plan, revision: Revision, report: Report) -> Grant:
-    stage, gate = current_stage(plan), plan.spec.canary.gate
-    replay = _replayed(plan) if stage and revision.name == plan.current.name else None
-    if not plan.seals[revision.name].speculates:
-        return Grant(trial=plan.trial, replay=replay)
-    if revision.promoted_by:
-        return Grant(mode=Mode.ON, trial=plan.trial)
-    if revision.name != plan.current.name or stage is None or not has_looks_left(plan):
-        return Grant(trial=plan.trial)
-    return Grant(
-        mode=Mode.BLOCKS if stage.exposure else Mode.SHADOW,
+    stage, canary = current_stage(plan), plan.spec.canary
+    tested = stage is not None and revision.name == plan.current.name
+    timed = yardstick(plan) is not None and (tested or plan.is_stable(revision))
+    grant = Grant(
         trial=plan.trial,
+        block_seconds=canary.gate.block_seconds,
+        block_decode_times=canary.gate.block_decode_times,
+        replay=_replayed(plan) if tested or timed else None,
+        timed=timed,
+    )
+    # Replay waits for ENABLED unless the mode is Off, and a yardstick must run as it serves.
+    is_held_yardstick = grant.replay and not tested and ceiling(plan, revision)[1]
+    if not plan.seals[revision.name].speculates or is_held_yardstick:
+        return grant
+    if revision.promoted_by:
+        return grant.replace(mode=Mode.ON, holdback_percent=canary.holdback_percent)
+    if stage is None or not tested:
+        return grant
+    awaited = awaited_concurrency(plan)
+    if not (has_looks_left(plan) or awaited):
+        return Grant(trial=plan.trial)
+    return grant.replace(
+        mode=Mode.BLOCKS if stage.exposure else Mode.SHADOW,
         allowance=sum(t.allowance for t in plan.progress.tallies if t.boot_id == report.boot_id),
-        block_seconds=gate.block_seconds,
-        block_decode_times=gate.block_decode_times,
-        replay=replay,
+        least_concurrency=awaited or 0,
         expires_in=CANARY_GRANT_SECONDS,
     )
 

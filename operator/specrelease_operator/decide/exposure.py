@@ -13,7 +13,7 @@ from specrelease_api.ladder import Rung
 from specrelease_api.status import Tally
 from specrelease_operator.decide.plan import Plan
 
-_METERED = tuple(Meter.model_fields.keys() - {"trial"})
+_METERED = tuple(Meter.model_fields.keys() - {"trial", "paces"})
 
 
 def count_traffic(plan: Plan) -> None:

@@ -4,7 +4,9 @@ from typing import Literal
 
 from specrelease_api.ladder import Rung, Trigger
 from specrelease_api.status import Condition, Latch, Phase, ReleaseStatus, Revision, RevisionSummary
+from specrelease_operator.decide.forecast import outlook
 from specrelease_operator.decide.plan import Notice, Obstacle, Plan
+from specrelease_operator.decide.reports import kept_reports
 from specrelease_operator.decide.stages import hold_on
 from specrelease_operator.decide.traffic import route_status
 
@@ -35,6 +37,7 @@ def summarise(plan: Plan) -> None:
         conditions=_conditions(plan, phase, headline, obstacle),
         commands=tuple(plan.commands),
         progress=plan.progress,
+        reports=kept_reports(plan),
         revisions=tuple(plan.revisions.values()),
         latches=tuple(plan.latches.values()),
         failure_epoch=plan.failure_epoch,
@@ -67,7 +70,8 @@ def _phase(plan: Plan) -> tuple[Phase, str]:
     held = f" (held: {hold})" if (hold := hold_on(plan)) else ""
     if stages := plan.progress.stages:
         traffic = ", on replayed traffic" if stages[-1].replayed else ""
-        return Phase.CANARY, f"stage {stages[-1].name}{traffic}{held}: {stages[-1].message}"
+        stage = f"stage {stages[-1].name}{traffic}{held}"
+        return Phase.CANARY, f"{stage}: {stages[-1].message}{outlook(plan)}"
     doing = "certifying on one pod" if plan.certifying_pods else "waiting for a certified pod"
     return Phase.CERTIFYING, doing + held
 

@@ -51,7 +51,7 @@ class Replay:
         if grant.replay is None:
             return grant
         # No client receives these tokens, so no exposure bounds them.
-        self._exposure.regrant(grant.replace(allowance=sys.maxsize))
+        self._exposure.regrant(grant.replace(allowance=sys.maxsize, holdback_percent=0))
         return grant if grant.mode is Mode.ON else grant.replace(mode=Mode.OFF)
 
     def step(self, rung: Rung, profile: Profile | None) -> Round | None:

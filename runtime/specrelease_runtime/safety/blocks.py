@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from specrelease_api.blocks import TPOT_WINDOW_TOKENS, WASHOUT_SHARE, Block, Pair, bucket_of
 
 _HEADROOM = 1.3
-_ASSUMED_SPEEDUP = 2.0
+# Assumed even where output does not rise, as under open-loop load: the reserve then covers a burst.
+_LEAST_SPEEDUP = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,9 @@ class _OpenBlock:
     speculative: bool
     start: float
     seconds: float
+    funds: float
+    """What was unspent as the pair began. Both blocks end early rather than output more: if only
+    the speculative one did, it would miss the bursts that weigh on the baseline."""
     measured_from: float = 0.0
     """The end of the last round that began in the washout."""
     output: int = 0
@@ -50,6 +54,9 @@ class _OpenBlock:
 
     def is_washed_out(self, now: float) -> bool:
         return now >= self.start + WASHOUT_SHARE * self.seconds
+
+    def is_over(self, now: float, round_tokens: int) -> bool:
+        return now >= self.start + self.seconds or self.output + round_tokens > self.funds
 
     def record(self, progress: Progress) -> None:
         self.output += progress.tokens
@@ -89,22 +96,36 @@ class Blocks:
         self._first: Block | None = None
         self._pairs: list[Pair] = []
         self._plain_rate = _Rate()
-        self._speedup = _ASSUMED_SPEEDUP
+        self._speedup = _LEAST_SPEEDUP
+        self._gap: tuple[float, float] | None = None
+        """When the holdback's wait began, and its length as a share of the mean."""
 
     @property
     def in_baseline(self) -> bool:
         return self._open is not None and not self._open.speculative
 
-    def advance(self, now: float, seconds: float, unspent: int, round_tokens: int) -> bool:
+    def advance(
+        self, now: float, seconds: float, unspent: int, round_tokens: int, *, may_begin: bool = True
+    ) -> bool:
         """Whether a round that begins now, and outputs at most `round_tokens`, may speculate."""
-        if self._open and now >= self._open.start + self._open.seconds:
+        if self._open and self._open.is_over(now, round_tokens):
             self._end_block(self._open, now)
-        if not self._open and round_tokens and unspent >= self._cost(seconds) + round_tokens:
-            self._open = _OpenBlock(self._coin(), now, seconds)
+        funded = unspent >= self._cost(seconds) + round_tokens
+        if not self._open and round_tokens and may_begin and funded:
+            self._open = _OpenBlock(self._coin(), now, seconds, unspent)
         if self._open and self._open.speculative and unspent < round_tokens:
-            self._learn_speedup(self._open, now)
             self.discard()
         return self._open is not None and self._open.speculative
+
+    def hold_back(self, now: float, seconds: float, percent: float, *, busy: bool) -> bool:
+        """Likewise after promotion, when a pod speculates between pairs."""
+        if self._open and self._open.is_over(now, 0):
+            self._end_block(self._open, now)
+        since, share = self._gap = self._gap or self._new_gap(now)
+        if not self._open and busy and (now - since) * percent >= 100 * seconds * share:
+            self._open = _OpenBlock(self._coin(), now, seconds, math.inf)
+            self._gap = self._new_gap(now)
+        return not self.in_baseline
 
     def record(self, progress: Progress, block_seconds: float) -> None:
         """Takes every live round, in a pair or not."""
@@ -126,6 +147,10 @@ class Blocks:
         pairs, self._pairs = self._pairs, []
         return pairs
 
+    def _new_gap(self, now: float) -> tuple[float, float]:
+        """Uneven, so that pods which were promoted together do not hold back together."""
+        return now, 0.5 + (self._coin() + 2 * self._coin() + 4 * self._coin()) / 7
+
     def _cost(self, seconds: float) -> float:
         return self._plain_rate.per_second * self._speedup * seconds * _HEADROOM
 
@@ -138,19 +163,24 @@ class Blocks:
             return
         if first is None:
             self._first = block.close(now)
-            self._open = _OpenBlock(not block.speculative, now, block.seconds)
+            self._open = _OpenBlock(not block.speculative, now, block.seconds, block.funds)
             return
         second = block.close(now)
         speculative, baseline = (second, first) if block.speculative else (first, second)
         self._pairs.append(
-            Pair(ended_at=self._epoch_time(now), speculative=speculative, baseline=baseline)
+            Pair(
+                ended_at=self._epoch_time(now),
+                speculative=speculative,
+                baseline=baseline,
+                holdback=block.funds == math.inf or None,
+            )
         )
 
     def _learn_speedup(self, block: _OpenBlock, now: float) -> None:
         """Quick to rise and slow to fall: a pair that is cut short wastes what it spent."""
         if block.is_washed_out(now) and 0 < self._plain_rate.per_second < math.inf:
             measured = block.output / (now - block.start) / self._plain_rate.per_second
-            self._speedup = max(measured, (self._speedup + measured) / 2, 1.0)
+            self._speedup = max(measured, (self._speedup + measured) / 2, _LEAST_SPEEDUP)
 
 
 class _Rate:

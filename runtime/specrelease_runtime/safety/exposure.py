@@ -8,6 +8,7 @@ from specrelease_api.control import Grant, Meter, Mode
 from specrelease_runtime.engine.request import Finish
 from specrelease_runtime.engine.round import Permit, Round
 from specrelease_runtime.safety.blocks import Blocks, Progress
+from specrelease_runtime.safety.pace import Paces
 
 _PERMITS = {Mode.OFF: Permit.OFF, Mode.SHADOW: Permit.SHADOW, Mode.ON: Permit.ON}
 _DECODE_TIMES_KEPT = 50
@@ -29,10 +30,12 @@ class Exposure:
         self._live: dict[int, _Live] = {}
         self._mean_decode_seconds = 0.0
         self._decodes = 0
+        self._paces: Paces | None = None
 
     @property
     def meter(self) -> Meter:
-        return Meter(trial=self._grant.trial, **self._counts)
+        paces = tuple(self._paces.by_level.values()) if self._paces else None
+        return Meter(trial=self._grant.trial, paces=paces, **self._counts)
 
     @property
     def in_baseline(self) -> bool:
@@ -44,8 +47,12 @@ class Exposure:
     def regrant(self, grant: Grant) -> None:
         if grant.trial != self._grant.trial:
             self._counts.clear()
-            self._blocks.discard()
             self._blocks.take_pairs()
+            self._paces = None
+        if (grant.trial, grant.mode) != (self._grant.trial, self._grant.mode):
+            self._blocks.discard()
+        if grant.timed and not self._paces:
+            self._paces = Paces()
         self._grant = grant
 
     def interrupt(self) -> None:
@@ -54,11 +61,18 @@ class Exposure:
 
     def permit(self, now: float, *, enabled: bool, round_tokens: int) -> Permit:
         """For a round that begins now and outputs at most `round_tokens`; 0 when idle."""
-        if not enabled or self._grant.mode is not Mode.BLOCKS:
+        grant, seconds = self._grant, self._block_seconds(now)
+        if enabled and grant.mode is Mode.BLOCKS:
+            unspent = grant.allowance - self._counts["speculated_tokens"]
+            decoding = sum(live.first_token is not None for live in self._live.values())
+            loaded = decoding >= grant.least_concurrency
+            speculates = self._blocks.advance(now, seconds, unspent, round_tokens, may_begin=loaded)
+        elif enabled and grant.mode is Mode.ON and grant.holdback_percent:
+            percent, busy = grant.holdback_percent, round_tokens > 0
+            speculates = self._blocks.hold_back(now, seconds, percent, busy=busy)
+        else:
             self.interrupt()
-            return _PERMITS[self._grant.mode] if enabled else Permit.OFF
-        unspent = self._grant.allowance - self._counts["speculated_tokens"]
-        speculates = self._blocks.advance(now, self._block_seconds(now), unspent, round_tokens)
+            return _PERMITS[grant.mode] if enabled else Permit.OFF
         return Permit.ON if speculates else Permit.OFF
 
     def arrive(self, request_id: int, arrived: float, *, counted: bool) -> None:
@@ -76,6 +90,9 @@ class Exposure:
                 first_token_seconds.append(end - live.arrived)
         progress = Progress(start, end, decoded, tuple(first_token_seconds))
         self._blocks.record(progress, self._block_seconds(end))
+        as_it_would_serve = permit is Permit.ON or self._grant.mode in (Mode.OFF, Mode.ON)
+        if self._paces and self._grant.timed and as_it_would_serve:
+            self._paces.record(progress, self._grant.block_seconds)
         self._counts.update(
             tokens=round_.tokens,
             speculated_tokens=round_.tokens if permit is Permit.ON else 0,

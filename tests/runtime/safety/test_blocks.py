@@ -1,13 +1,14 @@
 """Blocks and the meter, driven by a simulated pod whose true speeds are known."""
 
 import itertools
+import math
 import random
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specrelease_api.blocks import seconds_of
+from specrelease_api.blocks import level_of, seconds_of
 from specrelease_api.control import Grant, Mode
 from specrelease_runtime.engine.request import Finish, Output
 from specrelease_runtime.engine.round import Permit, Round
@@ -182,3 +183,47 @@ def test_only_failures_of_the_server_are_errors():
     exposure.leave(1, 1, failed=False)
     exposure.leave(1, 1, failed=False)
     assert (exposure.meter.requests, exposure.meter.errors) == (2, 1)
+
+
+@pytest.mark.parametrize("coin", [0.1, 0.9])
+def test_a_burst_that_outruns_the_funds_shortens_both_blocks_alike(coin):
+    pod = SimulatedPod(FUNDED.replace(allowance=0), speculative_round=0.06, length=10**6)
+    pod.run(2)
+    pod.chance.random = lambda: coin
+    pod.exposure.regrant(FUNDED.replace(allowance=400))
+    pod.round()
+    pod.streams = 12
+    (pair,) = pod.run(3)
+    assert pair.speculative.seconds == pytest.approx(pair.baseline.seconds, abs=0.15)
+    assert pair.baseline.seconds < 0.6
+
+
+def test_pairs_wait_for_the_load_that_the_grant_asks_for():
+    pod = SimulatedPod(FUNDED.replace(least_concurrency=4), streams=3)
+    assert (pod.run(10), Permit.ON in pod.permits) == ([], False)
+    pod.streams = 4
+    assert pod.run(10)
+
+
+@pytest.mark.parametrize("percent", [0, 2, 25])
+def test_a_holdback_takes_its_share_of_the_time_and_measures_the_true_gain(percent):
+    pod = SimulatedPod(FUNDED.replace(mode=Mode.ON, allowance=0, holdback_percent=percent))
+    pairs = pod.run(1000)
+    assert pod.permits.count(Permit.OFF) * PLAIN_ROUND == pytest.approx(10 * percent, rel=0.2)
+    assert len(pairs) == pytest.approx(10 * percent, rel=0.2)
+    assert all(pair.holdback for pair in pairs)
+    if pairs:
+        ratio = goodput([it.speculative for it in pairs]) / goodput([it.baseline for it in pairs])
+        assert ratio == pytest.approx(2, rel=0.1)
+
+
+@pytest.mark.parametrize(("mode", "rate"), [(Mode.OFF, 50), (Mode.BLOCKS, 100), (Mode.ON, 100)])
+def test_a_timed_pod_reports_the_pace_at_which_it_would_serve(mode, rate):
+    pod = SimulatedPod(FUNDED.replace(mode=mode), streams=4, length=600)
+    assert pod.exposure.meter.paces is None
+    pod.exposure.regrant(FUNDED.replace(mode=mode, timed=True))
+    pod.run(60)
+    pace = max(pod.exposure.meter.paces, key=lambda pace: pace.goodput.count)
+    assert (pace.level, math.exp(pace.goodput.mean)) == (level_of(4), pytest.approx(rate, 0.05))
+    pod.exposure.regrant(Grant(trial="b", timed=True))
+    assert pod.exposure.meter.paces == ()

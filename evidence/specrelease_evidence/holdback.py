@@ -1,0 +1,31 @@
+"""A test for harm that may be asked after every pair, for ever, from a few stored numbers.
+
+Each pair settles a bet that speculation loses more than is allowed. While it does not, the coin
+that orders the blocks makes the bet fair at best, so by Ville's inequality a stake of 1 grows to
+1 / ALPHA with a chance of at most ALPHA. The stake is paid in by instalments, one with each pair:
+a month of lost bets then cannot hide harm that begins today.
+"""
+
+import numpy as np
+
+from specrelease_evidence.table import Array
+
+ALPHA = 0.01
+# For each unit of log ratio, so that they suit noisy, middling and quiet pods.
+_BOLDNESS = np.array([2.0, 6.0, 24.0])
+# Half of the stake is paid in over this many pairs, and the rest never runs out.
+_HALF_STAKE_PAIRS = 1000
+NO_WEALTH = (0.0,) * len(_BOLDNESS)
+
+
+def bet(wealth: Array, log_ratio: Array, pairs_before: int, loss_percent: float) -> Array:
+    """The wealth [..., bet] after a pair whose log of speculative over K=0 goodput is [...]."""
+    age = _HALF_STAKE_PAIRS + pairs_before
+    instalment = _HALF_STAKE_PAIRS / (age * (age + 1))
+    shortfall = np.log1p(-loss_percent / 100) - log_ratio
+    return np.asarray((wealth + instalment) * (1 + np.tanh(shortfall[..., None] * _BOLDNESS)))
+
+
+def evidence_of_harm(wealth: Array) -> Array:
+    """Harm is shown at 1."""
+    return np.asarray(ALPHA * wealth.mean(axis=-1))

@@ -1,0 +1,79 @@
+"""How long the current stage, and the canary, should still take at the pace seen so far."""
+
+import math
+
+from specrelease_api.canary import Stage
+from specrelease_api.status import StageReport
+from specrelease_evidence import peak
+from specrelease_evidence.forecast import deciding_look
+from specrelease_evidence.intervals import LEAST_SAMPLES
+from specrelease_operator.decide.exposure import total
+from specrelease_operator.decide.plan import Plan
+
+
+def stage_seconds(plan: Plan, stage: Stage, report: StageReport, *, last: bool) -> int | None:
+    """None where there is no pace to go by, as when the service is idle or awaits its peak."""
+    gate, elapsed = plan.spec.canary.gate, plan.seconds_since(report.started_at)
+    ours = total(plan.progress.tallies, candidate=True)
+
+    def until(needed: int, gathered: int) -> float:
+        if gathered >= needed:
+            return 0
+        return elapsed * (needed - gathered) / gathered if gathered else math.inf
+
+    waits = [stage.least_seconds(last=last) - elapsed]
+    if not plan.seals[plan.current.name].speculates:
+        served = ours.requests - ours.errors + ours.replayed_requests
+        waits.append(until(gate.min_requests, served))
+    elif stage.exposure == 0:
+        waits.append(until(gate.shadow_proposals, ours.shadow_proposals))
+    else:
+        needed = deciding_look(report.look, gate) if last else 1
+        unmeasured = not report.pairs and (ours.tokens or ours.replayed_requests)
+        planned = needed * _seconds_for_a_pair(plan, stage)
+        waits.append(planned if unmeasured else until(needed, report.pairs))
+    if report.is_proven and report.peak and not peak.assurance(report.peak):
+        waits.append(until(gate.looks[0], report.peak.pairs) or math.inf)
+    if last and report.comparison and report.comparison.samples:
+        waits.append(until(LEAST_SAMPLES, report.comparison.samples))
+    return _rounded(max(waits)) if 0 < max(waits) < math.inf else None
+
+
+def outlook(plan: Plan) -> str:
+    """For the end of the status message."""
+    entered = plan.progress.stages
+    if (left := entered[-1].remaining_seconds) is None:
+        return ""
+    stages = plan.spec.canary.stages
+    later = sum(_least(plan, stage, last=stage is stages[-1]) for stage in stages[len(entered) :])
+    then = f" in this stage, and at least {_spoken(_rounded(later))} after it" if later else ""
+    return f"; about {_spoken(left)} to go{then}"
+
+
+def _least(plan: Plan, stage: Stage, *, last: bool) -> float:
+    seconds = stage.least_seconds(last=last)
+    if not stage.exposure or not plan.seals[plan.current.name].speculates:
+        return seconds
+    pairs = plan.spec.canary.gate.looks[0] if last else 1
+    return max(seconds, pairs * _seconds_for_a_pair(plan, stage))
+
+
+def _seconds_for_a_pair(plan: Plan, stage: Stage) -> float:
+    """A pod takes two blocks for a pair, and the service must earn one block's tokens."""
+    replicas = max(plan.spec.replicas, 1)
+    candidates = max(math.floor(stage.intended_weight * replicas / 100), 1)
+    pods = max(sum(pod.serves for pod in plan.world.pods), candidates)
+    earning = 0 if plan.spec.canary.replay else 100 / stage.exposure / pods
+    return plan.spec.canary.gate.block_seconds * max(2 / candidates, earning)
+
+
+def _rounded(seconds: float) -> int:
+    """Coarsely, so that the passing of time alone seldom changes status."""
+    step = 10 if seconds < 120 else 60 if seconds < 3600 else 600
+    return step * math.ceil(seconds / step)
+
+
+def _spoken(seconds: int) -> str:
+    if seconds < 120:
+        return f"{seconds} s"
+    return f"{seconds // 60} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

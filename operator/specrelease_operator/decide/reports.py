@@ -1,0 +1,50 @@
+"""Keeps each stage's report as it stood when the stage ended, beyond the end of its attempt."""
+
+from specrelease_api.status import KeptReport, Outcome, Progress, StageReport, Verdict
+from specrelease_operator.decide.plan import Plan
+
+MOST_REPORTS = 20
+
+
+def kept_reports(plan: Plan) -> tuple[KeptReport, ...]:
+    before = plan.world.status
+    ended = []
+    if before.progress and before.attempt and before.attempt != plan.attempt:
+        ended += _ended(plan, before.attempt, before.progress, before.progress.stages)
+    stages = plan.progress.stages
+    ended += _ended(plan, plan.attempt, plan.progress, stages[:-1] if plan.on_trial else stages)
+    known = {(report.attempt, report.stage.name) for report in before.reports}
+    new = (report for report in ended if (report.attempt, report.stage.name) not in known)
+    return (*before.reports, *new)[-MOST_REPORTS:]
+
+
+def _ended(
+    plan: Plan, attempt: int, progress: Progress, stages: tuple[StageReport, ...]
+) -> list[KeptReport]:
+    revisions = (*plan.world.status.revisions, *plan.revisions.values())
+    release_id = next((r.release_id for r in revisions if r.name == progress.revision), None)
+    return [
+        KeptReport(
+            attempt=attempt,
+            revision=progress.revision,
+            release_id=release_id,
+            ended_at=plan.now,
+            outcome=_outcome(plan, attempt, progress, stage),
+            stage=stage.replace(remaining_seconds=None),
+        )
+        for stage in stages
+    ]
+
+
+def _outcome(plan: Plan, attempt: int, progress: Progress, stage: StageReport) -> Outcome:
+    if stage.verdict is Verdict.FAIL:
+        return Outcome.FAILED
+    if stage is not progress.stages[-1]:
+        return Outcome.PASSED
+    if attempt != plan.attempt:
+        return Outcome.SUPERSEDED
+    if promoted_by := plan.current.promoted_by:
+        return Outcome.PROMOTED_BY_HAND if promoted_by == "Hand" else Outcome.PASSED
+    latch = plan.latch_of(plan.current)
+    inconclusive = latch is not None and latch.cause.reason_code == "Inconclusive"
+    return Outcome.INCONCLUSIVE if inconclusive else Outcome.DISABLED

@@ -1,0 +1,63 @@
+from specrelease_api.ladder import Rung, Trigger
+from specrelease_api.status import Phase
+from tests.api.samples import pairs
+from tests.operator.stand_in import ONE_STAGE, bundle
+
+
+def hold_back(cluster, count, gain):
+    """As the links keep them: every pair that the pods have sent, old ones too."""
+    release_id, start = cluster.status.stable.release_id, cluster.now.timestamp()
+    cluster.pairs[release_id] = cluster.pairs.get(release_id, ()) + tuple(
+        pair.replace(ended_at=start + pair.ended_at + 1 / 3, holdback=True)
+        for pair in pairs(count, gain)
+    )
+    return cluster.wait(count)
+
+
+def report(cluster):
+    return next(r.holdback for r in cluster.status.revisions if r.succession)
+
+
+def test_a_promoted_pod_is_told_to_hold_back_unless_that_is_turned_off(serving):
+    assert [d.grant.holdback_percent for d in serving.plan.directives.values()] == [1]
+    attempt = serving.status.attempt
+    serving.apply(canary=ONE_STAGE | {"holdbackPercent": 0})
+    assert [d.grant.holdback_percent for d in serving.plan.directives.values()] == [0]
+    assert serving.status.attempt == attempt
+
+
+def test_a_pair_counts_once_and_status_changes_only_when_one_comes(serving):
+    status = hold_back(serving, 5, gain=0.3)
+    assert (report(serving).pairs, round(report(serving).recent_gain)) == (5, 30)
+    assert serving.wait(3600) == status
+    assert serving.plan.settled
+
+
+def test_harm_after_a_long_good_run_suspends_speculation_and_starts_afresh(serving):
+    hold_back(serving, 600, gain=0.3)
+    assert hold_back(serving, 15, gain=-0.3).state is Rung.ENABLED
+    status = hold_back(serving, 6, gain=-0.3)
+    assert (status.phase, status.state) == (Phase.PROMOTED, Rung.TARGET_ONLY)
+    event = serving.events[-1]
+    assert (event.trigger, event.reason_code) == (Trigger.PERFORMANCE, "HoldbackBelowBaseline")
+    assert event.observed_value < event.threshold == -5
+    assert serving.wait(3600).state is Rung.ENABLED
+    assert (report(serving).pairs, report(serving).evidence_of_harm) == (0, 0)
+
+
+def test_a_loss_within_the_allowance_is_no_harm(serving):
+    assert hold_back(serving, 300, gain=-0.03).state is Rung.ENABLED
+    assert not serving.events
+
+
+def test_the_serving_revision_is_watched_during_the_next_canary(serving):
+    serving.apply(bundle(2))
+    status = hold_back(serving, 21, gain=-0.3)
+    assert (status.stable.state, status.state) == (Rung.TARGET_ONLY, Rung.ENABLED)
+
+
+def test_a_pod_whose_clock_is_far_ahead_does_not_silence_the_others(serving):
+    (pair,) = pairs(1, gain=0)
+    serving.pairs[serving.status.release_id] = (pair.replace(ended_at=1e12),)
+    hold_back(serving, 3, gain=0.3)
+    assert report(serving).pairs == 3

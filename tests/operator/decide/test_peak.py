@@ -1,0 +1,55 @@
+import pytest
+
+from specrelease_api.control import Mode
+from specrelease_api.status import Phase
+from tests.api.samples import pairs, replay
+from tests.operator.stand_in import ONE_STAGE, bundle
+
+
+def start(cluster, gain_at_the_cap, **gate):
+    cluster.receipt_changes = {"replay": replay(gain_at_the_cap)}
+    cluster.apply(bundle(2), canary=ONE_STAGE | {"gate": gate})
+
+
+def measure_more(cluster, count, gain, load):
+    cluster.pairs[cluster.plan.trial] += pairs(count, gain, load=load)
+    return cluster.settle()
+
+
+@pytest.mark.parametrize(
+    ("gain_at_the_cap", "words"),
+    [(-0.3, "batch cap, goodput -30.0%"), (-0.05, "not surely above -5%"), (None, "no replay")],
+)
+def test_a_gain_in_a_quiet_hour_is_not_enough(serving, gain_at_the_cap, words):
+    start(serving, gain_at_the_cap)
+    status = serving.measure(10, gain=0.5)
+    assert status.phase is Phase.CANARY
+    assert words in status.message and "gate.peakConcurrency" in status.message
+    assert status.progress.stages[-1].remaining_seconds is None
+
+
+def test_a_harmless_replay_clears_the_peak_and_the_report_gives_the_load_seen(serving):
+    start(serving, 0.0)
+    status = serving.measure(10, gain=0.5, load=3)
+    assert status.phase is Phase.PROMOTED
+    message = status.reports[-1].stage.message
+    assert "at a concurrency of 3 to 3; replayed at the batch cap, goodput" in message
+
+
+@pytest.mark.parametrize(("gain", "phase"), [(0.0, Phase.PROMOTED), (-0.3, Phase.ROLLED_BACK)])
+def test_after_its_last_look_a_canary_waits_for_the_declared_peak(serving, gain, phase):
+    start(serving, -0.3, peakConcurrency=10)
+    serving.measure(80, gain=0.5, load=2)
+    grant = serving.plan.directives[serving.pods_of(serving.revision)[0].name].grant
+    assert (grant.mode, grant.least_concurrency) == (Mode.BLOCKS, 8)
+    assert serving.condition("Stalled").status == "False"
+    assert "9 of 10 pairs ran at a concurrency of 8" in measure_more(serving, 9, gain, 9).message
+    assert measure_more(serving, 1, gain, 9).phase is phase
+    if phase is Phase.ROLLED_BACK:
+        assert serving.events[-1].reason_code == "GoodputBelowBaselineAtPeak"
+
+
+def test_with_no_replay_and_no_declared_peak_the_last_look_ends_the_stage(serving):
+    start(serving, None)
+    serving.measure(80, gain=0.5)
+    assert serving.condition("Stalled").reason == "Inconclusive"
