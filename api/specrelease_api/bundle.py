@@ -176,8 +176,11 @@ class Controller(Input):
 
 
 class Evidence(Input):
-    """Pins reports, which must already be among the release's receipts."""
+    """Pins reports, which must be among the release's receipts. `specrelease seal` writes it."""
 
+    receipt: Digest | None = None
+    """The whole receipt, which may come in a ConfigMap beside the release. With it, the bundle is
+    not certified again, and speculates only on the receipt's hardware class."""
     correctness_report: Digest | None = None
     """The comparison of output with and without speculation."""
     fault_injection_report: Digest | None = None

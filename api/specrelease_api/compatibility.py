@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from specrelease_api.bundle import RNG_CONTRACT, SAMPLER_FEATURES, Bundle, Method, Promise
 from specrelease_api.ladder import Rung, steps_down
-from specrelease_api.receipts import Receipt
+from specrelease_api.receipts import Receipt, receipt_key
 from specrelease_api.wire import Value
 
 _DRILL_RUNGS = tuple(rung for _, rung in steps_down(Rung.ENABLED, Rung.UNLOADED))
@@ -230,3 +230,18 @@ def check(bundle: Bundle, facts: Facts) -> tuple[Fault, ...]:
         for reason, findings in CHECKS.items()
         for field, message in findings(bundle, facts)
     )
+
+
+def check_pinned_receipt(sealed: Bundle, receipt: Receipt | None) -> tuple[Fault, ...]:
+    """For a receipt that came with the release, and not from one of its pods."""
+    field, pinned = "evidence.receipt", sealed.evidence.receipt if sealed.evidence else None
+    if receipt is None or receipt.digests()[field] != pinned:
+        message = f"the receipt has been altered: it no longer has the digest {pinned}"
+    elif receipt.release_id != receipt_key(sealed):
+        message = (
+            f"the receipt is of another bundle, {receipt.release_id}; after editing a sealed "
+            "bundle, remove evidence and controller.profile to have it certified again"
+        )
+    else:
+        return ()
+    return (Fault(reason="EvidenceRefused", field=field, message=message),)

@@ -75,10 +75,19 @@ class Receipt(Value):
         """The value that pins each part, by the bundle's field for it."""
         return {
             "controller.profile": digest_of(self.profile.to_json()),
+            "evidence.receipt": digest_of(self.to_json()),
             "evidence.correctnessReport": digest_of(self.correctness.to_json()),
             "evidence.faultInjectionReport": digest_of(self.drill.to_json()),
             "evidence.pairedReplayReport": digest_of(self.replay.to_json()),
         }
+
+
+def pin_receipt(sealed: Bundle, receipt: Receipt) -> Bundle:
+    document = sealed.to_json()
+    for field, digest in receipt.digests().items():
+        section, name = field.split(".")
+        document.setdefault(section, {})[name] = digest
+    return Bundle.model_validate(document)
 
 
 def receipt_key(sealed: Bundle) -> str:

@@ -41,6 +41,7 @@ def up() -> None:
     with _sandbox() as sandbox:
         sandbox.up(CHART, detach=True, progress=_say)
         _say(f"The sandbox is ready, with Prometheus at {sandbox.prometheus_url}")
+        _say(f"Gateways and Ingresses of your own answer at {sandbox.gateway_url}")
         _say('For kubectl and helm, run: eval "$(specrelease sandbox env)"')
 
 

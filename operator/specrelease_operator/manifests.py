@@ -20,6 +20,7 @@ from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind
 from specrelease_operator.decide.plan import Notice
 from specrelease_operator.pod_template import SEAL_KEY, sealing_template, serving_template
+from specrelease_operator.receipts import RECEIPT, receipt_data, receipt_name
 from specrelease_operator.route import CANDIDATE_SERVICE, Backends
 
 MANIFEST_DIGEST = f"{GROUP}/manifest"
@@ -82,13 +83,8 @@ class Manifests:
         return self._owned(Kind.Job, f"{self.name}-seal-{revision}", "sealing", revision, spec=spec)
 
     def receipt(self, key: str, receipt: Receipt) -> Json:
-        name = f"{self.name}-receipt-{abbreviate(digest_of([key, receipt.to_json()]))}"
-        data = {
-            "key": key,
-            "receipt.json": json.dumps(receipt.to_json(), indent=2),
-            "digests.json": json.dumps(receipt.digests(), indent=2),
-        }
-        return self._owned(Kind.ConfigMap, name, "receipt", None, immutable=True, data=data)
+        name, data = receipt_name(self.name, key, receipt), receipt_data(key, receipt)
+        return self._owned(Kind.ConfigMap, name, RECEIPT, None, immutable=True, data=data)
 
     def disable_event(self, event: DisableEventSpec) -> Json:
         """Named by what it records, so writing it again after a crash makes no second one.

@@ -16,6 +16,7 @@ from specrelease_api.status import ReleaseStatus
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import ApiError, Kind, Namespace
 from specrelease_operator.links import Links
+from specrelease_operator.receipts import kept_receipts, offered_evidence
 from specrelease_operator.route import CANDIDATE_SERVICE, Backends
 from specrelease_operator.world import Pod, Reading, Route, SealJob, Split, Workload, World
 
@@ -31,11 +32,21 @@ class Objects:
     release: Json
     owned: list[Json]
     pods: list[Json]
+    evidence: dict[str, Receipt | None]
     http_route: Json | None = None
     route: Route | None = None
 
     def of(self, kind: Kind) -> list[Json]:
         return [item for item in self.owned if item["kind"] == kind.name]
+
+    def seals(self) -> dict[str, Bundle]:
+        return {
+            _label(item, REVISION_LABEL): Bundle.model_validate(item["data"]["sealed"])
+            for item in self.of(Kind.ControllerRevision)
+        }
+
+    def receipts(self) -> tuple[tuple[str, Receipt], ...]:
+        return kept_receipts(self.release["metadata"]["name"], self.of(Kind.ConfigMap))
 
     def runtime_pods(self) -> list[Json]:
         return [pod for pod in self.pods if _label(pod, COMPONENT_LABEL) == RUNTIME_CONTAINER]
@@ -53,8 +64,9 @@ async def read_objects(namespace: Namespace, name: str) -> Objects | None:
     if release is None or "deletionTimestamp" in release["metadata"]:
         return None
     pods, *others = (listing.result() for listing in listings)
+    evidence = offered_evidence(others[OWNED_KINDS.index(Kind.ConfigMap)])
     owned = [item for items in others for item in items if is_owned(item, release)]
-    return Objects(release, owned, pods, *await _read_route(namespace, release))
+    return Objects(release, owned, pods, evidence, *await _read_route(namespace, release))
 
 
 async def _read_route(namespace: Namespace, release: Json) -> tuple[Json | None, Route | None]:
@@ -104,16 +116,10 @@ def observe(
         spec=ReleaseSpec.model_validate(release["spec"]),
         status=ReleaseStatus.model_validate(release.get("status", {})),
         revision=revision,
-        seals={
-            _label(item, REVISION_LABEL): Bundle.model_validate(item["data"]["sealed"])
-            for item in objects.of(Kind.ControllerRevision)
-        },
+        seals=objects.seals(),
         seal_job=_seal_job(job, objects.pods) if job else None,
-        receipts=tuple(
-            (item["data"]["key"], Receipt.model_validate_json(item["data"]["receipt.json"]))
-            for item in objects.of(Kind.ConfigMap)
-            if _label(item, COMPONENT_LABEL) == "receipt"
-        ),
+        receipts=objects.receipts(),
+        evidence=objects.evidence,
         workloads={_label(d, REVISION_LABEL): _workload(d) for d in objects.of(Kind.Deployment)},
         pods=tuple(
             _pod(pod, links)

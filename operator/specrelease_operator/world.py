@@ -96,6 +96,8 @@ class World:
     """The Job for the revision in `spec`."""
     receipts: tuple[tuple[str, Receipt], ...] = ()
     """Each with the key that it is kept under."""
+    evidence: dict[str, Receipt | None] = field(default_factory=dict)
+    """Receipts that came with the release, by their ConfigMap's name. None is unreadable."""
     workloads: dict[str, Workload] = field(default_factory=dict)
     pods: tuple[Pod, ...] = ()
     has_service: bool = False

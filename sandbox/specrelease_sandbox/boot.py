@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from specrelease_sandbox import control_plane, credentials, linux
-from specrelease_sandbox.control_plane import API_PORT, PROMETHEUS_PORT, Program
+from specrelease_sandbox.addresses import API_PORT, ETCD_PORT, PROMETHEUS_PORT
+from specrelease_sandbox.control_plane import Program
 from specrelease_sandbox.errors import SandboxError, log_tail
 from specrelease_sandbox.home import Home, Plan
 from specrelease_sandbox.node.agent import Agent
@@ -69,7 +70,7 @@ class Boot:
         tasks.create_task(relay(plan.doors["api"], API_PORT))
         tasks.create_task(relay(plan.doors["prometheus"], PROMETHEUS_PORT))
         keep(control_plane.etcd(home))
-        await self._until("etcd", lambda: _dial(control_plane.ETCD_PORT))
+        await self._until("etcd", lambda: _dial(ETCD_PORT))
         keep(control_plane.api_server(home))
         await self._until("kube-apiserver", lambda: api.get("/readyz"))
 

@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from specrelease_sandbox import linux, programs, routes
+from specrelease_sandbox.addresses import NODE_ADDRESS, PROMETHEUS_PORT
 from specrelease_sandbox.errors import SandboxError, log_tail
 from specrelease_sandbox.home import Door, Home, Plan, locked
 from specrelease_sandbox.keeper import Order
@@ -43,8 +44,12 @@ class Sandbox:
 
     @property
     def prometheus_url(self) -> str:
-        self._require_running()
-        return f"http://127.0.0.1:{Plan.load(self._home).doors['prometheus'].port}"
+        return self._door_url("prometheus")
+
+    @property
+    def gateway_url(self) -> str:
+        """Traefik's port 80, for Gateways and for Ingresses of your own."""
+        return self._door_url("web")
 
     def up(
         self,
@@ -97,6 +102,10 @@ class Sandbox:
         self._require_running()
         return routes.release_url(self._home, name, namespace, wait)
 
+    def _door_url(self, name: str) -> str:
+        self._require_running()
+        return f"http://127.0.0.1:{Plan.load(self._home).doors[name].port}"
+
     def _start(self, folder: Path) -> None:
         home = self._home
         for stale in (home.run, home.logs):
@@ -135,7 +144,8 @@ class Sandbox:
                 control_fd=hand_over(os.open(home.control, os.O_RDWR)),
                 owner_fd=hand_over(linux.open_process(os.getpid())),
                 doors={
-                    name: door() for name in ("api", "prometheus", "traefik", *routes.ENTRY_POINTS)
+                    name: door()
+                    for name in ("api", "prometheus", "traefik", "web", *routes.ENTRY_POINTS)
                 },
             ).save(home)
             self._keeper = subprocess.Popen(
@@ -153,8 +163,9 @@ class Sandbox:
         progress("Installing the chart")
         release = ("specrelease", str(chart.resolve()), "-n", _CHART_NAMESPACE)
         options = ("--create-namespace", "--wait", f"--timeout={_CHART_TIMEOUT}")
+        prometheus = f"--set=prometheus.url=http://{NODE_ADDRESS}:{PROMETHEUS_PORT}"
         try:
-            run_tool(self._home, "helm", "upgrade", "--install", *release, *options)
+            run_tool(self._home, "helm", "upgrade", "--install", *release, *options, prometheus)
         except SandboxError as error:
             logs = sorted((self.logs / "pods").glob(f"{_CHART_NAMESPACE}_*.log"))
             raise SandboxError("\n".join([str(error), *map(log_tail, logs)])) from None

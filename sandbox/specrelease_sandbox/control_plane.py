@@ -7,11 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from specrelease_sandbox import linux
+from specrelease_sandbox.addresses import API_PORT, ETCD_PORT, NODE_ADDRESS, PROMETHEUS_PORT
 from specrelease_sandbox.home import Home, Plan
-from specrelease_sandbox.node.network import NODE_ADDRESS
 from specrelease_sandbox.routes import ENTRY_POINTS
-
-API_PORT, ETCD_PORT, PROMETHEUS_PORT = 6443, 2379, 9090
 
 _CONTROLLER_FLAGS = (
     "--leader-elect=false",
@@ -108,7 +106,7 @@ def scheduler(home: Home) -> Program:
 
 def traefik(home: Home, plan: Plan) -> Program:
     """Traefik accepts on the host's sockets itself, so nothing of ours is in a stream's path."""
-    sockets = {name: plan.doors[name].fd for name in ("traefik", *ENTRY_POINTS)}
+    sockets = {name: plan.doors[name].fd for name in ("traefik", "web", *ENTRY_POINTS)}
     unlimited = {"respondingTimeouts": {"readTimeout": "0s"}}
     entry_points: dict[str, object] = {
         name: {"address": f"127.0.0.1:{plan.doors[name].port}", "transport": unlimited}
@@ -125,6 +123,8 @@ def traefik(home: Home, plan: Plan) -> Program:
         "experimental": {"fastProxy": {}},
         "providers": {
             "providersThrottleDuration": "0s",
+            # It waits until the Gateway API's CRDs are installed, if they ever are.
+            "kubernetesGateway": {},
             "kubernetesIngress": {"allowEmptyServices": True},
         },
     }

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import yaml
 
-from specrelease_sandbox.control_plane import API_PORT, inside_kubeconfig, token_file
+from specrelease_sandbox.addresses import API_PORT, NODE_ADDRESS
+from specrelease_sandbox.control_plane import inside_kubeconfig, token_file
 from specrelease_sandbox.errors import SandboxError
 from specrelease_sandbox.home import Home, Plan
-from specrelease_sandbox.node.network import NODE_ADDRESS, NODE_NAME
+from specrelease_sandbox.node.network import NODE_NAME
 from specrelease_sandbox.programs import KUBERNETES
 
 

@@ -5,12 +5,13 @@ import logging
 import platform
 from contextlib import suppress
 
+from specrelease_sandbox.addresses import NODE_ADDRESS
 from specrelease_sandbox.home import Home
 from specrelease_sandbox.node import endpoint
 from specrelease_sandbox.node.api import Api, ApiError, precise_timestamp, timestamp
 from specrelease_sandbox.node.image import Image
 from specrelease_sandbox.node.models import Hub, Models
-from specrelease_sandbox.node.network import NODE_ADDRESS, NODE_NAME, Network
+from specrelease_sandbox.node.network import NODE_NAME, Network
 from specrelease_sandbox.node.pod import Pod
 from specrelease_sandbox.node.site import Node
 from specrelease_sandbox.programs import KUBERNETES

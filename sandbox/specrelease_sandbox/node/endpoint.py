@@ -8,8 +8,8 @@ from pathlib import Path
 
 from aiohttp import web
 
+from specrelease_sandbox.addresses import NODE_ADDRESS
 from specrelease_sandbox.node.logs import Log
-from specrelease_sandbox.node.network import NODE_ADDRESS
 from specrelease_sandbox.node.pod import Pod
 
 PORT = 10250

@@ -3,16 +3,14 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from ipaddress import IPv4Network
 from itertools import cycle
 
 from pyroute2 import IPRoute
 
 from specrelease_sandbox import linux
+from specrelease_sandbox.addresses import NODE_ADDRESS, PODS
 
 NODE_NAME = "sandbox"
-PODS = IPv4Network("10.244.0.0/16")
-NODE_ADDRESS = str(PODS[1])
 
 
 @dataclass(frozen=True)

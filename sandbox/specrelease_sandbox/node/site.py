@@ -5,14 +5,14 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from specrelease_sandbox.control_plane import API_PORT
+from specrelease_sandbox.addresses import API_PORT, NODE_ADDRESS
 from specrelease_sandbox.home import Home
 from specrelease_sandbox.node.api import Api, Object
 from specrelease_sandbox.node.environment import ConfigError, declared_env, expand
 from specrelease_sandbox.node.image import USER_ID, Image
 from specrelease_sandbox.node.launch import Launch
 from specrelease_sandbox.node.models import Models
-from specrelease_sandbox.node.network import NODE_ADDRESS, Attachment, Network
+from specrelease_sandbox.node.network import Attachment, Network
 from specrelease_sandbox.node.rootfs import Mount
 from specrelease_sandbox.node.volumes import Volumes
 

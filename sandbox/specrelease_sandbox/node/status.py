@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from specrelease_sandbox.addresses import NODE_ADDRESS
 from specrelease_sandbox.node.api import Object
-from specrelease_sandbox.node.network import NODE_ADDRESS
 
 
 def waiting(reason: str, message: str = "") -> Object:

@@ -305,8 +305,16 @@ spec:
                         description: Pins the profile, which must already be among the release's receipts.
                     type: object
                   evidence:
-                    description: Pins reports, which must already be among the release's receipts.
+                    description: Pins reports, which must be among the release's receipts. `specrelease
+                      seal` writes it.
                     properties:
+                      receipt:
+                        maxLength: 71
+                        pattern: ^sha256:[0-9a-f]{64}$
+                        type: string
+                        description: The whole receipt, which may come in a ConfigMap beside the release.
+                          With it, the bundle is not certified again, and speculates only on the receipt's
+                          hardware class.
                       correctnessReport:
                         maxLength: 71
                         pattern: ^sha256:[0-9a-f]{64}$

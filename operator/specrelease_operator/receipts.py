@@ -1,0 +1,65 @@
+"""Receipts as ConfigMaps: those that the operator keeps, and those sealed with a release."""
+
+import json
+from collections.abc import Iterable
+
+from specrelease_api.bundle import abbreviate, digest_of
+from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL
+from specrelease_api.receipts import Receipt
+from specrelease_api.wire import Json
+from specrelease_operator.cluster import Kind
+
+RECEIPT, EVIDENCE = "receipt", "evidence"
+"""Values of the component label."""
+_FILE = "receipt.json"
+
+
+def receipt_name(release: str, key: str, receipt: Receipt) -> str:
+    return f"{release}-{RECEIPT}-{abbreviate(digest_of([key, receipt.to_json()]))}"
+
+
+def receipt_data(key: str, receipt: Receipt) -> Json:
+    return {
+        "key": key,
+        _FILE: json.dumps(receipt.to_json(), indent=2),
+        "digests.json": json.dumps(receipt.digests(), indent=2),
+    }
+
+
+def kept_receipts(release: str, config_maps: Iterable[Json]) -> tuple[tuple[str, Receipt], ...]:
+    """Each with its key. The name is a digest of both, so one that was altered is left out."""
+    return tuple(
+        (key, receipt)
+        for item in config_maps
+        if (receipt := _read(item)) is not None
+        and item["metadata"]["name"] == receipt_name(release, key := _key(item), receipt)
+    )
+
+
+def evidence_manifest(release: str, receipt: Receipt) -> Json:
+    name = f"{release}-{EVIDENCE}-{abbreviate(digest_of(receipt.to_json()))}"
+    metadata = {"name": name, "labels": {RELEASE_LABEL: release, COMPONENT_LABEL: EVIDENCE}}
+    data = {_FILE: json.dumps(receipt.to_json(), indent=1)}
+    return Kind.ConfigMap.manifest(metadata, immutable=True, data=data)
+
+
+def offered_evidence(config_maps: Iterable[Json]) -> dict[str, Receipt | None]:
+    """By name, with None for one that holds no receipt."""
+    return {
+        item["metadata"]["name"]: _read(item)
+        for item in config_maps
+        if item["metadata"]["labels"].get(COMPONENT_LABEL) == EVIDENCE
+    }
+
+
+def _key(config_map: Json) -> str:
+    return str(config_map["data"].get("key"))
+
+
+def _read(config_map: Json) -> Receipt | None:
+    try:
+        receipt = Receipt.model_validate_json(config_map.get("data", {}).get(_FILE, ""))
+        digest_of(receipt.to_json())  # Canonical JSON has no room for some numbers.
+    except ValueError:
+        return None
+    return receipt

@@ -1,0 +1,169 @@
+"""Replayed traffic, Prometheus, sealing and an HTTPRoute, with a tiny model. In order."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import requests
+import yaml
+
+from demo.kubectl import holds, wait_for
+from demo.story import ROOT
+from specrelease_api.checks import CheckState
+from specrelease_api.names import PROMOTE, RETRY
+from specrelease_api.status import Phase, Verdict
+from tests.runtime.tiny import write_checkpoint
+
+pytestmark = pytest.mark.cluster
+
+NAME = "tiny"
+GATEWAY_CRDS = ROOT.parent / "shared/crds/gateway-api-v1.6.1"
+GATEWAY_API = "gateway.networking.k8s.io/v1"
+needs_gateway_api = pytest.mark.skipif(
+    not GATEWAY_CRDS.exists(), reason="the Gateway API's CRDs are not beside the project"
+)
+PODS_UP = {"name": "up", "query": 'sum(up{pod=~"$candidatePods"})', "min": 1}
+# An hour long, so that only a test ends it.
+LAST_STAGE = {"name": "full", "exposure": 5, "weight": 10, "durationSeconds": 3600}
+
+
+def apply(kubectl, api_version, kind, name, **spec):
+    document = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+    kubectl("apply", "-f", "-", stdin=json.dumps(document))
+
+
+def seal(sandbox, *arguments):
+    command = [Path(sys.executable).with_name("specrelease"), "seal", *arguments]
+    return subprocess.run(command, env=os.environ | sandbox.env(), capture_output=True, text=True)
+
+
+def answered_by(sandbox):
+    body = {"prompt": "abcd", "max_tokens": 2, "ignore_eos": True}
+    reply = requests.post(f"{sandbox.gateway_url}/v1/completions", json=body, timeout=60)
+    return reply.json()["system_fingerprint"] if reply.ok else reply.status_code
+
+
+def backends(kubectl):
+    rules = kubectl.get("httproute", "public")["spec"]["rules"]
+    return [[(ref["name"], ref["weight"]) for ref in rule["backendRefs"]] for rule in rules]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def gateway(kubectl):
+    """First of all, since Traefik takes a while to notice the CRDs."""
+    if not GATEWAY_CRDS.exists():
+        return
+    crds = [f"--filename={path}" for path in GATEWAY_CRDS.glob("*s.yaml") if "vap" not in path.name]
+    kubectl("create", *crds)
+    kubectl("wait", "--for=condition=Established", "crd", "--all")
+    controller = "traefik.io/gateway-controller"
+    apply(kubectl, GATEWAY_API, "GatewayClass", "traefik", controllerName=controller)
+    listener = {"name": "http", "port": 80, "protocol": "HTTP"}
+    apply(kubectl, GATEWAY_API, "Gateway", "edge", gatewayClassName="traefik", listeners=[listener])
+
+
+def test_with_no_client_stages_run_on_replayed_traffic_and_ask_prometheus(
+    kubectl, tmp_path_factory
+):
+    model = write_checkpoint(tmp_path_factory.mktemp("model") / "tiny")
+    apply(
+        kubectl,
+        *("specrelease.io/v1alpha1", "SpeculativeRelease", NAME),
+        bundle={"target": {"model": str(model)}, "proposer": {"method": "ngram"}},
+        canary={
+            "stages": [{"name": "shadow", "exposure": 0}, LAST_STAGE],
+            "gate": {"blockSeconds": 0.5, "blockDecodeTimes": 0, "looks": [640]},
+            "replay": {"concurrency": 2},
+            "prometheus": {"intervalSeconds": 1, "failureLimit": 100, "checks": [PODS_UP]},
+        },
+    )
+    status = kubectl.follow(NAME, lambda s: s.stage == "full" and s.progress.stages[-1].pairs)
+    shadow, full = status.progress.stages
+    assert (shadow.verdict, full.replayed, full.exposure) == (Verdict.PASS, "built-in", 0)
+    assert "on replayed traffic" in status.message
+    assert [(it.state, it.value) for it in status.progress.checks] == [(CheckState.MET, 1)]
+    kubectl("annotate", "specrel", NAME, f"{PROMOTE}={status.attempt}")
+    kubectl.follow(NAME, lambda status: holds(status, "Promoted"))
+
+
+def test_a_sealed_release_runs_elsewhere_on_its_receipt_unless_that_was_altered(kubectl, sandbox):
+    assert "no such release" in seal(sandbox, "other").stderr
+    assert "give --hardware" in seal(sandbox, NAME, "--hardware=abacus").stderr
+    sealed = seal(sandbox, NAME).stdout
+    evidence, release = yaml.safe_load_all(sealed)
+    assert len(release["spec"]["bundle"]["evidence"]) == 4
+    assert json.loads(evidence["data"]["receipt.json"])["replay"]["saturation"]["pairs"]
+
+    kubectl("create", "namespace", "prod")
+    prod = replace(kubectl, namespace="prod")
+    prod("apply", "-f", "-", stdin=sealed.replace('"failures": 0', '"failures": 1', 1))
+    assert "altered" in prod.follow(NAME, lambda status: status.phase is Phase.REJECTED).message
+    prod("delete", "configmap", evidence["metadata"]["name"])
+    prod("apply", "-f", "-", stdin=sealed)
+    prod("annotate", "specrel", NAME, f"{RETRY}=1")
+    prod.follow(NAME, lambda status: status.phase is Phase.CANARY)
+    assert seal(sandbox, NAME, "-n", "prod").stdout == sealed
+    prod("delete", "specrel", NAME)
+
+
+@needs_gateway_api
+def test_a_route_gives_the_candidate_exactly_its_weight(kubectl, sandbox):
+    theirs = {
+        "matches": [{"path": {"value": "/docs"}}],
+        "backendRefs": [{"name": "docs", "port": 80}],
+    }
+    rules = [{"backendRefs": [{"name": NAME, "port": 8000}]}, theirs]
+    apply(kubectl, GATEWAY_API, "HTTPRoute", "public", parentRefs=[{"name": "edge"}], rules=rules)
+    slo = {"maxTtftSeconds": 100, "maxTpotSeconds": 2, "maxRequestSeconds": 100}
+    prometheus = {"slo": slo | {"maxErrorPercent": 0, "windowSeconds": 60}}
+    canary = {"stages": [LAST_STAGE], "replay": None, "prometheus": prometheus}
+    changes = {"bundle": {"proposer": {"maxDepth": 2}}, "service": {"httpRoute": "public"}}
+    kubectl.patch(NAME, changes | {"canary": canary})
+    status = kubectl.follow(NAME, lambda status: status.route.weight)
+    assert backends(kubectl) == [[(NAME, 9), (f"{NAME}-candidate", 1)], [("docs", 1)]]
+
+    ids = {status.stable.release_id: 90, status.candidate.release_id: 10}
+    wait_for("Traefik", lambda: answered_by(sandbox) == status.candidate.release_id)
+    # Traefik starts its rotation again whenever it reloads.
+    wait_for("an exact split", lambda: Counter(answered_by(sandbox) for _ in range(100)) == ids, 60)
+
+
+@needs_gateway_api
+def test_the_slo_guards_read_the_pods_own_metrics(kubectl, sandbox):
+    def all_met(status):
+        answered_by(sandbox)
+        return [it.state for it in status.progress.checks] == [CheckState.MET] * 5
+
+    values = {it.name: it.value for it in kubectl.follow(NAME, all_met).progress.checks}
+    assert values["slo.maxErrorPercent"] == 0 < values["slo.maxTtftSeconds"]
+
+
+@needs_gateway_api
+def test_a_failed_check_takes_the_weight_back_and_fails_no_request(kubectl, sandbox):
+    check = PODS_UP | {"min": 2}
+    kubectl.patch(NAME, {"canary": {"prometheus": {"checks": [check], "failureLimit": 2}}})
+    answers = set()
+
+    def is_rolled_back(status):
+        answers.update(answered_by(sandbox) for _ in range(20))
+        return status.phase is Phase.ROLLED_BACK
+
+    status = kubectl.follow(NAME, is_rolled_back)
+    assert answers <= {status.stable.release_id, status.release_id}
+    event = kubectl.disable_events(NAME, status.release_id)[-1]
+    assert (event.reason_code, event.observed_value, event.threshold) == ("CheckFailed", 1, 2)
+    assert backends(kubectl)[0] == [(NAME, 10), (f"{NAME}-candidate", 0)]
+
+
+@needs_gateway_api
+def test_a_route_that_is_no_longer_named_is_handed_back(kubectl):
+    kubectl.patch(NAME, {"service": {"httpRoute": "missing"}})
+    assert "does not exist" in kubectl.follow(NAME, lambda s: "missing" in s.message).message
+    assert backends(kubectl) == [[(NAME, 10)], [("docs", 1)]]
+    kubectl.patch(NAME, {"service": {"httpRoute": None}})
+    wait_for("one Service", lambda: len(kubectl.parts("services", NAME)) == 1)

@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import pytest
+from pydantic import ValidationError
+
+from specrelease_api.checks import CheckState, Prometheus
+from specrelease_api.status import Phase, Verdict
+from specrelease_operator.world import Reading
+from tests.operator.stand_in import ONE_STAGE, Cluster, bundle
+
+CHECK = {"name": "ratings", "query": 'x{pod=~"$candidatePods",a="$1 $releases"}', "max": 0}
+SLO = {"slo": {"maxTtftSeconds": 2}}
+
+
+class Watched(Cluster):
+    readings = None
+
+    def world(self):
+        return replace(super().world(), readings=self.readings or {})
+
+    def answer(self, *values):
+        for value in values:
+            reading = Reading(self.now, value, None if value is not None else "NaN came back")
+            self.readings = dict.fromkeys(self.plan.queries, reading)
+            self.settle()
+        return self.status
+
+
+def start(**prometheus):
+    cluster = Watched()
+    cluster.promote(bundle(1))
+    cluster.apply(bundle(2), canary=ONE_STAGE | {"prometheus": prometheus or {"checks": [CHECK]}})
+    return cluster
+
+
+def test_only_our_own_names_are_filled_in():
+    cluster = start()
+    assert cluster.plan.queries == {f'x{{pod=~"chat-{cluster.revision}-.*",a="$1 $releases"}}': 30}
+
+
+def test_a_proven_gain_waits_for_a_reading_within_bounds():
+    cluster = start()
+    assert "ratings is waiting for a reading" in cluster.measure(10, gain=0.5).message
+    status = cluster.answer(None, None, None, None)
+    assert status.progress.stages[-1].verdict is Verdict.UNAVAILABLE
+    assert "NaN came back, for the query x{" in status.message
+    assert "0.5 is above 0" in cluster.answer(0.5).message
+    assert cluster.answer(0).phase is Phase.PROMOTED
+    assert not cluster.plan.queries
+
+
+def test_an_old_reading_passes_nothing():
+    cluster = start()
+    cluster.answer(0)
+    cluster.wait(100)
+    assert cluster.measure(10, gain=0.5).phase is Phase.CANARY
+
+
+def test_only_breaches_in_a_row_fail_and_the_event_has_the_reading():
+    cluster = start()
+    assert cluster.answer(1, 1, 0, 1, None, 2).phase is Phase.CANARY
+    assert cluster.answer(3).phase is Phase.ROLLED_BACK
+    assert {(e.reason_code, e.observed_value, e.threshold) for e in cluster.events} == {
+        ("CheckFailed", 3, 0)
+    }
+
+
+def test_the_gate_still_disables_while_prometheus_is_down():
+    cluster = start()
+    cluster.answer(None)
+    assert cluster.measure(10, gain=-0.5).phase is Phase.ROLLED_BACK
+
+
+def test_an_slo_that_breaks_during_the_canary_fails_it():
+    cluster = start(**SLO)
+    assert cluster.answer(1, 5, 5, 5).phase is Phase.ROLLED_BACK
+    assert cluster.events[0].reason_code == "SloGuardFailed"
+
+
+@pytest.mark.parametrize(("own", "phase"), [(1, Phase.PROMOTED), (5, Phase.ROLLED_BACK)])
+def test_where_the_service_was_broken_already_the_candidate_is_judged_alone(own, phase):
+    cluster = start(**SLO)
+    assert cluster.revision not in min(cluster.plan.queries)
+    assert cluster.answer(9).progress.checks[0].state is CheckState.BREACHED
+    assert cluster.revision in min(cluster.plan.queries)
+    cluster.measure(10, gain=0.5)
+    assert cluster.answer(own, own, own).phase is phase
+
+
+def test_editing_a_check_starts_a_new_attempt():
+    cluster = start()
+    attempt = cluster.answer(1, 1).attempt
+    cluster.readings = None
+    status = cluster.apply(canary=ONE_STAGE | {"prometheus": {"checks": [CHECK | {"max": 9}]}})
+    assert (status.attempt, status.progress.checks) == (attempt + 1, ())
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({}, "give slo or checks"),
+        ({"slo": {"quantile": 0.9}}, "could never fail"),
+        ({"checks": [{"name": "a", "query": "1"}]}, "could never fail"),
+        ({"checks": [CHECK | {"min": 1}]}, "could never pass"),
+        ({"checks": [CHECK, CHECK]}, "names must differ"),
+    ],
+)
+def test_a_check_that_decides_nothing_is_refused(settings, words):
+    with pytest.raises(ValidationError, match=words):
+        Prometheus.model_validate(settings)

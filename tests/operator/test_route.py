@@ -1,0 +1,63 @@
+import copy
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from specrelease_operator.route import Backends
+
+OURS = Backends("team", "chat", "chat-candidate")
+FILTER = {"type": "RequestHeaderModifier", "requestHeaderModifier": {"remove": ["a"]}}
+LOOKALIKES = [
+    {"name": "chat", "namespace": "other", "weight": 7},
+    {"name": "chat", "kind": "ServiceImport", "group": "multicluster.x-k8s.io", "weight": 3},
+]
+
+
+def route(*rules):
+    return {"metadata": {"name": "r"}, "spec": {"rules": [{"backendRefs": it} for it in rules]}}
+
+
+def weights(document, rule=0):
+    return [(it["name"], it["weight"]) for it in document["spec"]["rules"][rule]["backendRefs"]]
+
+
+@settings(derandomize=True, max_examples=50)
+@given(st.lists(st.integers(0, 10_000), min_size=1, max_size=4), st.sampled_from([1, 3, 50, 100]))
+def test_alone_in_a_rule_any_share_is_exact_and_setting_it_again_changes_nothing(shares, weight):
+    document = route([{"name": "chat", "port": 8000, "weight": weight}])
+    for hundredths in shares:
+        document = OURS.split(document, hundredths / 100)
+        (_, stable), (_, candidate) = weights(document)
+        assert candidate * 10_000 == hundredths * (stable + candidate)
+        assert OURS.read(document).percent == hundredths / 100
+        assert OURS.split(document, hundredths / 100) == document
+
+
+def test_other_backends_and_rules_keep_all_that_they_had():
+    ours = {"name": "chat", "port": 8000, "weight": 80, "filters": [FILTER]}
+    before = route([LOOKALIKES[0], ours, LOOKALIKES[1]], [{"name": "chat-candidate"}], [])
+    untouched = copy.deepcopy(before)
+    after = OURS.split(before, 25)
+    assert before == untouched
+    assert weights(after) == [("chat", 7), ("chat", 60), ("chat-candidate", 20), ("chat", 3)]
+    assert after["spec"]["rules"][0]["backendRefs"][2]["filters"] == [FILTER]
+    assert after["spec"]["rules"][1:] == before["spec"]["rules"][1:]
+    assert OURS.split(after, None) == before
+
+
+def test_a_candidate_that_the_user_listed_stays_where_it_is():
+    listed = route([{"name": "chat-candidate", "weight": 0}, {"name": "chat", "weight": 100}])
+    assert OURS.split(listed, 0) == listed
+    assert weights(OURS.split(listed, 5)) == [("chat-candidate", 5), ("chat", 95)]
+
+
+def test_a_share_that_a_shared_rule_cannot_express_is_rounded_down():
+    after = OURS.split(route([{"name": "chat", "weight": 4}, {"name": "other", "weight": 1}]), 30)
+    assert (OURS.read(after).percent, OURS.read(after).least_percent) == (25, 25)
+
+
+@pytest.mark.parametrize("document", [route(LOOKALIKES), {"metadata": {"name": "r"}, "spec": {}}])
+def test_a_route_without_our_service_is_named_and_left_alone(document):
+    assert "Service chat" in OURS.read(document).problem
+    assert OURS.split(document, 10) == document
