@@ -546,10 +546,11 @@ spec:
                             description: On the quantile of a request's whole time.
                             minimum: 0
                           maxErrorPercent:
-                            exclusiveMaximum: 100
+                            exclusiveMaximum: true
                             minimum: 0
                             type: number
                             description: On the share of admitted requests that fail.
+                            maximum: 100
                           quantile:
                             default: 0.99
                             description: The quantile that the times are judged at.
@@ -773,9 +774,10 @@ spec:
                         default: 0.05
                         description: The floor under the load model's stability margin. 0 switches this
                           off.
-                        exclusiveMaximum: 1
+                        exclusiveMaximum: true
                         minimum: 0
                         type: number
+                        maximum: 1
                       maxProfileResidualPercent:
                         default: 200
                         description: How much longer than the profile says that rounds may take.

@@ -129,8 +129,9 @@ def _structural(node: Json, shared: Json) -> Json:
         node["description"] = " ".join(node["description"].split())
     if "const" in node:
         node["enum"] = [node.pop("const")]
-    if "exclusiveMinimum" in node:
-        node |= {"minimum": node["exclusiveMinimum"], "exclusiveMinimum": True}
+    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if exclusive in node:
+            node |= {bound: node[exclusive], exclusive: True}
     if node.get("default") is None:
         node.pop("default", None)
     else:
