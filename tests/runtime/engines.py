@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from specrelease_runtime.depth.policies import Fixed
 from specrelease_runtime.engine.request import Finish, Request, Sampling
 from specrelease_runtime.engine.round import Permit
-from specrelease_runtime.engine.sampling import shape
+from specrelease_runtime.engine.sampling import Place, shape
 from specrelease_runtime.engine.settings import Settings
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import place_target
@@ -97,7 +97,7 @@ def decode_plainly(model, request, vocabulary=TOKENIZER_SIZE):
     while received.finish is None:
         logits = model.forward(Batch([Segment(tokens[read:], read, [0])]), kv)[:, :vocabulary]
         logprobs, read = kernels.log_softmax(logits)[0], len(tokens)
-        shape(kernels, logits[0], request, tokens, ())
+        shape(kernels, logits, [Place(request, tokens)])
         draw = Draw(sampling.temperature, sampling.seed, request.choice, position=len(tokens))
         token = kernels.sample(logits, [draw]).item()
         tokens.append(token)

@@ -9,7 +9,7 @@ from torch import Tensor
 from specrelease_runtime.engine.pages import PageTable
 from specrelease_runtime.engine.request import Output, Request
 from specrelease_runtime.engine.round import Fault, Reason
-from specrelease_runtime.engine.sampling import draw, read_logprobs, shape
+from specrelease_runtime.engine.sampling import Place, draw, pick_logprobs, read_logprobs, shape
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.model.batch import Batch, Segment
@@ -76,7 +76,7 @@ def _compare(
     kernels, request = target.model.kernels, transcript.request
     positions = range(last + 1 - len(logits), last + 1)
     sent = tokens[positions.start : positions.stop]
-    scores = read_logprobs(kernels.log_softmax(logits), sent, top=0)
+    scores = read_logprobs(pick_logprobs(kernels.log_softmax(logits), kernels.upload(sent), top=0))
     for position, score in zip(positions, scores, strict=True):
         error = abs(score.chosen - transcript.logprobs[position - len(request.prompt)])
         if error > tolerance:
@@ -89,7 +89,7 @@ def _compare(
         return None
     for position, row in zip(positions, logits, strict=True):
         row[tokens[position]] += tolerance
-        shape(kernels, row, request, tokens[:position], ())
+    shape(kernels, logits, [Place(request, tokens[:position]) for position in positions])
     if target.settings.algorithm is Algorithm.REJECTION and sampling.temperature:
         # Its noise depends on the drafts, so any token of the distribution may be right.
         wrong = int((logits[list(range(len(sent))), sent] == -math.inf).sum())

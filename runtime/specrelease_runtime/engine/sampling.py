@@ -1,12 +1,12 @@
 """From logits to the distribution that a request asked for.
 
-Rows are shaped one at a time, so that a row's result cannot depend on the rows beside it.
+A row's result never depends on the rows beside it, and nothing here waits for the device.
 """
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,9 +14,17 @@ from torch import Tensor
 from specrelease_runtime.engine.request import Logprobs, Request
 from specrelease_runtime.kernels.interface import Kernels
 from specrelease_runtime.kernels.noise import Draw
+from specrelease_runtime.kernels.shaping import Filter
+from specrelease_runtime.kernels.unread import Unread
 
-# A nucleus is nearly always this small, and sorting a whole vocabulary is slow.
-_LIKELY_NUCLEUS = 512
+
+class Place(NamedTuple):
+    """What a row of logits follows."""
+
+    request: Request
+    known: Sequence[int]
+    drafts: Sequence[int] = ()
+    unread: Unread | None = None
 
 
 class Stream(IntEnum):
@@ -32,64 +40,58 @@ def draw(request: Request, position: int, stream: Stream = Stream.TARGET) -> Dra
     return Draw(sampling.temperature, sampling.seed, request.choice, position, stream)
 
 
-def shape(
-    kernels: Kernels, row: Tensor, request: Request, known: Sequence[int], drafts: Sequence[int]
-) -> None:
-    """Bias, penalise and filter, in place, the [vocabulary] logits that follow these tokens."""
-    sampling = request.sampling
-    if sampling.logit_bias:
-        tokens, biases = zip(*sampling.logit_bias, strict=True)
-        row[list(tokens)] += row.new_tensor(biases)
-    if sampling.penalises:
-        _penalise(row, request, [*known, *drafts])
-    if len(known) + len(drafts) - len(request.prompt) < sampling.min_tokens:
-        row[[token for token in request.stop_tokens if token < len(row)]] = -math.inf
-    if not sampling.temperature:
-        return
-    if 0 < sampling.top_k < len(row):
-        row.masked_fill_(row < row.topk(sampling.top_k).values[-1], -math.inf)
-    if sampling.top_p < 1:
-        shares = probabilities(kernels, row, sampling.temperature)
-        row.masked_fill_(shares < _nucleus_floor(shares, sampling.top_p), -math.inf)
-    if sampling.min_p > 0:
-        floor = row.max() + sampling.temperature * math.log(sampling.min_p)
-        row.masked_fill_(row < floor, -math.inf)
+def shape(kernels: Kernels, logits: Tensor, places: Sequence[Place]) -> None:
+    """Bias, penalise and filter, in place, a row of [rows, vocabulary] logits for each place."""
+    filters = []
+    for index, place in enumerate(places):
+        request, it = place.request, place.request.sampling
+        if it.logit_bias:
+            tokens, biases = zip(*it.logit_bias, strict=True)
+            logits[index][kernels.upload(tokens)] += kernels.upload(biases, logits.dtype)
+        if it.penalises:
+            _penalise(kernels, logits[index], place)
+        if len(place.known) + len(place.drafts) - len(request.prompt) < it.min_tokens:
+            stops = [token for token in request.stop_tokens if token < logits.shape[1]]
+            logits[index].index_fill_(0, kernels.upload(stops), -math.inf)
+        if it.filters:
+            filters.append(Filter(index, it.temperature, it.top_k, it.top_p, it.min_p))
+    if filters:
+        kernels.filter(logits, filters)
 
 
-def probabilities(kernels: Kernels, row: Tensor, temperature: float) -> Tensor:
-    return kernels.log_softmax(((row - row.max()) / temperature)[None])[0].exp()
+def on_device(kernels: Kernels, tokens: Sequence[int], unread: Unread | None) -> Tensor:
+    uploaded = kernels.upload(tokens)
+    return unread.resolve(uploaded) if unread else uploaded
 
 
-def read_logprobs(logprobs: Tensor, tokens: Sequence[int], top: int) -> tuple[Logprobs, ...]:
-    """From [rows, vocabulary] log-probabilities, those of each row's token and its likeliest."""
-    rows = logprobs[: len(tokens)]
-    chosen = rows[list(range(len(tokens))), list(tokens)].tolist()
+def pick_logprobs(logprobs: Tensor, tokens: Tensor, top: int) -> Tensor:
+    """For each row: its token's log-probability, then those of the likeliest, then their IDs."""
+    chosen = logprobs.gather(1, tokens.clamp(min=0)[:, None])
     if not top:
-        return tuple(Logprobs(value) for value in chosen)
-    likeliest = (row.topk(min(top, len(row))) for row in rows)
+        return chosen
+    # One row at a time, because the order of ties follows the shape.
+    likeliest = (row.topk(min(top, len(row))) for row in logprobs)
+    return torch.cat([chosen, torch.stack([torch.cat(tuple(best)) for best in likeliest])], 1)
+
+
+def read_logprobs(picked: Tensor) -> tuple[Logprobs, ...]:
+    top = picked.shape[1] // 2
     return tuple(
-        Logprobs(value, tuple(zip(best.indices.tolist(), best.values.tolist(), strict=True)))
-        for value, best in zip(chosen, likeliest, strict=True)
+        Logprobs(chosen, tuple(zip(map(int, rest[top:]), rest[:top], strict=True)))
+        for chosen, *rest in picked.tolist()
     )
 
 
-def _penalise(row: Tensor, request: Request, history: list[int]) -> None:
-    sampling = request.sampling
+def _penalise(kernels: Kernels, row: Tensor, place: Place) -> None:
+    """A token that comes twice is assigned twice, with the same value."""
+    sampling, prompt = place.request.sampling, place.request.prompt
+    output = [*place.known[len(prompt) :], *place.drafts]
     if (factor := sampling.repetition_penalty) != 1:
-        seen = list(set(history))
+        seen = on_device(kernels, list({*prompt, *output}), place.unread)
         values = row[seen]
         row[seen] = torch.where(values > 0, values / factor, values * factor)
-    if counts := Counter(history[len(request.prompt) :]):
-        frequency, presence = sampling.frequency_penalty, sampling.presence_penalty
-        row[list(counts)] -= row.new_tensor([n * frequency + presence for n in counts.values()])
-
-
-def _nucleus_floor(shares: Tensor, top_p: float) -> Tensor:
-    """The least probability in the smallest set of likeliest tokens that reaches `top_p`."""
-    for size in (min(_LIKELY_NUCLEUS, len(shares)), len(shares)):
-        likeliest = shares.topk(size).values
-        # Summed on the host: a GPU's running sums vary from one call to the next.
-        short = int((likeliest.cpu().double().cumsum(0) < top_p).sum())
-        if short < size:
-            break
-    return likeliest[min(short, size - 1)]
+    frequency, presence = sampling.frequency_penalty, sampling.presence_penalty
+    if output and (frequency or presence):
+        seen = on_device(kernels, output, place.unread)
+        counts = torch.zeros_like(row).index_add_(0, seen, row.new_ones(len(seen)))
+        row[seen] -= (counts[seen].double() * frequency + presence).float()

@@ -16,7 +16,7 @@ from specrelease_runtime.engine.target import Target
 from specrelease_runtime.engine.verifier import judge
 from specrelease_runtime.kernels.noise import NO_TOKEN
 from specrelease_runtime.model.batch import Batch, Segment
-from specrelease_runtime.proposers.interface import Proposal, Proposer
+from specrelease_runtime.proposers.interface import Proposal, Proposer, unread_of
 
 # One failed round may be speculation's doing, and a second bad luck. A third is the request's.
 _REQUEST_PATIENCE = 3
@@ -100,7 +100,7 @@ class Engine:
             tokens = [*entry.ledger.tokens[entry.start : entry.end], *proposal.drafts]
             wanted = len(proposal.drafts) + 1 if entry.samples else 0
             segments.append(Segment(tokens, entry.start, entry.pages, wanted))
-        logits = self.target.model.forward(Batch(segments), self.target.kv)
+        logits = self.target.model.forward(Batch(segments, unread_of(proposals)), self.target.kv)
         return logits[:, : self.target.limits.vocabulary]
 
     def accept(self, plan: Plan, proposals: Sequence[Proposal], logits: Tensor) -> list[Result]:
@@ -109,7 +109,7 @@ class Engine:
         kernels, algorithm = self.target.model.kernels, self.target.settings.algorithm
         verdicts = iter(judge(kernels, algorithm, logits, sampled) if sampled else ())
         return [
-            Result(entry, proposal, next(verdicts) if entry.samples else Verdict())
+            Result(entry, proposal.on_host(), next(verdicts) if entry.samples else Verdict())
             for entry, proposal in pairs
         ]
 
@@ -211,7 +211,8 @@ class Engine:
         if len(proposal.drafts) > entry.depth:
             message = "the proposer made more drafts than were planned"
             raise FaultError(Reason.INVALID_PROPOSAL, message, len(proposal.drafts), entry.depth)
-        if not all(0 <= token < self.target.limits.vocabulary for token in proposal.drafts):
+        lowest = -len(proposal.unread or ())
+        if not all(lowest <= token < self.target.limits.vocabulary for token in proposal.drafts):
             raise FaultError(Reason.INVALID_PROPOSAL, "a draft is outside the vocabulary")
 
     def _check_pages(self, entry: Entry) -> None:
@@ -229,7 +230,7 @@ def _withheld(plan: Plan, proposals: Sequence[Proposal]) -> list[Proposal]:
 
 def _score_shadow(round_: Round, proposals: Sequence[Proposal], results: Sequence[Result]) -> Round:
     matches = [
-        proposal.drafts[:1] == result.verdict.tokens
+        proposal.on_host().drafts[:1] == result.verdict.tokens
         for proposal, result in zip(proposals, results, strict=True)
         if proposal.drafts
     ]

@@ -7,18 +7,26 @@ The coupled one takes the very sample that the target would have drawn with no d
 from collections.abc import Sequence
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from specrelease_runtime.engine.ledger import Verdict
 from specrelease_runtime.engine.round import FaultError, Reason
-from specrelease_runtime.engine.sampling import Stream, draw, probabilities, read_logprobs, shape
+from specrelease_runtime.engine.sampling import (
+    Place,
+    Stream,
+    draw,
+    on_device,
+    pick_logprobs,
+    read_logprobs,
+    shape,
+)
 from specrelease_runtime.engine.scheduler import Entry
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.kernels.acceptance import Branch
 from specrelease_runtime.kernels.interface import Kernels
 from specrelease_runtime.kernels.noise import Draw
-from specrelease_runtime.proposers.interface import Proposal
+from specrelease_runtime.kernels.shaping import Trial
+from specrelease_runtime.proposers.interface import Proposal, unread_of
 
 
 def judge(
@@ -27,46 +35,53 @@ def judge(
     logits: Tensor,  # [rows, vocabulary]: for each entry, one row and one more for each draft
     proposals: Sequence[tuple[Entry, Proposal]],
 ) -> list[Verdict]:
+    places: list[Place] = []
     draws: list[Draw] = []
     branches: list[Branch] = []
-    scores: list[Tensor | None] = []
-    for entry, proposal in proposals:
-        ledger, request, drafts = entry.ledger, entry.ledger.request, proposal.drafts
-        rows = logits[len(draws) : len(draws) + len(drafts) + 1]
-        scored = request.audited or request.sampling.logprobs is not None
-        scores.append(kernels.log_softmax(rows) if scored else None)
+    scored: list[tuple[int, slice, Tensor, int]] = []
+    for index, (entry, proposal) in enumerate(proposals):
+        ledger, request = entry.ledger, entry.ledger.request
+        drafts, unread, top = proposal.drafts, proposal.unread, request.sampling.logprobs
+        if request.audited or top is not None:
+            rows = slice(len(draws), len(draws) + len(drafts) + 1)
+            scored.append((index, rows, kernels.log_softmax(logits[rows]), top or 0))
         for depth in range(len(drafts) + 1):
-            shape(kernels, rows[depth], request, ledger.tokens, drafts[:depth])
-            noise = draw(request, entry.end + depth)
-            if algorithm is Algorithm.REJECTION and noise.temperature and depth < len(drafts):
-                noise = _accept_or_resample(kernels, rows[depth], noise, proposal, depth)
-            draws.append(noise)
-        branches.append(Branch(drafts, entry.end, ledger.remaining, request.stop_tokens))
+            places.append(Place(request, ledger.tokens, drafts[:depth], unread))
+            draws.append(draw(request, entry.end + depth))
+        branches.append(Branch(drafts, entry.end, ledger.remaining, request.stop_tokens, unread))
 
-    commits = kernels.accept(kernels.sample(logits, draws), branches)
-    verdicts = []
-    for (entry, _), commit, score in zip(proposals, commits, scores, strict=True):
-        if commit.kv_length != entry.end + commit.accepted:
+    shape(kernels, logits, places)
+    if algorithm is Algorithm.REJECTION:
+        _try_drafts(kernels, logits, draws, [proposal for _, proposal in proposals])
+    samples = kernels.sample(logits, draws)
+    # These copies are queued ahead of acceptance, so its wait for the device is theirs too.
+    picked = {
+        index: pick_logprobs(logprobs, samples[rows], top).to("cpu", non_blocking=True)
+        for index, rows, logprobs, top in scored
+    }
+    commits, verdicts = kernels.accept(samples, branches), []
+    for index, (branch, commit) in enumerate(zip(branches, commits, strict=True)):
+        if commit.kv_length != (expected := branch.kv_length + commit.accepted):
             message = "the synchronised KV length is not that of the accepted drafts"
-            expected = entry.end + commit.accepted
             raise FaultError(Reason.CACHE_INVARIANT, message, commit.kv_length, expected)
-        top = entry.ledger.request.sampling.logprobs or 0
-        logprobs = () if score is None else read_logprobs(score, commit.tokens, top)
-        verdicts.append(Verdict(commit.tokens, commit.accepted, logprobs))
+        scores = read_logprobs(picked[index][: len(commit.tokens)]) if index in picked else ()
+        verdicts.append(Verdict(commit.tokens, commit.accepted, scores))
     return verdicts
 
 
-def _accept_or_resample(
-    kernels: Kernels, row: Tensor, noise: Draw, proposal: Proposal, depth: int
-) -> Draw:
-    """Rejection sampling. Leaves in `row` the draft alone, or else the residual distribution."""
-    token = proposal.drafts[depth]
-    target = probabilities(kernels, row, noise.temperature)
-    certain = torch.zeros_like(target)
-    certain[token] = 1
-    proposed = proposal.distributions[depth] if proposal.distributions else certain
-    residual = (target - proposed).clamp_(min=0)
-    uniform = replace(noise, stream=Stream.ACCEPTANCE).uniform()
-    accepted = (uniform * proposed[token].double() < target[token]) | (residual.max() == 0)
-    row.copy_(torch.where(accepted, certain, residual).log_())
-    return replace(noise, temperature=1.0)
+def _try_drafts(
+    kernels: Kernels, logits: Tensor, draws: list[Draw], proposals: Sequence[Proposal]
+) -> None:
+    """Rejection sampling. It rewrites the row and the draw of each draft that is not greedy."""
+    trials, drafts, first = [], [], 0
+    for proposal in proposals:
+        for depth, token in enumerate(proposal.drafts):
+            if (noise := draws[first + depth]).temperature:
+                uniform = replace(noise, stream=Stream.ACCEPTANCE).uniform()
+                proposed = proposal.distributions[depth] if proposal.distributions else None
+                trials.append(Trial(first + depth, noise.temperature, uniform, proposed))
+                drafts.append(token)
+                draws[first + depth] = replace(noise, temperature=1.0)
+        first += len(proposal.drafts) + 1
+    if trials:
+        kernels.resample(logits, trials, on_device(kernels, drafts, unread_of(proposals)))

@@ -2,6 +2,10 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from specrelease_runtime.kernels.unread import Unread
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +20,8 @@ class Branch:
     """How many more tokens the request may emit; at least 1."""
     stop_tokens: Collection[int] = ()
     """Tokens that are emitted and then end the sequence."""
+    unread: "Unread | None" = None
+    """If the drafts are stand-ins, where they are. Accepting teaches it their values."""
 
     def __post_init__(self) -> None:
         if self.budget < 1:

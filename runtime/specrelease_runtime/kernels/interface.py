@@ -1,5 +1,6 @@
 """The one interface that every form of the kernels implements."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from specrelease_runtime.kernels.acceptance import Branch, Commit, accept_on_hos
 from specrelease_runtime.kernels.memory import allocate
 from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.kernels.operands import Matrix, Norm, Pages, Rows, Weights
+from specrelease_runtime.kernels.shaping import Filter, Trial, draft_or_residual, nucleus_floor
 
 Forward = Callable[[Rows], Tensor]
 
@@ -28,6 +30,10 @@ class Kernels(ABC):
     """Whether a row's result is bit-equal whatever rows are beside it and however it is paged."""
     attention_splits: int = 0
     """How many partial results of attention a row holds at once, for counting scratch memory."""
+    graph_buckets: tuple[int, ...] = ()
+    """The counts of rows for which `bind` captures a CUDA graph."""
+    takes_unread: bool = False
+    """Whether a batch and its branches may hold stand-ins for drafts that are on the device."""
 
     # What the engine calls.
 
@@ -52,6 +58,36 @@ class Kernels(ABC):
         """Return [rows, vocab_limit] fp32 log-probabilities over the IDs below `vocab_limit`."""
         logits = self._limit(logits, vocab_limit)
         return self._log_softmax(logits) if len(logits) else logits
+
+    def probabilities(self, logits: Tensor, temperature: float) -> Tensor:
+        """The softmax of one row at a temperature."""
+        return self.log_softmax(((logits - logits.max()) / temperature)[None])[0].exp()
+
+    def filter(self, logits: Tensor, filters: Sequence[Filter]) -> None:
+        """Mask with minus infinity, in place, the tokens that each filter leaves out of its row."""
+        for it in filters:
+            row = logits[it.row]
+            if 0 < it.top_k < len(row):
+                row.masked_fill_(row < row.topk(it.top_k).values[-1], -math.inf)
+            if it.top_p < 1:
+                shares = self.probabilities(row, it.temperature)
+                row.masked_fill_(shares < nucleus_floor(shares, it.top_p), -math.inf)
+            if it.min_p > 0:
+                row.masked_fill_(row < row.max() - it.reach, -math.inf)
+
+    def resample(self, logits: Tensor, trials: Sequence[Trial], drafts: Tensor) -> None:
+        """The rejection verifier, for one draft in each trial.
+
+        It leaves in the trial's row, to be sampled at a temperature of 1, the draft alone if that
+        is accepted, and else the residual distribution.
+        """
+        for trial, draft in zip(trials, drafts.tolist(), strict=True):
+            target = self.probabilities(logits[trial.row], trial.temperature)
+            logits[trial.row] = draft_or_residual(target, trial, draft)
+
+    def upload(self, values: Sequence[float], dtype: torch.dtype = torch.int64) -> Tensor:
+        """Put numbers on the device, without waiting for the work that is queued there."""
+        return torch.tensor(values, dtype=dtype).to(self.device, non_blocking=True)
 
     def accept(self, samples: Tensor, branches: Sequence[Branch]) -> list[Commit]:
         """Accept and synchronise a ragged batch, with one device-to-host read.

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from specrelease_runtime.kernels.unread import Unread
+
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
@@ -73,3 +75,5 @@ class Rows:
     sequences: Tensor  # [rows] which line of `tables` each row uses
     tables: Tensor  # [sequences, width] page numbers
     wanted: Tensor  # [wanted] the rows that get logits
+    unread: Unread | None = None
+    """What negative tokens stand for."""

@@ -29,8 +29,9 @@ class ReferenceKernels(Kernels):
 
     def bind(self, weights: Weights, pages: Pages) -> Forward:
         def forward(rows: Rows) -> Tensor:
-            moved = {name: tensor.to(self.device) for name, tensor in vars(rows).items()}
-            return self.forward(weights, pages, Rows(**moved))
+            tensors = (rows.tokens, rows.positions, rows.sequences, rows.tables, rows.wanted)
+            tokens, positions, sequences, tables, wanted = (it.to(self.device) for it in tensors)
+            return self.forward(weights, pages, Rows(tokens, positions, sequences, tables, wanted))
 
         return forward
 

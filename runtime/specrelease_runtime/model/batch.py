@@ -2,6 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from specrelease_runtime.kernels.unread import Unread
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +46,8 @@ class Batch:
     """The segments of one forward. They may share pages to read, but no slot to write."""
 
     segments: Sequence[Segment]
+    unread: "Unread | None" = None
+    """What negative tokens stand for, where the kernels take such stand-ins."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "segments", tuple(self.segments))

@@ -4,10 +4,12 @@ To unload one, drop every reference to it and to its KV stores, and call
 `kernels.memory.release_memory`; `kernels.memory.resident_bytes` shows the result.
 """
 
+import struct
 from array import array
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -54,7 +56,10 @@ class Model:
         heads = (3 + self.kernels.attention_splits) * config.heads + 2 * config.kv_heads
         attention = heads * config.head_dim
         per_row = 3 * config.hidden_size + attention + 3 * config.intermediate_size
-        return 4 * (rows * per_row + 2 * wanted * config.vocab_size)
+        # Graphs keep scratch memory of their own, and each one its logits.
+        buckets = self.kernels.graph_buckets
+        rows += max(buckets, default=0)
+        return 4 * (rows * per_row + (2 * wanted + sum(buckets)) * config.vocab_size)
 
     def pages_that_fit(
         self, page_size: int = PAGE_SIZE, *, share: float = 0.9, reserve_bytes: int = 0
@@ -92,32 +97,35 @@ class Model:
     def _rows(self, batch: Batch, page_count: int, page_size: int) -> Rows:
         tokens, positions, sequences, tables, wanted = (array("i") for _ in range(5))
         width = -(-max(segment.end for segment in batch.segments) // page_size)
+        lowest_token = -len(batch.unread) if batch.unread and self.kernels.takes_unread else 0
         for index, segment in enumerate(batch.segments):
             table = segment.pages[: -(-segment.end // page_size)]
-            self._check(segment, page_size)
-            if min(table) < 0 or max(table) >= page_count:
-                raise ValueError(f"a block table names a page outside the store's {page_count}")
+            self._check(segment, page_size, lowest_token)
             tokens.extend(segment.tokens)
             positions.extend(range(segment.start, segment.end))
             sequences.extend([index] * len(segment.tokens))
-            tables.extend(table)
+            tables.frombytes(struct.pack(f"{len(table)}i", *table))
             tables.frombytes(bytes(tables.itemsize * (width - len(table))))
             wanted.extend(range(len(tokens) - segment.wanted, len(tokens)))
+        # Seen as unsigned, a negative page is too large.
+        if np.frombuffer(tables, np.uint32).max() >= page_count:
+            raise ValueError(f"a block table names a page outside the store's {page_count}")
         return Rows(
             tokens=_tensor(tokens),
             positions=_tensor(positions),
             sequences=_tensor(sequences),
             tables=_tensor(tables).view(-1, width),
             wanted=_tensor(wanted),
+            unread=batch.unread,
         )
 
-    def _check(self, segment: Segment, page_size: int) -> None:
+    def _check(self, segment: Segment, page_size: int, lowest_token: int) -> None:
         config = self.config
         if segment.end > config.max_positions:
             raise ValueError(f"{segment.end} positions exceed the model's {config.max_positions}")
         if segment.end > len(segment.pages) * page_size:
             raise ValueError(f"{segment.end} positions do not fit in {len(segment.pages)} pages")
-        if min(segment.tokens) < 0 or max(segment.tokens) >= config.vocab_size:
+        if min(segment.tokens) < lowest_token or max(segment.tokens) >= config.vocab_size:
             raise ValueError(f"a token ID is outside the vocabulary of {config.vocab_size}")
 
 

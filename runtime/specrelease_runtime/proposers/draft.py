@@ -11,11 +11,12 @@ from pathlib import Path
 
 from torch import Tensor
 
-from specrelease_runtime.engine.sampling import Stream, draw, probabilities, shape
+from specrelease_runtime.engine.sampling import Place, Stream, draw, shape
 from specrelease_runtime.engine.scheduler import Entry
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.kernels.noise import NO_TOKEN
+from specrelease_runtime.kernels.unread import Unread
 from specrelease_runtime.model.batch import Batch, Segment
 from specrelease_runtime.model.decoder import Model, load_model
 from specrelease_runtime.proposers.interface import Proposal
@@ -69,15 +70,21 @@ class DraftProposer:
     def propose(self, entries: Sequence[Entry]) -> list[Proposal]:
         branches = [_Branch(entry, entry.ledger.draft_length) for entry in entries]
         work = self._catch_up(branches)
+        kernels = self._model.kernels
+        # To stop when unsure, the host must see each step's result.
+        deferred = kernels.takes_unread and not self._min_confidence
+        unread = Unread(kernels.device) if deferred else None
         while work:
-            logits = self._model.forward(Batch([segment for _, segment in work]), self._kv)
+            logits = self._model.forward(Batch([segment for _, segment in work], unread), self._kv)
             for branch, segment in work:
                 branch.read = segment.end
             drafting = [branch for branch, segment in work if segment.wanted]
-            work = self._extend(drafting, logits[:, : self._vocabulary])
+            work = self._extend(drafting, logits[:, : self._vocabulary], unread)
         for branch in branches:
             self._note_prefix(branch)
-        return [Proposal(it.read, tuple(it.drafts), tuple(it.distributions)) for it in branches]
+        return [
+            Proposal(it.read, tuple(it.drafts), tuple(it.distributions), unread) for it in branches
+        ]
 
     def forget(self, request_id: int) -> None:
         pass
@@ -124,20 +131,22 @@ class DraftProposer:
             index += 1
         return max(branch.read, index * page_size)
 
-    def _extend(self, branches: list[_Branch], logits: Tensor) -> _Work:
+    def _extend(self, branches: list[_Branch], logits: Tensor, unread: Unread | None) -> _Work:
         kernels, draws = self._model.kernels, []
-        for branch, row in zip(branches, logits, strict=True):
-            ledger = branch.entry.ledger
-            shape(kernels, row, ledger.request, ledger.tokens, branch.drafts)
+        ledgers = [(branch.entry.ledger, branch.drafts) for branch in branches]
+        places = [Place(ledger.request, ledger.tokens, it, unread) for ledger, it in ledgers]
+        shape(kernels, logits, places)
+        for row, branch in enumerate(branches):
             stream = Stream.TARGET if self._coupled else Stream.DRAFT
-            draws.append(draw(ledger.request, branch.read, stream))
-            if not self._coupled and draws[-1].temperature:
-                branch.distributions.append(probabilities(kernels, row, draws[-1].temperature))
+            draws.append(draw(branch.entry.ledger.request, branch.read, stream))
+            if not self._coupled and (temperature := draws[-1].temperature):
+                branch.distributions.append(kernels.probabilities(logits[row], temperature))
         work: _Work = []
         tokens = kernels.sample(logits, draws)
         chances = self._chances(logits, tokens)
-        for branch, token, chance in zip(branches, tokens.tolist(), chances, strict=True):
-            if token == NO_TOKEN:
+        drafts = tokens.tolist() if unread is None else unread.add(tokens)
+        for branch, token, chance in zip(branches, drafts, chances, strict=True):
+            if token == NO_TOKEN and unread is None:
                 continue
             entry = branch.entry
             # The doubtful draft stays: dropping one for its value would bias rejection sampling.

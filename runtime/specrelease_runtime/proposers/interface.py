@@ -1,12 +1,13 @@
 """What the engine asks of a proposer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from torch import Tensor
 
 from specrelease_runtime.engine.scheduler import Entry
+from specrelease_runtime.kernels.unread import Unread
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +17,18 @@ class Proposal:
     drafts: tuple[int, ...] = field(default=(), repr=False)
     distributions: tuple[Tensor, ...] = field(default=(), repr=False)
     """For rejection sampling, what each draft was drawn from. Without them, each was certain."""
+    unread: Unread | None = None
+    """If the drafts are stand-ins, where they are. A round's proposals share one."""
+
+    def on_host(self) -> "Proposal":
+        """With the drafts' values, which cost no read of the device once they are judged."""
+        if not self.unread:
+            return self
+        return replace(self, drafts=self.unread.read(self.drafts), unread=None)
+
+
+def unread_of(proposals: Sequence[Proposal]) -> Unread | None:
+    return next((proposal.unread for proposal in proposals if proposal.unread), None)
 
 
 class Proposer(Protocol):

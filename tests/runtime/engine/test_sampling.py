@@ -3,16 +3,16 @@ import torch
 from transformers.generation import logits_process as reference
 
 from specrelease_runtime.engine.request import Request, Sampling
-from specrelease_runtime.engine.sampling import shape
+from specrelease_runtime.engine.sampling import Place, shape
 
 PROMPT, OUTPUT, DRAFTS = (1, 2), (3, 3), (4, 3)
 
 
 def shaped(kernels, row, stop_tokens=(), **sampling):
     request = Request(0, PROMPT, 99, Sampling(**sampling), frozenset(stop_tokens))
-    row = row.clone()
-    shape(kernels, row, request, [*PROMPT, *OUTPUT], DRAFTS)
-    return row
+    row = row.to(kernels.device, copy=True)
+    shape(kernels, row[None], [Place(request, [*PROMPT, *OUTPUT], DRAFTS)])
+    return row.cpu()
 
 
 @pytest.mark.parametrize("spread", [0.3, 3.0])

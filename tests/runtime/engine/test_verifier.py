@@ -12,6 +12,7 @@ from specrelease_runtime.engine import verifier
 from specrelease_runtime.engine.request import Request, Sampling
 from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Algorithm
+from specrelease_runtime.kernels.shaping import Trial
 from specrelease_runtime.model.batch import Batch, Segment
 from specrelease_runtime.model.decoder import load_model
 from specrelease_runtime.proposers import draft
@@ -30,7 +31,7 @@ def exact(target_model):
     kv, shares = target_model.allocate_kv(1, 32), {}
     for output in itertools.product(range(VOCABULARY), repeat=LENGTH):
         segment = Segment([*PROMPT, *output[:-1]], 0, [0], wanted=LENGTH)
-        logits = target_model.forward(Batch([segment]), kv)[:, :VOCABULARY].double()
+        logits = target_model.forward(Batch([segment]), kv)[:, :VOCABULARY].double().cpu()
         shares[output] = 1.0
         for place, row in enumerate(logits):
             row -= PENALTY * torch.tensor([output[:place].count(it) for it in range(VOCABULARY)])
@@ -96,8 +97,10 @@ def test_a_verifier_that_reuses_the_draft_s_noise_is_caught(
 def test_a_verifier_that_misreads_the_draft_s_distribution_is_caught(
     target_model, stranger, exact, monkeypatch
 ):
-    true = draft.probabilities
-    monkeypatch.setattr(draft, "probabilities", lambda kernels, row, t: true(kernels, row, 4 * t))
+    def flatten(row, temperature, uniform, proposed):
+        return Trial(row, temperature, uniform, (proposed.log() / 4).softmax(0))
+
+    monkeypatch.setattr(verifier, "Trial", flatten)
     assert p_value(target_model, stranger, Algorithm.REJECTION, exact) < SIGNIFICANCE
 
 

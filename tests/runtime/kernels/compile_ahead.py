@@ -16,6 +16,7 @@ from specrelease_runtime.kernels.acceptance import Branch
 from specrelease_runtime.kernels.gpu.form import TritonKernels
 from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.kernels.operands import Layer, Matrix, Norm, Pages, Rows, Weights
+from specrelease_runtime.kernels.shaping import Filter, Trial
 
 
 def compile_launches(capability):
@@ -62,6 +63,8 @@ def launch_everything(kernels):
         zeros = torch.zeros(count, dtype=torch.int32)
         logits = kernels.forward(weights, pages, Rows(zeros, zeros, zeros, zeros[None], zeros[:1]))
     kernels.log_softmax(logits)
+    kernels.filter(logits, [Filter(0, 1.0)])
+    kernels.resample(logits, [Trial(0, 1.0, 0.5)], kernels.upload([0]))
     kernels.noise_bits(Draw(), 16)
     kernels.accept(kernels.sample(logits, [Draw()]), [Branch((), 0, 1)])
 

@@ -4,6 +4,8 @@ import pytest
 import torch
 
 from specrelease_runtime.kernels.acceptance import Branch, Commit, accept_on_host
+from specrelease_runtime.kernels.noise import NO_TOKEN
+from specrelease_runtime.kernels.unread import Unread
 from tests.runtime.kernels.forms import ON_GPU, forms
 
 DRAFTS = (1, 2, 3, 4)
@@ -43,17 +45,24 @@ def test_a_ragged_batch_is_accepted_on_the_device_as_on_the_host(kernels):
     assert kernels.accept(on_device, branches) == accept_on_host(samples, branches)
 
 
+@forms("interpreter", ON_GPU)
+def test_drafts_that_are_on_the_device_come_back_with_the_commits(kernels):
+    unread = Unread(kernels.device)
+    steps = [unread.add(kernels.upload(tokens)) for tokens in ([1, 5], [2, NO_TOKEN])]
+    branches = [Branch(drafts, 10, 99, (), unread) for drafts in zip(*steps, strict=True)]
+    commits = kernels.accept(kernels.upload([1, 2, 3, 5, 6, 7]), branches)
+    assert [commit.tokens for commit in commits] == [(1, 2, 3), (5, 6)]
+    unread.tokens.zero_()
+    assert [unread.read(branch.drafts) for branch in branches] == [(1, 2), (5, 0)]
+
+
 @forms(ON_GPU)
-def test_acceptance_is_one_launch_and_one_read(kernels):
+def test_acceptance_is_one_launch_and_no_copy(kernels):
     samples, branches = torch.arange(40, device="cuda"), [Branch(DRAFTS, 10, 99, {7})] * 8
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         kernels.accept(samples, branches)
     on_device = [event.name for event in profile.events() if event.device_type.name == "CUDA"]
-    assert [name.split(" (")[0] for name in on_device] == [
-        "Memcpy HtoD",
-        "accept_kernel",
-        "Memcpy DtoH",
-    ]
+    assert on_device == ["accept_kernel"]
 
 
 @forms("c", "interpreter")

@@ -1,11 +1,15 @@
 """The whole engine over the Triton kernels: speculation changes no token and no logprob."""
 
 import random
+import warnings
+
+import pytest
+import torch
 
 from specrelease_runtime.depth.policies import Fixed
 from specrelease_runtime.engine.request import Request, Sampling
 from specrelease_runtime.engine.round import Permit
-from specrelease_runtime.engine.settings import Settings
+from specrelease_runtime.engine.settings import Algorithm, Settings
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import load_target
 from specrelease_runtime.proposers.draft import DraftProposer
@@ -13,7 +17,8 @@ from specrelease_runtime.proposers.ngram import NgramProposer
 from tests.runtime.kernels.forms import ON_GPU, forms
 from tests.runtime.tiny import TOKENIZER_SIZE, write_checkpoint
 
-SAMPLERS = [{}, {"temperature": 0.8}, {"temperature": 1.0, "top_p": 0.9, "presence_penalty": 0.5}]
+PENALTIES = {"presence_penalty": 0.5, "repetition_penalty": 1.1, "logit_bias": ((7, 1.0),)}
+SAMPLERS = [{}, {"temperature": 1.0, "top_p": 0.9, "top_k": 99, **PENALTIES}, {"temperature": 0.8}]
 
 
 def make_requests(prompt_lengths, max_tokens):
@@ -48,8 +53,8 @@ def generate(target, requests, proposer=None, depth=0):
     return emitted, accepted, rejected
 
 
-def load(kernels, folder, **shape):
-    settings = Settings(TOKENIZER_SIZE, max_depth=5, kv_tokens=2**15)
+def load(kernels, folder, algorithm=Algorithm.COUPLED, **shape):
+    settings = Settings(TOKENIZER_SIZE, max_depth=5, algorithm=algorithm, kv_tokens=2**15)
     target = load_target(write_checkpoint(folder / "target", **shape), settings, kernels)
     return target, DraftProposer.load(
         write_checkpoint(folder / "draft", noise=0.1, **shape), target
@@ -76,3 +81,44 @@ def test_the_engine_speculates_through_tritons_interpreter(kernels, tmp_path):
     emitted, accepted, _ = generate(target, requests, draft, depth=2)
     assert emitted == generate(target, requests)[0]
     assert accepted
+
+
+def ready_to_speculate(kernels, folder, algorithm):
+    target, draft = load(kernels, folder, algorithm, num_hidden_layers=1, num_key_value_heads=1)
+    engine = Engine(target, Fixed(2))
+    engine.use_proposer(draft)
+    for request in make_requests([1, 1], max_tokens=9):
+        engine.add(request)
+    engine.step(Permit.ON)
+    return engine
+
+
+@forms("interpreter")
+def test_no_tensor_is_read_in_a_round_before_its_drafts_are_accepted(
+    kernels, tmp_path, monkeypatch
+):
+    engine, events = ready_to_speculate(kernels, tmp_path, Algorithm.REJECTION), []
+
+    def spy(owner, name):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args: events.append(name) or original(*args))
+
+    spy(kernels, "accept")
+    for name in ("tolist", "item", "__bool__", "__int__", "__float__"):
+        spy(torch.Tensor, name)
+    assert engine.step(Permit.ON).drafts == 4
+    assert events == ["accept", "tolist", "tolist"]  # Each request's logprobs, by then on the host.
+
+
+@forms(ON_GPU)
+@pytest.mark.parametrize("algorithm", list(Algorithm))
+def test_the_host_waits_for_the_device_once_in_a_round(kernels, tmp_path, algorithm):
+    engine = ready_to_speculate(kernels, tmp_path, algorithm)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            assert engine.step(Permit.ON).drafts == 4
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    waits = [it.filename for it in caught if "called a synchronizing" in str(it.message)]
+    assert len(waits) == 1

@@ -5,8 +5,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from specrelease_runtime.engine import verifier
 from specrelease_runtime.engine.request import Sampling
 from specrelease_runtime.engine.round import Permit, Reason
+from specrelease_runtime.engine.sampling import shape
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.safety import audit as audit_module
 from specrelease_runtime.safety.audit import Audit
@@ -66,15 +68,12 @@ def test_one_corrupted_kv_row_that_passes_every_length_check_is_caught(
 
 @pytest.mark.parametrize("tolerance", [0, 0.25])
 def test_a_verifier_that_accepts_everything_is_caught(target_model, monkeypatch, tolerance):
-    kernels = type(target_model.kernels)
-    accept = kernels.accept
+    def credulous(kernels, logits, places):
+        shape(kernels, logits, places)
+        for row, draft in zip(logits, places[-1].drafts, strict=False):
+            row[draft] = torch.inf
 
-    def credulous(self, samples, branches):
-        drafts = branches[0].drafts
-        samples[: len(drafts)] = samples.new_tensor(drafts)
-        return accept(self, samples, branches)
-
-    monkeypatch.setattr(kernels, "accept", credulous)
+    monkeypatch.setattr(verifier, "shape", credulous)
     engine = make_engine(target_model, "ngram", 4)
     audit = Audit(engine, 100, tolerance)
     serve(engine, audit, [make_request(0, SAMPLINGS[2], 60)])

@@ -11,13 +11,15 @@ import torch
 from torch import Tensor
 
 from specrelease_runtime.kernels.acceptance import Branch, Commit, check_sample_count
-from specrelease_runtime.kernels.gpu import attention, linear, rowwise, sampling
+from specrelease_runtime.kernels.gpu import attention, linear, rowwise, sampling, shaping
 from specrelease_runtime.kernels.gpu.graphs import GraphedForward, launch_eagerly
 from specrelease_runtime.kernels.interface import Forward, Kernels
 from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.kernels.operands import Matrix, Norm, Pages, Rows, Weights
+from specrelease_runtime.kernels.shaping import Filter, Trial
 
 _SAMPLE_BLOCK = 1024
+_WIDE = {"BLOCK": 8192, "num_warps": 16}  # For one program that reads a whole vocabulary.
 _NO_WINDOW = 2**30
 
 
@@ -27,6 +29,7 @@ class TritonKernels(Kernels):
     name = "triton"
     row_invariant = True
     attention_splits = attention.SPLITS
+    takes_unread = True
 
     def __init__(self, device: torch.device, generation: int = 8) -> None:
         """`generation` is the major compute capability to tile for where there is no GPU."""
@@ -48,6 +51,8 @@ class TritonKernels(Kernels):
         # Compile now what the first request would otherwise wait for.
         logits = torch.zeros(1, weights.head.outputs, device=self.device)
         self.log_softmax(logits)
+        self.filter(logits, [Filter(0, 1.0)])
+        self.resample(logits, [Trial(0, 1.0, 0.5)], self.upload([0]))
         self.accept(self.sample(logits, [Draw()]), [Branch((), 0, 1)])
         table_width = math.ceil(len(weights.rope) / pages.keys.shape[-2])
         return GraphedForward(forward, self.device, table_width)
@@ -147,7 +152,7 @@ class TritonKernels(Kernels):
         return out
 
     def noise_bits(self, draw: Draw, count: int) -> Tensor:
-        key, bits = self._upload(array("q", [draw.key])), self._empty(count, dtype=torch.int64)
+        key, bits = self.upload([draw.key]), self._empty(count, dtype=torch.int64)
         sampling.noise_kernel[(math.ceil(count / _SAMPLE_BLOCK),)](key, bits, count, _SAMPLE_BLOCK)
         return bits
 
@@ -155,11 +160,13 @@ class TritonKernels(Kernels):
         rows, width = logits.shape
         blocks = math.ceil(width / _SAMPLE_BLOCK)
         packed = b"".join(struct.pack("=qd", draw.key, draw.temperature) for draw in draws)
+        noise = torch.frombuffer(bytearray(packed), dtype=torch.int64)
         scores = self._empty(rows, blocks, dtype=torch.float64)
         winners = self._empty(rows, blocks, dtype=torch.int32)
         tokens = self._empty(rows, dtype=torch.int64)
         sampling.perturb_kernel[(rows, blocks)](
-            *(logits, self._upload(array("q", packed)), scores, winners, logits.stride(0), width),
+            *(logits, noise.to(self.device, non_blocking=True), scores, winners),
+            *(logits.stride(0), width),
             BLOCK=_SAMPLE_BLOCK,
             enable_fp_fusion=False,
         )
@@ -169,9 +176,29 @@ class TritonKernels(Kernels):
     def _log_softmax(self, logits: Tensor) -> Tensor:
         out = self._empty(*logits.shape)
         sampling.log_softmax_kernel[(len(out),)](
-            logits, out, logits.stride(0), out.shape[1], BLOCK=8192, num_warps=16
+            logits, out, logits.stride(0), out.shape[1], **_WIDE
         )
         return out
+
+    def filter(self, logits: Tensor, filters: Sequence[Filter]) -> None:
+        plan = [x for it in filters for x in (it.row, it.temperature, it.top_k, it.top_p, it.reach)]
+        shaping.filter_kernel[(len(filters),)](
+            logits, self.upload(plan, torch.float64), logits.stride(0), logits.shape[1], **_WIDE
+        )
+
+    def resample(self, logits: Tensor, trials: Sequence[Trial], drafts: Tensor) -> None:
+        plan: list[float] = []
+        lines: list[Tensor] = []
+        for row, temperature, uniform, proposed in trials:
+            plan += (row, temperature, uniform, -1 if proposed is None else len(lines))
+            if proposed is not None:
+                lines.append(proposed)
+        offered = torch.stack(lines) if lines else self._empty(1)
+        shaping.rejection_kernel[(len(trials),)](
+            *(logits, self.upload(plan, torch.float64), drafts, offered),
+            *(logits.stride(0), logits.shape[1]),
+            **_WIDE,
+        )
 
     def accept(self, samples: Tensor, branches: Sequence[Branch]) -> list[Commit]:
         check_sample_count(len(samples), branches)
@@ -185,24 +212,33 @@ class TritonKernels(Kernels):
             lists.extend(branch.drafts)
             lists.extend(branch.stop_tokens)
             first += depth + 1
-        width = max(plan[2::6]) + 1
-        out = self._empty(len(branches), 4 + width, dtype=torch.int32)
+        width, size = max(plan[2::6]) + 1, len(plan) + len(lists)
+        unread = next((it.unread.tokens for it in branches if it.unread), samples)
+        # The kernel reads and writes the host's memory, which saves a copy each way.
+        on_gpu = self.device.type == "cuda"
+        shared = torch.empty(
+            size + len(branches) * (4 + width), dtype=torch.int32, pin_memory=on_gpu
+        )
+        numbers = shared.numpy()
+        numbers[:size] = plan + lists
         sampling.accept_kernel[(len(branches),)](
-            *(samples.contiguous(), self._upload(plan + lists), out, 4 + width),
+            *(samples.contiguous(), unread, len(unread), shared, shared[size:], 4 + width),
             BLOCK=_block(width, least=64),
             num_warps=1,
         )
+        if on_gpu:
+            torch.cuda.current_stream(self.device).synchronize()
+        for branch, at in zip(branches, plan[1::6], strict=True):
+            if branch.unread:
+                branch.unread.learn(branch.drafts, numbers[at : at + len(branch.drafts)].tolist())
+        results = numbers[size:].reshape(len(branches), -1).tolist()
         return [
             Commit(tuple(tokens[: accepted + frontier]), accepted, frontier > 0, length, stop > 0)
-            for accepted, frontier, length, stop, *tokens in out.tolist()
+            for accepted, frontier, length, stop, *tokens in results
         ]
 
     def _empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)
-
-    def _upload(self, numbers: "array[int]") -> Tensor:
-        dtype = torch.int64 if numbers.itemsize == 8 else torch.int32
-        return torch.frombuffer(numbers, dtype=dtype).to(self.device, non_blocking=True)
 
 
 def _block(size: int, least: int = 16) -> int:

@@ -40,7 +40,14 @@ def launch_eagerly(forward: Forward, device: torch.device, rows: Rows) -> Tensor
     size = len(rows.tokens)
     # From pageable memory, a non-blocking copy has read its source by the time it returns.
     flat = flatten_rows(rows, size).to(device, non_blocking=True)
+    _resolve(flat, rows)
     return forward(unflatten_rows(flat, size, len(rows.wanted)))
+
+
+def _resolve(flat: Tensor, rows: Rows) -> None:
+    if rows.unread:
+        tokens = flat[: len(rows.tokens)]
+        tokens.copy_(rows.unread.resolve(tokens))
 
 
 class GraphedForward:
@@ -67,6 +74,7 @@ class GraphedForward:
         graph, logits = self._graphs[size]
         flat = flatten_rows(rows, size)
         self._input[: len(flat)].copy_(flat, non_blocking=True)
+        _resolve(self._input, rows)
         graph.replay()
         return logits[: len(rows.wanted)].clone()
 

@@ -84,9 +84,14 @@ def log_softmax_kernel(logits, out, stride, width, BLOCK: tl.constexpr):
         tl.store(out + row * width + first + lane, result, real)
 
 
-@triton.jit(do_not_specialize=["out_stride"], do_not_specialize_on_alignment=["samples"])
+@triton.jit(
+    do_not_specialize=["unread_count", "out_stride"],
+    do_not_specialize_on_alignment=["samples", "unread", "out"],
+)
 def accept_kernel(
     samples,
+    unread,  # What negative drafts stand for. Their values replace them in the plan.
+    unread_count,
     plan,  # Six numbers for each branch, then each branch's drafts and stop tokens.
     out,  # [branches, out_stride]: accepted, frontier, KV length, stopped, then the tokens
     out_stride,
@@ -98,7 +103,11 @@ def accept_kernel(
     budget, kv_length = tl.load(header + 4), tl.load(header + 5)
     at = tl.arange(0, BLOCK)
     token = tl.load(samples + at, at <= depth, 0).to(tl.int32)
-    frontier = (at >= depth) | (token != tl.load(drafts + at, at < depth, 0))
+    draft = tl.load(drafts + at, at < depth, 0)
+    stands_in = draft < 0
+    draft = tl.where(stands_in, tl.load(unread + unread_count + draft, stands_in, 0), draft)
+    tl.store(drafts + at, draft.to(tl.int32), stands_in)
+    frontier = (at >= depth) | (token != draft)
     stops = at < 0
     for index in range(stop_count):
         stops |= token == tl.load(drafts + depth + index)
