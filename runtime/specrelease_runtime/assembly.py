@@ -1,7 +1,8 @@
 """From a sealed bundle to the parts of an engine."""
 
 from specrelease_api.bundle import Bundle, Method, Policy, Promise, release_id
-from specrelease_runtime.depth.policies import Adaptive, DepthPolicy, Fixed
+from specrelease_runtime.depth.adaptive import Adaptive
+from specrelease_runtime.depth.policies import DepthPolicy, Fixed
 from specrelease_runtime.engine.settings import Algorithm, Prefill, Settings
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.proposers.draft import DraftProposer
@@ -26,15 +27,35 @@ def settings_of(bundle: Bundle, vocabulary: int) -> Settings:
         max_context=runtime.max_context,
         kv_tokens=runtime.kv_cache_tokens,
         release_id=release_id(bundle),
+        identity=_identity_of(bundle),
     )
+
+
+def _identity_of(bundle: Bundle) -> tuple[tuple[str, str], ...]:
+    """Limits are left out: they only decide how much of a profile's support is used."""
+    target, proposer = bundle.target, bundle.proposer
+    fields = {
+        "target.checkpoint": target.checkpoint,
+        "target.config": target.config,
+        "target.tokenizer": target.tokenizer,
+        "target.dtype": target.dtype,
+        "proposer.method": proposer.method,
+        "proposer.artifact": proposer.artifact,
+        "proposer.quantization": proposer.quantization,
+        "proposer.minConfidence": proposer.min_confidence,
+        "proposer.placement": proposer.placement,
+        "verifier.algorithm": bundle.verifier.algorithm,
+    }
+    return tuple((name, "unset" if it is None else str(it)) for name, it in fields.items())
 
 
 def policy_of(bundle: Bundle) -> DepthPolicy:
     if not bundle.speculates:
         return Fixed(0)
+    deepest = bundle.proposer.max_depth
     if bundle.controller.policy is Policy.FIXED_K:
-        return Fixed(bundle.proposer.max_depth)
-    return Adaptive(bundle.proposer.max_depth)
+        return Fixed(deepest)
+    return Adaptive(deepest)
 
 
 def load_proposer(bundle: Bundle, target: Target) -> Proposer | None:

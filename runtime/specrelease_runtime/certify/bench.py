@@ -5,12 +5,11 @@ True if it did some work, and False if it is waiting.
 """
 
 import itertools
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from specrelease_runtime.depth.policies import Observation
-from specrelease_runtime.depth.profile import Point
+from specrelease_runtime.depth.policies import Fixed
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.rescore import Transcript
 from specrelease_runtime.engine.round import Permit
@@ -21,32 +20,12 @@ _T = TypeVar("_T")
 Steps = Generator[bool, None, _T]
 
 # Far below any live request's, since the two share a proposer.
-_REQUEST_IDS = itertools.count(-(2**62))
-
-
-class _Forced:
-    """A depth policy that does as it is told, and keeps the times of steady rounds."""
-
-    decision_id = "certification"
-
-    def __init__(self) -> None:
-        self.depth = 0
-        self.points: list[Point] = []
-
-    def choose(self, batch: int) -> int:
-        return self.depth
-
-    def observe(self, observation: Observation, seconds: float) -> None:
-        if observation.steady:
-            self.points.append(Point(observation.batch, observation.depth, seconds))
-
-    def seed(self, profile: Iterable[Point]) -> None:
-        pass
+REQUEST_IDS = itertools.count(-(2**62))
 
 
 class Bench:
     def __init__(self, target: Target) -> None:
-        self._policy = _Forced()
+        self._policy = Fixed(0)
         self.engine = Engine(target, self._policy)
         self.seconds = 0.0
         """The time of its own rounds alone."""
@@ -58,7 +37,7 @@ class Bench:
         return len(self.engine.scheduler) > 0
 
     def start(self, requests: Sequence[Request]) -> list[Transcript]:
-        transcripts = [Transcript(replace(it, id=next(_REQUEST_IDS))) for it in requests]
+        transcripts = [Transcript(replace(it, id=next(REQUEST_IDS))) for it in requests]
         for transcript in transcripts:
             self._transcripts[transcript.request.id] = transcript
             self.engine.add(transcript.request)
@@ -78,10 +57,6 @@ class Bench:
     def finish(self, depth: int) -> Steps[None]:
         while self.is_busy:
             yield from self.round(depth)
-
-    def take_points(self) -> list[Point]:
-        points, self._policy.points = self._policy.points, []
-        return points
 
     def clear(self) -> None:
         for request_id in self._transcripts:

@@ -1,10 +1,8 @@
 """One certification: correctness, a profile, the rollback drill and a replay. It only measures."""
 
 import itertools
-import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from specrelease_api.ladder import Rung
 from specrelease_api.receipts import (
@@ -17,9 +15,9 @@ from specrelease_api.receipts import (
 )
 from specrelease_runtime.certify.bench import Bench, Steps
 from specrelease_runtime.certify.closed_loop import ClosedLoop
+from specrelease_runtime.certify.profiler import Grid, Profiler
 from specrelease_runtime.certify.saturation import SaturationRun
 from specrelease_runtime.certify.surface import write_profile
-from specrelease_runtime.depth.profile import Point
 from specrelease_runtime.engine.request import Request, Sampling
 from specrelease_runtime.engine.rescore import Transcript, rescore
 from specrelease_runtime.engine.round import describe
@@ -31,8 +29,6 @@ from specrelease_runtime.safety.ladder import Ladder
 
 BUDGET_SECONDS = 180.0
 _SPARE_SECONDS = 20.0
-_PROFILE_SECONDS = 1.0
-_PROFILE_ROUNDS = 3
 _PROMPT_TOKENS = 32
 _SAMPLINGS = (
     Sampling(),
@@ -128,8 +124,7 @@ class Certification:
         baseline = self._bench.start(self._requests)
         yield from self._bench.finish(0)
         correctness = yield from self._compare(baseline)
-        points = yield from self._profile()
-        profile = write_profile(points, kernels.hardware_class, kernel_build())
+        profile = yield from self._profile()
         drill = yield from self._drill(baseline)
         replay = ReplayReport(
             baseline_tokens_per_second=(yield from self._replay(0)),
@@ -167,28 +162,13 @@ class Certification:
             accepted=sum(run.accepted for run in runs),
         )
 
-    def _profile(self) -> Steps[list[Point]]:
-        """Doubles the batch for as long as its share of the time lasts."""
-        bench, limits = self._bench, self._target.limits
-        times: dict[tuple[int, int], list[float]] = {}
-        batch, stop_at = 1, bench.seconds + _PROFILE_SECONDS
-        while batch <= limits.max_batch and bench.seconds < stop_at:
-            requests = itertools.islice(itertools.cycle(self._requests[:2]), batch)
-            bench.start([_endless(request, limits.max_context) for request in requests])
-            for depth in sorted({0, min(1, self._depth), self._depth}):
-                bench.take_points()
-                measured = times.setdefault((batch, depth), [])
-                # Reading prompts takes some rounds, and a small cache may never hold this batch.
-                for _ in range(batch + 2 * _PROFILE_ROUNDS):
-                    if len(measured) < _PROFILE_ROUNDS:
-                        yield from bench.round(depth)
-                    steady = bench.take_points()
-                    measured += [
-                        it.seconds for it in steady if (it.batch, it.depth) == (batch, depth)
-                    ]
-            bench.clear()
-            batch *= 2
-        return [Point(*shape, statistics.median(it)) for shape, it in times.items() if it]
+    def _profile(self) -> Steps[Profile]:
+        target = self._target
+        profiler = Profiler(target, Grid.short(target))
+        samples = yield from profiler.beside(self._ladder)
+        self._bench.failed_rounds += profiler.failure is not None
+        hardware = target.model.kernels.hardware_class
+        return write_profile(samples, hardware, kernel_build(), target.settings.identity)
 
     def _drill(self, baseline: list[Transcript]) -> Steps[DrillReport]:
         bench, ladder = self._bench, self._ladder
@@ -245,7 +225,3 @@ class Certification:
             else:
                 failures += (yield from rescore(self._target, run, self._tolerance)) is not None
         return failures
-
-
-def _endless(request: Request, max_context: int) -> Request:
-    return replace(request, max_tokens=max_context - len(request.prompt), audited=False)

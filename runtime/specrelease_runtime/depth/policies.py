@@ -1,145 +1,116 @@
-"""The policies that choose each round's depth."""
+"""What every depth policy does, and the two that take their depth from the bundle."""
 
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
-from specrelease_runtime.depth.acceptance import Acceptance
-from specrelease_runtime.depth.profile import Point, RoundTimes, bucket_of
+from specrelease_runtime.depth.acceptance import Acceptance, Outcome, Segment
+from specrelease_runtime.depth.costs import Costs, Timing
+from specrelease_runtime.depth.decision import Choice, Decision, DecisionLog, Demand, Why
+from specrelease_runtime.depth.profile import Point, Surface
 
-_SWITCH_MARGIN = 1.03
-_PROBE_ROUNDS = 3
-_PROBE_EVERY = 48
-_PROBE_UNMEASURED_EVERY = 4
-# The share of the time that probing one depth may lose, so a dear depth is probed seldom.
-_PROBE_COST = 0.02
-_LONGEST_WAIT = 2000
-
-
-@dataclass(frozen=True, slots=True)
-class Observation:
-    """One published round."""
-
-    batch: int
-    depth: int
-    steady: bool
-    """False if the round also read prompts or backfilled, so that its time says little."""
-    outcomes: tuple[tuple[int, int], ...] = ()
-    """For each request that speculated and went on: drafts asked for, and drafts accepted."""
+DEEPEST = 16
+# Rounds are learnt from in batches, which is what keeps the controller cheap. Choices change only
+# then, so this is their dwell too. The first reviews come sooner, while little is known.
+_REVIEW_SECONDS = 0.3
+_REVIEW_ROUNDS = range(8, 64)
+_SCHEDULE_DWELL_ROUNDS = 32
 
 
-class DepthPolicy(Protocol):
-    @property
-    def decision_id(self) -> str:
-        """Names the choice in force."""
+class DepthPolicy(ABC):
+    """Chooses each round's depth, and learns from the rounds whatever it chose."""
 
-    def choose(self, batch: int) -> int: ...
-
-    def observe(self, observation: Observation, seconds: float) -> None: ...
-
-    def seed(self, profile: Iterable[Point]) -> None: ...
-
-
-@dataclass(slots=True)
-class Fixed:
-    depth: int
-
-    @property
-    def decision_id(self) -> str:
-        return f"fixed-k{self.depth}"
-
-    def choose(self, batch: int) -> int:
-        return self.depth
-
-    def observe(self, observation: Observation, seconds: float) -> None:
-        pass
-
-    def seed(self, profile: Iterable[Point]) -> None:
-        pass
-
-
-@dataclass(slots=True)
-class _Choice:
-    """The state of the choice for one bucket of batch sizes."""
-
-    depth: int = 0
-    probe: int = 0
-    probe_rounds: int = 0
-    rounds: int = 0
-    last_probe: int = 0
-    timed_at: Counter[int] = field(default_factory=Counter)
-
-
-class Adaptive:
-    """The depth with the most expected tokens a second, among those measured and K=0.
-
-    A depth that is not chosen is not observed either, so a few rounds now and then probe another.
-    """
+    name: ClassVar[str]
+    needs_profile: ClassVar[bool] = False
 
     def __init__(self, max_depth: int) -> None:
-        self._max_depth = max_depth
-        self._acceptance = Acceptance(max_depth)
-        self._times = RoundTimes()
-        self._choices: dict[int, _Choice] = {}
-        self._decisions = 0
-        self._last = 0
+        self.acceptance = Acceptance(max_depth)
+        self.costs: Costs | None = None
+        self.log = DecisionLog(self.name)
+        self.decision: Decision | None = None
+        self._generation: str | None = None
+        self._clock = 0.0
+        """The seconds of all rounds so far. Nothing is forgotten while the pod is idle."""
+        self._reviewed_at = 0.0
+        self._rounds = 0
+        self._timings: list[Timing] = []
+        self._outcomes: list[Outcome] = []
 
     @property
     def decision_id(self) -> str:
-        return f"adaptive-{self._decisions}-k{self._last}"
+        return self.decision.id if self.decision else f"{self.name}-0-k0"
 
-    def choose(self, batch: int) -> int:
-        choice, times = self._choice(batch), self._times.at(batch)
-        choice.rounds += 1
-        if 0 in times and not choice.probe_rounds:
-            choice.depth = self._best(choice.depth, times)
-            self._consider_probe(choice, times)
-        depth = choice.probe if choice.probe_rounds else choice.depth
-        if depth != self._last:
-            self._decisions, self._last = self._decisions + 1, depth
-        return depth
+    @abstractmethod
+    def choose(self, demand: Demand) -> Choice: ...
 
-    def observe(self, observation: Observation, seconds: float) -> None:
-        for asked, accepted in observation.outcomes:
-            self._acceptance.observe(asked, accepted)
-        choice = self._choice(observation.batch)
-        if observation.steady:
-            self._times.observe(Point(observation.batch, observation.depth, seconds))
-            choice.timed_at[observation.depth] = choice.rounds
-        # A probe that never gets a clean round must still end.
-        overdue = choice.rounds - choice.last_probe > _PROBE_EVERY
-        if choice.probe_rounds and observation.depth == choice.probe:
-            choice.probe_rounds -= observation.steady or overdue
-            if not choice.probe_rounds:
-                choice.last_probe = choice.rounds
+    def worth(self, segment: Segment) -> int:
+        """How many of a proposal's drafts are worth their rows, under the last choice."""
+        return DEEPEST
 
-    def seed(self, profile: Iterable[Point]) -> None:
-        for point in profile:
-            if point.depth <= self._max_depth:
-                self._times.seed(point)
+    def seed(self, profile: Iterable[Point] | None, generation: str | None = None) -> None:
+        """Take a profile, or lose it. Rounds timed under another never correct this one."""
+        self.costs = None if profile is None else Costs(Surface(profile))
+        self._generation = generation
+        self._timings.clear()
+        self._review()
 
-    def _choice(self, batch: int) -> _Choice:
-        return self._choices.setdefault(bucket_of(batch), _Choice())
+    def observe(self, timing: Timing, outcomes: Iterable[Outcome]) -> None:
+        self._clock += timing.seconds
+        self._timings.append(timing)
+        self._outcomes += outcomes
+        waited = len(self._timings)
+        if waited >= _REVIEW_ROUNDS.start and (
+            self._clock >= self._reviewed_at + _REVIEW_SECONDS
+            or waited >= min(_REVIEW_ROUNDS.stop, self._rounds)
+        ):
+            self._review()
 
-    def _best(self, current: int, times: dict[int, float]) -> int:
-        tokens = self._acceptance.expected_tokens()
-        goodput = {depth: tokens[depth] / seconds for depth, seconds in times.items()}
-        goodput[current] *= _SWITCH_MARGIN
-        return max(goodput, key=goodput.__getitem__)
+    def _review(self) -> None:
+        self.acceptance.observe(self._outcomes, self._clock)
+        if self.costs:
+            for timing in self._timings:
+                self.costs.observe(timing)
+        self._rounds += len(self._timings)
+        self._timings, self._outcomes, self._reviewed_at = [], [], self._clock
 
-    def _consider_probe(self, choice: _Choice, times: dict[int, float]) -> None:
-        tokens, current = self._acceptance.expected_tokens(), choice.depth
+    def _record(self, demand: Demand, choice: Choice) -> Decision:
+        return self.log.record(demand, choice, self._generation)
 
-        def is_due(depth: int) -> bool:
-            since_probe = choice.rounds - choice.last_probe
-            if depth not in times:
-                return since_probe >= _PROBE_UNMEASURED_EVERY
-            lost_rounds = times[depth] / times[current] - tokens[depth] / tokens[current]
-            wait = min(_PROBE_ROUNDS * lost_rounds / _PROBE_COST, _LONGEST_WAIT)
-            return since_probe >= _PROBE_EVERY and choice.rounds - choice.timed_at[depth] >= wait
+    def _configure(self, demand: Demand, depth: int, why: Why = Why.CONFIGURED) -> Choice:
+        if depth and not demand.room:
+            depth, why = 0, Why.MEMORY
+        if not self.decision or self.decision.choice[:2] != (depth, why):
+            self.decision = self._record(demand, Choice(depth, why))
+        return self.decision.choice
 
-        others = sorted({0, current - 1, current + 1, self._max_depth} - {current})
-        if due := [depth for depth in others if 0 <= depth <= self._max_depth and is_due(depth)]:
-            choice.probe = min(due, key=lambda depth: (depth in times, choice.timed_at[depth]))
-            choice.probe_rounds, choice.last_probe = _PROBE_ROUNDS, choice.rounds
+
+class Fixed(DepthPolicy):
+    name = "fixed"
+
+    def __init__(self, depth: int) -> None:
+        super().__init__(DEEPEST)
+        self.depth = depth
+
+    def choose(self, demand: Demand) -> Choice:
+        return self._configure(demand, self.depth)
+
+
+class BatchSchedule(DepthPolicy):
+    """The depth falls at once and rises only after a dwell, so a hovering batch cannot flap it."""
+
+    name = "schedule"
+
+    def __init__(self, steps: Sequence[tuple[int, int]]) -> None:
+        """Each step is the largest batch that it covers, and its depth. Past the last, K=0."""
+        super().__init__(DEEPEST)
+        self._steps = sorted(steps)
+        self._depth = DEEPEST
+        self._held_rounds = 0
+
+    def choose(self, demand: Demand) -> Choice:
+        depth = next((depth for most, depth in self._steps if demand.batch <= most), 0)
+        if depth > self._depth and self._held_rounds < _SCHEDULE_DWELL_ROUNDS:
+            self._held_rounds += 1
+        else:
+            self._depth, self._held_rounds = depth, 0
+        return self._configure(demand, self._depth)

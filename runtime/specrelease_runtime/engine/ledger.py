@@ -67,6 +67,12 @@ class Ledger:
     """Counts every change, so that a result built on an older state can be told."""
     failed_rounds: int = 0
     """Rounds in a row that it was part of and that could not be published."""
+    record: float = 0.6
+    """The share of its recent drafts that were right."""
+    wasted_rows: int = 0
+    """The rows that its rejected drafts took."""
+    arrived: float = 0.0
+    first_token_at: float | None = None
 
     @property
     def lengths(self) -> Lengths:
@@ -143,6 +149,7 @@ def apply(ledger: Ledger, commit: Commit) -> None:
     ledger.state = commit.state
     ledger.generation += 1
     ledger.failed_rounds = 0
+    ledger.wasted_rows += commit.proposed - commit.accepted
 
 
 def _finish(ledger: Ledger, tokens: tuple[int, ...]) -> Finish | None:

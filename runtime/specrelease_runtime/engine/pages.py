@@ -14,6 +14,8 @@ class PageTable:
     pages: list[int] = field(default_factory=list)
     keys: list[bytes] = field(default_factory=list)
     """For each leading page that is full and committed, a hash of all tokens up to its end."""
+    is_scratch: bool = False
+    """Its pages do not hold its tokens, so no one may adopt them."""
 
 
 class PagePool:
@@ -80,9 +82,16 @@ class PagePool:
             table.keys.append(key)
         return len(table.pages) * self.page_tokens
 
+    def lend(self, table: PageTable, pages: Sequence[int]) -> None:
+        """Start an empty table with pages that others hold too, for timing a long context."""
+        table.is_scratch = True
+        table.pages += pages
+        for page in pages:
+            self._holders[page] += 1
+
     def offer_prefix(self, table: PageTable, tokens: Sequence[int], committed: int) -> None:
         """Let others adopt the pages that the first `committed` tokens fill."""
-        while (len(table.keys) + 1) * self.page_tokens <= committed:
+        while (len(table.keys) + 1) * self.page_tokens <= committed and not table.is_scratch:
             key, page = self._next_key(table, tokens), table.pages[len(table.keys)]
             table.keys.append(key)
             if key not in self._page_of:

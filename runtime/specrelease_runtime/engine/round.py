@@ -4,6 +4,7 @@ import traceback
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 from specrelease_runtime.engine.request import Output
 
@@ -60,6 +61,16 @@ def describe(error: BaseException) -> str:
     return type(error).__name__ + place
 
 
+class Stages(NamedTuple):
+    """Seconds on the host's clock. A GPU's work ends within `accept`, unless it is profiled."""
+
+    schedule: float = 0.0
+    propose: float = 0.0
+    verify: float = 0.0
+    accept: float = 0.0
+    publish: float = 0.0
+
+
 @dataclass(frozen=True, slots=True)
 class Round:
     outputs: tuple[Output, ...] = ()
@@ -74,6 +85,15 @@ class Round:
     fault: Fault | None = None
     failure: str | None = None
     """What stopped the round, whether or not it was speculation's fault. It published no token."""
+    stages: Stages = Stages()  # noqa: RUF009
+    proposer_rows: int = 0
+    """Positions that the proposer read."""
+    timely_tokens: int = 0
+    """Those of the committed tokens whose request was within its objective."""
+    unready: int = 0
+    """Requests that stayed at K=0 because the proposer had not read all of their tokens."""
+    unsupported: bool = False
+    """Whether it ran at K=0 because no profile covers its shape."""
 
     @property
     def tokens(self) -> int:

@@ -1,16 +1,21 @@
 """Which requests run in a round, and on which pages. It holds no tensor.
 
 One rule covers prompts, decoding and resuming: the target catches up with the known tokens.
-Drafts are optional demand, which takes only pages that no ordinary token needs.
+Drafts are optional demand, which takes only the pages and memory that no ordinary token needs.
 """
 
 import bisect
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
+from specrelease_runtime.depth.decision import Demand
+from specrelease_runtime.depth.load import LoadWatch
 from specrelease_runtime.engine.ledger import DECODING, CacheState, Ledger
 from specrelease_runtime.engine.pages import PagePool
 from specrelease_runtime.engine.request import Request
+
+_NEAR_THE_CAP = 0.9
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +45,8 @@ class Entry:
 
 
 Plan = tuple[Entry, ...]
+Utility = Callable[[Ledger], Sequence[float]]
+"""For each of a request's drafts, the chance that its row becomes a token."""
 
 
 class Scheduler:
@@ -51,6 +58,7 @@ class Scheduler:
         self._by_id: dict[int, Ledger] = {}
         self.preemptions = 0
         self.reused_tokens = 0
+        self.watch = LoadWatch(time.monotonic())
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -61,20 +69,26 @@ class Scheduler:
     def find(self, request_id: int) -> Ledger | None:
         return self._by_id.get(request_id)
 
-    def add(self, request: Request) -> None:
+    def add(self, request: Request) -> Ledger:
         ledger = Ledger(request, list(request.prompt), may_speculate=request.may_speculate)
+        ledger.arrived = time.monotonic()
+        self.watch.tick.arrivals += 1
         self._by_id[request.id] = ledger
         bisect.insort(self._queue, ledger, key=lambda it: (it.request.priority, it.request.id))
+        return ledger
 
     def remove(self, ledger: Ledger) -> None:
         self._queue.remove(self._by_id.pop(ledger.request.id))
         self._pool.shrink(ledger.table, 0)
         ledger.state = CacheState.FINISHED
         ledger.generation += 1
+        self.watch.tick.departures += 1
 
     def preempt(self, ledger: Ledger) -> None:
         """Give up the request's caches. Its tokens are all that resuming needs."""
         self._pool.shrink(ledger.table, 0)
+        self.watch.tick.preemptions += 1
+        self.watch.tick.lost_rows += ledger.target_length
         ledger.target_length = ledger.draft_length = 0
         ledger.state = CacheState.PREEMPTED
         ledger.generation += 1
@@ -98,9 +112,34 @@ class Scheduler:
             plan.append(Entry(ledger, ledger.generation, ledger.target_length, rows, pages))
         return tuple(plan)
 
-    def deepen(self, plan: Plan, depth: int) -> Plan:
-        """Reserve pages for up to `depth` drafts for each request that can use them."""
-        return tuple(self._deepen(entry, depth) for entry in plan) if depth else plan
+    def demand(self, plan: Plan, draft_rows: int) -> Demand:
+        """`draft_rows` is what scratch memory allows. The free pages may allow fewer."""
+        batch = context = prompt_rows = spare = 0
+        page_tokens = self._pool.page_tokens
+        for entry in plan:
+            if entry.ledger.state in DECODING:
+                batch += 1
+                context += entry.start + 1
+                spare += len(entry.pages) * page_tokens - entry.start - 1
+            else:
+                prompt_rows += entry.rows
+        room = min(draft_rows, spare + self._pool.available * page_tokens)
+        crowded = len(self) >= _NEAR_THE_CAP * self._max_batch or self.watch.load.is_saturated
+        batch = batch or 1
+        return Demand(batch, context // batch, prompt_rows, room, crowded)
+
+    def deepen(
+        self, plan: Plan, depth: int, room: int | None = None, utility: Utility | None = None
+    ) -> Plan:
+        """Reserve pages for up to `depth` drafts for each request, and at most `room` in all."""
+        if not depth:
+            return plan
+        ledgers = [entry.ledger for entry in plan]
+        depths = [min(depth, it.remaining - 1) if can_speculate(it) else 0 for it in ledgers]
+        room = sum(depths) if room is None else room
+        if sum(depths) > room or len(plan) * self._pool.pages_for(depth) > self._pool.available:
+            depths = self._ration(plan, depths, room, utility)
+        return tuple(map(self._reserve, plan, depths))
 
     def drop_branch(self, ledger: Ledger) -> None:
         """Return the pages that only drafts needed."""
@@ -113,14 +152,37 @@ class Scheduler:
             for ledger in self._queue[: self._max_batch]
         )
 
-    def _deepen(self, entry: Entry, depth: int) -> Entry:
-        ledger = entry.ledger
-        if not can_speculate(ledger):
+    @property
+    def waiting(self) -> int:
+        return sum(not ledger.table.pages for ledger in self._queue)
+
+    def _ration(
+        self, plan: Plan, wanted: Sequence[int], room: int, utility: Utility | None
+    ) -> list[int]:
+        """The rows most likely to become tokens go first; then those of whoever wasted least."""
+        bids = []
+        for place, (entry, most) in enumerate(zip(plan, wanted, strict=True)):
+            ledger = entry.ledger
+            chances = utility(ledger)[:most] if utility and most else [1.0] * most
+            standing = ledger.request.priority, ledger.wasted_rows, place
+            bids += [(-chance, depth, *standing) for depth, chance in enumerate(chances)]
+        depths = [0] * len(plan)
+        for _, depth, *_, place in sorted(bids):
+            entry = plan[place]
+            if room and depths[place] == depth:
+                granted = self._pool.grow(entry.ledger.table, entry.end + depth + 1)
+                depths[place] += granted
+                room -= granted
+        return depths
+
+    def _reserve(self, entry: Entry, depth: int) -> Entry:
+        if not depth:
             return entry
-        room = (len(entry.pages) + self._pool.available) * self._pool.page_tokens - entry.end
-        depth = min(depth, ledger.remaining - 1, room)
-        self._pool.grow(ledger.table, entry.end + depth)
-        return replace(entry, depth=depth, pages=tuple(ledger.table.pages))
+        ledger, pages = entry.ledger, entry.pages
+        if entry.end + depth > len(pages) * self._pool.page_tokens:
+            self._pool.grow(ledger.table, entry.end + depth)
+            pages = tuple(ledger.table.pages)
+        return Entry(ledger, entry.generation, entry.start, entry.rows, pages, depth)
 
     def _make_room(self, ledger: Ledger, place: int) -> bool:
         """Hold pages for all of the request's tokens, at the cost of those behind it."""
@@ -138,6 +200,9 @@ class Scheduler:
                 self.preempt(ledger)
             return False
         if starting:
+            if ledger.state is not CacheState.PREEMPTED:
+                self.watch.tick.admissions += 1
+                self.watch.tick.admission_seconds += time.monotonic() - ledger.arrived
             ledger.target_length, ledger.state = reused, CacheState.PREFILLING
             self.reused_tokens += reused
         return True

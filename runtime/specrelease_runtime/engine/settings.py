@@ -37,6 +37,8 @@ class Settings:
     prefill_rows: int | None = None
     page_tokens: int = 16
     release_id: str = ""
+    identity: tuple[tuple[str, str], ...] = ()
+    """The bundle's fields that decide what a round costs. A profile holds only for these."""
 
 
 @dataclass(frozen=True, slots=True)

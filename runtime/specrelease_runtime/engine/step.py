@@ -1,15 +1,31 @@
 """The engine: one round is schedule, propose, verify, accept, publish."""
 
+import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import compress
+from operator import sub
 
 from torch import Tensor
 
-from specrelease_runtime.depth.policies import DepthPolicy, Observation
-from specrelease_runtime.engine.ledger import DECODING, Commit, Ledger, Verdict, apply, settle
+from specrelease_runtime.depth.costs import Timing
+from specrelease_runtime.depth.decision import Choice, Demand, Why
+from specrelease_runtime.depth.policies import DepthPolicy
+from specrelease_runtime.depth.signals import Signals
+from specrelease_runtime.engine.drafts import Drafts, segment_for
+from specrelease_runtime.engine.ledger import Commit, Ledger, Verdict, apply, settle
+from specrelease_runtime.engine.memory import MemoryLedger
 from specrelease_runtime.engine.request import Finish, Output, Request
-from specrelease_runtime.engine.round import Fault, FaultError, Permit, Reason, Round, describe
+from specrelease_runtime.engine.round import (
+    Fault,
+    FaultError,
+    Permit,
+    Reason,
+    Round,
+    Stages,
+    describe,
+)
 from specrelease_runtime.engine.scheduler import Entry, Plan, Scheduler, can_speculate
 from specrelease_runtime.engine.settings import Prefill
 from specrelease_runtime.engine.target import Target
@@ -22,6 +38,7 @@ from specrelease_runtime.proposers.interface import Proposal, Proposer, unread_o
 _REQUEST_PATIENCE = 3
 # When no request at all gets through, the device is lost and only a restart helps.
 _ENGINE_PATIENCE = 12
+_PLAIN, _SHADOW = Choice(0, Why.CONFIGURED), Choice(1, Why.CONFIGURED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,49 +58,75 @@ class Engine:
         self.policy = policy
         limits = target.limits
         self.scheduler = Scheduler(target.pool, limits.max_batch, limits.prefill_rows)
-        self._proposer: Proposer | None = None
+        self.memory = MemoryLedger(target)
+        self.proposer: Proposer | None = None
+        self.slo_seconds = math.inf
+        """The objective for a request's mean time per token, by which tokens are timely."""
         self._failed_rounds = 0
 
     def step(self, permit: Permit) -> Round:
-        started = time.perf_counter()
-        plan, depth = self.schedule(permit)
+        clock, shadow = time.perf_counter, permit is Permit.SHADOW
+        started = clock()
+        plan, demand, choice = self.schedule(permit)
         if not plan:
             return Round()
         try:
+            scheduled = clock()
             proposals = self.propose(plan, permit)
-            offered = _withheld(plan, proposals) if permit is Permit.SHADOW else proposals
-            logits = self.verify(plan, offered)
-            results = self.accept(plan, offered, logits)
-            observation = _observation(results, depth)
-            round_ = self.publish(results)
+            proposed = clock()
+            drafts = Drafts(plan, proposals, _nothing if shadow else self.policy.worth)
+            logits = self.verify(plan, drafts.offered)
+            verified = clock()
+            results = self.accept(plan, drafts.offered, logits)
+            accepted = clock()
+            published = self.publish(results)
         except Exception as error:
             return self._abandon(plan, error)
-        round_ = replace(round_, seconds=time.perf_counter() - started)
-        if permit is Permit.SHADOW:
-            return _score_shadow(round_, proposals, results)
-        if observation.batch:
-            self.policy.observe(observation, round_.seconds)
-        return replace(round_, depth=depth)
+        marks = started, scheduled, proposed, verified, accepted, clock()
+        stages, seconds = Stages(*map(sub, marks[1:], marks)), marks[-1] - started
+        depth = 0 if shadow else choice.depth
+        outcomes = drafts.score([result.verdict for result in results])
+        steady = not (demand.prompt_rows or shadow or published.discarded)
+        shape = demand.batch, demand.context, depth, drafts.verified
+        self.policy.observe(
+            Timing(*shape, published.tokens, seconds, stages.propose, steady), outcomes
+        )
+        self._watch(published.rows, len(plan), seconds)
+        return Round(
+            outputs=published.outputs,
+            depth=depth,
+            rows=published.rows,
+            seconds=seconds,
+            shadow_proposals=sum(it[3] for it in outcomes) if shadow else 0,
+            shadow_matches=sum(it[4] for it in outcomes) if shadow else 0,
+            discarded=published.discarded,
+            stages=stages,
+            proposer_rows=drafts.proposer_rows,
+            timely_tokens=published.timely_tokens,
+            unready=drafts.unready,
+            unsupported=choice.why in (Why.UNSUPPORTED, Why.NO_PROFILE),
+        )
 
-    def schedule(self, permit: Permit) -> tuple[Plan, int]:
-        plan, depth = self.scheduler.schedule(), 0
+    def schedule(self, permit: Permit) -> tuple[Plan, Demand, Choice]:
+        plan, choice = self.scheduler.schedule(), _PLAIN
+        demand = self.scheduler.demand(plan, self.memory.draft_rows)
         eligibility = self.target.settings.prefill is Prefill.ELIGIBLE
-        wanted = eligibility or any(can_speculate(entry.ledger) for entry in plan)
-        if plan and wanted and self._proposer and permit is not Permit.OFF:
-            batch = max(sum(entry.ledger.state in DECODING for entry in plan), 1)
-            depth = 1 if permit is Permit.SHADOW else self.policy.choose(batch)
-        if eligibility and not depth:
+        if plan and self.proposer and permit is not Permit.OFF:
+            if eligibility or any(can_speculate(entry.ledger) for entry in plan):
+                choice = _SHADOW if permit is Permit.SHADOW else self.policy.choose(demand)
+            plan = self.scheduler.deepen(plan, choice.depth, demand.room, self._utility)
+        if eligibility and not choice.depth:
             for entry in plan:
                 entry.ledger.may_speculate &= entry.ledger.generated > 0
-        return self.scheduler.deepen(plan, depth), depth
+        return plan, demand, choice
 
     def propose(self, plan: Plan, permit: Permit) -> list[Proposal]:
         proposals = {entry.ledger: Proposal(entry.ledger.draft_length) for entry in plan}
         eager = self.target.settings.prefill is not Prefill.LAZY
         asked = [it for it in plan if it.depth or (eager and it.ledger.may_speculate)]
-        if self._proposer and asked and permit is not Permit.OFF:
+        if self.proposer and asked and permit is not Permit.OFF:
             try:
-                answers = list(zip(asked, self._proposer.propose(asked), strict=True))
+                answers = list(zip(asked, self.proposer.propose(asked), strict=True))
             except Exception as error:
                 message = f"the proposer raised {describe(error)}"
                 raise FaultError(Reason.PROPOSER_FAILED, message) from None
@@ -122,10 +165,29 @@ class Engine:
         ]
         outputs = [self._commit(*pair) for pair in zip(current, commits, strict=True)]
         self._failed_rounds = 0
+        now = time.monotonic()
+        timely = (self._is_timely(it.entry.ledger, now) for it in current)
         return Round(
             outputs=tuple(output for output in outputs if output.tokens or output.finish),
             rows=sum(it.entry.rows + len(it.proposal.drafts) for it in results),
             discarded=len(results) - len(current),
+            timely_tokens=sum(len(it.tokens) for it in compress(outputs, timely)),
+        )
+
+    def signals(self) -> Signals:
+        self._watch(0, 0, 0.0)
+        policy, depths = self.policy, self.target.settings.max_depth
+        acceptance, costs = policy.acceptance, policy.costs
+        return Signals(
+            load=self.scheduler.watch.load,
+            headroom_bytes=self.memory.headroom_bytes,
+            drift=costs.drift if costs else None,
+            utility=costs.utility if costs else None,
+            acceptance=tuple(acceptance.posterior().rates[:depths]),
+            reached=tuple(acceptance.reached[:depths]),
+            accepted=tuple(acceptance.accepted[:depths]),
+            decision=policy.decision,
+            decisions=dict(policy.log.counts),
         )
 
     def add(self, request: Request) -> None:
@@ -156,10 +218,29 @@ class Engine:
         """Whatever the last one had read counts as unread, so a new one backfills first."""
         self.drop_branches()
         for ledger in self.scheduler:
-            if self._proposer:
-                self._proposer.forget(ledger.request.id)
+            if self.proposer:
+                self.proposer.forget(ledger.request.id)
             ledger.forget_draft()
-        self._proposer = proposer
+        self.proposer = proposer
+        self.memory.refresh()
+
+    def _utility(self, ledger: Ledger) -> Sequence[float]:
+        return self.policy.acceptance.posterior(segment_for(ledger)).lower
+
+    def _is_timely(self, ledger: Ledger, now: float) -> bool:
+        if ledger.first_token_at is None:
+            ledger.first_token_at = now if ledger.generated else None
+            return True
+        return now - ledger.first_token_at <= self.slo_seconds * (ledger.generated - 1)
+
+    def _watch(self, rows: int, requests: int, seconds: float) -> None:
+        watch, costs = self.scheduler.watch, self.policy.costs
+        if rows:
+            watch.tick.rounds.append((rows, seconds))
+            watch.tick.request_rounds += requests
+        if watch.is_due(now := time.monotonic()):
+            watch.advance(now, self.scheduler.waiting, costs.drift if costs else None)
+            self.memory.refresh()
 
     def _commit(self, result: Result, commit: Commit) -> Output:
         ledger = result.entry.ledger
@@ -204,8 +285,8 @@ class Engine:
 
     def _remove(self, ledger: Ledger) -> None:
         self.scheduler.remove(ledger)
-        if self._proposer:
-            self._proposer.forget(ledger.request.id)
+        if self.proposer:
+            self.proposer.forget(ledger.request.id)
 
     def _check_proposal(self, entry: Entry, proposal: Proposal) -> None:
         if len(proposal.drafts) > entry.depth:
@@ -224,27 +305,6 @@ class Engine:
             raise FaultError(Reason.CACHE_INVARIANT, message)
 
 
-def _withheld(plan: Plan, proposals: Sequence[Proposal]) -> list[Proposal]:
-    return [Proposal(min(it.read, entry.end)) for entry, it in zip(plan, proposals, strict=True)]
-
-
-def _score_shadow(round_: Round, proposals: Sequence[Proposal], results: Sequence[Result]) -> Round:
-    matches = [
-        proposal.on_host().drafts[:1] == result.verdict.tokens
-        for proposal, result in zip(proposals, results, strict=True)
-        if proposal.drafts
-    ]
-    return replace(round_, shadow_proposals=len(matches), shadow_matches=sum(matches))
-
-
-def _observation(results: Sequence[Result], depth: int) -> Observation:
-    """Reads the ledgers as they were during the round, so it comes before the publish."""
-    batch = sum(it.entry.ledger.state in DECODING for it in results)
-    asked = [it for it in results if it.entry.depth]
-    backfilled = any(it.entry.end - it.entry.ledger.draft_length > depth + 2 for it in asked)
-    outcomes = tuple(
-        (it.entry.depth, it.verdict.accepted)
-        for it in asked
-        if it.proposal.read >= it.entry.end and len(it.verdict.tokens) > it.verdict.accepted
-    )
-    return Observation(batch, depth, batch == len(results) and not backfilled, outcomes)
+def _nothing(segment: object) -> int:
+    """In shadow, no draft gets a row."""
+    return 0

@@ -7,20 +7,19 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from specrelease_api.bundle import abbreviate, digest_of
 from specrelease_api.control import LocalDisable, Report
 from specrelease_api.ladder import Cause, Rung, lowest
 from specrelease_api.reasons import REASONS
 from specrelease_api.receipts import Profile
 from specrelease_runtime import assembly
 from specrelease_runtime.certify.certification import Certification
+from specrelease_runtime.certify.keeper import ProfileKeeper
 from specrelease_runtime.certify.replay import Replay
-from specrelease_runtime.certify.surface import ProfileError, read_profile
+from specrelease_runtime.certify.surface import measurements_of
 from specrelease_runtime.engine.request import Finish, Output
 from specrelease_runtime.engine.round import Fault, Round
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import Target
-from specrelease_runtime.kernels.build import kernel_build
 from specrelease_runtime.link import (
     Boot,
     Cancel,
@@ -50,7 +49,6 @@ class Supervisor:
         self._boot = boot
         self._send = send
         self._hardware = target.model.kernels.hardware_class
-        self._kernel_build = kernel_build()
         self._tolerance = assembly.tolerance_of(bundle, target)
         self.engine = Engine(target, assembly.policy_of(bundle))
         self._ladder = Ladder(self.engine, partial(assembly.load_proposer, bundle, target))
@@ -62,9 +60,8 @@ class Supervisor:
         self._watch = Watch(self._disable)
         self._certification: Certification | None = None
         self._certifying: str | None = None
-        self._profile: Profile | None = None
-        self._profile_generation: str | None = None
-        self._refusal = self._check_hardware()
+        self._profiles = ProfileKeeper(self.engine, self._ladder)
+        self._is_profiling = False
         self._disables: list[LocalDisable] = []
         self._last_speculative_round: float | None = None
         self._last_round_end: float | None = None
@@ -87,7 +84,7 @@ class Supervisor:
                 self._holds.hand_over(directive)
                 self._watch.arm(self._orders.triggers)
                 self._exposure.regrant(self._replay.regrant(self._orders.grant))
-                self._use_profile(self._orders.profile)
+                self._profiles.use(self._orders.profile)
                 self._follow_orders()
                 self._report()
 
@@ -97,6 +94,8 @@ class Supervisor:
         worked = self._live_round()
         if self._certification and self._certification.is_running:
             worked |= self._certification.step()
+        elif self._is_profiling:
+            worked |= self._profiles.step()
         # An audit is one of speculation's costs, so it must not slow the baseline.
         elif self._audit.has_work and not self._exposure.in_baseline:
             worked = True
@@ -117,6 +116,10 @@ class Supervisor:
     def _rung(self) -> Rung:
         """What is true of live requests."""
         return Rung.TARGET_ONLY if self._is_certifying else self._ladder.rung
+
+    @property
+    def _refusal(self) -> str | None:
+        return self._check_hardware() or self._profiles.refusal
 
     def _live_round(self) -> bool:
         engine, started = self.engine, time.monotonic()
@@ -146,7 +149,8 @@ class Supervisor:
         return True
 
     def _replayed_round(self) -> bool:
-        round_ = None if self._is_certifying else self._replay.step(self._rung, self._profile)
+        profile = self._profiles.profile
+        round_ = None if self._is_certifying else self._replay.step(self._rung, profile)
         if round_ and round_.fault:
             self._fail(round_.fault)
         return round_ is not None
@@ -174,11 +178,16 @@ class Supervisor:
         if self._is_certifying:
             return
         due = certify is not None and not self._certification
-        if due or self._refusal:
+        unprofiled = self._profiles.is_due and not (due or self._refusal)
+        profiling = unprofiled and (goal is Rung.ENABLED or self._profiles.is_quarantined)
+        if due or self._refusal or unprofiled:
             goal = lowest(goal, Rung.TARGET_ONLY)
         while self._ladder.step_toward(goal):
             self._exposure.interrupt()
             self._report()
+        self._is_profiling = profiling and goal is self._ladder.rung is Rung.TARGET_ONLY
+        if not self._is_profiling:
+            self._profiles.stop()
         if due and goal is self._ladder.rung is Rung.TARGET_ONLY:
             target, prompts = self.engine.target, self._boot.certification_prompts
             peak = self._replay.built_in_loop if self._boot.bundle.speculates else None
@@ -193,7 +202,7 @@ class Supervisor:
     def _disable(self, cause: Cause) -> None:
         orders = self._orders
         cause = cause.replace(
-            profile_generation=self._profile_generation,
+            profile_generation=self._profiles.generation,
             controller_decision_id=self.engine.policy.decision_id,
         )
         epoch = orders.failure_epoch + 1
@@ -212,8 +221,8 @@ class Supervisor:
     def _spare_engine(self, profile: Profile | None) -> Engine:
         """With a controller of its own, so that what it replays teaches the live one nothing."""
         engine = Engine(self.engine.target, assembly.policy_of(self._boot.bundle))
-        if profile is not None and not self._refusal:
-            engine.policy.seed(read_profile(profile, self._hardware, self._kernel_build))
+        if profile is not None:
+            engine.policy.seed(cell.point for cell in measurements_of(profile).rounds)
         return engine
 
     def _check_hardware(self) -> str | None:
@@ -221,19 +230,6 @@ class Supervisor:
         if pinned in (None, self._hardware):
             return None
         return f"the bundle is pinned to hardware {pinned}, and this is {self._hardware}"
-
-    def _use_profile(self, profile: Profile | None) -> None:
-        if profile == self._profile:
-            return
-        self._profile, self._profile_generation = profile, None
-        self._refusal = self._check_hardware()
-        if profile is None:
-            return
-        try:
-            self.engine.policy.seed(read_profile(profile, self._hardware, self._kernel_build))
-            self._profile_generation = abbreviate(digest_of(profile.to_json()))
-        except ProfileError as error:
-            self._refusal = str(error)
 
     def _report(self) -> None:
         certification, scheduler = self._certification, self.engine.scheduler
@@ -248,7 +244,7 @@ class Supervisor:
             disables=tuple(self._disables),
             suspended_for=self._holds.suspended_for,
             last_speculative_round=self._last_speculative_round,
-            profile_generation=self._profile_generation,
+            profile_generation=self._profiles.generation,
             controller_decision_id=self.engine.policy.decision_id,
             meter=self._replay.meter(self._exposure.meter),
             pairs=(*self._exposure.take_pairs(), *self._replay.take_pairs()),

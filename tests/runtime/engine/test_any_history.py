@@ -128,7 +128,7 @@ class History(RuleBasedStateMachine):
     @rule(place=PLACES, event=st.sampled_from(["cancel", "preempt", "rollback"]))
     def overtake_a_round(self, place, event):
         engine = self.engine
-        plan, _ = engine.schedule(self.permit)
+        plan, *_ = engine.schedule(self.permit)
         proposals = engine.propose(plan, self.permit)
         results = engine.accept(plan, proposals, engine.verify(plan, proposals))
         if event == "rollback":

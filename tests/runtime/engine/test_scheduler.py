@@ -46,7 +46,7 @@ def test_drafts_take_only_the_pages_that_ordinary_tokens_leave():
     scheduler = scheduler_of(2, 3, pages=3)
     play(scheduler)
     plan = scheduler.deepen(scheduler.schedule(), 8)
-    assert [entry.depth for entry in plan] == [5, 0]
+    assert [entry.depth for entry in plan] == [1, 4]
     assert scheduler.preemptions == 0
 
 

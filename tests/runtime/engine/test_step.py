@@ -41,7 +41,7 @@ def total(received, count):
 
 
 def compute(engine):
-    plan, _ = engine.schedule(Permit.ON)
+    plan, *_ = engine.schedule(Permit.ON)
     proposals = engine.propose(plan, Permit.ON)
     return engine.accept(plan, proposals, engine.verify(plan, proposals))
 

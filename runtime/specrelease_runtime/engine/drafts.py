@@ -1,0 +1,66 @@
+"""Which drafts get a row, and what each round teaches about them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from specrelease_runtime.depth.acceptance import Outcome, Segment, segment_of
+from specrelease_runtime.engine.ledger import Ledger, Verdict
+from specrelease_runtime.engine.scheduler import Plan
+from specrelease_runtime.proposers.interface import Proposal
+
+_RECORD_STEP = 0.3
+
+
+def segment_for(ledger: Ledger, strength: int = 0) -> Segment:
+    temperature = ledger.request.sampling.temperature
+    return segment_of(strength, ledger.record, temperature, len(ledger.tokens))
+
+
+class Drafts:
+    """One round's proposals, cut to what each is worth."""
+
+    __slots__ = ("_asked", "offered", "proposer_rows", "unready", "verified")
+
+    def __init__(
+        self, plan: Plan, proposals: Sequence[Proposal], worth: Callable[[Segment], int]
+    ) -> None:
+        self.offered = list(proposals)
+        self.verified = self.proposer_rows = self.unready = 0
+        self._asked: list[tuple[int, Ledger, int, Segment, Proposal]] = []
+        for place, (entry, proposal) in enumerate(zip(plan, proposals, strict=True)):
+            ledger = entry.ledger
+            self.proposer_rows += max(proposal.read - ledger.draft_length, 0)
+            if not entry.depth:
+                continue
+            if proposal.read < entry.end:
+                self.unready += 1
+                continue
+            segment, kept = segment_for(ledger), len(proposal.drafts)
+            self._asked.append((place, ledger, entry.depth, segment, proposal))
+            # The cut never depends on a draft's value, which would bias rejection sampling.
+            if kept and (depth := worth(segment)) < kept:
+                kept = depth
+                self.offered[place] = replace(
+                    proposal,
+                    read=min(proposal.read, entry.end + kept),
+                    drafts=proposal.drafts[:kept],
+                    distributions=proposal.distributions[:kept],
+                )
+            self.verified += kept
+
+    def score(self, verdicts: Sequence[Verdict]) -> list[Outcome]:
+        """After the publish. Each request's record moves with its own drafts."""
+        outcomes = []
+        for place, ledger, asked, segment, proposal in self._asked:
+            drafts, verdict = proposal.on_host().drafts, verdicts[place]
+            right, tokens = verdict.accepted, verdict.tokens
+            compared = min(len(self.offered[place].drafts), len(tokens))
+            # The first draft that was cut can be judged by the frontier, at no cost.
+            if right == compared < min(len(drafts), len(tokens)) and not proposal.distributions:
+                compared += 1
+                right += drafts[right] == tokens[right]
+            if compared:
+                record = 1 - (1 - ledger.record) * (1 - _RECORD_STEP) ** right
+                ledger.record = record * (1 - _RECORD_STEP) if right < compared else record
+            outcomes.append((segment, asked, len(drafts), compared, right))
+        return outcomes
