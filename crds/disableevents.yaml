@@ -89,6 +89,9 @@ spec:
               pod:
                 type: string
                 description: The pod that raised the cause, if one did.
+              drill:
+                type: boolean
+                description: Set if a drill injected the fault.
               releaseId:
                 description: The sealed bundle that was disabled.
                 type: string

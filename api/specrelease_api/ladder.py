@@ -75,6 +75,8 @@ class Cause(Value):
     """That choice's record, kept here because a rollback may delete the pod."""
     pod: str | None = None
     """The pod that raised the cause, if one did."""
+    drill: bool | None = None
+    """Set if a drill injected the fault."""
 
     def recurring(self, count: int) -> Self:
         return self.replace(message=f"{self.message}; latched at occurrence {count}")

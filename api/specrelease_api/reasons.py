@@ -27,7 +27,8 @@ class Reason(StrEnum):
     TPOT_ABOVE_OBJECTIVE = "TpotAboveObjective", Trigger.PERFORMANCE, True
     DURATION_ABOVE_OBJECTIVE = "DurationAboveObjective", Trigger.PERFORMANCE, True
     STABILITY_MARGIN_LOW = "StabilityMarginLow", Trigger.PERFORMANCE, True
-    PROFILE_DRIFTED = "ProfileDrifted", Trigger.PERFORMANCE
+    PROFILE_DRIFTED = "ProfileDrifted", Trigger.PERFORMANCE, True
+    GOODPUT_BELOW_BASELINE = "GoodputBelowBaseline", Trigger.PERFORMANCE, True
 
     SAMPLER_NOT_CERTIFIED = "SamplerNotCertified", Trigger.READINESS
     DRAFT_CACHE_BEHIND = "DraftCacheBehind", Trigger.READINESS

@@ -36,8 +36,8 @@ class Capacity(Input):
 
     rung: SafeRung = Rung.TARGET_ONLY
     """Where the pod is suspended, down to UNLOADED at most, and where a recurrence latches."""
-    kv_reserve_percent: float = Field(2, ge=0, le=50)
-    """The share of the KV cache that must be free while speculating. 0 switches this off."""
+    min_headroom_bytes: int = Field(0, ge=0)
+    """The memory that must stay free, beyond the runtime's reserve and a round at K=0."""
 
 
 class Performance(Input):
@@ -51,12 +51,14 @@ class Performance(Input):
     """The objective for the time from a request's arrival to its end. Unset means none."""
     quantile: float = Field(0.95, ge=0.5, le=0.999)
     """The share of requests that must meet each objective."""
-    min_stability_margin: float = Field(0.05, ge=0, lt=1)
+    min_stability_margin: float = Field(0.02, ge=0, le=0.4)
     """The floor under the load model's stability margin. 0 switches this off."""
-    max_profile_residual_percent: float = Field(200, gt=0)
-    """How much longer than the profile says that rounds may take."""
+    max_profile_drift: float = Field(4, ge=1)
+    """How many times the upper end of the profile's envelope that rounds may take."""
+    max_goodput_loss_percent: float = Field(10, ge=0, le=100)
+    """How far a pod's speculative rounds may surely be behind K=0. 100 switches this off."""
     dwell_seconds: float = Field(60, ge=0, le=_DAY)
-    """How long rounds must stay that slow."""
+    """The time of rounds for which drift or a loss must last."""
 
 
 class Readiness(Input):

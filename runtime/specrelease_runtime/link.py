@@ -8,6 +8,8 @@ from pathlib import Path
 
 from specrelease_api.bundle import Bundle
 from specrelease_api.control import Directive, LocalDisable, Report
+from specrelease_api.wire import Json
+from specrelease_runtime.depth.signals import Signals
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.settings import Limits
@@ -29,6 +31,7 @@ class Boot:
     last_disables: tuple[LocalDisable, ...] = ()
     """Of each reason, from before the container restarted."""
     unseen_latch: LocalDisable | None = None
+    allows_drills: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +62,22 @@ class Workload:
     problem: str | None = None
 
 
-Command = Submit | Cancel | Direct | Workload
+@dataclass(frozen=True, slots=True)
+class Inject:
+    fault: str | None
+    """None ends the drill."""
+    request_id: int | None = None
+    """The drill's own request, which follows."""
+
+
+@dataclass(frozen=True, slots=True)
+class Recall:
+    """Asks for one decision, or for the latest few. `Recalled` answers, in order."""
+
+    decision_id: str | None
+
+
+Command = Inject | Recall | Submit | Cancel | Direct | Workload
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +103,7 @@ class Census:
     reused_tokens: int = 0
     audits: Mapping[str, int] = field(default_factory=dict)
     unready: Mapping[str, int] = field(default_factory=dict)
+    signals: Signals = field(default_factory=Signals)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +113,12 @@ class Status:
     census: Census
 
 
-Event = Ready | Fatal | Status | Round
+@dataclass(frozen=True, slots=True)
+class Recalled:
+    records: tuple[Json, ...]
+
+
+Event = Recalled | Ready | Fatal | Status | Round
 
 
 def encode(message: Boot | Command | Event) -> bytes:

@@ -34,7 +34,8 @@ class Audit:
         return bool(self._waiting)
 
     def select(self, request: Request) -> Request:
-        if not request.may_speculate or self._random.random() >= self._share:
+        chosen = request.audited or self._random.random() < self._share
+        if not request.may_speculate or not chosen:
             return request
         request = replace(request, audited=True)
         self._open[request.id] = Transcript(request)

@@ -4,8 +4,10 @@ from collections.abc import Collection, Iterable
 
 from specrelease_api.control import Directive, LocalDisable
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger, highest, lowest
-from specrelease_api.reasons import REASONS
+from specrelease_api.reasons import REASONS, Reason
 from specrelease_api.triggers import Triggers
+
+_OF_THE_POD = (Reason.PROFILE_REFUSED, Reason.PROPOSER_NOT_LOADED)
 
 
 class Holds:
@@ -42,7 +44,8 @@ class Holds:
             state_after=lowest(rung, Rung.TARGET_ONLY),
         )
         if cause.trigger is Trigger.READINESS:
-            return disable
+            is_of_the_pod = cause.reason_code in _OF_THE_POD
+            return disable.replace(scope=Scope.POD) if is_of_the_pod else disable
         if cause.trigger is Trigger.CORRECTNESS:
             if self._latch and self._latch.cause.trigger is Trigger.CORRECTNESS:
                 return None
@@ -56,6 +59,10 @@ class Holds:
         for code, suspension in list(self._suspensions.items()):
             if now >= (suspension.until or 0) and code not in uneasy:
                 del self._suspensions[code]
+
+    def excuse(self, reason: Reason) -> None:
+        """It was not speculation's doing, so it does not count toward a latch."""
+        self._last.pop(reason, None)
 
     def hand_over(self, directive: Directive) -> None:
         """A latch is the operator's once it has stored the cause and holds the pod down itself.

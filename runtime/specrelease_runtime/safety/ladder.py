@@ -20,15 +20,16 @@ class Ladder:
         self.rung = Rung.UNLOADED
         self.engines = [engine]
         self.obstacle: str | None = None
+        self.load_error: str | None = None
         self.freed_bytes = 0
         """What the last unloading gave back to the system."""
         self._device = engine.target.model.kernels.device
-        self._load = load
+        self.load = load
         self._loader = ThreadPoolExecutor(1, thread_name_prefix="load-proposer")
         self._loading: Future[None] | None = None
         self._proposer: Proposer | None = None
         self._unloaded: weakref.ref[Proposer] | None = None
-        self._retry_at = 0.0
+        self.retry_at = 0.0
 
     @property
     def is_loading(self) -> bool:
@@ -38,13 +39,14 @@ class Ladder:
         """Take one rung if that can be done without waiting, and say whether it was."""
         if self._loading and self._loading.done():
             error, self._loading = self._loading.exception(), None
-            self.obstacle = f"the proposer did not load: {error}" if error else None
+            self.load_error = f"the proposer did not load: {error}" if error else None
+            self.obstacle = self.load_error
             if error:
                 del error  # Its traceback holds whatever had been loaded.
-                self._retry_at = time.monotonic() + _RETRY_SECONDS
+                self.retry_at = time.monotonic() + _RETRY_SECONDS
                 return self._down()
         if goal is self.rung is Rung.UNLOADED:
-            self.obstacle, self._retry_at = None, 0.0
+            self.obstacle, self.load_error, self.retry_at = None, None, 0.0
         if self._loading or goal is self.rung:
             return False
         return self._down() if goal.is_below(self.rung) else self._up()
@@ -75,7 +77,7 @@ class Ladder:
         rung = LADDER[LADDER.index(self.rung) - 1]
         if rung is Rung.PROPOSER_QUIESCED:
             # UNLOADED stops being true with the first byte read, not the last.
-            if time.monotonic() < self._retry_at:
+            if time.monotonic() < self.retry_at:
                 return False
             self._loading = self._loader.submit(self._load_proposer)
         elif rung is Rung.TARGET_ONLY:
@@ -87,7 +89,7 @@ class Ladder:
         return True
 
     def _load_proposer(self) -> None:
-        self._proposer = self._load()
+        self._proposer = self.load()
 
     def _unload(self) -> bool:
         before = resident_bytes(self._device)

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from specrelease_api.control import LocalDisable, Report
+from specrelease_api.control import LocalDisable, Mode, Report
 from specrelease_api.ladder import Cause, Rung, lowest
-from specrelease_api.reasons import REASONS
+from specrelease_api.reasons import REASONS, Reason
 from specrelease_api.receipts import Profile
 from specrelease_runtime import assembly
 from specrelease_runtime.certify.certification import Certification
@@ -27,14 +27,19 @@ from specrelease_runtime.link import (
     Command,
     Direct,
     Event,
+    Inject,
+    Recall,
+    Recalled,
     Status,
     Submit,
     Workload,
 )
 from specrelease_runtime.safety.audit import Audit
 from specrelease_runtime.safety.blocks import Blocks
+from specrelease_runtime.safety.decisions import Decisions
 from specrelease_runtime.safety.exposure import Exposure
 from specrelease_runtime.safety.holds import Holds
+from specrelease_runtime.safety.injection import DrilledEngine
 from specrelease_runtime.safety.ladder import Ladder
 from specrelease_runtime.safety.orders import Orders
 from specrelease_runtime.safety.watch import Watch
@@ -50,14 +55,17 @@ class Supervisor:
         self._send = send
         self._hardware = target.model.kernels.hardware_class
         self._tolerance = assembly.tolerance_of(bundle, target)
-        self.engine = Engine(target, assembly.policy_of(bundle))
+        self.engine = (DrilledEngine if boot.allows_drills else Engine)(
+            target, assembly.policy_of(bundle)
+        )
         self._ladder = Ladder(self.engine, partial(assembly.load_proposer, bundle, target))
         self._audit = Audit(self.engine, assembly.audit_percent_of(bundle), self._tolerance)
         self._exposure = Exposure(Blocks(lambda: random.random() < 0.5, _epoch_time))
         self._replay = Replay(self._ladder, self._spare_engine)
         self._orders = Orders(boot.boot_id, boot.failure_epoch)
         self._holds = Holds(boot.boot_id, boot.last_disables, boot.unseen_latch)
-        self._watch = Watch(self._disable)
+        self._watch = Watch(self.engine, self._disable)
+        self._decisions = Decisions(self.engine)
         self._certification: Certification | None = None
         self._certifying: str | None = None
         self._profiles = ProfileKeeper(self.engine, self._ladder)
@@ -79,6 +87,10 @@ class Supervisor:
                 self._watch.leave(request_id)
             case Workload(path):
                 self._replay.workloads[path] = command
+            case Recall(decision_id):
+                self._send(Recalled(self._decisions.recall(decision_id)))
+            case Inject() if isinstance(self.engine, DrilledEngine):
+                self.engine.inject(command, self._orders, self._ladder, self._profiles)
             case Direct(directive, received_at):
                 self._orders = self._orders.directed(directive, received_at)
                 self._holds.hand_over(directive)
@@ -104,7 +116,7 @@ class Supervisor:
                 self._fail(fault)
         worked = worked or self._replayed_round()
         if time.monotonic() >= self._status_at + _STATUS_SECONDS:
-            self._holds.lift(time.time(), ())
+            self._look()
             self._report()
         return worked
 
@@ -145,6 +157,8 @@ class Supervisor:
             self._fail(round_.fault)
         elif round_.failure:
             _log.error("a round failed with %s", round_.failure)
+            # What fails at K=0 too may be a client's doing.
+            self._holds.excuse(Reason.VERIFICATION_FAILED)
         self._watch.record(round_, ended)
         return True
 
@@ -184,6 +198,7 @@ class Supervisor:
             goal = lowest(goal, Rung.TARGET_ONLY)
         while self._ladder.step_toward(goal):
             self._exposure.interrupt()
+            self._watch.start_afresh()
             self._report()
         self._is_profiling = profiling and goal is self._ladder.rung is Rung.TARGET_ONLY
         if not self._is_profiling:
@@ -196,14 +211,26 @@ class Supervisor:
             )
             self._certifying = certify
 
+    def _look(self) -> None:
+        obstacles = {
+            Reason.PROFILE_REFUSED: self._refusal,
+            Reason.PROPOSER_NOT_LOADED: self._ladder.load_error,
+        }
+        on_trial = self._orders.grant.mode is not Mode.ON
+        self._watch.look(obstacles, enabled=self._rung is Rung.ENABLED, on_trial=on_trial)
+        self._holds.lift(time.time(), self._watch.uneasy)
+
     def _fail(self, fault: Fault) -> None:
         self._disable(REASONS[fault.reason].cause(fault.message, fault.observed, fault.threshold))
 
     def _disable(self, cause: Cause) -> None:
-        orders = self._orders
+        orders, engine, decision = self._orders, self.engine, self._decisions.cite()
+        is_drill = isinstance(engine, DrilledEngine) and engine.fault == cause.reason_code
         cause = cause.replace(
             profile_generation=self._profiles.generation,
-            controller_decision_id=self.engine.policy.decision_id,
+            controller_decision_id=decision["id"],
+            controller_decision=decision,
+            drill=is_drill or None,
         )
         epoch = orders.failure_epoch + 1
         disable = self._holds.take(
@@ -213,9 +240,9 @@ class Supervisor:
             return
         self._disables.append(disable)
         self._orders = orders.disabled() if disable.lowers else orders.noted()
-        if disable.lowers:
-            self._watch.start_afresh()
-            self._follow_orders()
+        if cause.reason_code == Reason.PROFILE_DRIFTED:
+            self._profiles.quarantine()
+        self._follow_orders()
         self._report()
 
     def _spare_engine(self, profile: Profile | None) -> Engine:
@@ -234,6 +261,7 @@ class Supervisor:
     def _report(self) -> None:
         certification, scheduler = self._certification, self.engine.scheduler
         stopped = certification.obstacle if certification else None
+        decision = self._decisions.latest()
         report = Report(
             release_id=self.engine.target.settings.release_id,
             boot_id=self._boot.boot_id,
@@ -245,7 +273,8 @@ class Supervisor:
             suspended_for=self._holds.suspended_for,
             last_speculative_round=self._last_speculative_round,
             profile_generation=self._profiles.generation,
-            controller_decision_id=self.engine.policy.decision_id,
+            controller_decision_id=decision["id"],
+            controller_decision=decision,
             meter=self._replay.meter(self._exposure.meter),
             pairs=(*self._exposure.take_pairs(), *self._replay.take_pairs()),
             receipt=certification.receipt if certification else None,
@@ -258,6 +287,7 @@ class Supervisor:
             reused_tokens=scheduler.reused_tokens,
             audits=dict(self._audit.results),
             unready=dict(self._watch.readiness.counts),
+            signals=self._watch.signals,
         )
         self._disables.clear()
         status, self._status_at = Status(report, census), time.monotonic()

@@ -35,6 +35,8 @@ class Config:
     max_body_bytes: int = DEFAULT_MAX_BODY_BYTES
     triggers: Triggers = field(default_factory=Triggers)
     """Where there is a control port, directives bring them instead."""
+    drill_token: str | None = field(default=None, repr=False)
+    """Without one, drills are refused."""
 
     @property
     def model_names(self) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from specrelease_api import pod
 from specrelease_api.bundle import Bundle
+from specrelease_api.drill import TOKEN_VARIABLE
 from specrelease_runtime.server import config
 from specrelease_runtime.server.front import FatalError
 
@@ -39,6 +40,7 @@ def configure(arguments: argparse.Namespace) -> config.Config:
         api_key=os.environ.get(config.API_KEY_VARIABLE),
         max_queue=_count(config.MAX_QUEUE_VARIABLE, config.DEFAULT_MAX_QUEUE, least=0),
         max_body_bytes=_count(config.MAX_BODY_VARIABLE, config.DEFAULT_MAX_BODY_BYTES, least=1),
+        drill_token=os.environ.get(TOKEN_VARIABLE),
     )
 
 

@@ -27,6 +27,7 @@ from specrelease_runtime.server.completions import Completions
 from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.control import control_app
 from specrelease_runtime.server.disables import Disables
+from specrelease_runtime.server.drills import Drills
 from specrelease_runtime.server.metrics import Metrics
 from specrelease_runtime.server.process import EngineProcess
 from specrelease_runtime.server.routes import Routes
@@ -87,7 +88,9 @@ class _Front:
             None if config.control else Standalone(self.state, self.obey, config.triggers)
         )
         self._metrics = Metrics(self.state)
-        self.routes = Routes(config, self.state, self._metrics)
+        end_drill = self._standalone.end_drill if self._standalone else lambda: None
+        self._drills = Drills(config.drill_token, config.bundle, self.state, engine, end_drill)
+        self.routes = Routes(config, self.state, self._metrics, engine, self._drills)
         self._completions: Completions | None = None
         self._workloads: Workloads | None = None
         self._signals: asyncio.Queue[int] = asyncio.Queue()
@@ -108,9 +111,11 @@ class _Front:
             certification_prompts=prompts,
             last_disables=self._disables.last_of_each_reason,
             unseen_latch=self._disables.unseen_latch,
+            allows_drills=bool(self._config.drill_token),
         )
         self._engine.boot(boot)
         async for event in self._engine.events():
+            self._drills.follow(event)
             match event:
                 case Round():
                     self._metrics.observe_round(event)
@@ -135,6 +140,8 @@ class _Front:
 
     def obey(self, directive: Directive) -> None:
         self._engine.send(Direct(directive, time.monotonic()))
+        if directive.seen:
+            self._drills.directive = directive
         if self._workloads:
             self._workloads.follow(directive.grant)
 

@@ -1,25 +1,28 @@
 """The Prometheus metrics. Every label takes its values from a fixed set."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from specrelease_api.ladder import LADDER, Rung, Trigger
-from specrelease_api.reasons import Reason
+from specrelease_api.ladder import LADDER, Rung
 from specrelease_runtime.engine.ledger import CacheState
-from specrelease_runtime.engine.round import Round
+from specrelease_runtime.engine.round import Round, Stages
 from specrelease_runtime.link import Census, Status
+from specrelease_runtime.server.control_metrics import (
+    LOWERING,
+    PREFIX,
+    controller_metrics,
+    family,
+    trigger_metrics,
+)
 from specrelease_runtime.server.state import PodState
 
 OUTCOMES = ("completed", "cancelled", "refused", "shed", "failed")
-_PREFIX = "specrelease"
 _SHORT = (0.002, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5)
 _LONG = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320)
-_READINESS = tuple(it.value for it in Reason if it.trigger is Trigger.READINESS)
-_LOWERING = tuple(it.value for it in Reason if it not in _READINESS)
 _PASSING_STATES = (CacheState.ALIGNED, CacheState.FINISHED)
 
 
@@ -40,6 +43,9 @@ class Metrics(Collector):
             "time_per_output_token", "A request's mean time for each token after its first.", _SHORT
         )
         self._tokens = counter("output_tokens", "Tokens committed.")
+        self._timely = counter("timely_tokens", "Committed tokens that met the TPOT objective.")
+        self._proposer_rows = counter("proposer_rows", "Positions that the proposer read.")
+        self._stages = counter("stage_seconds", "The time of rounds.", stage=Stages._fields)
         self._rows = counter("target_rows", "Positions that the target read, drafts included.")
         self._drafts = counter("draft_tokens", "Drafts verified.", result=("accepted", "rejected"))
         self._drafts_by_depth = counter(
@@ -53,7 +59,7 @@ class Metrics(Collector):
         self._round_seconds = histogram("round_duration", "The time of one round.", _SHORT)
         self._failed_rounds = counter("failed_rounds", "Rounds that were not published.")
         self._discarded = counter("discarded_results", "Results that came late or twice.")
-        self._disables = counter("local_disables", "Disables by the pod.", reason=_LOWERING)
+        self._disables = counter("local_disables", "Disables by the pod.", reason=LOWERING)
         self.registry.register(self)
 
     def observe_round(self, round_: Round) -> None:
@@ -63,6 +69,10 @@ class Metrics(Collector):
         accepted = sum(output.accepted for output in round_.outputs)
         self._tokens.inc(round_.tokens)
         self._rows.inc(round_.rows)
+        self._timely.inc(round_.timely_tokens)
+        self._proposer_rows.inc(round_.proposer_rows)
+        for stage, seconds in zip(Stages._fields, round_.stages, strict=True):
+            self._stages.labels(stage).inc(seconds)
         self._drafts.labels("accepted").inc(accepted)
         self._drafts.labels("rejected").inc(round_.drafts - accepted)
         for output in round_.outputs:
@@ -84,38 +94,36 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         report, census = self._state.report, self._census
         info = GaugeMetricFamily(
-            f"{_PREFIX}_runtime_info", "What this pod runs.", labels=["release_id", "hardware"]
+            f"{PREFIX}_runtime_info", "What this pod runs.", labels=["release_id", "hardware"]
         )
         info.add_metric([report.release_id, report.hardware or ""], 1)
         yield info
         rungs = {
             rung.value: rung is report.rung for rung in LADDER if rung is not Rung.PRIOR_RELEASE
         }
-        yield _family(GaugeMetricFamily, "rung", "1 for the pod's rung.", "rung", rungs)
+        yield family(GaugeMetricFamily, "rung", "1 for the pod's rung.", "rung", rungs)
         pages = {"free": census.free_pages, "used": census.pages - census.free_pages}
-        yield _family(GaugeMetricFamily, "kv_pages", "Pages of the KV cache.", "state", pages)
+        yield family(GaugeMetricFamily, "kv_pages", "Pages of the KV cache.", "state", pages)
         states = {
             state.value: census.cache_states.get(state, 0)
             for state in CacheState
             if state not in _PASSING_STATES
         }
-        yield _family(GaugeMetricFamily, "sequences", "Choices in the engine.", "state", states)
+        yield family(GaugeMetricFamily, "sequences", "Choices in the engine.", "state", states)
         audits = {it: census.audits.get(it, 0) for it in ("match", "mismatch", "skipped")}
-        yield _family(CounterMetricFamily, "audits", "Requests scored again.", "result", audits)
-        unready = {it: census.unready.get(it, 0) for it in _READINESS}
-        yield _family(CounterMetricFamily, "unready", "Falls to K=0.", "reason", unready)
-        held = {it: it == report.suspended_for for it in _LOWERING}
-        yield _family(GaugeMetricFamily, "suspended", "1 while it holds the pod.", "reason", held)
+        yield family(CounterMetricFamily, "audits", "Requests scored again.", "result", audits)
+        yield from trigger_metrics(census.unready, report.suspended_for)
+        yield from controller_metrics(census.signals)
         for kind, name, text, value in (
             (GaugeMetricFamily, "open_streams", "Requests being answered.", report.open_streams),
             (GaugeMetricFamily, "failure_epoch", "Local disables so far.", report.failure_epoch),
             (CounterMetricFamily, "preemptions", "Times a KV cache was taken.", census.preemptions),
             (CounterMetricFamily, "reused_tokens", "Prefix cache hits.", census.reused_tokens),
         ):
-            yield kind(f"{_PREFIX}_{name}", text, value=value)
+            yield kind(f"{PREFIX}_{name}", text, value=value)
 
     def _counter(self, name: str, text: str, **labels: tuple[str, ...]) -> Counter:
-        counter = Counter(name, text, list(labels), namespace=_PREFIX, registry=self.registry)
+        counter = Counter(name, text, list(labels), namespace=PREFIX, registry=self.registry)
         # A series that starts at 0 has a rate from its first event on.
         for values in product(*labels.values()) if labels else ():
             counter.labels(*values)
@@ -123,18 +131,5 @@ class Metrics(Collector):
 
     def _histogram(self, name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
         return Histogram(
-            name, text, namespace=_PREFIX, unit="seconds", buckets=buckets, registry=self.registry
+            name, text, namespace=PREFIX, unit="seconds", buckets=buckets, registry=self.registry
         )
-
-
-def _family(
-    kind: type[GaugeMetricFamily | CounterMetricFamily],
-    name: str,
-    text: str,
-    label: str,
-    values: Mapping[str, float],
-) -> Metric:
-    family = kind(f"{_PREFIX}_{name}", text, labels=[label])
-    for key, value in values.items():
-        family.add_metric([key], value)
-    return family

@@ -9,6 +9,7 @@ import sys
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 
+from specrelease_api.wire import Json
 from specrelease_runtime.engine.request import Finish, Output, Request
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.link import (
@@ -19,6 +20,8 @@ from specrelease_runtime.link import (
     Event,
     Fatal,
     Ready,
+    Recall,
+    Recalled,
     Submit,
     encode,
 )
@@ -42,6 +45,7 @@ class EngineProcess:
         self._writer = writer
         self._held: deque[Command] = deque(maxlen=_MOST_HELD)
         self._inboxes: dict[int, asyncio.Queue[Output]] = {}
+        self._recalls: deque[asyncio.Queue[Recalled]] = deque()
 
     @classmethod
     async def spawn(cls) -> "EngineProcess":
@@ -85,6 +89,12 @@ class EngineProcess:
         if self._inboxes.pop(request_id, None):
             self.send(Cancel(request_id))
 
+    async def recall(self, decision_id: str | None) -> tuple[Json, ...]:
+        inbox: asyncio.Queue[Recalled] = asyncio.Queue()
+        self._recalls.append(inbox)
+        self.send(Recall(decision_id))
+        return (await inbox.get()).records
+
     async def events(self) -> AsyncIterator[Event]:
         """Until the process ends, which the last event, a `Fatal`, explains."""
         fatal = None
@@ -99,6 +109,8 @@ class EngineProcess:
                     yield event
         self.ready = None
         self._take(Round(tuple(Output(it, finish=Finish.ERROR) for it in self._inboxes)))
+        while self._recalls:
+            self._take(Recalled(()))
         yield fatal or Fatal(f"the engine process ended with status {await self._process.wait()}")
 
     async def stop(self) -> None:
@@ -112,6 +124,8 @@ class EngineProcess:
             self.ready = event
             while self._held:
                 self.send(self._held.popleft())
+        elif isinstance(event, Recalled):
+            self._recalls.popleft().put_nowait(event)
         elif isinstance(event, Round):
             for output in event.outputs:
                 # A request that was cancelled may still have had a round under way.

@@ -1,4 +1,4 @@
-"""The serving port: the OpenAI routes, health and metrics."""
+"""The serving port: the OpenAI routes, health, metrics, and the records of control."""
 
 import logging
 import time
@@ -7,22 +7,32 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from specrelease_api.drill import DRILL_PATH
 from specrelease_api.pod import token_hash
 from specrelease_api.wire import Json
 from specrelease_runtime.engine.round import describe
 from specrelease_runtime.server.completions import Completions
 from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.control import bears
+from specrelease_runtime.server.drills import Drills
 from specrelease_runtime.server.errors import ApiError
 from specrelease_runtime.server.metrics import Metrics
 from specrelease_runtime.server.options import ChatOptions, CompletionOptions
+from specrelease_runtime.server.process import EngineProcess
 from specrelease_runtime.server.state import PodState
 
 _log = logging.getLogger(__name__)
 
 
 class Routes:
-    def __init__(self, config: Config, state: PodState, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        config: Config,
+        state: PodState,
+        metrics: Metrics,
+        engine: EngineProcess,
+        drills: Drills,
+    ) -> None:
         self.completions: Completions | None = None
         """Set while the engine can serve."""
         self.unavailable = "the model is loading"
@@ -31,6 +41,8 @@ class Routes:
         self._config = config
         self._state = state
         self._metrics = metrics
+        self._engine = engine
+        self._drills = drills
         self._started = int(time.time())
 
     def app(self) -> web.Application:
@@ -44,12 +56,16 @@ class Routes:
         app.router.add_get("/v1/models/{name:.+}", self._model)
         app.router.add_get("/health", self._health)
         app.router.add_get("/metrics", self._scrape)
+        app.router.add_get("/disables", self._disables)
+        app.router.add_get("/decisions", self._decisions)
+        app.router.add_get("/decisions/{id}", self._decision)
+        app.router.add_post(DRILL_PATH, self._drills.answer)
         return app
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            if request.path not in ("/health", "/metrics"):
+            if request.path not in ("/health", "/metrics", DRILL_PATH):
                 self.last_arrival = time.monotonic()
                 key = self._config.api_key
                 if key and not bears(request, token_hash(key)):
@@ -101,6 +117,19 @@ class Routes:
     async def _scrape(self, http: web.Request) -> web.Response:
         body = generate_latest(self._metrics.registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def _disables(self, http: web.Request) -> web.Response:
+        return web.json_response([disable.to_json() for disable in self._state.last_disables])
+
+    async def _decisions(self, http: web.Request) -> web.Response:
+        self._available()
+        return web.json_response(await self._engine.recall(None))
+
+    async def _decision(self, http: web.Request) -> web.Response:
+        self._available()
+        if not (records := await self._engine.recall(http.match_info["id"])):
+            raise ApiError(404, "decision_not_found", "this server's log has no such decision")
+        return web.json_response(records[0])
 
     async def _close_if_terminating(self, http: web.Request, response: web.StreamResponse) -> None:
         if self._state.terminating:

@@ -16,17 +16,24 @@ class Standalone:
         self._obey = obey
         self._triggers = triggers
         self._rung = Rung.ENABLED
+        self._is_latched_for_real = False
         self._sequence = 0
 
     def enable(self) -> None:
         self._rung = Rung.ENABLED
         self._direct()
 
+    def end_drill(self) -> None:
+        """There is no retry without a cluster, so a latch that only a drill set goes with it."""
+        if self._rung is not Rung.ENABLED and not self._is_latched_for_real:
+            self.enable()
+
     def take(self, report: Report) -> None:
         for disable in report.disables:
             if disable.latches:
                 rung = highest(self._triggers.rung_for(disable.cause), Rung.UNLOADED)
                 self._rung = lowest(self._rung, rung)
+                self._is_latched_for_real |= not disable.cause.drill
         if report.disables:
             self._direct()
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from specrelease_api.blocks import Pair
-from specrelease_api.control import HEARTBEAT_SECONDS, Directive, Report
+from specrelease_api.control import HEARTBEAT_SECONDS, Directive, LocalDisable, Report
 from specrelease_api.ladder import Rung
 from specrelease_runtime.server.disables import Disables
 
@@ -41,6 +41,10 @@ class PodState:
             disables=self._disables.unseen,
             pairs=(),
         )
+
+    @property
+    def last_disables(self) -> tuple[LocalDisable, ...]:
+        return self._disables.last_of_each_reason
 
     def admit(self, directive: Directive) -> bool:
         """Whether a directive is for this release and newer than the last. Takes its `seen`."""

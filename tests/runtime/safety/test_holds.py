@@ -77,7 +77,7 @@ def test_a_pod_goes_to_the_configured_rung_but_never_past_unloaded(holds):
 
 @pytest.mark.parametrize("reason", [it for it in Reason if it.trigger is Trigger.READINESS])
 def test_readiness_holds_nothing(holds, reason):
-    assert (take(holds, reason).scope, holds.ceiling) == (Scope.REQUEST, Rung.ENABLED)
+    assert (take(holds, reason).latches, holds.ceiling) == (False, Rung.ENABLED)
 
 
 def test_a_correctness_fault_is_told_once_even_under_another_latch(holds):

@@ -731,17 +731,16 @@ spec:
                         default: TARGET_ONLY
                         description: Where the pod is suspended, down to UNLOADED at most, and where a
                           recurrence latches.
-                      kvReservePercent:
-                        default: 2
-                        description: The share of the KV cache that must be free while speculating. 0
-                          switches this off.
-                        maximum: 50
+                      minHeadroomBytes:
+                        default: 0
+                        description: The memory that must stay free, beyond the runtime's reserve and
+                          a round at K=0.
                         minimum: 0
-                        type: number
+                        type: integer
                     type: object
                     default:
                       rung: TARGET_ONLY
-                      kvReservePercent: 2.0
+                      minHeadroomBytes: 0
                   performance:
                     description: Speculation is too slow, or the pod too near saturation.
                     properties:
@@ -774,22 +773,28 @@ spec:
                         minimum: 0.5
                         type: number
                       minStabilityMargin:
-                        default: 0.05
+                        default: 0.02
                         description: The floor under the load model's stability margin. 0 switches this
                           off.
-                        exclusiveMaximum: true
+                        maximum: 0.4
                         minimum: 0
                         type: number
-                        maximum: 1
-                      maxProfileResidualPercent:
-                        default: 200
-                        description: How much longer than the profile says that rounds may take.
-                        exclusiveMinimum: true
+                      maxProfileDrift:
+                        default: 4
+                        description: How many times the upper end of the profile's envelope that rounds
+                          may take.
+                        minimum: 1
                         type: number
+                      maxGoodputLossPercent:
+                        default: 10
+                        description: How far a pod's speculative rounds may surely be behind K=0. 100
+                          switches this off.
+                        maximum: 100
                         minimum: 0
+                        type: number
                       dwellSeconds:
                         default: 60
-                        description: How long rounds must stay that slow.
+                        description: The time of rounds for which drift or a loss must last.
                         maximum: 86400
                         minimum: 0
                         type: number
@@ -797,8 +802,9 @@ spec:
                     default:
                       rung: TARGET_ONLY
                       quantile: 0.95
-                      minStabilityMargin: 0.05
-                      maxProfileResidualPercent: 200.0
+                      minStabilityMargin: 0.02
+                      maxProfileDrift: 4.0
+                      maxGoodputLossPercent: 10.0
                       dwellSeconds: 60.0
                   readiness:
                     description: A request runs at K=0 because something that it needs is not there.
@@ -867,12 +873,13 @@ spec:
                   correctness:
                     rung: PRIOR_RELEASE
                   capacity:
-                    kvReservePercent: 2.0
+                    minHeadroomBytes: 0
                     rung: TARGET_ONLY
                   performance:
                     dwellSeconds: 60.0
-                    maxProfileResidualPercent: 200.0
-                    minStabilityMargin: 0.05
+                    maxGoodputLossPercent: 10.0
+                    maxProfileDrift: 4.0
+                    minStabilityMargin: 0.02
                     quantile: 0.95
                     rung: TARGET_ONLY
                   readiness:
@@ -2197,6 +2204,9 @@ spec:
                             pod:
                               type: string
                               description: The pod that raised the cause, if one did.
+                            drill:
+                              type: boolean
+                              description: Set if a drill injected the fault.
                           required: &id010
                           - trigger
                           - reasonCode
@@ -2299,6 +2309,9 @@ spec:
                         pod:
                           type: string
                           description: The pod that raised the cause, if one did.
+                        drill:
+                          type: boolean
+                          description: Set if a drill injected the fault.
                       required: *id010
                       type: object
                     time:

@@ -1,0 +1,60 @@
+"""The metrics of the depth controller and the triggers. A reading that is unknown has no series."""
+
+from collections.abc import Iterator, Mapping
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from specrelease_api.ladder import Trigger
+from specrelease_api.reasons import Reason
+from specrelease_runtime.depth.decision import Why
+from specrelease_runtime.depth.load import Sign
+from specrelease_runtime.depth.signals import Signals
+
+PREFIX = "specrelease"
+READINESS = tuple(it.value for it in Reason if it.trigger is Trigger.READINESS)
+LOWERING = tuple(it.value for it in Reason if it not in READINESS)
+
+
+def trigger_metrics(unready: Mapping[str, int], suspended_for: str | None) -> Iterator[Metric]:
+    counts = {it: unready.get(it, 0) for it in READINESS}
+    yield family(CounterMetricFamily, "unready", "Falls to K=0 for readiness.", "reason", counts)
+    held = {it: it == suspended_for for it in LOWERING}
+    yield family(GaugeMetricFamily, "suspended", "1 while it holds the pod down.", "reason", held)
+
+
+def controller_metrics(signals: Signals) -> Iterator[Metric]:
+    load, decision = signals.load, signals.decision
+    choice = decision.choice if decision else None
+    feasible = sum(it.refused is None for it in choice.candidates) if choice else 0
+    for name, text, value in (
+        ("depth", "The K in force.", choice.depth if choice else None),
+        ("feasible_depths", "Depths that the last decision could choose.", feasible or None),
+        ("memory_headroom_bytes", "Memory left for drafts.", signals.headroom_bytes),
+        ("profile_drift", "Recent round times over the profile's envelope.", signals.drift),
+        ("stability_margin", "1 minus the arrival rate times C2.", load.margin),
+        ("arrival_rate", "Choices that arrive in a second.", load.arrival_rate),
+        ("waiting", "Choices that wait for the batch.", load.waiting),
+    ):
+        if value is not None:
+            yield GaugeMetricFamily(f"{PREFIX}_{name}", text, value=value)
+    whys = {why.value: signals.decisions.get(why, 0) for why in Why}
+    yield family(CounterMetricFamily, "decisions", "Choices of depth.", "why", whys)
+    rates = {str(depth): rate for depth, rate in enumerate(signals.acceptance, 1)}
+    yield family(GaugeMetricFamily, "acceptance", "The estimate at each depth.", "depth", rates)
+    ratio = signals.utility._asdict() if signals.utility else {}
+    yield family(GaugeMetricFamily, "goodput_ratio", "Speculation over K=0.", "bound", ratio)
+    signs = {sign.value: sign in load.signs for sign in Sign}
+    yield family(GaugeMetricFamily, "saturation", "1 while the sign shows.", "sign", signs)
+
+
+def family(
+    kind: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    text: str,
+    label: str,
+    values: Mapping[str, float],
+) -> Metric:
+    metric = kind(f"{PREFIX}_{name}", text, labels=[label])
+    for key, value in values.items():
+        metric.add_metric([key], value)
+    return metric
