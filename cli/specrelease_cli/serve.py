@@ -49,6 +49,13 @@ def serve(
     api_key: Annotated[
         str | None, Option(envvar="SPECRELEASE_API_KEY", help="Require this bearer token.")
     ] = None,
+    triggers: Annotated[
+        str | None, Option(help="A YAML file with a release, or with its spec.triggers alone.")
+    ] = None,
+    drill_token: Annotated[
+        str | None,
+        Option(envvar="SPECRELEASE_DRILL_TOKEN", help="Let whoever has it inject faults."),
+    ] = None,
 ) -> None:
     """Serve a model over the OpenAI API, with no cluster."""
     from specrelease_runtime.signals import exit_on_signal
@@ -56,6 +63,13 @@ def serve(
     exit_on_signal()
     if missing := [name for name in _RUNTIME_PACKAGES if find_spec(name) is None]:
         _fail(f'serving needs {", ".join(missing)}: in the repository, pip install ".[runtime]"')
+    from specrelease_cli.documents import UnreadableFile
+    from specrelease_cli.triggers import read_triggers
+
+    try:
+        armed = read_triggers(triggers)
+    except UnreadableFile as error:
+        _fail(f"{triggers}: {error}")
     if depth and proposer == "none":
         _fail("--depth needs a --proposer")
     promise = {"promise": "Distribution"} if verifier is Verifier.REJECTION else {}
@@ -78,7 +92,8 @@ def serve(
 
     names = (*(served_model_name or ()), target)
     try:
-        run(Config(bundle, host, port, None, names, api_key, max_queue, max_body_bytes))
+        limits = max_queue, max_body_bytes
+        run(Config(bundle, host, port, None, names, api_key, *limits, armed, drill_token))
     except FatalError as error:
         _fail(str(error))
 
