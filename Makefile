@@ -30,7 +30,7 @@ crds: setup
 
 # These two need a CUDA device, and no network or model.
 test-gpu: setup
-	$(BIN)/pytest -m gpu tests/runtime/kernels tests/runtime/model
+	$(BIN)/pytest -m gpu tests/runtime
 
 bench-gpu: setup
 	$(BIN)/python benchmarks/gpu.py

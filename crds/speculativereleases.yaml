@@ -282,6 +282,17 @@ spec:
                         minimum: 16
                         type: integer
                         description: The size of the KV cache. Unset, the runtime sizes it for the device.
+                      graphBuckets:
+                        items:
+                          maximum: 1024
+                          minimum: 1
+                          type: integer
+                        maxItems: 32
+                        minItems: 1
+                        type: array
+                        description: On a GPU, the counts of rows for which a CUDA graph is captured.
+                          A round has a row for each request and each draft, and takes the smallest graph
+                          that holds it. Unset means 1, 8, 16, 32, 64, 128, 192 and 256.
                     type: object
                   controller:
                     description: What chooses the depth of each round.

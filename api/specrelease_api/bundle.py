@@ -163,6 +163,12 @@ class Runtime(Input):
     """The most tokens in one request, prompt and output. Unset, the model's own limit."""
     kv_cache_tokens: int | None = Field(None, ge=16, le=1 << 30)
     """The size of the KV cache. Unset, the runtime sizes it for the device."""
+    graph_buckets: tuple[Annotated[int, Field(ge=1, le=1024)], ...] | None = Field(
+        None, min_length=1, max_length=32
+    )
+    """On a GPU, the counts of rows for which a CUDA graph is captured. A round has a row for
+    each request and each draft, and takes the smallest graph that holds it. Unset means 1, 8,
+    16, 32, 64, 128, 192 and 256."""
 
 
 class Controller(Input):

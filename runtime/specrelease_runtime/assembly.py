@@ -23,6 +23,8 @@ def settings_of(bundle: Bundle, vocabulary: int) -> Settings:
         prefill=Prefill(proposer.prefill or Prefill.LAZY),
         has_draft_model=proposer.method is Method.DRAFT,
         dtype=bundle.target.dtype,
+        row_invariant=bundle.verifier.promise is Promise.TOKEN_EQUALITY,
+        graph_buckets=runtime.graph_buckets,
         max_batch=runtime.max_batch,
         max_context=runtime.max_context,
         kv_tokens=runtime.kv_cache_tokens,

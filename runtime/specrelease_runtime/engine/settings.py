@@ -31,6 +31,9 @@ class Settings:
     prefill: Prefill = Prefill.LAZY
     has_draft_model: bool = False
     dtype: str | None = None
+    row_invariant: bool = True
+    """Without it, a GPU may use faster kernels whose results depend on the batch."""
+    graph_buckets: tuple[int, ...] | None = None
     max_batch: int | None = None
     max_context: int | None = None
     kv_tokens: int | None = None

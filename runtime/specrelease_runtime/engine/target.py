@@ -6,6 +6,7 @@ from pathlib import Path
 from specrelease_runtime.engine.pages import PagePool
 from specrelease_runtime.engine.settings import Limits, Settings
 from specrelease_runtime.kernels.interface import Kernels
+from specrelease_runtime.kernels.select import select_kernels
 from specrelease_runtime.model.decoder import Model, load_model
 from specrelease_runtime.model.kv import KVStore
 
@@ -28,6 +29,9 @@ class Target:
 
 
 def load_target(folder: Path, settings: Settings, kernels: Kernels | None = None) -> Target:
+    kernels = kernels or select_kernels(
+        row_invariant=settings.row_invariant, graph_buckets=settings.graph_buckets
+    )
     model = load_model(
         folder, dtype=settings.dtype, kernels=kernels, max_positions=settings.max_context
     )

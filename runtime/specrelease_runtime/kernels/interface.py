@@ -22,7 +22,7 @@ class Kernels(ABC):
     """A form of the kernels, on one device."""
 
     name: str
-    """`c`, `triton` or `reference`."""
+    """`c`, `triton`, `cublas` or `reference`."""
     device: torch.device
     hardware_class: str
     """Such as `cpu-avx512` or `cuda-nvidia-h100-80gb-hbm3`; fit for a Kubernetes label value."""

@@ -1,6 +1,7 @@
 """Choosing the device and the form of the kernels."""
 
 import logging
+from collections.abc import Sequence
 
 import torch
 
@@ -13,20 +14,28 @@ from specrelease_runtime.kernels.reference import ReferenceKernels
 _log = logging.getLogger(__name__)
 
 
-def select_kernels(form: str | None = None, device: str | None = None) -> Kernels:
+def select_kernels(
+    form: str | None = None,
+    device: str | None = None,
+    *,
+    row_invariant: bool = True,
+    graph_buckets: Sequence[int] | None = None,
+) -> Kernels:
     """Return the fastest form for the device: CUDA if there is one, or else the CPU.
 
-    `form` (`c`, `triton` or `reference`) and `device` (`cpu` or `cuda`) override that. A form that
-    is asked for never falls back to another.
+    Without `row_invariant`, a GPU uses cuBLAS where that is faster. `form` (`c`, `triton`, `cublas`
+    or `reference`) and `device` (`cpu` or `cuda`) override the choice. A form that is asked for
+    never falls back to another.
     """
-    if form not in (None, "c", "triton", "reference"):
-        raise ValueError(f"the kernels' form must be c, triton or reference, not {form!r}")
+    if form not in (None, "c", "triton", "cublas", "reference"):
+        raise ValueError(f"the kernels' form must be c, triton, cublas or reference, not {form!r}")
     where = _device(device or ("cuda" if torch.cuda.is_available() and form != "c" else "cpu"))
     torch.set_num_threads(thread_count())
     if form is not None:
-        return _make(form, where)
+        return _make(form, where, graph_buckets)
+    on_gpu = "triton" if row_invariant else "cublas"
     try:
-        return _make("triton" if where.type == "cuda" else "c", where)
+        return _make(on_gpu if where.type == "cuda" else "c", where, graph_buckets)
     except (ImportError, LibraryError) as error:
         _log.warning("using torch's kernels, which are slower and not row-invariant: %s", error)
         return ReferenceKernels(where)
@@ -40,11 +49,13 @@ def _device(name: str) -> torch.device:
     return torch.device("cuda", 0) if name == "cuda" else torch.device("cpu")
 
 
-def _make(form: str, device: torch.device) -> Kernels:
-    if form == "triton":
+def _make(form: str, device: torch.device, graph_buckets: Sequence[int] | None) -> Kernels:
+    if form in ("triton", "cublas"):
+        from specrelease_runtime.kernels.gpu.cublas import CublasKernels
         from specrelease_runtime.kernels.gpu.form import TritonKernels
 
-        return TritonKernels(device)
+        kind = TritonKernels if form == "triton" else CublasKernels
+        return kind(device, graph_buckets=graph_buckets)
     if form == "reference":
         return ReferenceKernels(device)
     if device.type != "cpu":

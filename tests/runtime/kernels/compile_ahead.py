@@ -13,6 +13,7 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import JITFunction, mangle_type
 
 from specrelease_runtime.kernels.acceptance import Branch
+from specrelease_runtime.kernels.gpu.cublas import SWIGLU_ROWS, CublasKernels
 from specrelease_runtime.kernels.gpu.form import TritonKernels
 from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.kernels.operands import Layer, Matrix, Norm, Pages, Rows, Weights
@@ -62,6 +63,10 @@ def launch_everything(kernels):
     for count in (1, 512):
         zeros = torch.zeros(count, dtype=torch.int32)
         logits = kernels.forward(weights, pages, Rows(zeros, zeros, zeros, zeros[None], zeros[:1]))
+    scaled = Matrix(empty(16, dtype=torch.int8), 4096, 4096, scales=norm.scale)
+    kernels.swiglu(kernels.embed(scaled, zeros[:1]).bfloat16(), scaled, scaled)
+    square = Matrix(empty(64, 64), 64, 64)
+    CublasKernels(kernels.device).swiglu(empty(SWIGLU_ROWS, 64), square, square)
     kernels.log_softmax(logits)
     kernels.filter(logits, [Filter(0, 1.0)])
     kernels.resample(logits, [Trial(0, 1.0, 0.5)], kernels.upload([0]))

@@ -12,6 +12,7 @@ CUDA = torch.cuda.is_available()
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not CUDA, reason="needs a CUDA device")]
 C_FORMS = ["avx512", "avx2", "portable"]
 ON_GPU = pytest.param("cuda", marks=GPU)
+WITH_CUBLAS = pytest.param("cublas", marks=GPU)
 INVARIANT_FORMS = [*C_FORMS, "interpreter", ON_GPU]
 
 
@@ -25,9 +26,11 @@ def kernels(request, monkeypatch):
         return select_kernels("reference", "cpu")
     if request.param == "cuda":
         return select_kernels("triton", "cuda")
-    if request.param == "interpreter":
+    if request.param == "cublas":
+        return select_kernels("cublas", "cuda")
+    if request.param.endswith("interpreter"):
         _interpret(monkeypatch)
-        return select_kernels("triton", "cpu")
+        return select_kernels("cublas" if "cublas" in request.param else "triton", "cpu")
     if request.param == "c":
         return CKernels()
     if request.param not in instruction_sets():

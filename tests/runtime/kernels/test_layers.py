@@ -7,7 +7,7 @@ import torch
 
 from specrelease_runtime.kernels.operands import Norm, Rows
 from specrelease_runtime.kernels.reference import ReferenceKernels
-from tests.runtime.kernels.forms import C_FORMS, INVARIANT_FORMS, ON_GPU, forms
+from tests.runtime.kernels.forms import C_FORMS, INVARIANT_FORMS, ON_GPU, WITH_CUBLAS, forms
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32]
 
@@ -42,7 +42,7 @@ def test_products_and_embeddings_match_the_reference(kernels, dtype, rows, outpu
     assert torch.equal(kernels.embed(kernels.pack(weights[0]), tokens), weights[0][tokens].float())
 
 
-@forms(*C_FORMS, "reference")
+@forms(*INVARIANT_FORMS, "reference", WITH_CUBLAS)
 @pytest.mark.parametrize(("rows", "outputs", "inputs"), [(1, 64, 256), (101, 75, 41)])
 def test_int8_weights_are_the_nearest_multiples_of_their_scales(kernels, rows, outputs, inputs):
     weight, bias = random(kernels, outputs, inputs, dtype=torch.bfloat16), random(kernels, outputs)
@@ -72,7 +72,9 @@ def test_a_product_row_is_bit_equal_in_every_tile_on_a_cpu(kernels):
 
 @forms(ON_GPU)
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
-@pytest.mark.parametrize(("outputs", "inputs"), [(4096, 4096), (16384, 576)])
+@pytest.mark.parametrize(
+    ("outputs", "inputs"), [(4096, 4096), (512, 2048), (6144, 1024), (16384, 576)]
+)
 def test_a_product_row_is_bit_equal_in_every_tile_on_a_gpu(kernels, dtype, outputs, inputs):
     x = random(kernels, 1100, inputs, dtype=dtype)
     weights = random(kernels, 2, outputs, inputs, dtype=dtype) / 32

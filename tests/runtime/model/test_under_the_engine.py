@@ -66,7 +66,8 @@ def test_output_is_the_same_at_every_depth_with_either_proposer_and_alone(kernel
     target, draft = load(kernels, tmp_path, max_position_embeddings=1024)
     requests = make_requests([700, *range(1, 300, 13)], max_tokens=64)
     expected, _, _ = generate(target, requests)
-    for proposer, depth in [(draft, 1), (draft, 5), (NgramProposer(), 4)]:
+    rounded = DraftProposer.load(tmp_path / "draft", target, 0.01, quantized=True)
+    for proposer, depth in [(draft, 1), (draft, 5), (rounded, 3), (NgramProposer(), 4)]:
         emitted, accepted, rejected = generate(target, requests, proposer, depth)
         assert emitted == expected
         assert accepted and rejected

@@ -9,13 +9,13 @@ position too. Keys that only its neighbours see add exact zeros, so the batch le
 import triton
 import triton.language as tl
 
-from specrelease_runtime.kernels.gpu.overlap import await_inputs
+from specrelease_runtime.kernels.gpu.overlap import await_inputs, prefetch, start_next
 
 SPLITS = 8
 
 
 @triton.jit(
-    do_not_specialize=["rows", "table_stride", "ways", "window"],
+    do_not_specialize=["rows", "table_stride", "ways", "ahead", "early", "window"],
     do_not_specialize_on_alignment=["positions", "sequences", "tables"],
 )
 def attend_kernel(
@@ -30,6 +30,8 @@ def attend_kernel(
     table_stride,
     rows,
     ways,  # How many programs share a block's splits, which changes no result.
+    ahead,
+    early,
     window,
     scale,  # 1 / sqrt(DIM), for powers of 2
     KV_HEADS: tl.constexpr,
@@ -42,6 +44,7 @@ def attend_kernel(
     SPLITS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ):
+    start_next(OVERLAP, early != 0)
     SPAN: tl.constexpr = QUERIES // GROUP
     # Later rows have more to do, so they start first.
     leader = rows - 1 - tl.program_id(0) // (KV_HEADS * ways)
@@ -64,7 +67,18 @@ def attend_kernel(
     dim = tl.arange(0, DIM_BLOCK)[None, :]
     table = tables + sequence * table_stride
     oldest = tl.maximum(start - window + 1, 0)
+    PAGE_BYTES: tl.constexpr = PAGE * DIM * keys.dtype.element_ty.primitive_bitwidth // 8
+    if OVERLAP and PAGE_BYTES % 16 == 0 and KEYS % PAGE == 0:
+        # A thread takes one page, counting through this program's tiles from the oldest.
+        lane = tl.arange(0, 128)
+        tile = (oldest // (KEYS * SPLITS) * SPLITS + way) + lane * PAGE // KEYS * ways
+        index = tile * (KEYS // PAGE) + lane % (KEYS // PAGE)
+        due = (lane * PAGE // KEYS < ahead) & (index >= oldest // PAGE) & (index * PAGE < end)
+        at = (tl.load(table + index, due, 0).to(tl.int64) * KV_HEADS + kv_head) * PAGE * DIM
+        prefetch(keys + at, tl.where(due, PAGE_BYTES, 0))
+        prefetch(values + at, tl.where(due, PAGE_BYTES, 0))
     await_inputs(OVERLAP)
+    start_next(OVERLAP, early == 0)
     query = tl.load(queries + head[:, None] * DIM + dim, real[:, None] & (dim < DIM), 0.0)
     for split in range(way, tl.minimum(tl.cdiv(end, KEYS), SPLITS), ways):
         top = tl.full((QUERIES,), -1e30, tl.float32)
@@ -93,12 +107,13 @@ def attend_kernel(
         tl.store(statistics + 2 * part + 1, total, real)
 
 
-@triton.jit(do_not_specialize_on_alignment=["positions"])
+@triton.jit(do_not_specialize=["early"], do_not_specialize_on_alignment=["positions"])
 def merge_kernel(
     partials,
     statistics,
     positions,
     out,  # [rows, heads, DIM]
+    early,
     HEADS: tl.constexpr,
     DIM: tl.constexpr,
     HEAD_BLOCK: tl.constexpr,
@@ -107,12 +122,14 @@ def merge_kernel(
     SPLITS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ):
+    start_next(OVERLAP, early != 0)
     row = tl.program_id(0).to(tl.int64)
     head = tl.program_id(1) * HEAD_BLOCK + tl.arange(0, HEAD_BLOCK)[:, None, None]
     split, dim = tl.arange(0, SPLITS)[None, :, None], tl.arange(0, DIM_BLOCK)[None, None, :]
     part = (row * HEADS + head) * SPLITS + split
     written = (head < HEADS) & (split * KEYS <= tl.load(positions + row))
     await_inputs(OVERLAP)
+    start_next(OVERLAP, early == 0)
     top = tl.load(statistics + 2 * part, written, -1e30)
     total = tl.load(statistics + 2 * part + 1, written, 0.0)
     mixed = tl.load(partials + part * DIM + dim, written & (dim < DIM), 0.0)

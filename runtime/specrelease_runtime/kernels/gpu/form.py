@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from specrelease_runtime.kernels.acceptance import Branch, Commit, check_sample_count
-from specrelease_runtime.kernels.gpu import attention, linear, rowwise, sampling, shaping
-from specrelease_runtime.kernels.gpu.graphs import GraphedForward, launch_eagerly
+from specrelease_runtime.kernels.gpu import attention, linear, rowwise, sampling, shaping, tiles
+from specrelease_runtime.kernels.gpu.graphs import BUCKETS, GraphedForward, launch_eagerly
 from specrelease_runtime.kernels.interface import Forward, Kernels
 from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.kernels.operands import Matrix, Norm, Pages, Rows, Weights
@@ -31,11 +31,14 @@ class TritonKernels(Kernels):
     attention_splits = attention.SPLITS
     takes_unread = True
 
-    def __init__(self, device: torch.device, generation: int = 8) -> None:
+    def __init__(
+        self, device: torch.device, generation: int = 8, graph_buckets: Sequence[int] | None = None
+    ) -> None:
         """`generation` is the major compute capability to tile for where there is no GPU."""
         self.device = device
         self.hardware_class = "cpu-triton-interpreter"
         if device.type == "cuda":
+            self.graph_buckets = tuple(sorted(set(graph_buckets or BUCKETS)))
             generation = torch.cuda.get_device_capability(device)[0]
             words = re.findall("[a-z0-9]+", torch.cuda.get_device_name(device).lower())
             self.hardware_class = "-".join(["cuda", *words])[:63].rstrip("-")
@@ -55,17 +58,21 @@ class TritonKernels(Kernels):
         self.resample(logits, [Trial(0, 1.0, 0.5)], self.upload([0]))
         self.accept(self.sample(logits, [Draw()]), [Branch((), 0, 1)])
         table_width = math.ceil(len(weights.rope) / pages.keys.shape[-2])
-        return GraphedForward(forward, self.device, table_width)
+        return GraphedForward(forward, self.device, table_width, self.graph_buckets)
 
     def embed(self, matrix: Matrix, tokens: Tensor) -> Tensor:
         out, width = self._empty(len(tokens), matrix.inputs), matrix.inputs
-        rowwise.embed_kernel[(len(out),)](matrix.data, tokens, out, width, _block(width))
+        rowwise.embed_kernel[(len(out),)](
+            matrix.data, matrix.scales, tokens, out, width, _block(width)
+        )
         return out
 
     def norm(self, x: Tensor, norm: Norm, dtype: torch.dtype) -> Tensor:
         out, width = self._empty(*x.shape, dtype=dtype), x.shape[1]
         rowwise.norm_kernel[(len(x),)](
-            x, norm.scale, out, norm.epsilon, width, _block(width), num_warps=8, **self._options
+            *(x, norm.scale, out, norm.epsilon, self._early(len(x)), width, _block(width)),
+            num_warps=8,
+            **self._options,
         )
         return out
 
@@ -81,10 +88,12 @@ class TritonKernels(Kernels):
         self, x: Tensor, matrix: Matrix, up: Matrix | None, out: Tensor, add: bool
     ) -> Tensor:
         (rows, inputs), outputs = x.shape, matrix.outputs
-        tile = linear.choose_tile(self._generation, rows, outputs, up is not None, x.itemsize)
+        product = tiles.Product.of(outputs, inputs, gated=up is not None)
+        tile = tiles.product_tile(self._generation, rows, product, x.itemsize)
         linear.linear_kernel[(math.ceil(rows / tile.rows) * math.ceil(outputs / tile.outputs),)](
-            *(x, matrix.data, matrix.bias, up and up.data, up and up.bias, out),
-            *(rows, outputs, inputs),
+            *(x, matrix.data, matrix.scales, matrix.bias),
+            *((up.data, up.scales, up.bias) if up else (None,) * 3),
+            *(out, rows, outputs, inputs, tile.ahead, tile.late),
             ADD=add,
             RAGGED=inputs % tile.inputs != 0,
             ROWS=tile.rows,
@@ -112,6 +121,7 @@ class TritonKernels(Kernels):
             *(qkv, rope, query_norm and query_norm.scale, key_norm and key_norm.scale),
             *(queries, pages.keys, pages.values, *_placement(rows)),
             epsilon=query_norm.epsilon if query_norm else 0.0,
+            early=self._early(len(qkv)),
             GROUP_BLOCK=_block(heads // kv_heads, least=1),
             num_warps=2,
             **_shapes(heads, pages),
@@ -123,24 +133,27 @@ class TritonKernels(Kernels):
         count, heads, head_dim = queries.shape
         kv_heads, splits = pages.keys.shape[1], attention.SPLITS
         keys = 64 if head_dim * queries.itemsize <= 256 else 16
-        ways = splits if count <= 256 else 1
+        tile = tiles.attention_tile(self._generation, count, queries.itemsize)
         partials = self._empty(count, heads, splits, head_dim)
         statistics = self._empty(count, heads, splits, 2)
-        attention.attend_kernel[(count * kv_heads * ways,)](
+        attention.attend_kernel[(count * kv_heads * tile.ways,)](
             *(queries, pages.keys, pages.values, partials, statistics, *_placement(rows), count),
-            ways=ways,
+            ways=tile.ways,
+            ahead=tile.ahead,
+            early=tile.early,
             window=min(window or _NO_WINDOW, _NO_WINDOW),
             scale=math.log2(math.e) / math.sqrt(head_dim),
-            QUERIES=_block(heads // kv_heads, least=64 if queries.itemsize == 2 else 16),
+            QUERIES=_block(heads // kv_heads, least=tile.queries),
             KEYS=keys,
             SPLITS=splits,
-            num_stages=2,
+            num_warps=tile.warps,
+            num_stages=tile.stages,
             **_shapes(heads, pages),
             **self._options,
         )
         out = self._empty(count, heads * head_dim, dtype=queries.dtype)
         attention.merge_kernel[(count, math.ceil(heads / 4))](
-            *(partials, statistics, rows.positions, out),
+            *(partials, statistics, rows.positions, out, tile.early),
             HEADS=heads,
             DIM=head_dim,
             HEAD_BLOCK=4,
@@ -236,6 +249,9 @@ class TritonKernels(Kernels):
             Commit(tuple(tokens[: accepted + frontier]), accepted, frontier > 0, length, stop > 0)
             for accepted, frontier, length, stop, *tokens in results
         ]
+
+    def _early(self, rows: int) -> int:
+        return tiles.attention_tile(self._generation, rows, 2).early
 
     def _empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)

@@ -1,21 +1,22 @@
 """The forward pass as CUDA graphs, one for each bucket of rows.
 
 Launching a decode step's kernels from Python takes longer than running them. A batch is padded to
-its bucket with rows that touch no page, which changes no result because the kernels are
+its bucket with rows that touch no page, which changes no result where the kernels are
 row-invariant.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from specrelease_runtime.kernels.gpu.tiles import WARM_UP_ROWS
 from specrelease_runtime.kernels.interface import Forward
 from specrelease_runtime.kernels.operands import Rows
 
 BUCKETS = (1, 8, 16, 32, 64, 128, 192, 256)
-_BEYOND_BUCKETS = (512, 1024)  # Run once, to compile the tiles of larger batches.
+"""For a bundle that declares none."""
 _PADDING = -1
 
 
@@ -53,22 +54,24 @@ def _resolve(flat: Tensor, rows: Rows) -> None:
 class GraphedForward:
     """Captures every bucket at once, so that no request waits for a capture or a compilation."""
 
-    def __init__(self, forward: Forward, device: torch.device, table_width: int) -> None:
-        self._forward = forward
+    def __init__(
+        self, forward: Forward, device: torch.device, table_width: int, buckets: Sequence[int]
+    ) -> None:
+        self._forward, self._buckets = forward, buckets
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
-        capacity = max(BUCKETS[-1] * (4 + table_width), 5 * _BEYOND_BUCKETS[-1])
+        capacity = max(max(buckets) * (4 + table_width), 5 * max(WARM_UP_ROWS))
         self._input = torch.empty(capacity, dtype=torch.int32, device=device)
-        for size in _BEYOND_BUCKETS:
-            forward(replace(self._padding(size), wanted=self._input[:1]))
+        for size in WARM_UP_ROWS:
+            forward(self._padding(size))
         pool = torch.cuda.graph_pool_handle()
-        for size in reversed(BUCKETS):
+        for size in sorted(buckets, reverse=True):
             rows, graph = self._padding(size), torch.cuda.CUDAGraph()
             forward(rows)
             with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
                 self._graphs[size] = (graph, forward(rows))
 
     def __call__(self, rows: Rows) -> Tensor:
-        size = next((size for size in BUCKETS if size >= len(rows.tokens)), None)
+        size = min((size for size in self._buckets if size >= len(rows.tokens)), default=None)
         if size is None:
             return launch_eagerly(self._forward, self._input.device, rows)
         graph, logits = self._graphs[size]

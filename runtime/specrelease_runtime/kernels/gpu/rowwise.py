@@ -1,34 +1,47 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-calls, allow-untyped-decorators
-"""Embedding, norm, and rope with the KV write. A program sees one row."""
+"""Embedding, norm, gating, and rope with the KV write. A program sees one row."""
 
 import triton
 import triton.language as tl
 
-from specrelease_runtime.kernels.gpu.overlap import await_inputs
+from specrelease_runtime.kernels.gpu.overlap import await_inputs, start_next
 
 
 @triton.jit(do_not_specialize_on_alignment=["tokens"])
-def embed_kernel(table, tokens, out, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+def embed_kernel(table, scales, tokens, out, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
     row, at = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
     token = tl.load(tokens + row).to(tl.int64)
-    values = tl.load(table + token * WIDTH + at, at < WIDTH)
-    tl.store(out + row * WIDTH + at, values.to(tl.float32), at < WIDTH)
+    values = tl.load(table + token * WIDTH + at, at < WIDTH).to(tl.float32)
+    if scales is not None:
+        values *= tl.load(scales + token)
+    tl.store(out + row * WIDTH + at, values, at < WIDTH)
 
 
 @triton.jit
+def gate_kernel(gates, ups, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    """SwiGLU from its two products, written over `ups`."""
+    column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    at, real = tl.program_id(0).to(tl.int64) * WIDTH + column, column < WIDTH
+    gate, up = tl.load(gates + at, real).to(tl.float32), tl.load(ups + at, real).to(tl.float32)
+    tl.store(ups + at, gate / (1 + tl.exp(-gate)) * up, real)
+
+
+@triton.jit(do_not_specialize=["early"])
 def norm_kernel(
-    x, scale, out, epsilon, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr
+    x, scale, out, epsilon, early, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr
 ):
+    start_next(OVERLAP, early != 0)
     row, at = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
     scales = tl.load(scale + at, at < WIDTH)
     await_inputs(OVERLAP)
+    start_next(OVERLAP, early == 0)
     values = tl.load(x + row * WIDTH + at, at < WIDTH, 0.0)
     inverse = tl.rsqrt(tl.sum(values * values) / WIDTH + epsilon)
     tl.store(out + row * WIDTH + at, values * inverse * scales, at < WIDTH)
 
 
 @triton.jit(
-    do_not_specialize=["table_stride"],
+    do_not_specialize=["table_stride", "early"],
     do_not_specialize_on_alignment=["positions", "sequences", "tables"],
 )
 def rotate_kernel(
@@ -44,6 +57,7 @@ def rotate_kernel(
     tables,
     table_stride,
     epsilon,
+    early,
     KV_HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     DIM: tl.constexpr,
@@ -52,6 +66,7 @@ def rotate_kernel(
     DIM_BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ):
+    start_next(OVERLAP, early != 0)
     row, kv_head = tl.program_id(0).to(tl.int64), tl.program_id(1)
     position = tl.load(positions + row)
     if position < 0:
@@ -65,6 +80,7 @@ def rotate_kernel(
     sin = tl.load(rope + position * DIM + DIM // 2 + at, real)
 
     await_inputs(OVERLAP)
+    start_next(OVERLAP, early == 0)
     source = qkv + row * (GROUP + 2) * KV_HEADS * DIM
     member = tl.arange(0, GROUP_BLOCK)[:, None]
     head, real_head = (kv_head * GROUP + member) * DIM, real & (member < GROUP)
