@@ -301,17 +301,44 @@ spec:
                         enum:
                         - target_only
                         - fixed_k
+                        - batch_schedule
                         - adaptive
                         type: string
                         description: '`adaptive` takes the depth that measures best, 0 included. `fixed_k`
-                          always takes `proposer.maxDepth`. `target_only` never speculates. Defaults to
-                          adaptive.'
+                          always takes `proposer.maxDepth`. `batch_schedule` follows `schedule`. `target_only`
+                          never speculates. Defaults to adaptive.'
+                      schedule:
+                        items:
+                          description: The depth for a range of batch sizes.
+                          properties:
+                            upToBatch:
+                              description: The largest batch in the range, which starts above the next
+                                smaller step's.
+                              maximum: 1024
+                              minimum: 1
+                              type: integer
+                            depth:
+                              description: '`proposer.maxDepth` caps it.'
+                              maximum: 16
+                              minimum: 0
+                              type: integer
+                          required:
+                          - upToBatch
+                          - depth
+                          type: object
+                        maxItems: 32
+                        minItems: 1
+                        type: array
+                        description: For `batch_schedule`. A batch beyond the largest step runs at K=0.
                       profile:
                         maxLength: 71
                         pattern: ^sha256:[0-9a-f]{64}$
                         type: string
                         description: Pins the profile, which must already be among the release's receipts.
                     type: object
+                    x-kubernetes-validations:
+                    - message: policy batch_schedule needs a schedule, and no other takes one
+                      rule: (has(self.policy) && self.policy == 'batch_schedule') == has(self.schedule)
                   evidence:
                     description: Pins reports, which must be among the release's receipts. `specrelease
                       seal` writes it.

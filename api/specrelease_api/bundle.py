@@ -39,6 +39,7 @@ class Method(StrEnum):
 class Policy(StrEnum):
     TARGET_ONLY = "target_only"
     FIXED_K = "fixed_k"
+    BATCH_SCHEDULE = "batch_schedule"
     ADAPTIVE = "adaptive"
 
 
@@ -171,14 +172,43 @@ class Runtime(Input):
     16, 32, 64, 128, 192 and 256."""
 
 
+class ScheduleStep(Input):
+    """The depth for a range of batch sizes."""
+
+    up_to_batch: int = Field(ge=1, le=1024)
+    """The largest batch in the range, which starts above the next smaller step's."""
+    depth: int = Field(ge=0, le=MAX_DEPTH)
+    """`proposer.maxDepth` caps it."""
+
+
+_SCHEDULE_RULE = "policy batch_schedule needs a schedule, and no other takes one"
+
+
 class Controller(Input):
     """What chooses the depth of each round."""
 
+    model_config = cel(
+        (
+            "(has(self.policy) && self.policy == 'batch_schedule') == has(self.schedule)",
+            _SCHEDULE_RULE,
+        )
+    )
+
     policy: Policy = Policy.ADAPTIVE
     """`adaptive` takes the depth that measures best, 0 included. `fixed_k` always takes
-    `proposer.maxDepth`. `target_only` never speculates."""
+    `proposer.maxDepth`. `batch_schedule` follows `schedule`. `target_only` never speculates."""
+    schedule: tuple[ScheduleStep, ...] | None = Field(None, min_length=1, max_length=32)
+    """For `batch_schedule`. A batch beyond the largest step runs at K=0."""
     profile: Digest | None = None
     """Pins the profile, which must already be among the release's receipts."""
+
+    @model_validator(mode="after")
+    def _only_a_batch_schedule_has_steps(self) -> Self:
+        if (self.policy is Policy.BATCH_SCHEDULE) != (self.schedule is not None):
+            raise ValueError(_SCHEDULE_RULE)
+        if len({step.up_to_batch for step in self.schedule or ()}) < len(self.schedule or ()):
+            raise ValueError("two steps of the schedule have the same upToBatch")
+        return self
 
 
 class Evidence(Input):

@@ -1,41 +1,43 @@
 """`specrelease serve`: the runtime with no cluster."""
 
-from enum import StrEnum
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import Annotated, Any
 
-import typer
 from typer import Option
 
-if TYPE_CHECKING:
-    from specrelease_api.bundle import Bundle
-
-_RUNTIME_PACKAGES = ("jinja2", "safetensors", "tokenizers", "torch")
-
-
-class Verifier(StrEnum):
-    COUPLED = "coupled"
-    REJECTION = "rejection"
+from specrelease_cli import bundles
+from specrelease_cli.bundles import Verifier, fail
+from specrelease_cli.profile import read_profile_file
 
 
 def serve(
-    target: Annotated[str, Option(help="A Hugging Face repository, or a folder.")],
+    target: bundles.TargetOption,
     proposer: Annotated[str, Option(help="none, ngram, or a draft model.")] = "none",
     depth: Annotated[
         int | None,
-        Option(min=0, help="Fix K, the drafts in a round. Unset, it adapts, up to 5."),
+        Option(min=0, help="Fix K, the drafts in a round. Unset, it adapts."),
     ] = None,
+    schedule: Annotated[
+        str | None,
+        Option(metavar="BATCH:K,...", help="Take K from the batch size, such as 2:5,8:2."),
+    ] = None,
+    max_depth: bundles.MaxDepthOption = None,
+    profile: Annotated[
+        Path | None,
+        Option(help="From `specrelease profile`. Unset, a short one is measured at the start."),
+    ] = None,
+    min_confidence: bundles.MinConfidenceOption = None,
+    quantize_draft: bundles.QuantizeDraftOption = False,
     port: Annotated[int, Option(min=1, max=65535, help="The port to listen on.")] = 8000,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    revision: Annotated[str | None, Option(help="The target's branch, tag or commit.")] = None,
-    verifier: Annotated[Verifier, Option(help="How drafts are accepted.")] = Verifier.COUPLED,
+    revision: bundles.RevisionOption = None,
+    verifier: bundles.VerifierOption = Verifier.COUPLED,
     served_model_name: Annotated[
         list[str] | None, Option(help="Another name that requests may give. Repeatable.")
     ] = None,
-    max_batch: Annotated[int | None, Option(help="The most choices decoded together.")] = None,
-    max_context: Annotated[int | None, Option(help="The most tokens in a request.")] = None,
-    kv_cache_tokens: Annotated[int | None, Option(help="The size of the KV cache.")] = None,
+    max_batch: bundles.MaxBatchOption = None,
+    max_context: bundles.MaxContextOption = None,
+    kv_cache_tokens: bundles.KvCacheTokensOption = None,
     audit_percent: Annotated[
         float, Option(help="The share of speculative requests that the target scores again.")
     ] = 1.0,
@@ -61,29 +63,26 @@ def serve(
     from specrelease_runtime.signals import exit_on_signal
 
     exit_on_signal()
-    if missing := [name for name in _RUNTIME_PACKAGES if find_spec(name) is None]:
-        _fail(f'serving needs {", ".join(missing)}: in the repository, pip install ".[runtime]"')
+    bundles.require_runtime("serving")
     from specrelease_cli.documents import UnreadableFile
     from specrelease_cli.triggers import read_triggers
 
     try:
         armed = read_triggers(triggers)
     except UnreadableFile as error:
-        _fail(f"{triggers}: {error}")
-    if depth and proposer == "none":
-        _fail("--depth needs a --proposer")
-    promise = {"promise": "Distribution"} if verifier is Verifier.REJECTION else {}
-    bundle = _seal(
+        fail(f"{triggers}: {error}")
+    for flag, value in (("--depth", depth), ("--schedule", schedule), ("--profile", profile)):
+        if value and proposer == "none":
+            fail(f"{flag} needs a --proposer")
+    controller, max_depth = _controller(depth, schedule, max_depth)
+    measured = read_profile_file(profile) if profile else None
+    bundle = bundles.sealed(
         {
-            "target": {"model": _locate(target), "revision": revision},
-            "proposer": _proposer(proposer) | ({"maxDepth": depth} if depth else {}),
-            "verifier": {"algorithm": verifier.value, "auditPercent": audit_percent, **promise},
-            "runtime": {
-                "maxBatch": max_batch,
-                "maxContext": max_context,
-                "kvCacheTokens": kv_cache_tokens,
-            },
-            "controller": {"policy": {None: "adaptive", 0: "target_only"}.get(depth, "fixed_k")},
+            "target": bundles.target_of(target, revision),
+            "proposer": bundles.proposer_of(proposer, max_depth, min_confidence, quantize_draft),
+            "verifier": bundles.verifier_of(verifier) | {"auditPercent": audit_percent},
+            "runtime": bundles.runtime_of(max_batch, max_context, kv_cache_tokens),
+            "controller": controller,
         }
     )
 
@@ -92,40 +91,22 @@ def serve(
 
     names = (*(served_model_name or ()), target)
     try:
-        limits = max_queue, max_body_bytes
-        run(Config(bundle, host, port, None, names, api_key, *limits, armed, drill_token))
+        rest = max_queue, max_body_bytes, armed, drill_token, measured
+        run(Config(bundle, host, port, None, names, api_key, *rest))
     except FatalError as error:
-        _fail(str(error))
+        fail(str(error))
 
 
-def _locate(model: str) -> str:
-    path = Path(model).expanduser()
-    return str(path.resolve()) if path.is_dir() or model.startswith((".", "~")) else model
-
-
-def _proposer(name: str) -> dict[str, Any]:
-    if name in ("none", "ngram"):
-        return {"method": name}
-    return {"method": "draft", "model": _locate(name)}
-
-
-def _seal(document: dict[str, Any]) -> "Bundle":
-    from pydantic import ValidationError
-
-    from specrelease_api.bundle import Bundle
-    from specrelease_runtime.sealing.seal import seal
-    from specrelease_runtime.sealing.sources import SourceError
-
-    try:
-        result = seal(Bundle.model_validate(document))
-    except ValidationError as error:
-        _fail(*(f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in error.errors()))
-    except SourceError as error:
-        _fail(str(error))
-    return result.bundle or _fail(*(f"{it.reason}: {it.message}" for it in result.faults))
-
-
-def _fail(*messages: str) -> NoReturn:
-    for message in messages:
-        typer.echo(f"error: {message}", err=True)
-    raise typer.Exit(1)
+def _controller(
+    depth: int | None, schedule: str | None, max_depth: int | None
+) -> tuple[dict[str, Any], int | None]:
+    """The bundle's `controller`, and the `maxDepth` that goes with it."""
+    if depth is not None:
+        if schedule is not None or max_depth is not None:
+            fail("--depth fixes K, so it takes no --schedule or --max-depth")
+        return {"policy": "fixed_k" if depth else "target_only"}, depth or None
+    if schedule is None:
+        return {"policy": "adaptive"}, max_depth
+    steps = bundles.schedule_of(schedule)
+    deepest = max(1, *(step["depth"] for step in steps)) if max_depth is None else max_depth
+    return {"policy": "batch_schedule", "schedule": steps}, deepest

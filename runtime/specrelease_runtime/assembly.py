@@ -2,7 +2,7 @@
 
 from specrelease_api.bundle import Bundle, Method, Policy, Promise, release_id
 from specrelease_runtime.depth.adaptive import Adaptive
-from specrelease_runtime.depth.policies import DepthPolicy, Fixed
+from specrelease_runtime.depth.policies import BatchSchedule, DepthPolicy, Fixed
 from specrelease_runtime.engine.settings import Algorithm, Prefill, Settings
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.proposers.draft import DraftProposer
@@ -57,6 +57,8 @@ def policy_of(bundle: Bundle) -> DepthPolicy:
     deepest = bundle.proposer.max_depth
     if bundle.controller.policy is Policy.FIXED_K:
         return Fixed(deepest)
+    if steps := bundle.controller.schedule:
+        return BatchSchedule([(it.up_to_batch, min(it.depth, deepest)) for it in steps])
     return Adaptive(deepest)
 
 

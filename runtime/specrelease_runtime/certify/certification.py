@@ -17,13 +17,11 @@ from specrelease_runtime.certify.bench import Bench, Steps
 from specrelease_runtime.certify.closed_loop import ClosedLoop
 from specrelease_runtime.certify.profiler import Grid, Profiler
 from specrelease_runtime.certify.saturation import SaturationRun
-from specrelease_runtime.certify.surface import write_profile
 from specrelease_runtime.engine.request import Request, Sampling
 from specrelease_runtime.engine.rescore import Transcript, rescore
 from specrelease_runtime.engine.round import describe
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.engine.target import Target
-from specrelease_runtime.kernels.build import kernel_build
 from specrelease_runtime.proposers.scripted import ScriptedProposer
 from specrelease_runtime.safety.ladder import Ladder
 
@@ -163,12 +161,10 @@ class Certification:
         )
 
     def _profile(self) -> Steps[Profile]:
-        target = self._target
-        profiler = Profiler(target, Grid.short(target))
-        samples = yield from profiler.beside(self._ladder)
+        profiler = Profiler(self._target, Grid.short(self._target))
+        yield from profiler.beside(self._ladder)
         self._bench.failed_rounds += profiler.failure is not None
-        hardware = target.model.kernels.hardware_class
-        return write_profile(samples, hardware, kernel_build(), target.settings.identity)
+        return profiler.profile()
 
     def _drill(self, baseline: list[Transcript]) -> Steps[DrillReport]:
         bench, ladder = self._bench, self._ladder

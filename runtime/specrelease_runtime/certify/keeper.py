@@ -6,7 +6,7 @@ from specrelease_api.bundle import abbreviate, digest_of
 from specrelease_api.receipts import Profile
 from specrelease_runtime.certify.bench import Steps
 from specrelease_runtime.certify.profiler import Grid, Profiler
-from specrelease_runtime.certify.surface import ProfileError, Samples, read_profile, write_profile
+from specrelease_runtime.certify.surface import ProfileError, Samples, read_profile
 from specrelease_runtime.engine.round import describe
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.kernels.build import kernel_build
@@ -72,7 +72,7 @@ class ProfileKeeper:
         # Live requests held every page, so try again when they have moved on.
         elif not profiler.samples and len(self._engine.scheduler):
             return False
-        self._install(write_profile(profiler.samples, *self._key))
+        self._install(profiler.profile())
         return True
 
     def stop(self) -> None:

@@ -7,14 +7,15 @@ context cheap to measure.
 
 import itertools
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
+from specrelease_api.receipts import Profile
 from specrelease_runtime.certify.bench import REQUEST_IDS, Steps
-from specrelease_runtime.certify.surface import Sample, Samples, points_of
+from specrelease_runtime.certify.surface import Sample, Samples, points_of, write_profile
 from specrelease_runtime.depth.policies import Fixed
 from specrelease_runtime.depth.profile import Point
 from specrelease_runtime.engine.ledger import CacheState, Ledger
@@ -24,6 +25,7 @@ from specrelease_runtime.engine.round import Permit, Round
 from specrelease_runtime.engine.scheduler import Entry, Plan
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import Target
+from specrelease_runtime.kernels.build import kernel_build
 from specrelease_runtime.kernels.memory import resident_bytes
 from specrelease_runtime.proposers.interface import Proposal, Proposer
 from specrelease_runtime.proposers.ngram import NgramProposer
@@ -85,9 +87,9 @@ class _Rig(Engine):
 class Profiler:
     target: Target
     grid: Grid
-    on_progress: Callable[[float], None] = lambda share: None
     samples: Samples = field(default_factory=dict)
     seconds: float = 0.0
+    progress: float = 0.0
     failure: str | None = None
     """What stopped a round. Nothing is measured after it."""
 
@@ -96,6 +98,10 @@ class Profiler:
         self.engine = _Rig(self.target, self._policy)
         self._chance = random.Random(0)
         self._fastest = float("inf")
+
+    def profile(self) -> Profile:
+        hardware, identity = self.target.model.kernels.hardware_class, self.target.settings.identity
+        return write_profile(self.samples, hardware, kernel_build(), identity)
 
     def beside(self, ladder: Ladder) -> Steps[Samples]:
         """With the ladder's proposer, which is taken away if the ladder goes down."""
@@ -115,7 +121,7 @@ class Profiler:
                 yield from self._visit(*shape)
                 visits += 1
                 done = (block + (place + 1) / len(shapes)) / self.grid.blocks
-                self.on_progress(min(max(done, self.seconds / self._budget), 1.0))
+                self.progress = min(max(done, self.seconds / self._budget), 1.0)
             # A short budget may end within a block, and cheap shapes gain most from another.
             if self.grid.seconds is not None:
                 self._chance.shuffle(shapes)
@@ -239,6 +245,5 @@ def _end_of(entry: Entry) -> Entry:
 
 def _padded(entry: Entry, proposal: Proposal) -> Proposal:
     read = max(proposal.read, entry.end)
-    if len(proposal.drafts) == entry.depth:
-        return replace(proposal, read=read)
-    return Proposal(read, (*proposal.drafts, *[0] * (entry.depth - len(proposal.drafts))))
+    padding = (proposal.drafts[-1:] or (0,)) * (entry.depth - len(proposal.drafts))
+    return replace(proposal, read=read, drafts=proposal.drafts + padding)

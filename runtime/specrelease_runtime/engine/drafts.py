@@ -35,7 +35,7 @@ class Drafts:
             if proposal.read < entry.end:
                 self.unready += 1
                 continue
-            segment, kept = segment_for(ledger), len(proposal.drafts)
+            segment, kept = segment_for(ledger, proposal.strength), len(proposal.drafts)
             self._asked.append((place, ledger, entry.depth, segment, proposal))
             # The cut never depends on a draft's value, which would bias rejection sampling.
             if kept and (depth := worth(segment)) < kept:
@@ -48,17 +48,19 @@ class Drafts:
                 )
             self.verified += kept
 
-    def score(self, verdicts: Sequence[Verdict]) -> list[Outcome]:
+    def score(self, verdicts: Sequence[Verdict], *, shadow: bool) -> list[Outcome]:
         """After the publish. Each request's record moves with its own drafts."""
         outcomes = []
         for place, ledger, asked, segment, proposal in self._asked:
-            drafts, verdict = proposal.on_host().drafts, verdicts[place]
+            drafts, verdict = proposal.drafts, verdicts[place]
             right, tokens = verdict.accepted, verdict.tokens
             compared = min(len(self.offered[place].drafts), len(tokens))
-            # The first draft that was cut can be judged by the frontier, at no cost.
-            if right == compared < min(len(drafts), len(tokens)) and not proposal.distributions:
+            # The frontier judges the first draft that was cut, where that costs no read of the
+            # device and is how the verifier would have judged it.
+            free = not (proposal.unread or proposal.distributions)
+            if right == compared < min(len(drafts), len(tokens)) and (free or shadow):
                 compared += 1
-                right += drafts[right] == tokens[right]
+                right += proposal.on_host().drafts[right] == tokens[right]
             if compared:
                 record = 1 - (1 - ledger.record) * (1 - _RECORD_STEP) ** right
                 ledger.record = record * (1 - _RECORD_STEP) if right < compared else record

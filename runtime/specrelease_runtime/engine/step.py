@@ -85,7 +85,7 @@ class Engine:
         marks = started, scheduled, proposed, verified, accepted, clock()
         stages, seconds = Stages(*map(sub, marks[1:], marks)), marks[-1] - started
         depth = 0 if shadow else choice.depth
-        outcomes = drafts.score([result.verdict for result in results])
+        outcomes = drafts.score([result.verdict for result in results], shadow=shadow)
         steady = not (demand.prompt_rows or shadow or published.discarded)
         shape = demand.batch, demand.context, depth, drafts.verified
         self.policy.observe(

@@ -19,6 +19,8 @@ class Proposal:
     """For rejection sampling, what each draft was drawn from. Without them, each was certain."""
     unread: Unread | None = None
     """If the drafts are stand-ins, where they are. A round's proposals share one."""
+    strength: int = 0
+    """A small number that sorts proposals by how likely they are. Each has its own acceptance."""
 
     def on_host(self) -> "Proposal":
         """With the drafts' values, which cost no read of the device once they are judged."""

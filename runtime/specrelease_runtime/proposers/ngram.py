@@ -1,5 +1,6 @@
 """Proposes what followed the longest earlier occurrence of the request's latest tokens."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from specrelease_runtime.proposers.suffixes import SuffixIndex
 # A long prompt is read over several rounds, so that none of them stalls the batch.
 _BACKFILL_TOKENS = 2048
 _USUAL_MATCH = 2
+_STRONGER_MATCHES = (2, 3, 5, 10)
 # A match of n tokens goes on for one more with a chance of about n / (n + this).
 _DOUBT = 2
 
@@ -24,6 +26,10 @@ class Index:
     @property
     def read(self) -> int:
         return self._suffixes.size
+
+    @property
+    def strength(self) -> int:
+        return bisect_right(_STRONGER_MATCHES, self._suffixes.match_length)
 
     def read_to(self, tokens: Sequence[int], end: int) -> None:
         """`tokens` must extend those of the call before."""
@@ -63,7 +69,7 @@ class NgramProposer:
             budget -= max(index.read - usual, 0)
             ready = entry.depth and index.read == len(tokens)
             drafts = index.continuation(tokens, entry.depth) if ready else ()
-            proposals.append(Proposal(min(index.read, entry.end), drafts))
+            proposals.append(Proposal(min(index.read, entry.end), drafts, strength=index.strength))
         return proposals
 
     def forget(self, request_id: int) -> None:

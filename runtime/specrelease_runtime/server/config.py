@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from specrelease_api.bundle import Bundle
+from specrelease_api.receipts import Profile
 from specrelease_api.triggers import Triggers
 
 API_KEY_VARIABLE = "SPECRELEASE_API_KEY"
@@ -37,6 +38,8 @@ class Config:
     """Where there is a control port, directives bring them instead."""
     drill_token: str | None = field(default=None, repr=False)
     """Without one, drills are refused."""
+    profile: Profile | None = None
+    """With none, the engine measures a short one if its policy needs it."""
 
     @property
     def model_names(self) -> tuple[str, ...]:

@@ -84,9 +84,7 @@ class _Front:
         self._engine = engine
         self._disables = Disables(config.control.state_folder if config.control else None)
         self.state = PodState(release_id(config.bundle), self._disables)
-        self._standalone = (
-            None if config.control else Standalone(self.state, self.obey, config.triggers)
-        )
+        self._standalone = None if config.control else Standalone(self.state, self.obey, config)
         self._metrics = Metrics(self.state)
         end_drill = self._standalone.end_drill if self._standalone else lambda: None
         self._drills = Drills(config.drill_token, config.bundle, self.state, engine, end_drill)

@@ -4,17 +4,16 @@ from collections.abc import Callable
 
 from specrelease_api.control import Directive, Grant, Mode, Report, Seen
 from specrelease_api.ladder import Rung, highest, lowest
-from specrelease_api.triggers import Triggers
+from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.state import PodState
 
 
 class Standalone:
-    def __init__(
-        self, state: PodState, obey: Callable[[Directive], None], triggers: Triggers
-    ) -> None:
+    def __init__(self, state: PodState, obey: Callable[[Directive], None], config: Config) -> None:
         self._state = state
         self._obey = obey
-        self._triggers = triggers
+        self._triggers = config.triggers
+        self._profile = config.profile
         self._rung = Rung.ENABLED
         self._is_latched_for_real = False
         self._sequence = 0
@@ -47,6 +46,7 @@ class Standalone:
             seen=Seen(boot_id=state.boot_id, failure_epoch=state.report.failure_epoch),
             grant=Grant(mode=Mode.ON),
             triggers=self._triggers,
+            profile=self._profile,
         )
         state.admit(directive)
         self._obey(directive)
