@@ -19,6 +19,10 @@ spec:
     storage: true
     subresources:
       status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
     additionalPrinterColumns:
     - name: Phase
       type: string
@@ -55,7 +59,8 @@ spec:
             properties:
               replicas:
                 default: 1
-                description: The pods that serve, across all revisions.
+                description: The pods that serve, across all revisions. An autoscaler may set it, through
+                  `scale`.
                 maximum: 1000
                 minimum: 0
                 type: integer
@@ -973,6 +978,12 @@ spec:
                       is Stalled.
                     minimum: 1
                     type: integer
+                  keepPriorSeconds:
+                    default: 0
+                    description: How long the prior release keeps its pods after a promotion, out of the
+                      Service and beyond `maxSurge`, so that a rollback need not wait for any to start.
+                    minimum: 0
+                    type: integer
                   historyLimit:
                     default: 5
                     description: The earlier promoted revisions that are kept, without pods, to go back
@@ -991,6 +1002,7 @@ spec:
                   rungDeadlineSeconds: 60
                   drainDeadlineSeconds: 600
                   progressDeadlineSeconds: 600
+                  keepPriorSeconds: 0
                   historyLimit: 5
               service:
                 description: The Service that speaks the OpenAI API.
@@ -1026,6 +1038,37 @@ spec:
                 default:
                   port: 8000
                   servedModelNames: []
+              disruptionBudget:
+                description: A PodDisruptionBudget over the pods of all revisions.
+                properties:
+                  enabled:
+                    default: true
+                    description: 'Turn it off if you have one of your own: a pod under two cannot be evicted.'
+                    type: boolean
+                  maxUnavailable:
+                    default: 1
+                    description: 'The pods that node drains may take at once: a number or a percentage.'
+                    maxLength: 4
+                    minimum: 0
+                    pattern: ^(100|[1-9]?[0-9])%$
+                    x-kubernetes-int-or-string: true
+                type: object
+                default:
+                  enabled: true
+                  maxUnavailable: 1
+              networkPolicy:
+                description: A NetworkPolicy that lets only the operator reach the pods' control port.
+                properties:
+                  clients:
+                    default: []
+                    description: Who may reach the serving port, as a NetworkPolicy's `from`. Remember
+                      your proxy and Prometheus. Empty means anyone.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 32
+                    type: array
+                type: object
               template:
                 description: Ordinary pod settings. Editing them rolls the pods at their rung and starts
                   no canary.
@@ -1129,6 +1172,12 @@ spec:
               message:
                 type: string
                 description: What is happening, or what is being waited for.
+              replicas:
+                description: The pods that take the release's traffic, or are starting to.
+                type: integer
+              selector:
+                type: string
+                description: Their labels, for an autoscaler.
               stable:
                 description: The promoted revision that serves.
                 properties:
@@ -1301,6 +1350,10 @@ spec:
                     format: date-time
                     type: string
                     description: When it first did.
+                  clusterIsFull:
+                    description: Whether a candidate's pod found no room, so that serving pods make way
+                      for it.
+                    type: boolean
                   skipStages:
                     description: Whether a person asked for promotion.
                     type: boolean
@@ -2120,6 +2173,10 @@ spec:
                     succession:
                       type: integer
                       description: The order in which revisions took over the Service.
+                    tookOverAt:
+                      format: date-time
+                      type: string
+                      description: When it last did.
                     rollbackOnceSealed:
                       enum: *id001
                       type: string

@@ -11,6 +11,9 @@ from specrelease_api.triggers import Triggers
 from specrelease_api.wire import Json, Value
 
 CONTROL_PATH = "/control/v1"
+"""The path changes only if a message stops meaning what it did. Until then fields are only added,
+each side skips those that it does not know, and PROTOCOL counts the additions that matter."""
+PROTOCOL = 2
 HEARTBEAT_SECONDS = 1.0
 
 
@@ -51,6 +54,11 @@ class Grant(Value):
     """Whether to meter its pace. In mode Blocks, only speculative blocks are timed."""
     expires_in: PositiveFloat | None = None
     """Seconds after which the pod goes down to TARGET_ONLY, unless the grant is repeated."""
+
+    @property
+    def least_protocol(self) -> int:
+        """An older pod would skip a field, and so do something else than it was granted."""
+        return 2 if self.replay or self.timed else 1
 
 
 class Seen(Value):
@@ -131,6 +139,7 @@ class Meter(Value):
 class Report(Value):
     """All that is true of a pod: sent on connecting, on a change of state, and as a heartbeat."""
 
+    protocol: PositiveInt = 1
     release_id: str
     boot_id: str
     hardware: str | None = None

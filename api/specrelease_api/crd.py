@@ -46,7 +46,14 @@ def _release() -> Json:
             _column("Age", ".metadata.creationTimestamp", "date"),
             _column("Message", ".status.message") | {"priority": 1},
         ],
-        subresources={"status": {}},
+        subresources={
+            "status": {},
+            "scale": {
+                "specReplicasPath": ".spec.replicas",
+                "statusReplicasPath": ".status.replicas",
+                "labelSelectorPath": ".status.selector",
+            },
+        },
     )
 
 

@@ -40,6 +40,9 @@ class Rollout(Input):
     """The longest that a stopping pod waits for its open streams."""
     progress_deadline_seconds: int = Field(600, ge=1)
     """How long a pod or a sealing Job may be in trouble before the release is Stalled."""
+    keep_prior_seconds: int = Field(0, ge=0)
+    """How long the prior release keeps its pods after a promotion, out of the Service and beyond
+    `maxSurge`, so that a rollback need not wait for any to start."""
     history_limit: int = Field(5, ge=1, le=20)
     """The earlier promoted revisions that are kept, without pods, to go back to."""
 
@@ -48,6 +51,23 @@ class Rollout(Input):
         if self.max_surge in (0, "0%") and self.max_unavailable in (0, "0%"):
             raise ValueError("maxSurge and maxUnavailable cannot both be 0")
         return self
+
+
+class DisruptionBudget(Input):
+    """A PodDisruptionBudget over the pods of all revisions."""
+
+    enabled: bool = True
+    """Turn it off if you have one of your own: a pod under two cannot be evicted."""
+    max_unavailable: Amount = 1
+    """The pods that node drains may take at once: a number or a percentage."""
+
+
+class NetworkPolicy(Input):
+    """A NetworkPolicy that lets only the operator reach the pods' control port."""
+
+    clients: tuple[Json, ...] = Field((), max_length=32)
+    """Who may reach the serving port, as a NetworkPolicy's `from`. Remember your proxy and
+    Prometheus. Empty means anyone."""
 
 
 class Service(Input):
@@ -116,7 +136,7 @@ class ReleaseSpec(Input):
     )
 
     replicas: int = Field(1, ge=0, le=1000)
-    """The pods that serve, across all revisions."""
+    """The pods that serve, across all revisions. An autoscaler may set it, through `scale`."""
     bundle: Bundle
     canary: Canary = Canary()
     triggers: Triggers = Triggers()
@@ -124,6 +144,8 @@ class ReleaseSpec(Input):
     """A ceiling on every revision's rung, down to UNLOADED. Raising it again lifts it."""
     rollout: Rollout = Rollout()
     service: Service = Service()
+    disruption_budget: DisruptionBudget = DisruptionBudget()
+    network_policy: NetworkPolicy | None = None
     template: Template | None = None
 
     @model_validator(mode="after")

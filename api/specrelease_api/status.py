@@ -231,6 +231,8 @@ class Progress(Value):
     """Why the sealing Job last failed to answer."""
     sealing_trouble_since: datetime | None = None
     """When it first did."""
+    cluster_is_full: bool = False
+    """Whether a candidate's pod found no room, so that serving pods make way for it."""
     skip_stages: bool = False
     """Whether a person asked for promotion."""
     stages: tuple[StageReport, ...] = ()
@@ -313,6 +315,8 @@ class Revision(Value):
     """Set while it may speculate without limit."""
     succession: int | None = None
     """The order in which revisions took over the Service."""
+    took_over_at: datetime | None = None
+    """When it last did."""
     rollback_once_sealed: Rung | None = None
     """A rollback that came before there was a release ID to latch."""
     holdback: HoldbackReport | None = None
@@ -399,6 +403,10 @@ class ReleaseStatus(Value):
     """Its release ID."""
     message: str | None = None
     """What is happening, or what is being waited for."""
+    replicas: int = 0
+    """The pods that take the release's traffic, or are starting to."""
+    selector: str | None = None
+    """Their labels, for an autoscaler."""
     stable: RevisionSummary | None = None
     """The promoted revision that serves."""
     candidate: RevisionSummary | None = None

@@ -1,4 +1,9 @@
+# The only namespaces that the operator watches and has rights in. Empty means all.
+watchNamespaces: []
+
 operator:
+  # One leads, and the others wait to take over.
+  replicas: 2
   # No images are published: build both from the Dockerfile and name them here.
   # An empty tag means the chart's appVersion.
   image:
@@ -12,6 +17,8 @@ operator:
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""
+  # Admits nothing to the operator's pods but requests to their health port.
+  networkPolicy: true
 
 runtime:
   # For bundles that name no image. It is frozen into each revision when that is sealed,
@@ -19,6 +26,11 @@ runtime:
   image:
     repository: specrelease-runtime
     tag: ""
+
+disableEvents:
+  # Deleted once they pass either limit. 0 is no limit.
+  retentionDays: 90
+  maxPerRelease: 1000
 
 prometheus:
   # Needed only by releases that set canary.prometheus.

@@ -52,13 +52,13 @@ async def _documents(
     from specrelease_api.receipts import pin_receipt
     from specrelease_api.wire import DNS_LABEL
     from specrelease_cli.connection import connect
-    from specrelease_operator.observe import read_objects
+    from specrelease_operator.objects import Reader
     from specrelease_operator.receipts import evidence_manifest
 
     if not re.fullmatch(DNS_LABEL, name):
         raise _CannotSeal("give the name of a release in the cluster; apply a file first")
     async with connect(namespace, context) as cluster:
-        if (objects := await read_objects(cluster, name)) is None:
+        if (objects := await Reader(cluster, name, asyncio.Semaphore(8)).read()) is None:
             raise _CannotSeal(f"namespace {cluster.name} has no such release")
     release = objects.release
     sealed = objects.seals().get(revision_name(release["spec"]["bundle"]))

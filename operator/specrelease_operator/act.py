@@ -15,7 +15,8 @@ from specrelease_operator.decide.plan import Plan
 from specrelease_operator.lease import Lease
 from specrelease_operator.links import Link, Links
 from specrelease_operator.manifests import MANIFEST_DIGEST, Manifests
-from specrelease_operator.observe import Objects, is_owned
+from specrelease_operator.objects import Objects, is_owned, label
+from specrelease_operator.receipts import RECEIPT, outdated_receipts
 from specrelease_operator.route import Backends
 
 log = logging.getLogger(__name__)
@@ -122,6 +123,7 @@ class Actor:
             selected = plan.split.revision if plan.split else plan.selected
             services.append(manifests.candidate_service(selected))
         workloads = [manifests.seal_job(plan.world.revision)] if plan.wants_seal_job else []
+        workloads += manifests.guards() if plan.replicas else []
         for name in plan.replicas.keys() & plan.seals.keys():
             workloads.append(manifests.seal(name, plan.seals[name]))
             workloads.append(manifests.deployment(name, plan.seals[name], plan.replicas[name]))
@@ -135,6 +137,8 @@ class Actor:
         for item in live.values():
             if self._is_obsolete(item, all_written=not refusals):
                 await self.namespace.delete(item)
+        for item in outdated_receipts(self.objects.of(Kind.ConfigMap), plan.seals.values()):
+            await self.namespace.delete(item)
         for pod in self.objects.pods:
             if pod["metadata"]["name"] in plan.evictions:
                 await self.namespace.delete(pod)
@@ -173,7 +177,7 @@ class Actor:
                 raise _Refused("it exists, and belongs to something else")
         if live is not None:
             same = _digest(live) == _digest(manifest)
-            if same and (Kind[kind] is Kind.Job or covers(live, manifest)):
+            if same and (Kind[kind] is Kind.Job or _is_intact(live, manifest)):
                 return
             if Kind[kind] is Kind.Job:  # A Job's pod cannot be edited.
                 await self.namespace.delete(live)
@@ -187,14 +191,13 @@ class Actor:
             raise
 
     def _is_obsolete(self, item: Json, *, all_written: bool) -> bool:
-        """Of the objects that the plan has no manifest for. Receipts stay with the release."""
-        labels = item["metadata"]["labels"]
-        if Kind[item["kind"]] is Kind.Job:
+        """Of the objects that the plan has no manifest for."""
+        if Kind[item["kind"]] in (Kind.Job, Kind.NetworkPolicy, Kind.PodDisruptionBudget):
             return True
         if Kind[item["kind"]] is Kind.Service:
             return all_written and bool(self.plan.replicas)
         kept = self.plan.revisions.keys() | self.plan.replicas.keys()
-        return labels.get(COMPONENT_LABEL) != "receipt" and labels.get(REVISION_LABEL) not in kept
+        return label(item, COMPONENT_LABEL) != RECEIPT and label(item, REVISION_LABEL) not in kept
 
 
 def _key(item: Json) -> tuple[str, str]:
@@ -203,6 +206,14 @@ def _key(item: Json) -> tuple[str, str]:
 
 def _digest(item: Json) -> object:
     return item["metadata"].get("annotations", {}).get(MANIFEST_DIGEST)
+
+
+def _is_intact(live: Json, manifest: Json) -> bool:
+    """What others add is theirs, unless it changes who is selected or let in."""
+    have, want = live.get("spec", {}), manifest.get("spec", {})
+    same_rules = len(have.get("ingress", [])) == len(want.get("ingress", []))
+    same_pods = all(have.get(key) == want.get(key) for key in ("selector", "podSelector"))
+    return same_rules and same_pods and covers(live, manifest)
 
 
 def covers(live: Any, wanted: Any) -> bool:

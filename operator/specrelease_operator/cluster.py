@@ -1,17 +1,20 @@
 """The API server, spoken to in plain JSON through the Kubernetes client."""
 
 import json
+from collections.abc import AsyncIterator, Callable
 from enum import Enum
 from http import HTTPStatus
 from typing import Any
 
-from kubernetes.aio.client import ApiClient
+from kubernetes.aio import config
+from kubernetes.aio.client import ApiClient, Configuration
 
 from specrelease_api.names import API_VERSION
 from specrelease_api.wire import Json
 
 FIELD_MANAGER = "specrelease"
 _TIMEOUT_SECONDS = 10
+_PAGE_ITEMS = 250
 
 
 class Kind(Enum):
@@ -25,7 +28,9 @@ class Kind(Enum):
     HTTPRoute = ("gateway.networking.k8s.io/v1", "httproutes")
     Job = ("batch/v1", "jobs")
     Lease = ("coordination.k8s.io/v1", "leases")
+    NetworkPolicy = ("networking.k8s.io/v1", "networkpolicies")
     Pod = ("v1", "pods")
+    PodDisruptionBudget = ("policy/v1", "poddisruptionbudgets")
     Secret = ("v1", "secrets")
     Service = ("v1", "services")
     SpeculativeRelease = (API_VERSION, "speculativereleases")
@@ -57,12 +62,21 @@ class ApiError(Exception):
         ) or "failed to create typed patch object" in str(self)
 
 
+def in_cluster() -> Configuration:
+    configuration = Configuration()
+    config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
+    return configuration
+
+
 class Namespace:
     """Every call stays within one namespace, so a release has no reach into another."""
+
+    EVERY = ""
 
     def __init__(self, client: ApiClient, name: str) -> None:
         self._client = client
         self.name = name
+        self.before_write: Callable[[Kind], None] = lambda _: None
 
     async def get(self, kind: Kind, name: str) -> Json | None:
         try:
@@ -75,6 +89,15 @@ class Namespace:
     async def find(self, kind: Kind, selector: str) -> list[Json]:
         listing = await self._call("GET", kind, query={"labelSelector": selector})
         return [kind.manifest(**item) for item in listing["items"]]
+
+    async def each(self, kind: Kind) -> AsyncIterator[Json]:
+        """Page by page, however many there are."""
+        query = {"limit": str(_PAGE_ITEMS)}
+        while query.get("continue") != "":
+            page = await self._call("GET", kind, query=query)
+            query["continue"] = page["metadata"].get("continue", "")
+            for item in page["items"]:
+                yield item
 
     async def create(self, manifest: Json) -> bool:
         """False where an object of that name exists."""
@@ -126,7 +149,10 @@ class Namespace:
         content_type: str = "application/json",
     ) -> Json:
         root = "apis" if "/" in kind.api_version else "api"
-        path = f"/{root}/{kind.api_version}/namespaces/{self.name}/{kind.plural}/{name}"
+        scope = f"/namespaces/{self.name}" if self.name != self.EVERY else ""
+        path = f"/{root}/{kind.api_version}{scope}/{kind.plural}/{name}"
+        if method != "GET":
+            self.before_write(kind)
         client: Any = self._client  # Its methods carry no annotations.
         request = await client.param_serialize(
             method,

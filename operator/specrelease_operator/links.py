@@ -19,6 +19,9 @@ log = logging.getLogger(__name__)
 _SILENCE_SECONDS = 10 * HEARTBEAT_SECONDS
 _SEND_SECONDS = 2
 _REDIAL_SECONDS = (0.1, 2.0)
+_MOST_REPORT_BYTES = 1 << 21
+_MOST_REPORTS_A_SECOND = 20
+_BURST_SECONDS = 4
 _UNEVENTFUL = {
     "meter",
     "open_streams",
@@ -91,11 +94,19 @@ class Link:
         async with self._links.session.ws_connect(
             url,
             headers={"Authorization": f"Bearer {self._links.token}"},
+            max_msg_size=_MOST_REPORT_BYTES,
             timeout=aiohttp.ClientWSTimeout(ws_receive=_SILENCE_SECONDS, ws_close=1),
         ) as self._socket:
+            last, credit_at = None, 0.0
             async for message in self._socket:
-                if message.type is aiohttp.WSMsgType.TEXT:
-                    self._take(Report.model_validate_json(message.data))
+                # An idle pod's heartbeats are all alike.
+                if message.type is aiohttp.WSMsgType.TEXT and message.data != last:
+                    self._take(Report.model_validate_json(last := message.data))
+                # A pod that floods is read slowly, and takes no time from other releases.
+                now = time.monotonic()
+                credit_at = max(credit_at, now - _BURST_SECONDS) + 1 / _MOST_REPORTS_A_SECOND
+                if credit_at > now:
+                    await asyncio.sleep(credit_at - now)
 
     def _take(self, report: Report) -> None:
         before, self.report = self.report, report

@@ -10,50 +10,52 @@ from typing import Any
 import aiohttp
 import kopf
 from aiohttp import web
-from kubernetes.aio import config
-from kubernetes.aio.client import ApiClient, Configuration
+from kubernetes.aio.client import ApiClient
 
 from specrelease_api.names import RELEASE_LABEL
-from specrelease_operator.cluster import Kind, Namespace
+from specrelease_operator.cluster import Kind, Namespace, in_cluster
 from specrelease_operator.lease import Lease
-from specrelease_operator.prometheus import Endpoint
+from specrelease_operator.objects import LISTED_KINDS
 from specrelease_operator.reconciler import Reconcilers
+from specrelease_operator.retention import keep_sweeping
+from specrelease_operator.settings import Settings
 from specrelease_operator.tokens import load_control_key
 
 log = logging.getLogger("specrelease_operator")
 
 HEALTH_PORT = 8080
-_WATCHED = (Kind.Deployment, Kind.Job, Kind.Pod, Kind.Service)
 
 
 async def main() -> None:
-    name = os.environ["SPECRELEASE_NAME"]
+    settings = Settings.from_environment()
+    name = settings.name
     async with (
-        ApiClient(_in_cluster()) as client,
+        ApiClient(in_cluster()) as client,
         aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=5)
         ) as session,
     ):
-        home = Namespace(client, os.environ["SPECRELEASE_NAMESPACE"])
+        home = Namespace(client, settings.namespace)
         key = await load_control_key(home, f"{name}-control-key")
         lease = Lease(home, name, f"{os.environ['SPECRELEASE_POD']}_{uuid.uuid4().hex[:8]}")
         health = await _serve_health()
         await _unless_terminated(asyncio.ensure_future(lease.acquire()))
         log.info("leading in term %d", lease.term)
-        image = os.environ["SPECRELEASE_RUNTIME_IMAGE"]
-        reconcilers = Reconcilers(client, session, lease, key, image, Endpoint.from_environment())
+        reconcilers = Reconcilers(client, session, lease, key, settings)
         try:
             async with asyncio.TaskGroup() as group:
                 holding = group.create_task(lease.hold())
-                await _watch(reconcilers)
+                sweeping = group.create_task(keep_sweeping(client, settings))
+                await _watch(reconcilers, settings.watched)
                 holding.cancel()
+                sweeping.cancel()
         finally:
             await reconcilers.stop()
             await lease.release()
             await health.cleanup()
 
 
-async def _watch(reconcilers: Reconcilers) -> None:
+async def _watch(reconcilers: Reconcilers, namespaces: tuple[str, ...]) -> None:
     """Returns on SIGTERM."""
     registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
     settings.posting.enabled = False
@@ -66,7 +68,7 @@ async def _watch(reconcilers: Reconcilers) -> None:
     @kopf.on.login(registry=registry)
     async def login(**_: Any) -> kopf.ConnectionInfo:
         # kopf's own login needs cluster DNS, or a client version that it knows.
-        own = _in_cluster()
+        own = in_cluster()
         token = own.api_key["BearerToken"].partition(" ")[2].strip()
         return kopf.ConnectionInfo(server=own.host, ca_path=own.ssl_ca_cert, token=token)
 
@@ -76,20 +78,29 @@ async def _watch(reconcilers: Reconcilers) -> None:
     async def release_changed(namespace: str | None, name: str | None, **_: Any) -> None:
         reconcilers.wake(namespace or "", name or "")
 
-    async def part_changed(namespace: str | None, labels: kopf.Labels, **_: Any) -> None:
-        reconcilers.wake(namespace or "", labels[RELEASE_LABEL])
+    async def part_changed(
+        namespace: str | None, labels: kopf.Labels, param: Any = None, **_: Any
+    ) -> None:
+        reconcilers.wake(namespace or "", labels[RELEASE_LABEL], changed=param)
 
-    for kind in _WATCHED:
+    for kind in LISTED_KINDS:
         settings.watching.label_selectors[kind.api_version, kind.plural] = RELEASE_LABEL
         watch = kopf.on.event(
             kind.api_version,
             kind.plural,
             id=kind.plural,
+            param=kind,
             labels={RELEASE_LABEL: kopf.PRESENT},
             registry=registry,
         )
         watch(part_changed)
-    await kopf.operator(registry=registry, settings=settings, standalone=True, clusterwide=True)
+    await kopf.operator(
+        registry=registry,
+        settings=settings,
+        standalone=True,
+        clusterwide=not namespaces,
+        namespaces=namespaces,
+    )
 
 
 async def _unless_terminated(waiting: asyncio.Future[None]) -> None:
@@ -111,12 +122,6 @@ async def _serve_health() -> web.AppRunner:
     await runner.setup()
     await web.TCPSite(runner, port=HEALTH_PORT).start()
     return runner
-
-
-def _in_cluster() -> Configuration:
-    configuration = Configuration()
-    config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
-    return configuration
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from specrelease_api.names import (
     REVISION_LABEL,
     RUNTIME_CONTAINER,
 )
+from specrelease_api.pod import CONTROL_PORT, HTTP_PORT
 from specrelease_api.receipts import Receipt
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.wire import Json
@@ -22,6 +23,7 @@ from specrelease_operator.decide.plan import Notice
 from specrelease_operator.pod_template import SEAL_KEY, sealing_template, serving_template
 from specrelease_operator.receipts import RECEIPT, receipt_data, receipt_name
 from specrelease_operator.route import CANDIDATE_SERVICE, Backends
+from specrelease_operator.settings import Settings
 
 MANIFEST_DIGEST = f"{GROUP}/manifest"
 _SEAL_JOB_SECONDS = 1800
@@ -33,7 +35,7 @@ class Manifests:
     release: Json
     spec: ReleaseSpec
     token: str
-    default_image: str
+    settings: Settings
 
     @property
     def name(self) -> str:
@@ -44,6 +46,27 @@ class Manifests:
 
     def candidate_service(self, selected: str | None) -> Json:
         return self._service(Backends.of(self.release).candidate, CANDIDATE_SERVICE, selected)
+
+    def guards(self) -> list[Json]:
+        """The disruption budget and the network policy, where the release wants them."""
+        budget, policy = self.spec.disruption_budget, self.spec.network_policy
+        pods, wanted = {"matchLabels": self._labels(RUNTIME_CONTAINER, None)}, []
+        if budget.enabled:
+            spec: Json = {
+                "selector": pods,
+                "maxUnavailable": budget.max_unavailable,
+                "unhealthyPodEvictionPolicy": "AlwaysAllow",
+            }
+            wanted.append(
+                self._owned(Kind.PodDisruptionBudget, self.name, "guard", None, spec=spec)
+            )
+        if policy is not None:
+            clients = {"ports": [{"port": HTTP_PORT}]}
+            clients |= {"from": list(policy.clients)} if policy.clients else {}
+            control = {"ports": [{"port": CONTROL_PORT}], "from": [self._operator_pods()]}
+            spec = {"podSelector": pods, "policyTypes": ["Ingress"], "ingress": [clients, control]}
+            wanted.append(self._owned(Kind.NetworkPolicy, self.name, "guard", None, spec=spec))
+        return wanted
 
     def deployment(self, revision: str, sealed: Bundle, replicas: int) -> Json:
         name, labels = f"{self.name}-{revision}", self._labels(RUNTIME_CONTAINER, revision)
@@ -74,7 +97,7 @@ class Manifests:
 
     def seal_job(self, revision: str) -> Json:
         bundle, labels = self.spec.bundle, self._labels("sealing", revision)
-        runtime = bundle.runtime.replace(image=bundle.runtime.image or self.default_image)
+        runtime = bundle.runtime.replace(image=bundle.runtime.image or self.settings.runtime_image)
         spec = {
             "backoffLimit": 0,
             "activeDeadlineSeconds": _SEAL_JOB_SECONDS,
@@ -111,6 +134,17 @@ class Manifests:
             lastTimestamp=time,
             count=1,
         )
+
+    def _operator_pods(self) -> Json:
+        namespace = {"kubernetes.io/metadata.name": self.settings.namespace}
+        pods = {
+            "app.kubernetes.io/name": "specrelease",
+            "app.kubernetes.io/instance": self.settings.name,
+        }
+        return {
+            "namespaceSelector": {"matchLabels": namespace},
+            "podSelector": {"matchLabels": pods},
+        }
 
     def _service(self, name: str, component: str, selected: str | None) -> Json:
         spec = {

@@ -3,14 +3,15 @@
 import json
 from collections.abc import Iterable
 
-from specrelease_api.bundle import abbreviate, digest_of
+from specrelease_api.bundle import Bundle, abbreviate, digest_of
 from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL
-from specrelease_api.receipts import Receipt
+from specrelease_api.receipts import Receipt, receipt_key
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind
 
 RECEIPT, EVIDENCE = "receipt", "evidence"
 """Values of the component label."""
+_SPARE_RECEIPTS = 10
 _FILE = "receipt.json"
 
 
@@ -36,6 +37,16 @@ def kept_receipts(release: str, config_maps: Iterable[Json]) -> tuple[tuple[str,
     )
 
 
+def outdated_receipts(config_maps: Iterable[Json], retained: Iterable[Bundle]) -> list[Json]:
+    """Those of bundles that are no longer retained, but for the latest few."""
+    receipts = [
+        it for it in config_maps if it["metadata"]["labels"].get(COMPONENT_LABEL) == RECEIPT
+    ]
+    keys = set(map(receipt_key, retained)) if len(receipts) > _SPARE_RECEIPTS else set()
+    unused = [item for item in receipts if _key(item) not in keys]
+    return sorted(unused, key=lambda it: it["metadata"]["creationTimestamp"])[:-_SPARE_RECEIPTS]
+
+
 def evidence_manifest(release: str, receipt: Receipt) -> Json:
     name = f"{release}-{EVIDENCE}-{abbreviate(digest_of(receipt.to_json()))}"
     metadata = {"name": name, "labels": {RELEASE_LABEL: release, COMPONENT_LABEL: EVIDENCE}}
@@ -53,7 +64,7 @@ def offered_evidence(config_maps: Iterable[Json]) -> dict[str, Receipt | None]:
 
 
 def _key(config_map: Json) -> str:
-    return str(config_map["data"].get("key"))
+    return str(config_map.get("data", {}).get("key"))
 
 
 def _read(config_map: Json) -> Receipt | None:

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import random
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -13,13 +15,15 @@ from pydantic import ValidationError
 from specrelease_api.status import Condition
 from specrelease_api.wire import Json
 from specrelease_operator.act import Actor
-from specrelease_operator.cluster import ApiError, Namespace
+from specrelease_operator.cluster import ApiError, Kind, Namespace
 from specrelease_operator.decide import decide
 from specrelease_operator.lease import Lease
 from specrelease_operator.links import Links
 from specrelease_operator.manifests import Manifests
-from specrelease_operator.observe import Objects, control_addresses, observe, read_objects
-from specrelease_operator.prometheus import Endpoint, Readings
+from specrelease_operator.objects import LISTED_KINDS, Objects, Reader
+from specrelease_operator.observe import control_addresses, observe
+from specrelease_operator.prometheus import Readings
+from specrelease_operator.settings import Settings
 from specrelease_operator.tokens import ControlKey
 from specrelease_operator.world import World
 
@@ -27,9 +31,15 @@ log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1
 _IDLE_TICK_SECONDS = 5  # Well within the life of a canary's grant.
-_RESYNC_SECONDS = 60
+_ROUTE_SECONDS = 60  # A route is the one thing that is not watched.
+_RESYNC_SECONDS = (300, 600)
+_LISTS_AT_ONCE = 32
 _CONFLICT_SECONDS = 0.05
 _LONGEST_BACKOFF_SECONDS = 10
+_OWN_NAMESPACE = (
+    "a release cannot run in the operator's namespace, where its pods could take the operator's "
+    "credentials"
+)
 
 
 @dataclass
@@ -38,14 +48,16 @@ class Reconcilers:
     session: aiohttp.ClientSession
     lease: Lease
     key: ControlKey
-    default_image: str
-    prometheus: Endpoint
+    settings: Settings
+    turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_LISTS_AT_ONCE))
     running: dict[tuple[str, str], "Reconciler"] = field(default_factory=dict)
 
-    def wake(self, namespace: str, name: str) -> None:
+    def wake(self, namespace: str, name: str, changed: Kind | None = None) -> None:
         key = (namespace, name)
         if key not in self.running or self.running[key].task.done():
             self.running[key] = Reconciler(self, Namespace(self.client, namespace), name)
+        if changed is not None:
+            self.running[key].reader.mark_stale(changed)
         self.running[key].woken.set()
 
     async def stop(self) -> None:
@@ -64,8 +76,10 @@ class Reconciler:
         self._refusals: tuple[str, ...] = ()
         self._unwritten_events: dict[str, Json] = {}
         self._tick = _TICK_SECONDS
+        self._resync_at = 0.0
+        self.reader = Reader(namespace, name, shared.turns)
         self.woken = asyncio.Event()
-        self._readings = Readings(shared.prometheus, namespace.name, self.woken.set)
+        self._readings = Readings(shared.settings.prometheus, namespace.name, self.woken.set)
         self.task = asyncio.create_task(self._run())
 
     async def _run(self) -> None:
@@ -74,7 +88,7 @@ class Reconciler:
             while True:
                 self.woken.clear()
                 try:
-                    objects = await read_objects(self._namespace, self._name)
+                    objects = await self._read()
                     if objects is None and not self.woken.is_set():
                         return
                     pause = await self._reconcile(objects) if objects else 0
@@ -91,16 +105,27 @@ class Reconciler:
                 self._links.follow({})
             del self._shared.running[self._namespace.name, self._name]
 
+    async def _read(self) -> Objects | None:
+        """Now and then all is read again, in case a watch has missed something."""
+        if time.monotonic() >= self._resync_at:
+            self._resync_at = time.monotonic() + random.uniform(*_RESYNC_SECONDS)
+            self.reader.stale.update(LISTED_KINDS)
+        return await self.reader.read()
+
     async def _reconcile(self, objects: Objects) -> float:
         """Returns the seconds until the next look."""
         shared = self._shared
+        until_resync = self._resync_at - time.monotonic()
+        if self._namespace.name == shared.settings.namespace:
+            await self._stall(objects.release, "OperatorNamespace", _OWN_NAMESPACE)
+            return until_resync
         links = self._links_for(objects)
         try:
             world = observe(objects, links, self._readings.latest, self._refusals)
         except ValidationError as error:
-            await self._report_unreadable(objects.release, error)
-            return _RESYNC_SECONDS
-        manifests = Manifests(objects.release, world.spec, links.token, shared.default_image)
+            await self._stall(objects.release, "Unreadable", _unreadable(error))
+            return until_resync
+        manifests = Manifests(objects.release, world.spec, links.token, shared.settings)
 
         def actor_for(world: World) -> Actor:
             plan = decide(world, datetime.now(UTC))
@@ -115,19 +140,18 @@ class Reconciler:
 
         changed = actor.plan.status != world.status or self._refusals != world.refusals
         self._tick = _TICK_SECONDS if changed else min(2 * self._tick, _IDLE_TICK_SECONDS)
-        return _RESYNC_SECONDS if actor.plan.settled and not changed else self._tick
+        if changed or not actor.plan.settled:
+            return self._tick
+        return min(until_resync, _ROUTE_SECONDS) if world.route else until_resync
 
-    async def _report_unreadable(self, release: Json, error: ValidationError) -> None:
-        first = error.errors()[0]
-        path = ".".join(map(str, first["loc"]))
-        message = f"this operator cannot read {error.title} {path}: {first['msg']}"
+    async def _stall(self, release: Json, reason: str, message: str) -> None:
         status, generation = release["status"], release["metadata"]["generation"]
         if (status.get("message"), status["observedGeneration"]) == (message, generation):
             return
         stalled = Condition(
             type="Stalled",
             status="True",
-            reason="Unreadable",
+            reason=reason,
             message=message,
             observed_generation=generation,
             last_transition_time=datetime.now(UTC),
@@ -151,3 +175,9 @@ class Reconciler:
     def _log(self, error: Exception) -> None:
         if not (isinstance(error, ApiError) and error.is_conflict):
             log.error("%s/%s: will try again", self._namespace.name, self._name, exc_info=error)
+
+
+def _unreadable(error: ValidationError) -> str:
+    first = error.errors()[0]
+    path = ".".join(map(str, first["loc"]))
+    return f"this operator cannot read {error.title} {path}: {first['msg']}"

@@ -30,6 +30,10 @@ class Pod:
     """How long this operator has been listening for it, which is short after a restart."""
 
     @property
+    def is_unschedulable(self) -> bool:
+        return not self.stopping and (self.problem or "").startswith("Unschedulable")
+
+    @property
     def serves(self) -> bool:
         return self.ready and not self.stopping
 

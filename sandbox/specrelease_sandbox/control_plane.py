@@ -61,7 +61,18 @@ def etcd(home: Home) -> Program:
 
 
 def api_server(home: Home) -> Program:
-    pki = home.pki
+    pki, admission = home.pki, home.run / "admission.yaml"
+    pod_security = {
+        "apiVersion": "pod-security.admission.config.k8s.io/v1",
+        "kind": "PodSecurityConfiguration",
+        "defaults": {"enforce": "restricted", "warn": "restricted"},
+    }
+    configuration = {
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "AdmissionConfiguration",
+        "plugins": [{"name": "PodSecurity", "configuration": pod_security}],
+    }
+    admission.write_text(json.dumps(configuration))
     flags = [
         f"--etcd-servers=http://127.0.0.1:{ETCD_PORT}",
         f"--advertise-address={NODE_ADDRESS}",
@@ -80,6 +91,7 @@ def api_server(home: Home) -> Program:
         "--kubelet-preferred-address-types=InternalIP",
         # Its taint is lifted by the node lifecycle controller, which does not run here.
         "--disable-admission-plugins=TaintNodesByCondition",
+        f"--admission-control-config-file={admission}",
         "--profiling=false",
     ]
     return Program("kube-apiserver", flags)

@@ -75,7 +75,7 @@ def test_the_api_server_takes_the_examples_and_fills_in_defaults(kubectl):
     assert "token" in kubectl("explain", "specrel.spec.canary.stages.exposure")
 
 
-@pytest.mark.parametrize("act", ["get secrets", "create pods", "delete disableevents"])
+@pytest.mark.parametrize("act", ["get secrets", "create pods", "update disableevents"])
 def test_the_operator_has_no_right_to(kubectl, act):
     account = f"--as=system:serviceaccount:{SYSTEM}:specrelease"
     assert kubectl("auth", "can-i", "list", "pods", account).strip() == "yes"

@@ -135,6 +135,8 @@ def cluster(tmp_path_factory):
     with cluster.owner, cluster.hub:
         try:
             assert cluster.owner.stdout.readline() == b"up\n"
+            level = "pod-security.kubernetes.io/enforce=privileged"
+            cluster.kubectl("label", "namespace", "default", level)
             yield cluster
         finally:
             cluster.owner.kill()

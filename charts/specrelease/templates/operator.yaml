@@ -1,7 +1,3 @@
-{{- $secrets := dict }}
-{{- range $name, $secret := dict "token" .Values.prometheus.bearerToken "ca" .Values.prometheus.ca }}
-{{- if $secret.secretName }}{{ $_ := set $secrets $name $secret }}{{ end }}
-{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -9,69 +5,24 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "specrelease.labels" . | nindent 4 }}
 spec:
-  replicas: 1
+  replicas: {{ .Values.operator.replicas }}
   selector:
     matchLabels: {{- include "specrelease.selector" . | nindent 6 }}
   template:
     metadata:
       labels: {{- include "specrelease.labels" . | nindent 8 }}
     spec:
-      serviceAccountName: {{ .Release.Name }}
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
-      {{- with .Values.operator.imagePullSecrets }}
-      imagePullSecrets: {{ toJson . }}
-      {{- end }}
-      {{- with .Values.operator.nodeSelector }}
-      nodeSelector: {{ toJson . }}
-      {{- end }}
-      {{- with .Values.operator.tolerations }}
-      tolerations: {{ toJson . }}
-      {{- end }}
-      {{- with .Values.operator.priorityClassName }}
-      priorityClassName: {{ quote . }}
-      {{- end }}
-      {{- with $secrets }}
-      volumes:
-        {{- range $name, $secret := . }}
-        - name: {{ $name }}
-          secret:
-            secretName: {{ quote $secret.secretName }}
-            items: [{key: {{ quote $secret.key }}, path: value}]
-            # A missing Secret holds up checks, and never the operator.
-            optional: true
-        {{- end }}
-      {{- end }}
+      {{- include "specrelease.pod" . | trim | nindent 6 }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "specrelease.selector" . | nindent 14 }}
       containers:
         - name: operator
-          image: {{ include "specrelease.image" (dict "image" .Values.operator.image "chart" .Chart) }}
-          imagePullPolicy: {{ .Values.operator.image.pullPolicy }}
           command: [python, -m, specrelease_operator.main]
-          env:
-            - name: SPECRELEASE_NAME
-              value: {{ quote .Release.Name }}
-            - name: SPECRELEASE_NAMESPACE
-              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-            - name: SPECRELEASE_POD
-              valueFrom: {fieldRef: {fieldPath: metadata.name}}
-            - name: SPECRELEASE_RUNTIME_IMAGE
-              value: {{ include "specrelease.image" (dict "image" .Values.runtime.image "chart" .Chart) }}
-            - name: SPECRELEASE_PROMETHEUS_URL
-              value: {{ quote .Values.prometheus.url }}
-            - name: SPECRELEASE_PROMETHEUS_TIMEOUT
-              value: {{ .Values.prometheus.timeoutSeconds | int | quote }}
-            {{- range $name, $secret := $secrets }}
-            - name: SPECRELEASE_PROMETHEUS_{{ upper $name }}_FILE
-              value: /run/prometheus/{{ $name }}/value
-            {{- end }}
-          {{- with $secrets }}
-          volumeMounts:
-            {{- range $name, $secret := . }}
-            - {name: {{ $name }}, mountPath: /run/prometheus/{{ $name }}, readOnly: true}
-            {{- end }}
-          {{- end }}
+          {{- include "specrelease.container" . | trim | nindent 10 }}
           ports:
             - {name: health, containerPort: 8080}
           startupProbe:
@@ -81,8 +32,32 @@ spec:
           livenessProbe:
             httpGet: {path: /health, port: health}
             timeoutSeconds: 5
-          resources: {{ toJson .Values.operator.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            readOnlyRootFilesystem: true
+{{- if gt (int .Values.operator.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ .Release.Name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "specrelease.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "specrelease.selector" . | nindent 6 }}
+{{- end }}
+{{- if .Values.operator.networkPolicy }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ .Release.Name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "specrelease.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "specrelease.selector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: health}]
+{{- end }}

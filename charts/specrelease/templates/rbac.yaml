@@ -6,49 +6,6 @@ metadata:
   labels: {{- include "specrelease.labels" . | nindent 4 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ .Release.Name }}
-  labels: {{- include "specrelease.labels" . | nindent 4 }}
-rules:
-  # Patch removes an annotation that has been acted on.
-  - apiGroups: [specrelease.io]
-    resources: [speculativereleases]
-    verbs: [get, list, watch, patch]
-  - apiGroups: [specrelease.io]
-    resources: [speculativereleases/status]
-    verbs: [update]
-  - apiGroups: [specrelease.io]
-    resources: [disableevents]
-    verbs: [create]
-  - apiGroups: [apps]
-    resources: [deployments]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [apps]
-    resources: [controllerrevisions]
-    verbs: [list, create, delete]
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [""]
-    resources: [services]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [get, list, create, patch, delete]
-  # Only the route that a release names is read, and only the release's own backends are changed.
-  - apiGroups: [gateway.networking.k8s.io]
-    resources: [httproutes]
-    verbs: [get, update]
-  # Delete ends a pod that does not confirm a rung.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch, delete]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ .Release.Name }}
@@ -70,14 +27,80 @@ rules:
     resources: [secrets]
     resourceNames: [{{ .Release.Name }}-control-key]
     verbs: [get]
-{{- range $kind := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $.Release.Name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "specrelease.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $.Release.Name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $.Release.Name }}, namespace: {{ $.Release.Namespace }}}
+{{- if has .Release.Namespace .Values.watchNamespaces }}
+{{- fail "watchNamespaces cannot hold the operator's own: a release there could take its credentials" }}
+{{- end }}
+{{- range $namespace := .Values.watchNamespaces | default (list "") }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $.Release.Name }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "specrelease.labels" $ | nindent 4 }}
+rules:
+  # Patch removes an annotation that has been acted on.
+  - apiGroups: [specrelease.io]
+    resources: [speculativereleases]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [specrelease.io]
+    resources: [speculativereleases/status]
+    verbs: [update]
+  - apiGroups: [specrelease.io]
+    resources: [disableevents]
+    verbs: [list, create, delete]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [apps]
+    resources: [controllerrevisions]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, list, watch, create, patch, delete]
+  # Only the route that a release names is read, and only the release's own backends are changed.
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes]
+    verbs: [get, update]
+  # Delete ends a pod that does not confirm a rung.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
 metadata:
   name: {{ $.Release.Name }}
-  {{- if eq $kind "Role" }}
-  namespace: {{ $.Release.Namespace }}
+  {{- with $namespace }}
+  namespace: {{ quote . }}
   {{- end }}
   labels: {{- include "specrelease.labels" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $.Release.Name }}}

@@ -6,7 +6,7 @@ from specrelease_api.status import PodRung, Revision
 from specrelease_operator.decide.certification import passing_receipts
 from specrelease_operator.decide.comparison import yardstick
 from specrelease_operator.decide.ladder import ceiling, rung_of
-from specrelease_operator.decide.plan import Plan
+from specrelease_operator.decide.plan import Obstacle, Plan
 from specrelease_operator.decide.stages import awaited_concurrency, current_stage, has_looks_left
 
 CANARY_GRANT_SECONDS = 30
@@ -20,6 +20,8 @@ def direct_pods(plan: Plan) -> None:
                 continue
             receipt = receipts.get(report.hardware or "")
             grant = _grant(plan, revision, report) if receipt else Grant(trial=plan.trial)
+            if report.protocol < grant.least_protocol:
+                grant = _within_protocol(plan, pod.name, grant)
             plan.directives[pod.name] = Directive(
                 release_id=revision.release_id or "",
                 rung=_rung(plan, revision, grant),
@@ -30,6 +32,13 @@ def direct_pods(plan: Plan) -> None:
                 triggers=plan.spec.triggers,
             )
         _remember_raised_pods(plan, revision)
+
+
+def _within_protocol(plan: Plan, pod: str, grant: Grant) -> Grant:
+    """What was promoted goes on as it was, and a canary is held at K=0."""
+    message = f"the image of pod {pod} is too old to replay requests or to time them for this stage"
+    plan.obstacles.append(Obstacle("RuntimeTooOld", message, stalls=True))
+    return Grant(mode=Mode.ON if grant.mode is Mode.ON else Mode.OFF, trial=grant.trial)
 
 
 def _remember_raised_pods(plan: Plan, revision: Revision) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from specrelease_api.ladder import Rung
 from specrelease_api.release import ReleaseSpec
 from specrelease_operator.decide.plan import Obstacle, Plan
+from specrelease_operator.decide.standby import standby_pods
 from specrelease_operator.decide.traffic import wanted_split
 from specrelease_operator.world import Pod
 
@@ -18,17 +19,21 @@ class Bounds:
     least_serving: int
 
     @classmethod
-    def of(cls, spec: ReleaseSpec) -> "Bounds":
+    def of(cls, spec: ReleaseSpec, *, is_full: bool = False) -> "Bounds":
         def pods(amount: int | str) -> float:
             return amount if isinstance(amount, int) else int(amount[:-1]) * spec.replicas / 100
 
         surge = math.ceil(pods(spec.rollout.max_surge))
         unavailable = max(math.floor(pods(spec.rollout.max_unavailable)), 0 if surge else 1)
+        surge = 0 if is_full and unavailable else surge
         return cls(spec.replicas + surge, max(spec.replicas - unavailable, 0))
 
 
 def place_pods(plan: Plan) -> None:
-    world, bounds = plan.world, Bounds.of(plan.spec)
+    world = plan.world
+    if plan.on_trial and any(pod.is_unschedulable for pod in world.pods_of(plan.current.name)):
+        plan.progress = plan.progress.replace(cluster_is_full=True)
+    bounds = Bounds.of(plan.spec, is_full=plan.progress.cluster_is_full)
     live = {name: workload.replicas for name, workload in world.workloads.items()}
     if _is_leaving_the_upper_rungs(plan):
         plan.replicas, plan.selected, plan.split = live, world.selected, world.split
@@ -36,10 +41,12 @@ def place_pods(plan: Plan) -> None:
     wanted = _wanted(plan, bounds)
     plan.split = wanted_split(plan, wanted)
     plan.selected = _selected(plan, wanted, bounds)
+    plan.standby = standby_pods(plan, wanted)
     plan.replicas = _step_toward(plan, wanted, bounds)
     plan.pods_changing = any(
         world.serving(name) != wanted.get(name, 0) or replicas != wanted.get(name, 0)
         for name, replicas in plan.replicas.items()
+        if name not in plan.standby or world.selected in (None, name)
     ) or any(workload.rolling for workload in world.workloads.values())
     _report_obstacles(plan, bounds)
 
@@ -101,7 +108,7 @@ def _step_toward(plan: Plan, wanted: dict[str, int], bounds: Bounds) -> dict[str
     serving = {name: world.serving(name) if name in reached else 0 for name in replicas}
     spare = max(sum(serving.values()) - bounds.least_serving, 0)
     for name, count in replicas.items():
-        needed = max(wanted.get(name, 0), serving[name] - spare)
+        needed = max((wanted | plan.standby).get(name, 0), serving[name] - spare)
         replicas[name] = min(count, needed)
         spare -= max(serving[name] - replicas[name], 0)
 
@@ -113,6 +120,7 @@ def _step_toward(plan: Plan, wanted: dict[str, int], bounds: Bounds) -> dict[str
         if name != first and leftovers and not broken:
             continue  # Under one Service, a new candidate would share traffic with the old one.
         room = bounds.most_pods - sum(replicas.values()) + (broken if name != first else 0)
+        room += sum(plan.standby.values())
         replicas[name] += max(min(count - replicas[name], room), 0)
     return replicas
 
@@ -131,7 +139,7 @@ def _is_overdue(plan: Plan, pod: Pod) -> bool:
 def _report_obstacles(plan: Plan, bounds: Bounds) -> None:
     for pod in plan.world.pods:
         if problem := _problem_of(plan, pod):
-            if "Unschedulable" in problem and bounds.least_serving == plan.spec.replicas:
+            if pod.is_unschedulable and bounds.least_serving == plan.spec.replicas:
                 problem += " (spec.rollout.maxUnavailable allows no serving pod to make room)"
             message = f"pod {pod.name}: {problem}"
             plan.obstacles.append(Obstacle("PodFailing", message, _is_overdue(plan, pod)))

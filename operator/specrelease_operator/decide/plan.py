@@ -65,6 +65,7 @@ class Plan:
     # What one step tells a later one.
     certifying_pods: set[str] = field(default_factory=set)
     obstacles: list[Obstacle] = field(default_factory=list)
+    standby: dict[str, int] = field(default_factory=dict)
     pods_changing: bool = False
     settled: bool = False
     """Whether only an event, and not the passing of time, can change this plan."""
@@ -138,7 +139,7 @@ class Plan:
     def hand_over(self, revision: Revision) -> None:
         """Make it the stable revision."""
         latest = max(other.succession or 0 for other in self.revisions.values())
-        self.amend(revision, succession=latest + 1)
+        self.amend(revision, succession=latest + 1, took_over_at=self.now)
 
     def seconds_since(self, time: datetime) -> float:
         return (self.now - time).total_seconds()

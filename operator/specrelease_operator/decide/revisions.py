@@ -8,6 +8,8 @@ from specrelease_operator.decide.plan import Notice, Obstacle, Plan
 
 _SEAL_RETRY_SECONDS = 30
 _SEAL_START_SECONDS = 30
+# Latches outlive their revisions, but status must stay far below what the API server stores.
+_MOST_LOOSE_LATCHES = 100
 
 
 def follow_spec(plan: Plan) -> None:
@@ -57,6 +59,13 @@ def forget_old_revisions(plan: Plan) -> None:
     kept |= {name for name, replicas in plan.replicas.items() if replicas}
     kept |= {r.name for r in plan.revisions.values() if r.descent and not r.descent.finished}
     plan.revisions = {name: r for name, r in plan.revisions.items() if name in kept}
+    retained = {revision.release_id for revision in plan.revisions.values()}
+    loose = sorted(
+        (it for it in plan.latches.values() if it.release_id not in retained),
+        key=lambda latch: latch.time,
+    )
+    for latch in loose[:-_MOST_LOOSE_LATCHES]:
+        del plan.latches[latch.release_id]
     plan.seals = {name: bundle for name, bundle in plan.seals.items() if name in kept}
     plan.replicas = {name: count for name, count in plan.replicas.items() if name in kept}
 

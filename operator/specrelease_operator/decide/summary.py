@@ -3,6 +3,7 @@
 from typing import Literal
 
 from specrelease_api.ladder import Rung, Trigger
+from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL, REVISION_LABEL, RUNTIME_CONTAINER
 from specrelease_api.status import Condition, Latch, Phase, ReleaseStatus, Revision, RevisionSummary
 from specrelease_operator.decide.forecast import outlook
 from specrelease_operator.decide.plan import Notice, Obstacle, Plan
@@ -22,6 +23,9 @@ def summarise(plan: Plan) -> None:
     message = f"{headline}; {obstacle.message}"[:_MESSAGE_LIMIT] if obstacle else headline
     stable, prior = _confirmed_line(plan)
     stages = plan.progress.stages
+    active = sorted(
+        name for name, pods in plan.replicas.items() if pods and name not in plan.standby
+    )
     plan.status = ReleaseStatus(
         observed_generation=plan.world.generation,
         phase=phase,
@@ -30,6 +34,8 @@ def summarise(plan: Plan) -> None:
         attempt=plan.attempt,
         release_id=current.release_id,
         message=message,
+        replicas=sum(pod.revision in active and not pod.stopping for pod in plan.world.pods),
+        selector=_selector(plan, active),
         stable=_glance(plan, stable),
         candidate=_glance(plan, None if current == stable else current),
         prior=_glance(plan, prior),
@@ -44,7 +50,7 @@ def summarise(plan: Plan) -> None:
     )
     descending = any(r.descent and not r.descent.finished for r in plan.revisions.values())
     waiting = phase in (Phase.PENDING, Phase.CERTIFYING, Phase.CANARY) or plan.obstacles
-    plan.settled = not (waiting or descending or plan.pods_changing)
+    plan.settled = not (waiting or descending or plan.pods_changing or plan.standby)
 
     if phase in _ANNOUNCED and (phase, plan.attempt) != (before.phase, before.attempt):
         plan.notices.append(Notice(phase, headline, warning=_ANNOUNCED[phase]))
@@ -98,6 +104,11 @@ def _confirmed_line(plan: Plan) -> tuple[Revision | None, Revision | None]:
     )
     stable = next(iter(line), None)
     return stable, next((r for r in line if stable and r.release_id != stable.release_id), None)
+
+
+def _selector(plan: Plan, revisions: list[str]) -> str:
+    ours = f"{RELEASE_LABEL}={plan.world.name},{COMPONENT_LABEL}={RUNTIME_CONTAINER}"
+    return f"{ours},{REVISION_LABEL} in ({','.join(revisions)})" if revisions else ours
 
 
 def _glance(plan: Plan, revision: Revision | None) -> RevisionSummary | None:

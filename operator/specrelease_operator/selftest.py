@@ -1,0 +1,45 @@
+"""`helm test`: under the operator's own account, see that it leads and has the rights it needs."""
+
+import asyncio
+import sys
+
+from kubernetes.aio.client import ApiClient
+
+from specrelease_operator.cluster import ApiError, Kind, Namespace, in_cluster
+from specrelease_operator.objects import LISTED_KINDS
+from specrelease_operator.settings import Settings
+
+_PATIENCE_SECONDS = 30
+
+
+async def faults(settings: Settings) -> list[str]:
+    found = []
+    async with ApiClient(in_cluster()) as client:
+        if not await _is_renewed(Namespace(client, settings.namespace), settings.name):
+            found.append(f"no operator has renewed the Lease in {_PATIENCE_SECONDS} s")
+        for name in settings.watched or (settings.namespace,):
+            for kind in (Kind.SpeculativeRelease, Kind.DisableEvent, *LISTED_KINDS):
+                try:
+                    await Namespace(client, name).find(kind, "specrelease.io/test")
+                except ApiError as error:
+                    found.append(f"{kind.plural} in {name}: {error}")
+    if settings.prometheus.url:
+        reading = await asyncio.to_thread(settings.prometheus.read, "1", settings.namespace)
+        found += [reading.problem] if reading.problem else []
+    return found
+
+
+async def _is_renewed(home: Namespace, name: str) -> bool:
+    renewals = set()
+    for _ in range(2 * _PATIENCE_SECONDS):
+        lease = await home.get(Kind.Lease, name)
+        if lease and lease["spec"].get("holderIdentity"):
+            renewals.add(lease["spec"]["renewTime"])
+        if len(renewals) > 1:
+            return True
+        await asyncio.sleep(0.5)
+    return False
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(asyncio.run(faults(Settings.from_environment()))) or None)

@@ -1,0 +1,37 @@
+"""What the chart tells the operator."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from typing import Self
+
+from specrelease_operator.prometheus import Endpoint
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str
+    namespace: str
+    runtime_image: str
+    """For bundles that name none."""
+    watched: tuple[str, ...] = ()
+    """Namespaces. None of them means all."""
+    prometheus: Endpoint = field(default_factory=Endpoint)
+    event_days: int = 90
+    most_events: int = 1000
+    """DisableEvents, for each release."""
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        def given(name: str) -> str:
+            return os.environ[f"SPECRELEASE_{name}"]
+
+        return cls(
+            name=given("NAME"),
+            namespace=given("NAMESPACE"),
+            runtime_image=given("RUNTIME_IMAGE"),
+            watched=tuple(json.loads(given("WATCHED_NAMESPACES"))),
+            prometheus=Endpoint.from_environment(),
+            event_days=int(given("EVENT_DAYS")),
+            most_events=int(given("MOST_EVENTS")),
+        )
