@@ -29,7 +29,7 @@ class _Doubt(Enum):
     """What K=0 costs."""
 
 
-# The share of the time that each kind of probe may lose, so a dear one comes seldom.
+# The share of the time that each kind of probe may lose, and must save up first.
 _PROBE_BUDGETS = {_Doubt.ACCEPTANCE: 0.004, _Doubt.ROWS: 0.002, _Doubt.BASELINE: 0.001}
 
 
@@ -37,8 +37,6 @@ _PROBE_BUDGETS = {_Doubt.ACCEPTANCE: 0.004, _Doubt.ROWS: 0.002, _Doubt.BASELINE:
 class _Probe:
     doubt: _Doubt
     decision: Decision
-    loss: float
-    """The share of a round's time that it is expected to waste."""
     wanted_rounds: int
     rounds: int = 0
 
@@ -59,7 +57,7 @@ class Adaptive(DepthPolicy):
         self._worth: dict[tuple[Segment, float], int] = {}
         self._price = 0.0
         self._probe: tuple[_Situation, _Probe] | None = None
-        self._probe_at = dict.fromkeys(_Doubt, 0.0)
+        self._paid_until = dict.fromkeys(_Doubt, 0.0)
         self._may_probe = False
 
     def choose(self, demand: Demand) -> Choice:
@@ -113,6 +111,7 @@ class Adaptive(DepthPolicy):
         choice = Choice(depth, why, price, candidates, variance)
         decision = self._record(demand, choice)
         if self._may_probe and not self._probe and not candidates[1].refused:
+            self._may_probe = False
             self._consider_probe(situation, decision, market)
         return decision
 
@@ -124,30 +123,37 @@ class Adaptive(DepthPolicy):
             _Doubt.ROWS: bool(market.offers) and not (demand.crowded or demand.prompt_rows),
             _Doubt.BASELINE: choice.depth > 0 and not demand.prompt_rows,
         }
-        due = [it for it in _Doubt if hidden[it] and self._probe_at[it] <= self._clock]
-        if not due:
-            return
-        doubt = min(due, key=self._probe_at.__getitem__)
+        for doubt in sorted(filter(hidden.get, _Doubt), key=self._paid_until.__getitem__):
+            saved = (self._clock - self._paid_until[doubt]) * _PROBE_BUDGETS[doubt]
+            if saved < 0:
+                return
+            probe = self._probe_for(doubt, choice, feasible, market)
+            ours, theirs = probe.candidates[probe.depth], choice.candidates[choice.depth]
+            loss = max(1 - ours.tokens / ours.seconds * theirs.seconds / theirs.tokens, 0.0)
+            rounds = _PROBE_ROUNDS if doubt is _Doubt.ACCEPTANCE else 1
+            if saved >= rounds * loss * ours.seconds:
+                self._probe = situation, _Probe(doubt, self._record(demand, probe), rounds)
+                self._paid_until[doubt] = self._clock
+                return
+
+    def _probe_for(
+        self, doubt: _Doubt, choice: Choice, feasible: Sequence[Candidate], market: Market
+    ) -> Choice:
+        if doubt is _Doubt.BASELINE:
+            return Choice(0, Why.PROBE, choice.price, choice.candidates)
         deeper = max(feasible[choice.depth + 1 :] or feasible[-1:], key=lambda it: it.score)
-        probe = choice._replace(depth=0 if doubt is _Doubt.BASELINE else deeper.depth)
-        if doubt is _Doubt.ROWS:
-            price = min(choice.price, market.offers[0].lower) / 2
-            candidates = market.candidates(price, self._max_depth, feasible[-1].depth)
-            probe = probe._replace(price=price, candidates=candidates)
-        ours, theirs = probe.candidates[probe.depth], choice.candidates[choice.depth]
-        loss = max(1 - ours.tokens / ours.seconds * theirs.seconds / theirs.tokens, 0.0)
-        decision = self._record(demand, probe._replace(why=Why.PROBE, token_variance=None))
-        wanted = _PROBE_ROUNDS if doubt is _Doubt.ACCEPTANCE else 1
-        self._probe = situation, _Probe(doubt, decision, loss, wanted)
-        self._probe_at[doubt], self._may_probe = self._clock, False
+        if doubt is _Doubt.ACCEPTANCE:
+            return Choice(deeper.depth, Why.PROBE, choice.price, choice.candidates)
+        price = min(choice.price, market.offers[0].lower) / 2
+        candidates = market.candidates(price, self._max_depth, feasible[-1].depth)
+        return Choice(deeper.depth, Why.PROBE, price, candidates)
 
     def _charge(self, probe: _Probe, timing: Timing, *, learnt: bool) -> Timing:
-        """Put the next such probe off by what this one lost."""
+        """What nobody could foresee puts the next such probe off."""
         choice = probe.decision.choice
         usual = min(timing.propose_seconds, choice.candidates[choice.depth].seconds)
         catching_up = timing.propose_seconds - usual if learnt else timing.propose_seconds
-        lost = probe.loss * (timing.seconds - catching_up) + catching_up
-        self._probe_at[probe.doubt] += lost / _PROBE_BUDGETS[probe.doubt]
+        self._paid_until[probe.doubt] += catching_up / _PROBE_BUDGETS[probe.doubt]
         probe.rounds += 1
         probe.wanted_rounds -= learnt or not choice.depth
         if not probe.wanted_rounds or probe.rounds >= _LONGEST_PROBE:
