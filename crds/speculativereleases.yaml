@@ -150,9 +150,8 @@ spec:
                           this to be right so far. Unset, proposals are as long as the controller asks.
                       quantization:
                         type: string
-                        description: Rounds the draft model's weights as it loads, which halves their
-                          memory and the time to read them. It changes what is proposed, never what is
-                          output.
+                        description: Rounds the draft model's weights as it loads, which cuts their memory
+                          and the time to read them. It changes what is proposed, never what is output.
                         enum:
                         - int8
                       placement:

@@ -93,7 +93,7 @@ class Proposer(Input):
     """A proposal ends early once the proposer thinks it less likely than this to be right so
     far. Unset, proposals are as long as the controller asks."""
     quantization: Literal["int8"] | None = None
-    """Rounds the draft model's weights as it loads, which halves their memory and the time to
+    """Rounds the draft model's weights as it loads, which cuts their memory and the time to
     read them. It changes what is proposed, never what is output."""
     placement: Literal["colocated"] = "colocated"
     """Where the proposer runs."""

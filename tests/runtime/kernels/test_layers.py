@@ -59,9 +59,45 @@ def test_int8_weights_are_the_nearest_multiples_of_their_scales(kernels, rows, o
     )
 
 
+def read_back(kernels, matrix):
+    """A matrix's weights as an embedding gives them, and as a product does."""
+    tokens = torch.arange(matrix.outputs, dtype=torch.int32)
+    return kernels.embed(matrix, tokens), kernels.linear(torch.eye(matrix.inputs), matrix).T
+
+
+@forms(*C_FORMS)
+def test_bfloat16_takes_twelve_bits_a_weight_and_loses_nothing(kernels):
+    weight = random(kernels, 64, 300, dtype=torch.bfloat16)
+    weight *= 2.0 ** (torch.arange(64)[:, None] % 50 - 40)
+    # Each power of two from an output's largest weight down, to well past the narrow range.
+    weight[40, 110:140] = -7.03125 * 0.5 ** torch.arange(30)
+    weight[63, -1], weight[5] = 1e-20, 0
+    matrix = kernels.pack(weight)
+    assert matrix.data.nbytes < 0.77 * weight.nbytes
+    assert all(torch.equal(held, weight.float()) for held in read_back(kernels, matrix))
+
+
+@forms(*C_FORMS)
+def test_weights_too_widely_spread_to_narrow_keep_sixteen_bits(kernels):
+    weight = random(kernels, 32, 48).mul(10).exp2().bfloat16()
+    matrix = kernels.pack(weight)
+    assert matrix.data.nbytes == weight.nbytes
+    assert all(torch.equal(held, weight.float()) for held in read_back(kernels, matrix))
+
+
+@forms(*C_FORMS)
+@pytest.mark.parametrize("value", [math.nan, -math.inf, 3e38])
+def test_a_broken_weight_spoils_its_own_output_and_no_other(kernels, value):
+    weight, x = random(kernels, 600, 16, dtype=torch.bfloat16), torch.full((1, 16), 0.5)
+    weight[7, 3] = value
+    actual, expected = kernels.linear(x, kernels.pack(weight)), x @ weight.float().T
+    torch.testing.assert_close(actual, expected, equal_nan=True)
+
+
 @forms(*C_FORMS)
 def test_a_product_row_is_bit_equal_in_every_tile_on_a_cpu(kernels):
     x, weights = random(kernels, 200, 136), random(kernels, 2, 90, 136, dtype=torch.bfloat16)
+    weights[:, ::9, 50] *= 2**-16  # Strays, which are summed apart.
     whole = products(kernels, x, weights, None)
     for count in [*range(1, 14), 97]:
         for part, everything in zip(

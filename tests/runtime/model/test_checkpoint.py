@@ -63,4 +63,5 @@ def test_tied_embeddings_are_held_once(kernels, tmp_path):
         load_model(write_checkpoint(tmp_path / str(tie), tie_word_embeddings=tie), kernels=kernels)
         for tie in (True, False)
     )
-    assert untied.weight_bytes - tied.weight_bytes == untied.weights.head.data.nbytes
+    head = sum(it.nbytes for it in vars(untied.weights.head).values() if torch.is_tensor(it))
+    assert untied.weight_bytes - tied.weight_bytes == pytest.approx(head, rel=0.01)

@@ -81,7 +81,8 @@ def test_a_quantized_draft_is_smaller_often_right_and_changes_no_output(
     draft = load_model(
         target_folder, kernels=target_model.kernels, max_positions=256, quantized=True
     )
-    assert draft.weights.head.data.nbytes == target_model.weights.head.data.numel()
+    assert draft.dtype == "int8"
+    assert draft.weight_bytes < 0.8 * target_model.weight_bytes
     requests = [make_request(*pair) for pair in enumerate(SAMPLINGS)]
     received = run(make_engine(target_model, draft, 4), *requests).values()
     assert list(received) == [decode_plainly(target_model, request) for request in requests]

@@ -7,8 +7,11 @@
 #include "pool.h"
 #include "vector.h"
 
+#include "panels.h"
 #include "linear.h"
 #include "rowwise.h"
 #include "attention.h"
 
-const Form FORM = {PANEL, pack, embed, norm, linear, rotate_and_store, attend, sample, log_softmax};
+const Form FORM = {
+    PANEL, survey, pack, embed, norm, linear, rotate_and_store, attend, sample, log_softmax,
+};

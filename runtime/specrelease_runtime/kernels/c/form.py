@@ -3,6 +3,7 @@
 import platform
 from array import array
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -15,7 +16,18 @@ from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.kernels.operands import Layer, Matrix, Norm, Pages, Rows, Weights
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32, torch.int8)
+_NARROW = len(_DTYPES)
 _STRIP = 16
+# With more strays than this, they would cost more time than narrowing saves.
+_MOST_STRAYS = 1 / 256
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Narrow(Matrix):
+    """A bfloat16 matrix in 12 bits a weight, with nothing lost. See `panels.h`."""
+
+    strays: Tensor  # [strays, 3] 32-bit words
+    stray_starts: Tensor  # [outputs + 1] int64
 
 
 def instruction_sets() -> list[str]:
@@ -43,12 +55,29 @@ class CKernels(Kernels):
 
     def pack(self, weight: Tensor, bias: Tensor | None = None) -> Matrix:
         outputs, inputs = weight.shape
-        panel = self._form.panel
-        shape = (-(-outputs // panel), -(-inputs // _STRIP) * _STRIP, panel)
-        matrix = Matrix(allocate(shape, weight.dtype, self.device), outputs, inputs, bias)
         weight = weight.contiguous()
+        matrix = Matrix(weight, outputs, inputs, bias)
+        if weight.dtype == torch.bfloat16:
+            matrix = self._narrowed(matrix)
+        panel, lines = self._form.panel, -(-inputs // _STRIP) * _STRIP
+        shape = (
+            -(-outputs // panel),
+            lines * 3 // 4 if isinstance(matrix, _Narrow) else lines,
+            panel,
+        )
+        matrix = replace(matrix, data=allocate(shape, weight.dtype, self.device))
         self._form.pack(_matrix(matrix), _address(weight, weight.dtype))
         return matrix
+
+    def _narrowed(self, plain: Matrix) -> Matrix:
+        """The same unpacked matrix with its scales and room for its strays, if those are few."""
+        starts = torch.empty(plain.outputs + 1, dtype=torch.int64)
+        fields = vars(plain) | {"scales": _empty(plain.outputs)}
+        narrow = _Narrow(**fields, strays=_empty(0, 3), stray_starts=starts)
+        count = self._form.survey(_matrix(narrow), _address(plain.data, torch.bfloat16))
+        if count > _MOST_STRAYS * plain.data.numel():
+            return plain
+        return replace(narrow, strays=_empty(count, 3))
 
     def allocate_pages(self, shape: Sequence[int], dtype: torch.dtype) -> Pages:
         pages = super().allocate_pages(shape, dtype)
@@ -161,7 +190,11 @@ def _logits(logits: Tensor) -> tuple[int, int, int, int]:
 
 def _matrix(matrix: Matrix) -> library.Matrix:
     data, dtype = matrix.data.data_ptr(), _DTYPES.index(matrix.data.dtype)
-    vectors = _address(matrix.bias), _address(matrix.scales)
+    strays = starts = None
+    if isinstance(matrix, _Narrow):
+        strays, starts = _address(matrix.strays), _address(matrix.stray_starts, torch.int64)
+        dtype = _NARROW
+    vectors = _address(matrix.bias), _address(matrix.scales), strays, starts
     return library.Matrix(data, *vectors, matrix.outputs, matrix.inputs, dtype)
 
 

@@ -19,11 +19,21 @@
 
 typedef int64_t i64;
 
-enum dtype { BFLOAT16, FLOAT16, FLOAT32, INT8 };
+enum dtype { BFLOAT16, FLOAT16, FLOAT32, INT8, NARROW };
 
 typedef struct {
-    void *data; /* [outputs / panel][inputs][panel], both padded with zeros */
-    const float *bias, *scales; /* for each output, or null; int8 alone has scales */
+    int32_t output, input;
+    union {
+        uint32_t bits;
+        float weight;
+    };
+} Stray;
+
+typedef struct {
+    void *data;           /* in the panels that `panels.h` describes, padded with zeros */
+    float *bias, *scales; /* for each output, or null */
+    Stray *strays;        /* in order of output */
+    i64 *stray_starts;    /* [outputs + 1] */
     i64 outputs, inputs, dtype;
 } Matrix;
 
@@ -61,6 +71,8 @@ typedef struct {
 /* One instruction set's kernels. Those that return a bool give false when memory runs out. */
 typedef struct {
     i64 panel;
+    /* Fill in the scales and stray starts of a narrow matrix, and count its strays. */
+    i64 (*survey)(const Matrix *matrix, const void *weight);
     void (*pack)(const Matrix *matrix, const void *weight);
     void (*embed)(const Matrix *matrix, const int32_t *tokens, i64 rows, float *out);
     void (*norm)(const float *x, i64 rows, i64 width, const Norm *norm, float *out);

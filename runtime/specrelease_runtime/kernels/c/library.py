@@ -21,7 +21,9 @@ def _each(kind: type, names: str) -> list[tuple[str, type]]:
 
 
 class Matrix(Structure):
-    _fields_ = _each(c_void_p, "data bias scales") + _each(c_int64, "outputs inputs dtype")
+    _fields_ = _each(c_void_p, "data bias scales strays stray_starts") + _each(
+        c_int64, "outputs inputs dtype"
+    )
 
 
 class Norm(Structure):
@@ -65,6 +67,7 @@ _matrix, _norm, _pages, _rows = POINTER(Matrix), POINTER(Norm), POINTER(Pages), 
 class Form(Structure):
     _fields_ = (
         ("panel", c_int64),
+        ("survey", CFUNCTYPE(c_int64, _matrix, _data)),
         ("pack", CFUNCTYPE(None, _matrix, _data)),
         ("embed", CFUNCTYPE(None, _matrix, _data, _size, _data)),
         ("norm", CFUNCTYPE(None, _data, _size, _size, _norm, _data)),
