@@ -1,0 +1,213 @@
+"""`specrelease evaluate`: a paired experiment against OpenAI-compatible endpoints."""
+
+import asyncio
+import json
+import resource
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+from typer import Option
+
+from specrelease_evidence.traces import TimeFormat
+
+if TYPE_CHECKING:
+    from specrelease_evidence.evaluation.design import Design
+    from specrelease_evidence.evaluation.folder import Folder
+    from specrelease_evidence.evaluation.run import Run
+    from specrelease_evidence.evaluation.schedule import Schedule
+
+_POLICY = "[NAME=]URL[#MODEL]"
+_EXIT_CODES = {"Pass": 0, "Fail": 3, "Insufficient": 4, "Unavailable": 4}
+_INTERRUPTED = 130
+
+
+def evaluate(
+    baseline: Annotated[str | None, Option(metavar=_POLICY, help="The endpoint at K=0.")] = None,
+    candidate: Annotated[
+        list[str] | None, Option(metavar=_POLICY, help="An endpoint that speculates. Repeatable.")
+    ] = None,
+    workload: Annotated[
+        Path | None,
+        Option(help="Prompts, OpenAI requests, ShareGPT or Spec-Bench. Unset, the built-in ones."),
+    ] = None,
+    design: Annotated[
+        str | None, Option(metavar="FILE", help="The matrix, margins and stopping rule, in YAML.")
+    ] = None,
+    trace: Annotated[Path | None, Option(help="Arrival times, as CSV or JSON Lines.")] = None,
+    trace_column: Annotated[str | None, Option(help="The trace's column of times.")] = None,
+    trace_format: Annotated[
+        TimeFormat | None, Option(help="How the trace's times read, where that is ambiguous.")
+    ] = None,
+    out: Annotated[
+        Path, Option(help="The experiment's folder. A run that it holds is resumed.")
+    ] = Path("evaluation"),
+    model: Annotated[str | None, Option(help="Unset, the first that each endpoint lists.")] = None,
+    api_key: Annotated[
+        str | None, Option(envvar="SPECRELEASE_API_KEY", help="The endpoints' bearer token.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Read the files and show the cells, but send nothing.")
+    ] = False,
+    report_only: Annotated[
+        bool,
+        Option("--report-only", help="Write the report of what --out holds, and send nothing."),
+    ] = False,
+) -> None:
+    """Replay the same traffic under each policy, and report what it proves.
+
+    Exits with 0 if a candidate passes, 3 if every one fails, and 4 if neither is proven.
+    """
+    from specrelease_evidence.evaluation.client import Endpoint
+    from specrelease_evidence.evaluation.design import EvaluationError
+    from specrelease_evidence.evaluation.folder import MANIFEST, Folder
+    from specrelease_evidence.evaluation.run import Run
+
+    folder = Folder(out)
+    try:
+        if report_only:
+            if not (out / MANIFEST).exists():
+                _fail(f"{out} holds no experiment")
+            with folder.locked():
+                raise typer.Exit(_report(folder))
+        if not dry_run and not (baseline and candidate):
+            raise typer.BadParameter("give a --baseline and at least one --candidate")
+        schedule = _schedule(design, workload, trace, trace_column, trace_format)
+        if dry_run or not baseline or not candidate:
+            return
+        endpoints = [Endpoint.parse(baseline, "baseline", model, api_key)] + [
+            Endpoint.parse(it, f"candidate{f'-{n}' * (len(candidate) > 1)}", model, api_key)
+            for n, it in enumerate(candidate, start=1)
+        ]
+        with folder.locked():
+            finished = asyncio.run(_until_signalled(Run(schedule, endpoints, folder, _say)))
+            code = _report(folder) if finished or (out / MANIFEST).exists() else _INTERRUPTED
+    except EvaluationError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename or out}: {error.strerror}")
+    raise typer.Exit(code if finished else _INTERRUPTED)
+
+
+def _schedule(
+    design_file: str | None,
+    workload: Path | None,
+    trace: Path | None,
+    column: str | None,
+    time_format: TimeFormat | None,
+) -> "Schedule":
+    from specrelease_evidence.arrivals import mean_rate
+    from specrelease_evidence.built_in import BUILT_IN
+    from specrelease_evidence.evaluation.schedule import Schedule
+    from specrelease_evidence.traces import read_trace
+    from specrelease_evidence.workloads import read_workload
+
+    design = _design(design_file)
+    with _reading(workload):
+        prompts = read_workload(workload) if workload else BUILT_IN
+    with _reading(trace):
+        times = read_trace(trace, column, time_format) if trace else ()
+    schedule = Schedule(design.with_trace() if trace else design, prompts, times)
+    _say(
+        f"Workload: {len(prompts)} prompts; {len(schedule.calibration)} conversations for "
+        f"calibration and {len(schedule.evaluation)} for evaluation"
+    )
+    if times:
+        _say(f"Trace: {len(times)} arrivals in {times[-1]:,.1f} s, {mean_rate(times):.3g} a second")
+    for cell in schedule.design.cells():
+        size = f"{schedule.design.blocks_of(cell)} blocks of {schedule.design.requests_in(cell)}"
+        _say(f"  {cell.role:<12} {cell}: {size} requests")
+    return schedule
+
+
+def _design(name: str | None) -> "Design":
+    from pydantic import ValidationError
+
+    from specrelease_api.bundle import digest_of
+    from specrelease_api.validation import Problem
+    from specrelease_cli.documents import read_documents
+    from specrelease_evidence.evaluation.design import Design
+
+    with _reading(name):
+        documents = read_documents(name) if name else []
+    if len(documents) > 1:
+        _fail(f"{name}: it holds more than one document")
+    try:
+        text = json.dumps(documents[0] if documents else {}, default=str)
+        design = Design.model_validate_json(text, strict=True)
+        digest_of(design.to_json())
+    except ValidationError as failure:
+        errors = failure.errors()
+        # A list whose only item is at fault is also reported as too short.
+        errors = [it for it in errors if it["type"] != "too_short"] or errors
+        words = {"Value error, ": "", "Extra inputs are not permitted": "unknown field"}
+        problems = [str(Problem(it["loc"], it["msg"])).removeprefix(": ") for it in errors]
+        for old, new in words.items():
+            problems = [problem.replace(old, new) for problem in problems]
+        _fail(*(f"{name}: {problem}" for problem in problems))
+    except (ValueError, TypeError) as error:
+        _fail(f"{name}: {error}")
+    return design
+
+
+@contextmanager
+def _reading(name: Path | str | None) -> Iterator[None]:
+    from specrelease_cli.documents import UnreadableFile
+    from specrelease_evidence.records import UnreadableData
+
+    try:
+        yield
+    except (UnreadableData, UnreadableFile) as error:
+        _fail(f"{name}: {error}")
+
+
+async def _until_signalled(run: "Run") -> bool:
+    # An open loop holds a socket for every request that is waiting.
+    with suppress(ValueError, OSError):
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    task = asyncio.create_task(run.finish())
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    with suppress(asyncio.CancelledError):
+        await task
+    return not task.cancelled()
+
+
+def _report(folder: "Folder") -> int:
+    from specrelease_evidence.evaluation.folder import PAGE, REPORT
+    from specrelease_evidence.evaluation.page import page_of
+    from specrelease_evidence.evaluation.report import report_of
+
+    manifest = folder.manifest() or _fail(f"{folder.path} holds no experiment")
+    report = report_of(manifest, folder.trials(manifest))
+    folder.write(REPORT, json.dumps(report.to_json(), indent=2) + "\n")
+    folder.write(PAGE, page_of(report))
+    for warning in report.warnings:
+        _say(f"warning: {warning}")
+    for decision in report.decisions:
+        typer.echo(f"{decision.candidate}: {decision.verdict}")
+        for reason in decision.reasons:
+            typer.echo(f"  {_printable(reason)}")
+    if report.ending == "interrupted":
+        _say("The run was interrupted. The same command goes on from here.")
+    typer.echo(f"The report is {folder.path / PAGE}, with its figures in {REPORT}")
+    return _EXIT_CODES[report.best_verdict]
+
+
+def _printable(text: str) -> str:
+    return "".join(it if it.isprintable() else " " for it in text)
+
+
+def _say(message: str) -> None:
+    typer.echo(_printable(message), err=True)
+
+
+def _fail(*messages: str) -> NoReturn:
+    for message in messages:
+        _say(f"error: {message}")
+    raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""`specrelease evaluate`: the same requests under each policy, and what they prove."""

@@ -1,0 +1,65 @@
+"""The measures on which a candidate is compared with the baseline, and their denominators."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+from specrelease_evidence.evaluation.design import Margins
+from specrelease_evidence.evaluation.experiment import Outcome, Sample
+from specrelease_evidence.evaluation.inference import (
+    Effect,
+    Statistic,
+    paired_bootstrap,
+    pooled_quantile,
+    ratio_of_sums,
+    tail_effect,
+)
+
+Blocks = Sequence[Sequence[Sample]]
+
+
+class Measure(StrEnum):
+    GOODPUT = "goodput"
+    """Tokens of completed requests, over the seconds that all requests took, waiting included."""
+    TAIL = "tail"
+    """A quantile of completed requests' time per output token."""
+    TTFT = "ttft"
+    """The median of completed requests' time to first token."""
+    ERRORS = "errors"
+    """Requests that did not complete, over all requests."""
+
+
+def completed(samples: Sequence[Sample]) -> list[Sample]:
+    return [sample for sample in samples if sample.outcome is Outcome.COMPLETED]
+
+
+def effect_on(
+    measure: Measure, candidate: Blocks, baseline: Blocks, margins: Margins
+) -> Effect | None:
+    if measure is Measure.TAIL:
+        arms = [
+            [[it.tpot for it in completed(block) if it.tpot] for block in arm]
+            for arm in (candidate, baseline)
+        ]
+        enough = min(sum(map(len, arm)) for arm in arms) >= margins.least_tail_samples
+        return tail_effect(arms[0], arms[1], margins.tail_quantile) if enough else None
+    statistic = {Measure.GOODPUT: _goodput, Measure.TTFT: _ttft, Measure.ERRORS: _errors}[measure]
+    relative = measure is not Measure.ERRORS
+    return paired_bootstrap(
+        statistic(candidate), statistic(baseline), len(baseline), relative=relative
+    )
+
+
+def _goodput(blocks: Blocks) -> Statistic:
+    tokens = [sum(it.tokens for it in completed(block)) for block in blocks]
+    return ratio_of_sums(tokens, [sum(it.seconds for it in block) for block in blocks])
+
+
+def _ttft(blocks: Blocks) -> Statistic:
+    return pooled_quantile(
+        [[it.ttft for it in completed(block) if it.ttft] for block in blocks], 0.5
+    )
+
+
+def _errors(blocks: Blocks) -> Statistic:
+    lost = [len(block) - len(completed(block)) for block in blocks]
+    return ratio_of_sums(lost, [len(block) for block in blocks])
