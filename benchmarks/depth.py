@@ -132,10 +132,7 @@ def race(engines, requests, concurrency, tokens):
     while True:
         arm = min(arms.values(), key=lambda it: (it.tokens[-1], chance.random()))
         if arm.tokens[-1] >= tokens:
-            return {
-                "tokens": tokens,
-                "arms": {name: it.finish(tokens) for name, it in arms.items()},
-            }
+            return {name: it.finish(tokens) for name, it in arms.items()}
         arm.step(concurrency)
 
 
