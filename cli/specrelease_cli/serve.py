@@ -87,7 +87,8 @@ def serve(
     )
 
     from specrelease_runtime.server.config import Config
-    from specrelease_runtime.server.front import FatalError, run
+    from specrelease_runtime.server.front import run
+    from specrelease_runtime.server.serving import FatalError
 
     names = (*(served_model_name or ()), target)
     try:

@@ -1,22 +1,24 @@
 """A runtime pod's entry point: it serves a sealed bundle, and speculates only when directed."""
 
 import contextlib
+import importlib
 import os
 import sys
 
 from specrelease_runtime.signals import exit_on_signal
 
 
-def main() -> None:
+def main(program: str = "specrelease_runtime.server.front") -> None:
+    """`program` names a module whose `run` takes the pod's configuration."""
     exit_on_signal()
     # Slow to import, so only now.
     from specrelease_runtime.server.environment import configure, parse_arguments
-    from specrelease_runtime.server.front import FatalError, run
+    from specrelease_runtime.server.serving import FatalError
 
     arguments = parse_arguments()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        run(configure(arguments))
+        importlib.import_module(program).run(configure(arguments))
     except FatalError as error:
         line = " ".join(str(error).split())
         with contextlib.suppress(OSError):

@@ -11,7 +11,7 @@ from specrelease_api import pod
 from specrelease_api.bundle import Bundle
 from specrelease_api.drill import TOKEN_VARIABLE
 from specrelease_runtime.server import config
-from specrelease_runtime.server.front import FatalError
+from specrelease_runtime.server.serving import FatalError
 
 
 def parse_arguments() -> argparse.Namespace:

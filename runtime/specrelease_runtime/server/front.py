@@ -11,9 +11,6 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import TypeVar
 
-from aiohttp import web
-from prometheus_client import disable_created_metrics
-
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.control import Directive, LocalDisable, Report
 from specrelease_api.ladder import Rung
@@ -31,12 +28,11 @@ from specrelease_runtime.server.drills import Drills
 from specrelease_runtime.server.metrics import Metrics
 from specrelease_runtime.server.process import EngineProcess
 from specrelease_runtime.server.routes import Routes
+from specrelease_runtime.server.serving import QUIET_SECONDS, FatalError, listen, prepare
 from specrelease_runtime.server.standalone import Standalone
 from specrelease_runtime.server.state import PodState
 from specrelease_runtime.server.text import Text, TextError
 
-# Proxies learn late that a pod is going, and send it requests meanwhile.
-QUIET_SECONDS = 2.0
 # Long enough for a probe and the operator to see why, before the container restarts.
 UNHEALTHY_SECONDS = 10.0
 _POLL_SECONDS = 0.05
@@ -45,20 +41,9 @@ _T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 
-class FatalError(Exception):
-    """The server cannot start, or cannot go on."""
-
-
 def run(config: Config) -> None:
     """Serve until a signal has drained the server. Raises FatalError."""
-    # An empty key would leave the server open, and no header can carry white space at its end.
-    if (key := config.api_key) is not None and (not key or key != key.strip()):
-        raise FatalError("the API key is empty, or has white space or a line break around it")
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("specrelease_runtime").setLevel(logging.INFO)
-    # Its complaints about malformed HTTP quote the bytes that were sent.
-    logging.getLogger("aiohttp.server").addFilter(_without_traceback)
-    disable_created_metrics()  # type: ignore[no-untyped-call]
+    prepare(config)
     asyncio.run(_run(config))
 
 
@@ -69,8 +54,8 @@ async def _run(config: Config) -> None:
         front = _Front(config, engine)
         if control := config.control:
             app = control_app(front.state, front.obey, control.token_hash)
-            await _listen(stack, app, config.host, control.port)
-        await _listen(stack, front.routes.app(), config.host, config.port)
+            await listen(stack, app, config.host, control.port)
+        await listen(stack, front.routes.app(), config.host, config.port)
         tasks = [asyncio.create_task(front.serve()), asyncio.create_task(front.drain())]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in tasks:
@@ -228,21 +213,3 @@ async def _in_background(work: Callable[[], _T]) -> _T:
 
     threading.Thread(target=run_work, daemon=True).start()
     return await asyncio.wrap_future(future)
-
-
-async def _listen(
-    stack: contextlib.AsyncExitStack, app: web.Application, host: str | None, port: int
-) -> None:
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.25)
-    await runner.setup()
-    stack.push_async_callback(runner.cleanup)
-    try:
-        await web.TCPSite(runner, host, port, backlog=1024).start()
-    except OSError as error:
-        where = f"{host} port {port}" if host else f"port {port}"
-        raise FatalError(f"cannot listen on {where}: {error.strerror}") from error
-
-
-def _without_traceback(record: logging.LogRecord) -> bool:
-    record.exc_info = None
-    return True

@@ -18,11 +18,9 @@ from specrelease_runtime.server.control_metrics import (
     family,
     trigger_metrics,
 )
+from specrelease_runtime.server.serving import LONG_BUCKETS, OUTCOMES, SHORT_BUCKETS
 from specrelease_runtime.server.state import PodState
 
-OUTCOMES = ("completed", "cancelled", "refused", "shed", "failed")
-_SHORT = (0.002, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5)
-_LONG = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320)
 _PASSING_STATES = (CacheState.ALIGNED, CacheState.FINISHED)
 
 
@@ -37,10 +35,14 @@ class Metrics(Collector):
             "uncertified_requests", "Requests held at K=0 by an uncertified sampler feature."
         )
         self.prompt_tokens = counter("prompt_tokens", "Tokens in admitted prompts.")
-        self.first_token = histogram("time_to_first_token", "From arrival to first token.", _LONG)
-        self.duration = histogram("request_duration", "From arrival to last token.", _LONG)
+        self.first_token = histogram(
+            "time_to_first_token", "From arrival to first token.", LONG_BUCKETS
+        )
+        self.duration = histogram("request_duration", "From arrival to last token.", LONG_BUCKETS)
         self.per_token = histogram(
-            "time_per_output_token", "A request's mean time for each token after its first.", _SHORT
+            "time_per_output_token",
+            "A request's mean time for each token after its first.",
+            SHORT_BUCKETS,
         )
         self._tokens = counter("output_tokens", "Tokens committed.")
         self._timely = counter("timely_tokens", "Committed tokens that met the TPOT objective.")
@@ -56,7 +58,7 @@ class Metrics(Collector):
         )
         self._shadow = counter("shadow_proposals", "Proposals scored.", result=("match", "miss"))
         self._rounds = counter("rounds", "Rounds published, by the depth chosen.", depth=("0",))
-        self._round_seconds = histogram("round_duration", "The time of one round.", _SHORT)
+        self._round_seconds = histogram("round_duration", "The time of one round.", SHORT_BUCKETS)
         self._failed_rounds = counter("failed_rounds", "Rounds that were not published.")
         self._discarded = counter("discarded_results", "Results that came late or twice.")
         self._disables = counter("local_disables", "Disables by the pod.", reason=LOWERING)
