@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
-from specrelease_api.wire import Value
+from specrelease_api.wire import EpochSeconds, Value
 
 MOST_PAIRS = 640
 """The most that one trial keeps."""
@@ -49,7 +49,7 @@ class Block(Value):
 class Pair(Value):
     """Two neighbouring blocks of one pod, run in random order."""
 
-    ended_at: float
+    ended_at: EpochSeconds
     """Seconds since the Unix epoch."""
     speculative: Block
     baseline: Block

@@ -8,7 +8,7 @@ from specrelease_api.blocks import Pace, Pair
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger
 from specrelease_api.receipts import Profile, Receipt
 from specrelease_api.triggers import Triggers
-from specrelease_api.wire import Json, Value
+from specrelease_api.wire import EpochSeconds, Json, Value
 
 CONTROL_PATH = "/control/v1"
 """The path changes only if a message stops meaning what it did. Until then fields are only added,
@@ -95,7 +95,7 @@ class LocalDisable(Value):
 
     failure_epoch: NonNegativeInt
     """Counts up within a pod, across restarts of its container."""
-    time: float
+    time: EpochSeconds
     scope: Scope
     cause: Cause
     state_before: Rung
@@ -154,7 +154,7 @@ class Report(Value):
     disables: tuple[LocalDisable, ...] = ()
     suspended_for: str | None = None
     """The reason code for which the pod holds itself down."""
-    last_speculative_round: float | None = None
+    last_speculative_round: EpochSeconds | None = None
     """Seconds since the Unix epoch at which the last round with drafts was published."""
     profile_generation: str | None = None
     controller_decision_id: str | None = None

@@ -8,11 +8,13 @@ from collections.abc import Callable
 
 import aiohttp
 from pydantic import ValidationError
+from pydantic_core import from_json
 from yarl import URL
 
 from specrelease_api.blocks import MOST_PAIRS, Pair
 from specrelease_api.control import CONTROL_PATH, HEARTBEAT_SECONDS, Directive, Report
 from specrelease_api.pod import CONTROL_PORT
+from specrelease_api.wire import within_limits
 
 log = logging.getLogger(__name__)
 
@@ -77,8 +79,10 @@ class Link:
         while True:
             try:
                 await self._listen()
-            except (aiohttp.WSServerHandshakeError, ValidationError) as error:
-                log.warning("pod %s does not speak our control protocol: %s", self._pod, error)
+            except (aiohttp.WSServerHandshakeError, ValueError) as error:
+                # A ValidationError's own words would quote the report.
+                why = error.errors()[0]["type"] if isinstance(error, ValidationError) else error
+                log.warning("pod %s does not speak our control protocol: %s", self._pod, why)
                 delay = longest
             except (OSError, aiohttp.ClientError):
                 pass  # It is starting, stopping or cut off; having no report says so.
@@ -101,7 +105,7 @@ class Link:
             async for message in self._socket:
                 # An idle pod's heartbeats are all alike.
                 if message.type is aiohttp.WSMsgType.TEXT and message.data != last:
-                    self._take(Report.model_validate_json(last := message.data))
+                    self._take(read_report(last := message.data))
                 # A pod that floods is read slowly, and takes no time from other releases.
                 now = time.monotonic()
                 credit_at = max(credit_at, now - _BURST_SECONDS) + 1 / _MOST_REPORTS_A_SECOND
@@ -154,6 +158,10 @@ class Links:
     def forget_other_trials(self, trial: str | None) -> None:
         wanted = {trial, *(link.report.release_id for link in self.by_pod.values() if link.report)}
         self._pairs = {name: kept for name, kept in self._pairs.items() if name in wanted}
+
+
+def read_report(text: str) -> Report:
+    return Report.model_validate(within_limits(from_json(text)))
 
 
 def _state(report: Report) -> dict[str, object]:

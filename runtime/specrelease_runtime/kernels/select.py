@@ -1,6 +1,7 @@
 """Choosing the device and the form of the kernels."""
 
 import logging
+import os
 from collections.abc import Sequence
 
 import torch
@@ -60,4 +61,4 @@ def _make(form: str, device: torch.device, graph_buckets: Sequence[int] | None) 
         return ReferenceKernels(device)
     if device.type != "cpu":
         raise ValueError("the C kernels run only on the cpu device")
-    return CKernels()
+    return CKernels(os.environ.get("SPECRELEASE_INSTRUCTION_SET"))

@@ -1,0 +1,40 @@
+"""The Argo CD health check, as the docs give it."""
+
+import re
+
+import lupa.lua51
+import pytest
+import yaml
+
+from demo.story import ROOT
+from specrelease_api.release import ReleaseSpec
+from tests.operator.stand_in import ONE_STAGE, Cluster, bundle
+
+(BLOCK,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/gitops.md").read_text(), re.DOTALL)
+(SCRIPT,) = [text for key, text in yaml.safe_load(BLOCK)["data"].items() if ".health." in key]
+
+
+def health(cluster, generation=1):
+    lua, spec = lupa.lua51.LuaRuntime(), ReleaseSpec.model_validate(cluster.spec).to_json()
+    stored = {
+        "metadata": {"generation": generation},
+        "spec": spec,
+        "status": cluster.status.to_json(),
+    }
+    lua.globals().obj = lua.table_from(stored, recursive=True)
+    return lua.execute(SCRIPT)["status"]
+
+
+@pytest.mark.parametrize(("gain", "ending"), [(0.5, "Healthy"), (-0.5, "Degraded")])
+def test_it_follows_a_release_from_its_first_apply_to_its_verdict(gain, ending):
+    cluster = Cluster(spec={"bundle": bundle()})
+    assert health(cluster) == "Progressing"
+    cluster.step()
+    assert health(cluster) == "Progressing"
+    cluster.apply(canary=ONE_STAGE | {"paused": False})
+    assert (health(cluster), health(cluster, generation=2)) == ("Healthy", "Progressing")
+    cluster.apply(canary=ONE_STAGE | {"paused": True})
+    assert health(cluster) == "Suspended"
+    cluster.apply(canary=ONE_STAGE)
+    cluster.measure(10, gain)
+    assert health(cluster) == ending
