@@ -9,6 +9,8 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch.nn import functional
@@ -16,6 +18,7 @@ from torch.nn import functional
 from specrelease_runtime.kernels.acceptance import Branch
 from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.kernels.select import select_kernels
+from specrelease_runtime.kernels.shaping import Filter, Trial
 from specrelease_runtime.model.batch import Batch, Segment
 from specrelease_runtime.model.config import parse_config
 from specrelease_runtime.model.decoder import PAGE_SIZE, Model
@@ -26,7 +29,6 @@ CONFIG = {
     "vocab_size": 128256,
     "hidden_size": 4096,
     "intermediate_size": 14336,
-    "num_hidden_layers": 32,
     "num_attention_heads": 32,
     "num_key_value_heads": 8,
     "max_position_embeddings": 131072,
@@ -48,12 +50,13 @@ def milliseconds(run: Callable[[], object], repeats: int = 30) -> float:
     return 1e3 * statistics.median(times[3:])
 
 
-def random_model() -> Model:
+def random_model(layers: int = 32) -> Model:
     def read(name: str, shape: tuple[int, ...]) -> torch.Tensor:
         values = torch.randn(shape, device="cuda", dtype=torch.bfloat16)
         return 1 + values / 10 if len(shape) == 1 else values / shape[1] ** 0.5
 
-    config, kernels = parse_config(CONFIG), select_kernels("triton", "cuda")
+    config = parse_config(CONFIG | {"num_hidden_layers": layers})
+    kernels = select_kernels("triton", "cuda")
     return Model(config, kernels, build_weights(config, read, kernels, torch.bfloat16))
 
 
@@ -144,16 +147,36 @@ def report_streams(streams: Streams, count: int, limit: float) -> None:
     )
 
 
-def cublas_milliseconds(model: Model) -> float:
-    """A prefill's matrix products alone, in cuBLAS, which is not row-invariant."""
-    x = torch.randn(PREFILL * model.config.intermediate_size, device="cuda", dtype=torch.bfloat16)
+def report_forms(streams: Streams) -> None:
+    model, count = streams.model, max(STREAMS)
+    cublas = Streams(replace(model, kernels=select_kernels("cublas", "cuda")), streams.context)
+    print("\n| Work | Triton | cuBLAS |\n| --- | --- | --- |")
+    for name, work in {
+        "K=0 step, 1 stream": lambda form: form.round(1, 0),
+        f"K={DEPTH} round, {count} streams": lambda form: form.round(count, DEPTH),
+        f"Prefill of {PREFILL} tokens": Streams.prefill,
+    }.items():
+        # In turns, since a chip that has been busy runs slower.
+        turns = [[milliseconds(partial(work, it), 3) for it in (streams, cublas)] for _ in range(3)]
+        ours, theirs = map(statistics.median, zip(*turns, strict=True))
+        print(f"| {name} | {ours:.2f} ms | {theirs:.2f} ms |")
 
-    def products() -> None:
-        for layer in model.weights.layers:
-            for matrix in (layer.qkv, layer.output, layer.gate, layer.up, layer.down):
-                functional.linear(x[: PREFILL * matrix.inputs].view(PREFILL, -1), matrix.data)
 
-    return milliseconds(products, 5)
+def report_shaping(model: Model) -> None:
+    """What a round adds for top-p and for the rejection verifier, beside the same in torch."""
+    rows, kernels = max(STREAMS) * DEPTH, model.kernels
+    logits = 3 * torch.randn(rows, model.config.vocab_size, device="cuda")
+    proposed = (logits + torch.randn_like(logits)).softmax(1)
+    filters, drafts = [Filter(row, 0.7, top_p=0.9) for row in range(rows)], proposed.argmax(1)
+    trials = [Trial(row, 1.0, (row + 0.5) / rows, proposed[row]) for row in range(rows)]
+    print(f"\n| For {rows} rows | Triton | Torch, by rows |\n| --- | --- | --- |")
+    for name, work in {
+        "Top-p": lambda form: form.filter(logits.clone(), filters),
+        "Rejection sampling": lambda form: form.resample(logits.clone(), trials, drafts),
+    }.items():
+        forms = (kernels, select_kernels("reference", "cuda"))
+        ours, theirs = (milliseconds(partial(work, form), 5) for form in forms)
+        print(f"| {name} | {ours:.2f} ms | {theirs:.2f} ms |")
 
 
 def main() -> None:
@@ -171,10 +194,8 @@ def main() -> None:
     print("| --- " * 7 + "|")
     for count in STREAMS:
         report_streams(streams, count, limit)
-    prefill, cublas = milliseconds(streams.prefill, 5), cublas_milliseconds(model)
-    print(
-        f"\nprefill of {PREFILL} tokens: {prefill:.1f} ms; its products in cuBLAS: {cublas:.1f} ms"
-    )
+    report_shaping(model)
+    report_forms(streams)
 
 
 if __name__ == "__main__":

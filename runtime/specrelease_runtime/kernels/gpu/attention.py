@@ -67,24 +67,22 @@ def attend_kernel(
     dim = tl.arange(0, DIM_BLOCK)[None, :]
     table = tables + sequence * table_stride
     oldest = tl.maximum(start - window + 1, 0)
-    PAGE_BYTES: tl.constexpr = PAGE * DIM * keys.dtype.element_ty.primitive_bitwidth // 8
-    if OVERLAP and PAGE_BYTES % 16 == 0 and KEYS % PAGE == 0:
-        # A thread takes one page, counting through this program's tiles from the oldest.
-        lane = tl.arange(0, 128)
-        tile = (oldest // (KEYS * SPLITS) * SPLITS + way) + lane * PAGE // KEYS * ways
-        index = tile * (KEYS // PAGE) + lane % (KEYS // PAGE)
-        due = (lane * PAGE // KEYS < ahead) & (index >= oldest // PAGE) & (index * PAGE < end)
-        at = (tl.load(table + index, due, 0).to(tl.int64) * KV_HEADS + kv_head) * PAGE * DIM
-        prefetch(keys + at, tl.where(due, PAGE_BYTES, 0))
-        prefetch(values + at, tl.where(due, PAGE_BYTES, 0))
+    first_tile = oldest // (KEYS * SPLITS) * SPLITS
+    own = kv_head * PAGE * DIM
+    sight = (keys + own, values + own, table, oldest, end, ahead)
+    if OVERLAP:
+        _prefetch(sight, first_tile + way, KV_HEADS, DIM, PAGE, KEYS, SPLITS)
     await_inputs(OVERLAP)
     start_next(OVERLAP, early == 0)
     query = tl.load(queries + head[:, None] * DIM + dim, real[:, None] & (dim < DIM), 0.0)
     for split in range(way, tl.minimum(tl.cdiv(end, KEYS), SPLITS), ways):
+        if OVERLAP:
+            following = tl.where(split + ways < SPLITS, first_tile + split + ways, end)
+            _prefetch(sight, following, KV_HEADS, DIM, PAGE, KEYS, SPLITS)
         top = tl.full((QUERIES,), -1e30, tl.float32)
         total = tl.zeros((QUERIES,), tl.float32)
         mixed = tl.zeros((QUERIES, DIM_BLOCK), tl.float32)
-        for first in range((oldest // (KEYS * SPLITS) * SPLITS + split) * KEYS, end, KEYS * SPLITS):
+        for first in range((first_tile + split) * KEYS, end, KEYS * SPLITS):
             seen = first + tl.arange(0, KEYS)
             held = (seen >= oldest) & (seen < end)
             page = tl.load(table + seen // PAGE, held, 0).to(tl.int64)
@@ -105,6 +103,28 @@ def attend_kernel(
         tl.store(partials + part[:, None] * DIM + dim, mixed, real[:, None] & (dim < DIM))
         tl.store(statistics + 2 * part, top, real)
         tl.store(statistics + 2 * part + 1, total, real)
+
+
+@triton.jit
+def _prefetch(
+    sight,
+    tile,
+    KV_HEADS: tl.constexpr,
+    DIM: tl.constexpr,
+    PAGE: tl.constexpr,
+    KEYS: tl.constexpr,
+    SPLITS: tl.constexpr,
+):
+    """Fetch a split's keys and values from this tile on, with a thread for each page."""
+    keys, values, table, oldest, end, ahead = sight
+    PAGE_BYTES: tl.constexpr = PAGE * DIM * keys.dtype.element_ty.primitive_bitwidth // 8
+    if PAGE_BYTES % 16 == 0 and KEYS % PAGE == 0:
+        turn, page = tl.arange(0, 128) // (KEYS // PAGE), tl.arange(0, 128) % (KEYS // PAGE)
+        page += (tile + turn * SPLITS) * (KEYS // PAGE)
+        due = (turn < ahead) & (page >= oldest // PAGE) & (page * PAGE < end)
+        at = tl.load(table + page, due, 0).to(tl.int64) * KV_HEADS * PAGE * DIM
+        prefetch(keys + at, tl.where(due, PAGE_BYTES, 0))
+        prefetch(values + at, tl.where(due, PAGE_BYTES, 0))
 
 
 @triton.jit(do_not_specialize=["early"], do_not_specialize_on_alignment=["positions"])

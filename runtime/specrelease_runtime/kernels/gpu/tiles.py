@@ -47,7 +47,7 @@ class AttentionTile(NamedTuple):
     ways: int
     """How many programs share the splits of one block of queries."""
     ahead: int = 0
-    """How many tiles of keys and values a program fetches before it needs them."""
+    """How many tiles of a split's keys and values are fetched during the split before."""
     early: int = 0
     """1 if this kernel, and those that see one row, start the next before their inputs come."""
 
