@@ -15,8 +15,8 @@ _CPU_BATCH, _CPU_PREFILL_ROWS = 16, 64
 _GPU_BATCH, _GPU_PREFILL_ROWS = 128, 2048
 # On a CPU a page costs memory only once written, so kept prefixes are what bounds an idle pod.
 _CPU_PREFIX_TOKENS = 4096
-# A draft model is loaded later, with a page of its own for each of the target's.
-_GPU_SHARE, _GPU_SHARE_BESIDE_DRAFT = 0.9, 0.55
+# A draft model is loaded later, with a page for each of the target's, which may be as large.
+_GPU_SHARE, _GPU_SHARE_BESIDE_DRAFT = 0.9, 0.45
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +54,11 @@ def place_target(model: Model, settings: Settings) -> Target:
         most_idle = _CPU_PREFIX_TOKENS // page_tokens
         pages = -(-needed // page_tokens) + most_idle
     else:
+        scratch = model.workspace_bytes(prefill_rows + verified_rows, verified_rows)
         fitting = model.pages_that_fit(
             page_tokens,
             share=_GPU_SHARE_BESIDE_DRAFT if settings.has_draft_model else _GPU_SHARE,
-            reserve_bytes=model.workspace_bytes(prefill_rows + verified_rows, verified_rows),
+            reserve_bytes=scratch + model.graph_bytes,
         )
         # A small model leaves the rest of the device alone: a full batch, and as much for prefixes.
         longest = -(-(context + settings.max_depth + 1) // page_tokens)

@@ -29,8 +29,8 @@ class Unread:
         """Keep values that came to the host with something else."""
         self._known.update(zip(stand_ins, tokens, strict=True))
 
-    def read(self, stand_ins: Sequence[int]) -> tuple[int, ...]:
+    def read(self, tokens: Sequence[int]) -> tuple[int, ...]:
         """Replace stand-ins on the host. It reads the device only for values not yet learnt."""
-        if not all(stand_in in self._known for stand_in in stand_ins):
+        if any(token < 0 and token not in self._known for token in tokens):
             self.learn(range(-len(self), 0), self.tokens.tolist())
-        return tuple(self._known[stand_in] for stand_in in stand_ins)
+        return tuple(self._known[token] if token < 0 else token for token in tokens)

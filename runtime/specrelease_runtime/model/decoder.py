@@ -56,10 +56,14 @@ class Model:
         heads = (3 + self.kernels.attention_splits) * config.heads + 2 * config.kv_heads
         attention = heads * config.head_dim
         per_row = 3 * config.hidden_size + attention + 3 * config.intermediate_size
-        # Graphs keep scratch memory of their own, and each one its logits.
+        return 4 * (rows * per_row + 2 * wanted * config.vocab_size)
+
+    @property
+    def graph_bytes(self) -> int:
+        """What CUDA graphs keep: the scratch memory that they share, and each one's logits."""
         buckets = self.kernels.graph_buckets
-        rows += max(buckets, default=0)
-        return 4 * (rows * per_row + (2 * wanted + sum(buckets)) * config.vocab_size)
+        logits = 4 * sum(buckets) * self.config.vocab_size
+        return self.workspace_bytes(max(buckets, default=0), 0) + logits
 
     def pages_that_fit(
         self, page_size: int = PAGE_SIZE, *, share: float = 0.9, reserve_bytes: int = 0

@@ -25,6 +25,13 @@ def test_buckets_out_of_range_are_refused(buckets):
         bundle(graphBuckets=buckets)
 
 
+def test_graphs_are_counted_once_and_not_in_each_row_s_scratch_memory(target_model, monkeypatch):
+    one_row = target_model.workspace_bytes(1, 1)
+    monkeypatch.setattr(target_model.kernels, "graph_buckets", (8, 256))
+    assert target_model.workspace_bytes(1, 1) == one_row
+    assert target_model.graph_bytes > 4 * (8 + 256) * target_model.config.vocab_size
+
+
 def test_the_warm_up_meets_every_tile():
     from specrelease_runtime.kernels.gpu import tiles
 
