@@ -3,6 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 KERNEL_SOURCES := $(wildcard runtime/specrelease_runtime/kernels/c/*.[ch])
 
+.PHONY: check-images check-install bench-rollback
 .PHONY: setup demo test lint crds test-gpu bench bench-gpu exactness soak
 
 setup: $(INSTALLED)
@@ -41,3 +42,13 @@ bench: setup
 # PROMPTS names Spec-Bench's file of questions.
 exactness soak: setup
 	$(BIN)/python benchmarks/$@.py $(or $(PROMPTS),$(error give PROMPTS=FILE))
+
+bench-rollback: setup
+	$(BIN)/python benchmarks/rollback.py
+
+# BUILD_FLAGS go to `buildah build`.
+check-images: setup
+	scripts/check_images.sh $(BUILD_FLAGS)
+
+check-install:
+	PYTHON=$(PYTHON) scripts/check_install.sh
