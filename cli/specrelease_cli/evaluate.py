@@ -83,13 +83,13 @@ def evaluate(
             for n, it in enumerate(candidate, start=1)
         ]
         with folder.locked():
-            finished = asyncio.run(_until_signalled(Run(schedule, endpoints, folder, _say)))
-            code = _report(folder) if finished or (out / MANIFEST).exists() else _INTERRUPTED
+            stopped = asyncio.run(_until_stopped(Run(schedule, endpoints, folder, _say)))
+            verdict = _report(folder) if (out / MANIFEST).exists() else None
     except EvaluationError as error:
         _fail(str(error))
     except OSError as error:
         _fail(f"{error.filename or out}: {error.strerror}")
-    raise typer.Exit(code if finished else _INTERRUPTED)
+    raise typer.Exit(stopped or verdict or 0)
 
 
 def _schedule(
@@ -132,11 +132,11 @@ def _design(name: str | None) -> "Design":
     from specrelease_evidence.evaluation.design import Design
 
     with _reading(name):
-        documents = read_documents(name) if name else []
-    if len(documents) > 1:
-        _fail(f"{name}: it holds more than one document")
+        documents = read_documents(name) if name else [{}]
+    if len(documents) != 1:
+        _fail(f"{name}: it holds {len(documents)} documents, and a design is one")
     try:
-        text = json.dumps(documents[0] if documents else {}, default=str)
+        text = json.dumps(documents[0], default=str)
         design = Design.model_validate_json(text, strict=True)
         digest_of(design.to_json())
     except ValidationError as failure:
@@ -164,7 +164,10 @@ def _reading(name: Path | str | None) -> Iterator[None]:
         _fail(f"{name}: {error}")
 
 
-async def _until_signalled(run: "Run") -> bool:
+async def _until_stopped(run: "Run") -> int:
+    """The exit code of a run that did not end by itself, or 0."""
+    from specrelease_evidence.evaluation.run import EndpointLost
+
     # An open loop holds a socket for every request that is waiting.
     with suppress(ValueError, OSError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -173,9 +176,14 @@ async def _until_signalled(run: "Run") -> bool:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    with suppress(asyncio.CancelledError):
+    try:
         await task
-    return not task.cancelled()
+    except asyncio.CancelledError:
+        return _INTERRUPTED
+    except EndpointLost as error:
+        _say(f"error: {error}")
+        return 1
+    return 0
 
 
 def _report(folder: "Folder") -> int:

@@ -40,6 +40,7 @@ _WRAPPERS = ("data", "requests", "arrivals", "trace", "items", "records", "rows"
 _NUMBER = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d{1,2})?", re.IGNORECASE)
 _GROUPED = re.compile(r"[1-9]\d{0,2},\d{3}")
 _TIME_OF_DAY = re.compile(r"\d:\d\d:\d\d")
+_COMMENT = re.compile(r"#(?![A-Z/0#]+[!?]?$)")  # But not a spreadsheet's #N/A or #REF!.
 _HEADER_LINES = 50
 
 
@@ -116,7 +117,7 @@ def _csv_cells(text: str, wanted: str | None) -> tuple[list[Cell], str | None]:
         for row in rows:
             value = " ".join(row[at] for at in places if at < len(row))
             value = " ".join(value.strip("\ufeff\x1a'=\" ").split())
-            is_data = "".join(row).strip(" \t\x1a") and not row[0].startswith("#")
+            is_data = "".join(row).strip(" \t\x1a") and not _COMMENT.match(row[0])
             if rows.line_num == header_line:
                 header = value
             elif rows.line_num > header_line and is_data and value != header:
@@ -213,12 +214,12 @@ def _moment(cell: Cell, day_first: bool) -> datetime:
         if short and int(short[1]) != (moment.day if day_first else moment.month):
             raise ValueError
     except (ValueError, OverflowError):
-        raise _fault(cell, "is not a time like the others, with seconds") from None
+        raise _fault(cell, "is not a date with seconds, like the others") from None
     return moment
 
 
 def _fault(cell: Cell, problem: str) -> UnreadableData:
     """A wrong column may hold prompts, so only what looks like a time is quoted."""
     place, text = cell
-    shown = repr(text) if re.fullmatch(r"[-\d\s:.,+/TZ]{0,40}", text) else "the time"
+    shown = repr(text) if re.fullmatch(r"[-\d\s:.,+/TZ]{0,40}", text) else "the value"
     return UnreadableData(f"{place}: {shown} {problem}")

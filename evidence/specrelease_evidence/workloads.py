@@ -17,8 +17,11 @@ _TURN_KEYS = ("messages", "conversations", "conversation")
 _QUESTION_KEYS = ("question", "instruction", "query", "input", "text")
 _CONVERSATION_KEYS = ("conversation_id", "session_id", "thread_id", "conversation", "session")
 _SEGMENT_KEYS = ("segment", "category")
-_ROLES = {"human": "user", "prompter": "user"} | dict.fromkeys(
-    ("gpt", "chatgpt", "bing", "bard", "model", "bot", "ai"), "assistant"
+_ROLES = (
+    {role: role for role in ("system", "developer", "tool", "function")}
+    | dict.fromkeys(("user", "human", "prompter", "observation"), "user")
+    | dict.fromkeys(("assistant", "gpt", "chatgpt", "bing", "bard", "model", "bot"), "assistant")
+    | dict.fromkeys(("ai", "function_call"), "assistant")
 )
 _NUMBERS = ("temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty")
 _WHOLE_NUMBERS = ("max_tokens", "min_tokens", "seed", "top_k", "priority")
@@ -127,14 +130,13 @@ def _asked(text: str) -> tuple[Message, ...]:
 
 def _message(turn: Any) -> Message:
     role = turn.get("role", turn.get("from")) if isinstance(turn, dict) else None
-    if not isinstance(role, str):
-        raise UnreadableData("each message needs a role or a from")
-    role = role.strip().lower()
+    if not (role := _ROLES.get(str(role).strip().lower())):
+        raise UnreadableData("each message needs a role or a from, such as user, human or gpt")
     content = turn.get("content", turn.get("value", turn.get("text")))
     if not isinstance(content, str | list) and "tool_calls" not in turn:
         raise UnreadableData("each message needs a content or a value")
     kept = {key: turn[key] for key in ("name", "tool_calls", "tool_call_id") if turn.get(key)}
-    return {"role": _ROLES.get(role, role), "content": content, **kept}
+    return {"role": role, "content": content, **kept}
 
 
 def _histories(messages: list[Message], *, request: bool) -> Iterator[tuple[Message, ...]]:

@@ -114,12 +114,13 @@ def test_the_requests_of_one_conversation_share_its_name(read):
         (b'[{"prompt": "a"}, {"prompt": [1, 2]}]', "record 2: prompt must be text"),
         (b'{"prompt": "a", "max_tokens": "secret"}', "max_tokens must be a whole number"),
         (b'{"messages": [{"content": "secret"}]}', "needs a role"),
+        (b'{"conversations": [{"from": "secret", "value": "a"}]}', "needs a role"),
         (b'{"prompt": "secr\xe9t"}', "line 1 is not UTF-8"),
         (b"[" * 100_000, "nests too deeply"),
         (b"PAR1", "Parquet"),
         (gzip.compress(LINES.encode())[:-9], "cut short"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_fault_is_named_with_its_place_and_without_the_text(read, raw, cause):
     with pytest.raises(UnreadableData, match=cause) as caught:

@@ -34,6 +34,8 @@ class PlannedCell(Value):
 
 
 class Manifest(Value):
+    """A field added here or to the design defaults to None, so that stored IDs still hold."""
+
     manifest_version: Literal[1] = 1
     design: Design
     policies: tuple[Policy, ...]

@@ -79,11 +79,11 @@ def acceptance_by_depth(report: Report) -> str | None:
     names = [name for name in eligible if eligible[name]]
     if not names:
         return None
-    colours, width = colours_of(report), 0.8 / len(names)
+    colours, width = colours_of(report), 0.7 / len(names)
     with styled(_WIDTH, 2.9) as figure:
         panels = figure.subplots(1, 1 + any(rounds.values()), squeeze=False)[0]
         for place, name in enumerate(names):
-            shift = (place + 0.5) * width - 0.4
+            shift = (place + 0.5) * width - 0.35
             depths = sorted(eligible[name])
             rates = [accepted[name][it] / eligible[name][it] for it in depths]
             bars = panels[0].bar(
@@ -100,8 +100,9 @@ def acceptance_by_depth(report: Report) -> str | None:
             ("Accepted, of the drafts eligible", "place in the proposal"),
             ("Share of rounds", "K chosen"),
         )
-        for axes, (title, label) in zip(panels, titles, strict=False):
-            axes.set(title=title, xlabel=label, ylim=(0, 1.08))
+        deepest = max(depth for name in names for depth in (*eligible[name], *rounds[name]))
+        for axes, (title, label), first in zip(panels, titles, (1, 0), strict=False):
+            axes.set(title=title, xlabel=label, xlim=(first - 0.6, deepest + 0.6), ylim=(0, 1.08))
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             axes.grid(axis="x", visible=False)
@@ -165,7 +166,9 @@ def _forest(report: Report, rows: list[Row]) -> str | None:
         return None
     lines = max(row.label.count("\n") + 1 for row in rows)
     with styled(_WIDTH, 1.1 + len(rows) * (0.12 + 0.17 * max(count, lines))) as figure:
-        panels = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
+        panels = figure.subplots(
+            1, len(shown), sharey=True, squeeze=False, gridspec_kw={"wspace": 0.06}
+        )[0]
         for axes, measure in zip(panels, shown, strict=True):
             for place, row in enumerate(rows):
                 _draw_row(axes, place, row, measure, colours)

@@ -247,6 +247,7 @@ def _warnings(
             counted = summary.speculation and summary.speculation.tokens
             if (
                 counted
+                and sum(summary.outcomes.values()) == summary.outcomes[Outcome.COMPLETED]
                 and manifest.unit == "token"
                 and abs(counted - summary.tokens) > counted / 10
             ):

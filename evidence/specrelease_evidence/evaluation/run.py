@@ -32,6 +32,10 @@ _INPUTS = {
 _GREETING = "Hello"
 
 
+class EndpointLost(EvaluationError):
+    """In the middle of a run. The block that lost it stays in the evidence."""
+
+
 class Run:
     def __init__(
         self,
@@ -73,6 +77,9 @@ class Run:
             seconds[cell] = monotonic() - start
             if _is_over(manifest, trials):
                 return
+            for name, arm in trials[-1].arms.items():
+                if all(it.outcome is Outcome.FAILED and not it.status for it in arm.samples):
+                    raise EndpointLost(f"{name} can no longer be reached")
             if step + 1 < len(due) and due[step + 1][1] != number:
                 left = sum(seconds.get(it, 0) for it, _ in due[step + 1 :]) / 60
                 self._say(f"Block {number + 1} is done in every cell; about {left:.1f} min to go")

@@ -16,7 +16,7 @@ from specrelease_evidence.evaluation.experiment import Outcome
 from specrelease_evidence.evaluation.folder import Folder
 from specrelease_evidence.evaluation.replay import Playback, keeps_promise
 from specrelease_evidence.evaluation.report import report_of
-from specrelease_evidence.evaluation.run import Run
+from specrelease_evidence.evaluation.run import EndpointLost, Run
 from specrelease_evidence.evaluation.schedule import Block, Request, Schedule
 
 TEXT = 'data: {"choices": [{"text": "ab"}]}\r\n\r\n'
@@ -37,6 +37,7 @@ class Scripted:
         self.hang_after = None
         self.hanging = asyncio.Event()
         self.deviant = None
+        self.lost_after = 1000
 
     async def answer(self, request):
         body = await request.json()
@@ -44,6 +45,8 @@ class Scripted:
         if body.get("hang") or len(self.seen) == self.hang_after:
             self.hanging.set()
             await asyncio.Event().wait()
+        if len(self.seen) > self.lost_after:
+            request.transport.close()
         usual = TEXT * (1 + (body["model"] == self.deviant)) + END
         return web.Response(status=body.get("status", 200), text=body.get("reply", usual))
 
@@ -150,6 +153,14 @@ async def test_each_policy_gets_the_same_requests_and_goes_first_as_often(script
     assert names[4::4].count("k") == 5
     report = report_in(tmp_path)
     assert (report.manifest.unit, report.cells[0].policies["k"].tokens) == ("character", 60)
+
+
+async def test_an_endpoint_that_is_lost_ends_the_run_and_its_failures_stay(script, tmp_path):
+    script.lost_after = 4 + 2 * 4
+    with pytest.raises(EndpointLost):
+        await script.run(tmp_path, {"process": "closed", "concurrency": 1})
+    (cell,) = report_in(tmp_path).cells
+    assert (cell.blocks, cell.policies["k"].outcomes["failed"]) == (3, 2)
 
 
 async def test_a_broken_promise_ends_the_run_at_once(script, tmp_path):

@@ -52,6 +52,12 @@ def test_the_experiment_id_follows_everything_that_was_fixed():
     assert len({id_of(), *others}) == 6
 
 
+def test_a_stored_experiment_keeps_its_id():
+    schedule = Schedule(Design(matrix=[{"arrivals": CLOSED}]), BUILT_IN, ())
+    manifest, _ = freeze(schedule, [Policy(name="p", model="m")], "token", [None])
+    assert manifest.id.startswith("sha256:b992fb7d9bc831cd28a0")
+
+
 def test_lengths_choose_the_prompts_and_cap_the_output():
     short, long = requests(lengths=["short/long"]), requests(lengths=["long/short"])
     assert max(len(it.prompt.text) for it in short) < min(len(it.prompt.text) for it in long)
