@@ -6,12 +6,15 @@ import subprocess
 from dataclasses import replace
 
 import pytest
+from typer.testing import CliRunner
 
 from demo.kubectl import DemoFailed, holds, wait_for
 from demo.story import ROOT
+from specrelease_api.drill import TOKEN_VARIABLE
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, RETRY, ROLLBACK
 from specrelease_api.status import Phase
+from specrelease_cli.main import app
 from tests.api.samples import BUNDLE
 from tests.runtime.tiny import write_checkpoint
 
@@ -19,6 +22,7 @@ pytestmark = pytest.mark.cluster
 
 NAME = "tiny"
 SYSTEM = "specrelease-system"
+DRILL_TOKEN = "a token for drills"
 
 
 def release(name=NAME, **spec):
@@ -35,6 +39,11 @@ def release(name=NAME, **spec):
 def helm(sandbox, *arguments):
     command = ["helm", *map(str, arguments), "--namespace", SYSTEM]
     subprocess.run(command, env=os.environ | sandbox.env(), check=True, capture_output=True)
+
+
+def drill(sandbox, *faults):
+    arguments = ["drill", "--release", NAME, "--token", DRILL_TOKEN, *faults]
+    return CliRunner().invoke(app, arguments, env=sandbox.env())
 
 
 def pod_uids(kubectl):
@@ -126,6 +135,11 @@ def test_drift_is_repaired(kubectl):
     assert service["metadata"]["uid"] != uid
 
 
+def test_a_pod_that_was_not_started_for_drills_refuses_them(sandbox):
+    result = drill(sandbox, "InvalidVerdict")
+    assert (result.exit_code, "drills are off" in result.output) == (2, True), result.output
+
+
 def test_a_latch_outlasts_a_new_operator_and_new_pods(kubectl, sandbox, chart):
     kubectl("annotate", "specrel", NAME, f"{ROLLBACK}=target-only")
     before = kubectl.follow(
@@ -143,7 +157,8 @@ def test_a_latch_outlasts_a_new_operator_and_new_pods(kubectl, sandbox, chart):
     kubectl.follow(NAME, lambda status: not status.commands[-1].accepted)
     assert pod_uids(kubectl) == pods, "an upgrade restarts no runtime pod"
 
-    kubectl.patch(NAME, {"template": {"metadata": {"labels": {"team": "night"}}}})
+    runtime = {"name": "runtime", "env": [{"name": TOKEN_VARIABLE, "value": DRILL_TOKEN}]}
+    kubectl.patch(NAME, {"template": {"spec": {"containers": [runtime]}}})
     wait_for("the pods to roll", lambda: not pods & pod_uids(kubectl))
     after = kubectl.follow(NAME, lambda s: is_steady(s) and s.state is not Rung.UNLOADED)
     assert after.state.is_below(Rung.DRAINING)
@@ -154,18 +169,51 @@ def test_a_latch_outlasts_a_new_operator_and_new_pods(kubectl, sandbox, chart):
     kubectl.follow(NAME, lambda s: (s.phase, s.state) == (Phase.PROMOTED, Rung.ENABLED))
 
 
+def test_a_drilled_pod_recovers_until_its_fault_recurs_and_latches_the_release(kubectl, sandbox):
+    pods = pod_uids(kubectl)
+    kubectl.patch(NAME, {"triggers": {"recovery": {"backoffSeconds": 1, "latchAfter": 2}}})
+    assert kubectl.follow(NAME, is_steady).phase is Phase.PROMOTED
+    result = drill(sandbox, "SamplerNotCertified", "ProposerFailed", "ProposerFailed")
+    assert result.output.endswith("3 passed, 0 failed, 0 skipped\n"), result.output
+    assert "back-off of 1 s" in result.output and "latched at TARGET_ONLY" in result.output
+    print(result.output)
+
+    status = kubectl.follow(NAME, lambda status: holds(status, "Stalled"))
+    assert (status.phase, pod_uids(kubectl)) == (Phase.DISABLED, pods)
+    specs = [item["spec"] for item in kubectl.parts("disableevents", NAME)]
+    drilled = [spec for spec in specs if spec.get("drill")]
+    assert sorted(spec["scope"] for spec in drilled) == ["Pod", "Release", "Release", "Request"]
+    (pod,) = kubectl.parts("pods", NAME)
+    path = f"/api/v1/namespaces/default/pods/{pod['metadata']['name']}:8000/proxy/decisions"
+    fetched = kubectl("get", "--raw", f"{path}/{drilled[0]['controllerDecisionId']}")
+    assert json.loads(fetched) == drilled[0]["controllerDecision"]
+
+
+def test_a_correctness_drill_takes_the_release_as_far_down_as_it_goes(kubectl, sandbox):
+    attempt = kubectl.follow(NAME, is_steady).attempt
+    kubectl("annotate", "specrel", NAME, f"{RETRY}={attempt}")
+    kubectl.follow(NAME, lambda status: status.attempt > attempt)
+    kubectl("annotate", "specrel", NAME, f"{PROMOTE}={attempt + 1}")
+    kubectl.follow(NAME, lambda s: (s.phase, s.state) == (Phase.PROMOTED, Rung.ENABLED))
+    result = drill(sandbox, "AuditMismatch")
+    print(result.output)
+    assert (result.exit_code, "latched at UNLOADED" in result.output) == (0, True), result.output
+
+
 def test_disable_events_cannot_be_edited_and_outlive_their_release(kubectl):
     name = kubectl.parts("disableevents", NAME)[0]["metadata"]["name"]
     with pytest.raises(DemoFailed, match="cannot be changed"):
         kubectl("patch", "disableevent", name, "--type=merge", "-p", '{"spec":{"message":"no"}}')
+    count = len(kubectl.parts("disableevents", NAME))
     kubectl("delete", "specrel", NAME)
     owned = "pods,deployments,services,configmaps,controllerrevisions"
     wait_for("the garbage collector", lambda: not kubectl.parts(owned, NAME))
-    assert len(kubectl.parts("disableevents", NAME)) == 2
+    assert len(kubectl.parts("disableevents", NAME)) == count
 
 
 def test_the_crds_and_their_objects_survive_an_uninstall(kubectl, sandbox):
+    events = kubectl.parts("disableevents", NAME)
     helm(sandbox, "uninstall", "specrelease", "--wait")
     assert not replace(kubectl, namespace=SYSTEM).get("deployments")["items"]
-    assert len(kubectl.parts("disableevents", NAME)) == 2
+    assert events and kubectl.parts("disableevents", NAME) == events
     assert kubectl.get("specrel")["items"] == []

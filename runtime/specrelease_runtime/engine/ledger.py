@@ -6,7 +6,8 @@ round's forward. So the target is one token behind the output, and a draft model
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from itertools import pairwise
+from itertools import pairwise, takewhile
+from operator import eq
 from typing import NamedTuple
 
 from specrelease_runtime.engine.pages import PageTable
@@ -156,7 +157,8 @@ def _finish(ledger: Ledger, tokens: tuple[int, ...]) -> Finish | None:
     stops = ledger.request.stop_tokens
     if len(tokens) > ledger.remaining or not stops.isdisjoint(tokens[:-1]):
         message = "tokens follow the end of the request"
-        raise FaultError(Reason.INVALID_VERDICT, message, len(tokens), ledger.remaining)
+        most = min([ledger.remaining, *(at for at, it in enumerate(tokens, 1) if it in stops)])
+        raise FaultError(Reason.INVALID_VERDICT, message, len(tokens), most)
     if tokens and tokens[-1] in stops:
         return Finish.STOP
     return Finish.LENGTH if len(tokens) == ledger.remaining else None
@@ -166,13 +168,14 @@ def _check_caches(ledger: Ledger, rows: int, drafts: tuple[int, ...], draft_read
     known, target, draft = ledger.lengths
     if not 0 <= draft <= target < target + rows <= known:
         message = f"the prefixes are out of order: {ledger.lengths} with {rows} rows to read"
-        raise FaultError(Reason.CACHE_INVARIANT, message, target + rows, known)
+        crossed = _outside(draft, 0, target) or _outside(rows, 1, known - target)
+        raise FaultError(Reason.CACHE_INVARIANT, message, *crossed)
     if ledger.state in DECODING and target != known - 1:
         message = "the target's cache lacks more than the frontier"
         raise FaultError(Reason.CACHE_INVARIANT, message, known - target, 1)
-    if drafts and not known <= draft_read <= known + len(drafts):
+    if drafts and (crossed := _outside(draft_read, known, known + len(drafts))):
         message = "the proposer had not read exactly the request's tokens"
-        raise FaultError(Reason.INVALID_PROPOSAL, message, draft_read, known)
+        raise FaultError(Reason.INVALID_PROPOSAL, message, *crossed)
 
 
 def _check_verdict(
@@ -181,11 +184,17 @@ def _check_verdict(
     tokens, accepted = verdict.tokens, verdict.accepted
     if not 0 <= accepted <= len(drafts) or tokens[:accepted] != drafts[:accepted]:
         message = "the accepted tokens are not a prefix of the proposal"
-        raise FaultError(Reason.INVALID_VERDICT, message, accepted, len(drafts))
+        agreed = sum(takewhile(bool, map(eq, tokens, drafts)))
+        raise FaultError(Reason.INVALID_VERDICT, message, *_outside(accepted, 0, agreed))
     frontiers = len(tokens) - accepted
     if frontiers != due and not (finish and accepted and frontiers == 0):
         message = "one frontier must follow the last known token and its accepted drafts"
         raise FaultError(Reason.INVALID_VERDICT, message, frontiers, int(due))
+
+
+def _outside(value: int, least: int, most: int) -> tuple[int, ...]:
+    """The value and the bound that it crossed, or nothing."""
+    return (value, least) if value < least else (value, most) if value > most else ()
 
 
 def _check_path(*states: CacheState) -> None:

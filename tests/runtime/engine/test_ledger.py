@@ -94,6 +94,22 @@ def test_a_round_that_breaks_an_invariant_is_refused(rows, read, verdict, reason
     assert raised.value.fault.reason is reason
 
 
+@pytest.mark.parametrize(
+    ("rows", "read", "verdict", "numbers"),
+    [
+        pytest.param(1, 13, Verdict((1, 9, 5), 2), (2, 1), id="accepted, against agreed"),
+        pytest.param(1, 13, Verdict((EOS, 2), 0), (2, 1), id="tokens, against those up to EOS"),
+        pytest.param(2, 13, Verdict((8,), 0), (2, 1), id="rows, against unread tokens"),
+        pytest.param(1, 9, Verdict((8,), 0), (9, 10), id="read too little"),
+        pytest.param(1, 15, Verdict((8,), 0), (15, 14), id="read too much"),
+    ],
+)
+def test_a_fault_gives_the_value_and_the_very_bound_that_it_crossed(rows, read, verdict, numbers):
+    with pytest.raises(FaultError) as raised:
+        settle(decoding(), rows, DRAFTS, read, verdict)
+    assert (raised.value.fault.observed, raised.value.fault.threshold) == numbers
+
+
 @pytest.mark.parametrize("state", ["PREFILLING", "PREEMPTED", "FINISHED"])
 def test_only_a_decoding_request_may_take_drafts(state):
     ledger = decoding()

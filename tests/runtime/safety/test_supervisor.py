@@ -7,17 +7,20 @@ import pytest
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.control import Directive, Grant, Mode, Seen
 from specrelease_api.ladder import Rung, Scope, Trigger
+from specrelease_api.reasons import Reason
+from specrelease_api.triggers import Recovery, Triggers
 from specrelease_runtime.assembly import settings_of
 from specrelease_runtime.engine.request import Finish
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.target import place_target
-from specrelease_runtime.link import Boot, Direct, Status, Submit
+from specrelease_runtime.link import Boot, Direct, Inject, Status, Submit
 from specrelease_runtime.proposers.ngram import NgramProposer
 from specrelease_runtime.safety.supervisor import Supervisor
 from tests.runtime.engines import SAMPLINGS, Received, decode_plainly, make_request
 from tests.runtime.tiny import TOKENIZER_SIZE
 
 REQUEST = make_request(sampling=SAMPLINGS[2], max_tokens=60, prompt=range(10, 50))
+HASTY = Triggers(recovery=Recovery(backoff_seconds=0.001))
 
 
 class Supervised:
@@ -33,7 +36,7 @@ class Supervised:
         )
         self.events = []
         target = place_target(model, settings_of(self.bundle, TOKENIZER_SIZE))
-        boot = Boot(self.bundle, folder, TOKENIZER_SIZE, "boot", 0, ())
+        boot = Boot(self.bundle, folder, TOKENIZER_SIZE, "boot", 0, (), allows_drills=True)
         self.supervisor = Supervisor(boot, target, self.events.append)
 
     @property
@@ -52,9 +55,9 @@ class Supervised:
                 received[output.request_id].extend(output)
         return received
 
-    def direct(self, rung, then=None):
-        seen, grant = Seen(boot_id="boot", failure_epoch=0), Grant(mode=Mode.ON)
-        directive = Directive(release_id="checked by the front", rung=rung, seen=seen, grant=grant)
+    def direct(self, rung, then=None, **fields):
+        seen, grant = Seen(boot_id="boot", failure_epoch=len(self.disables)), Grant(mode=Mode.ON)
+        directive = Directive(release_id="unchecked", rung=rung, seen=seen, grant=grant, **fields)
         self.supervisor.handle(Direct(directive, time.monotonic()))
         self.until(lambda: self.reports[-1].rung is (then or rung))
 
@@ -105,6 +108,55 @@ def test_a_proposer_out_of_memory_is_the_pod_s_own_trouble(pod, target_model, mo
     assert pod.answer(0) == decode_plainly(target_model, REQUEST)
     (disable,) = pod.disables
     assert (disable.cause.trigger, disable.scope) == (Trigger.CAPACITY, Scope.POD)
+
+
+@pytest.mark.parametrize("reason", [it for it in Reason if it.trigger is Trigger.CORRECTNESS])
+def test_no_round_after_a_correctness_fault_has_drafts_whatever_is_directed(pod, reason):
+    pod.submit(0, max_tokens=150, prompt=tuple(range(20, 60)))
+    pod.until(lambda: pod.received[0].accepted)
+    pod.supervisor.handle(Inject(reason, 1))
+    pod.submit(1, max_tokens=12)
+    pod.until(lambda: pod.disables)
+    pod.supervisor.handle(Inject(None))
+    since = next(
+        at for at, it in enumerate(pod.events) if isinstance(it, Status) and it.report.disables
+    )
+    pod.direct(Rung.ENABLED, then=Rung.TARGET_ONLY, triggers=HASTY)
+    pod.submit(2)
+    assert [pod.answer(id_).finish for id_ in range(3)] == [Finish.LENGTH] * 3
+    rounds = [event for event in pod.events[since:] if isinstance(event, Round)]
+    assert len(rounds) >= 60
+    assert not any(round_.depth or round_.drafts for round_ in rounds)
+    assert [it.cause.reason_code for it in pod.disables] == [reason]
+
+
+def test_a_request_that_fails_at_any_depth_never_latches_the_release(pod, monkeypatch):
+    engine = pod.supervisor.engine
+    accept = engine.accept
+
+    def poisoned(plan, *rest):
+        if any(entry.ledger.request.id % 2 for entry in plan):
+            raise ValueError
+        return accept(plan, *rest)
+
+    monkeypatch.setattr(engine, "accept", poisoned)
+    for id_ in range(0, 8, 2):
+        pod.direct(Rung.ENABLED, triggers=HASTY)
+        pod.submit(id_)
+        pod.until(lambda id_=id_: pod.received[id_].accepted)
+        pod.submit(id_ + 1)
+        assert pod.answer(id_ + 1).finish is Finish.ERROR
+    assert [(it.occurrence, it.latches) for it in pod.disables] == [(1, False)] * 4
+
+
+def test_a_flood_of_uncertified_requests_is_counted_and_told_once(pod):
+    for id_ in range(10):
+        pod.submit(id_, may_speculate=False, max_tokens=2)
+    pod.direct(Rung.ENABLED)
+    assert [(it.scope, it.cause.reason_code) for it in pod.disables] == [
+        (Scope.REQUEST, "SamplerNotCertified")
+    ]
+    assert pod.events[-1].census.unready == {"SamplerNotCertified": 10}
 
 
 def test_no_round_after_a_lowering_directive_has_drafts(pod):
