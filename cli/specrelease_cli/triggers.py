@@ -16,7 +16,7 @@ def read_triggers(name: str | None) -> Triggers:
     ]
     if len(releases or documents) > 1:
         raise UnreadableFile("it holds more than one set of triggers")
-    written = next(iter(documents), {})
+    written: object = next(iter(documents), {})
     if releases and isinstance(written := releases[0].get("spec"), dict):
         written = written.get("triggers", {})
     if not isinstance(written, dict):

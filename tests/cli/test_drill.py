@@ -43,8 +43,8 @@ def serve(folder, *flags):
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("drilled")
     (folder / "triggers.json").write_text(json.dumps(QUICK))
-    flags = "--proposer", "ngram", "--triggers", folder / "triggers.json", "--drill-token", TOKEN
-    with serve(folder, *flags) as server:
+    flags = "--triggers", folder / "triggers.json", "--drill-token", TOKEN
+    with serve(folder, "--proposer", "ngram", "--depth", 3, *flags) as server:
         asyncio.run(server.ready())
         yield server
 
@@ -62,7 +62,6 @@ def test_every_fault_is_caught_and_its_decision_can_be_fetched(server):
     result = drill(server.url)
     assert result.output.endswith(f"{len(FAULTS)} passed, 0 failed, 0 skipped\n"), result.output
     assert result.exit_code == 0
-    print(result.output)
     causes = [disable["cause"] for disable in get(server, "/disables")]
     assert {cause["reasonCode"] for cause in causes} == set(Reason)
     for cause in causes:

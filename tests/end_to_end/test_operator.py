@@ -176,7 +176,6 @@ def test_a_drilled_pod_recovers_until_its_fault_recurs_and_latches_the_release(k
     result = drill(sandbox, "SamplerNotCertified", "ProposerFailed", "ProposerFailed")
     assert result.output.endswith("3 passed, 0 failed, 0 skipped\n"), result.output
     assert "back-off of 1 s" in result.output and "latched at TARGET_ONLY" in result.output
-    print(result.output)
 
     status = kubectl.follow(NAME, lambda status: holds(status, "Stalled"))
     assert (status.phase, pod_uids(kubectl)) == (Phase.DISABLED, pods)
@@ -196,7 +195,6 @@ def test_a_correctness_drill_takes_the_release_as_far_down_as_it_goes(kubectl, s
     kubectl("annotate", "specrel", NAME, f"{PROMOTE}={attempt + 1}")
     kubectl.follow(NAME, lambda s: (s.phase, s.state) == (Phase.PROMOTED, Rung.ENABLED))
     result = drill(sandbox, "AuditMismatch")
-    print(result.output)
     assert (result.exit_code, "latched at UNLOADED" in result.output) == (0, True), result.output
 
 

@@ -57,6 +57,11 @@ def _latch(plan: Plan, revision: Revision, cause: Cause) -> None:
 def _take(plan: Plan, revision: Revision, pod: str, disable: LocalDisable) -> None:
     cause = disable.cause.replace(pod=pod)
     if disable.latches:
+        if plan.latch_of(revision) is None:
+            # The pod may have come back and fallen again since status last saw it.
+            plan.amend(
+                revision, state=highest(disable.state_before, revision.state or Rung.UNLOADED)
+            )
         _latch(plan, revision, cause)
         latch = plan.latch_of(revision)
         if latch and (latch.cause.pod, latch.cause.reason_code) == (pod, cause.reason_code):

@@ -107,6 +107,17 @@ def test_what_a_pod_latches_spreads_to_the_triggers_rung(serving, trigger, trigg
     assert {pod.report.rung for pod in serving.pods.values()} == {state}
 
 
+def test_a_latch_is_recorded_from_the_rung_that_the_pod_fell_from(serving):
+    (pod,) = serving.pods.values()
+    serving.deaf_pods.add(pod.name)
+    serving.report(pod, rung=Rung.TARGET_ONLY)
+    assert serving.settle().state is Rung.TARGET_ONLY
+    raise_in(serving, pod, Trigger.CAPACITY, Scope.RELEASE)
+    serving.settle()
+    walked = [(event.state_before, event.state_after) for event in serving.events]
+    assert walked == steps_down(Rung.ENABLED, Rung.TARGET_ONLY)
+
+
 def test_readiness_writes_one_event_for_each_reason_and_window_across_pods(serving):
     serving.apply(replicas=5)
     for window in (1, 2):
