@@ -16,6 +16,8 @@ spec:
       # Blocks this short are sound only under closed-loop load. In production, keep the defaults.
       blockSeconds: 1.5
       blockDecodeTimes: 0
+      looks: [10, 20, 40, 80]
+      alpha: 0.05
       tailQuantile: 0.9
       shadowProposals: 50
       # The demo's three clients never keep more than two or three requests decoding.

@@ -1,5 +1,6 @@
 """How a new bundle is exposed, and what it must prove."""
 
+import math
 from enum import StrEnum
 from typing import Annotated, Self
 
@@ -58,11 +59,11 @@ class Gate(Input):
     max_error_increase_points: float = Field(1, ge=0, le=50)
     """Fail when the error rate is surely up by more than this many percentage points."""
     looks: tuple[Annotated[int, Field(ge=10, le=640)], ...] = Field(
-        (10, 20, 40, 80), min_length=1, max_length=8
+        (10, 20, 40, 80, 160), min_length=1, max_length=8
     )
     """The numbers of pairs at which the evidence is judged. Under 10, the bounds do not hold."""
     alpha: float = Field(0.01, gt=0, le=0.1)
-    """The one-sided error rate that each look spends."""
+    """The one-sided error rate that the last look spends. Earlier ones spend less."""
     block_seconds: float = Field(30, ge=0.5, le=3600)
     """The least length of a block."""
     block_decode_times: float = Field(10, ge=0, le=100)
@@ -75,11 +76,18 @@ class Gate(Input):
     peak_concurrency: float | None = Field(None, gt=0, le=1024)
     """The requests that one pod decodes at once at the service's peak. Unset means the batch cap.
     Promotion needs no harm there, from live pairs near it or from the replay at the batch cap."""
+    min_concurrency: float | None = Field(None, gt=0, le=1024)
+    """The last stage begins a pair only while a pod has lately been decoding this many requests
+    at once, so that the gain is proven at the load that matters. Unset, any load will do."""
     max_loss_percent: float | None = Field(None, ge=0, le=90)
     """The goodput that speculation may lose at peak load, and after promotion. Unset means 5."""
     max_slowdown_percent: float | None = Field(None, ge=0, le=100)
     """How far the goodput of a new target, engine or image may be below the serving revision's.
     Unset means 20."""
+
+    def alpha_at(self, pairs: int) -> float:
+        """Early looks spend little: a few pairs can miss every burst, and then look certain."""
+        return self.alpha * math.pow(min(pairs / self.looks[-1], 1), 1.5)
 
     @property
     def allowed_loss_percent(self) -> float:
@@ -136,7 +144,7 @@ class Canary(Input):
     """What to do when a stage reaches its deadline, or its last look, with no verdict."""
     holdback_percent: float = Field(1, ge=0, le=25)
     """The share of a promoted pod's time that runs at K=0, to see whether speculation has begun
-    to do harm. 0 turns that watch off."""
+    to do harm. It is ten times this, up to 25, while harm is suspected. 0 turns the watch off."""
     paused: bool = False
     """Stay in the current stage. Evidence of harm still disables the candidate."""
 

@@ -47,7 +47,7 @@ class Grant(Value):
     replay: Replayed | None = None
     """Apply the mode to replayed requests, measure those, and keep a canary's clients at K=0."""
     least_concurrency: NonNegativeFloat = 0
-    """A pair begins only while this many requests are decoding."""
+    """A pair begins only while this many requests have lately been decoding, on average."""
     holdback_percent: NonNegativeFloat = 0
     """In mode On, the share of the time that goes to the K=0 blocks of pairs."""
     timed: bool = False

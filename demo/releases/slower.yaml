@@ -11,4 +11,4 @@ spec:
   canary:
     stages:
       - {name: full, exposure: 90, weight: 50}
-    gate: {blockSeconds: 1.5, blockDecodeTimes: 0, tailQuantile: 0.9}
+    gate: {blockSeconds: 1.5, blockDecodeTimes: 0, looks: [10, 20, 40, 80], alpha: 0.05, tailQuantile: 0.9}

@@ -21,7 +21,8 @@ def _decides(look: Look, size: int, gate: Gate) -> bool:
     if look.gain is None:
         return True
     narrowing = math.sqrt(look.pairs / size) * (
-        critical_value(size - 1, gate.alpha) / critical_value(look.pairs - 1, gate.alpha)
+        critical_value(size - 1, gate.alpha_at(size))
+        / critical_value(look.pairs - 1, gate.alpha_at(look.pairs))
     )
     lower, upper = _narrowed(look.gain, narrowing)
     tail_fits = not look.tail or _narrowed(look.tail, narrowing)[1] < gate.max_tail_increase_percent

@@ -24,9 +24,10 @@ def due_look(gate: Gate, pairs: int, judged: int) -> int | None:
 
 
 def judge(table: Table, gate: Gate) -> Judgement:
-    gain = intervals.gain(table, gate.alpha)
-    tail = intervals.quantile_change(table.tpot, gate.tail_quantile, gate.alpha)
-    ttft = intervals.quantile_change(table.ttft, 0.5, gate.alpha)
+    alpha = gate.alpha_at(len(table))
+    gain = intervals.gain(table, alpha)
+    tail = intervals.quantile_change(table.tpot, gate.tail_quantile, alpha)
+    ttft = intervals.quantile_change(table.ttft, 0.5, alpha)
     harm = _slowdown(gain, tail, ttft, gate) or _errors_between_arms(table, gate)
     verdict, message = (Verdict.FAIL, harm.message) if harm else _proof(gain, tail, gate)
     return Judgement(
@@ -73,7 +74,7 @@ def _slowdown(
 def _errors_between_arms(table: Table, gate: Gate) -> Cause | None:
     errors, requests = table.errors.sum(axis=0), table.requests.sum(axis=0)
     speculative, baseline = ((int(errors[arm]), int(requests[arm])) for arm in (0, 1))
-    return _more_errors(speculative, baseline, gate, gate.alpha, "that at K=0")
+    return _more_errors(speculative, baseline, gate, gate.alpha_at(len(table)), "that at K=0")
 
 
 def _more_errors(

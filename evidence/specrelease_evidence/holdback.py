@@ -15,6 +15,8 @@ ALPHA = 0.01
 _BOLDNESS = np.array([2.0, 6.0, 24.0])
 # Half of the stake is paid in over this many pairs, and the rest never runs out.
 _HALF_STAKE_PAIRS = 1000
+_SUSPICIOUS = 1e-4
+_HASTE, _MOST_PERCENT = 10, 25
 NO_WEALTH = (0.0,) * len(_BOLDNESS)
 
 
@@ -29,3 +31,8 @@ def bet(wealth: Array, log_ratio: Array, pairs_before: int, loss_percent: float)
 def evidence_of_harm(wealth: Array) -> Array:
     """Harm is shown at 1."""
     return np.asarray(ALPHA * wealth.mean(axis=-1))
+
+
+def percent_to_hold_back(evidence: Array | float, usual: float) -> Array:
+    """More while harm is suspected. When a pair runs has no bearing on the bet's fairness."""
+    return np.where(evidence >= _SUSPICIOUS, min(_HASTE * usual, _MOST_PERCENT), usual)

@@ -45,9 +45,10 @@ def quantile_change(counts: Array, quantile: float, alpha: float) -> Interval | 
     # A quantile's bucket is the number of buckets whose pooled excess is negative.
     excess = (cumulative - quantile * totals).reshape(count, -1)  # [pair, arm and bucket]
     signs = np.repeat([1.0, -1.0], counts.shape[2])
-    estimate = (excess.sum(axis=0) < 0) @ signs
-    # Where the pairs all agree, so does every draw.
-    disputed = (excess.min(axis=0) < 0) & (excess.max(axis=0) >= 0)
+    pooled = excess.sum(axis=0)
+    estimate = (pooled < 0) @ signs
+    # No draw changes the sign of a sum that is five standard errors from 0.
+    disputed = pooled**2 < 25 * (np.einsum("pb,pb->b", excess, excess) - pooled**2 / count)
     drawn = (_draws(count) @ excess[:, disputed].astype(np.float32) < 0) @ signs[disputed]
     step = math.log(BUCKET_GROWTH)
     error = step * drawn.std() * math.sqrt(count / (count - 1))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from specrelease_api.canary import Gate
 from specrelease_api.ladder import Cause
 from specrelease_api.receipts import Saturation
-from specrelease_api.status import Interval, Look, Peak, Verdict
+from specrelease_api.status import Peak, Verdict
 from specrelease_evidence import intervals
 from specrelease_evidence.gate import Judgement, due_look, harm_of, look_at, show
 from specrelease_evidence.table import Table
@@ -17,11 +17,16 @@ NEAR = 0.8
 _REPLAY_ALPHA = 0.05
 
 
-def begin(replays: Sequence[Saturation | None], gate: Gate) -> Peak:
-    """What the receipts show: the worst of the replays, one for each class of hardware."""
+def begin(replays: Sequence[Saturation | None], gate: Gate, *, backs_off: bool) -> Peak:
+    """What the receipts show: the worst of the replays, one for each class of hardware.
+
+    A replay's acceptance is not the service's. Breaking even there is enough only for a
+    controller that `backs_off` to K=0 when it loses; any other must keep its gain.
+    """
+    floor = -gate.allowed_loss_percent if backs_off else gate.min_gain_percent
     measured = [replay for replay in replays if replay is not None]
     cap = max((replay.concurrency for replay in measured), default=None)
-    looks = [_judge(Table.of(replay.pairs), gate, _REPLAY_ALPHA).look for replay in measured]
+    looks = [_judge(Table.of(replay.pairs), floor, _REPLAY_ALPHA).look for replay in measured]
     worst = min(looks, key=lambda look: look.gain.lower if look.gain else -100, default=None)
     return Peak(
         concurrency=gate.peak_concurrency or cap,
@@ -36,7 +41,7 @@ def review(peak: Peak, table: Table, gate: Gate) -> tuple[Peak, Cause | None]:
     near = table[table.concurrency >= NEAR * peak.concurrency]
     peak = peak.replace(pairs=len(near))
     while size := due_look(gate, len(near), peak.live.pairs if peak.live else 0):
-        judgement = _judge(near[:size], gate, gate.alpha)
+        judgement = _judge(near[:size], -gate.allowed_loss_percent, gate.alpha)
         peak = peak.replace(live=judgement.look)
         if judgement.harm:
             return peak, judgement.harm
@@ -73,19 +78,13 @@ def wants_pairs(peak: Peak, gate: Gate) -> bool:
     return peak.concurrency is not None and looks_left and not assurance(peak)
 
 
-def _judge(table: Table, gate: Gate, alpha: float) -> Judgement:
-    gain, floor = intervals.gain(table, alpha), -gate.allowed_loss_percent
-
-    def look(verdict: Verdict, message: str, gain: Interval | None) -> Look:
-        return look_at(table, verdict, message).replace(gain=gain)
-
-    if gain is None:
-        return Judgement(look(Verdict.UNAVAILABLE, "goodput could not be measured", None))
-    if gain.lower > floor:
-        return Judgement(look(Verdict.PASS, f"goodput {show(gain)}", gain))
-    if gain.upper >= floor:
-        message = f"goodput {show(gain)} is not surely above {floor:+g}%"
-        return Judgement(look(Verdict.INSUFFICIENT, message, gain))
-    message = f"speculation lowers goodput at peak load: {show(gain)}"
-    harm = harm_of("GoodputBelowBaselineAtPeak", message, gain.upper, floor)
-    return Judgement(look(Verdict.FAIL, f"goodput {show(gain)}", gain), harm)
+def _judge(table: Table, floor: float, alpha: float) -> Judgement:
+    if (gain := intervals.gain(table, alpha)) is None:
+        return Judgement(look_at(table, Verdict.UNAVAILABLE, "goodput could not be measured"))
+    verdict, message, harm = Verdict.PASS, f"goodput {show(gain)}", None
+    if gain.lower <= floor:
+        verdict, message = Verdict.INSUFFICIENT, f"{message} is not surely above {floor:+g}%"
+    if gain.upper < min(floor, 0):
+        verdict, why = Verdict.FAIL, f"speculation lowers goodput at peak load: {show(gain)}"
+        harm = harm_of("GoodputBelowBaselineAtPeak", why, gain.upper, floor)
+    return Judgement(look_at(table, verdict, message).replace(gain=gain), harm)

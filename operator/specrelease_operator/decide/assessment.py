@@ -1,7 +1,9 @@
 """What the current stage's evidence comes to: harm, a pass, or what is still missing."""
 
+from specrelease_api.bundle import Controller, Policy
 from specrelease_api.canary import Gate, Stage
 from specrelease_api.ladder import Cause
+from specrelease_api.receipts import Saturation
 from specrelease_api.status import Comparison, StageReport, Tally, Verdict
 from specrelease_evidence import peak
 from specrelease_evidence.gate import due_look, errors_between_revisions, judge
@@ -65,11 +67,21 @@ def _take_looks(plan: Plan, report: StageReport, *, last: bool) -> tuple[StageRe
         report, harm = report.replace(look=judgement.look), judgement.harm
     if needs_peak:
         receipts = passing_receipts(plan, plan.current).values()
-        replayed = peak.begin([receipt.replay.saturation for receipt in receipts], gate)
+        replays = [receipt.replay.saturation for receipt in receipts]
+        backs_off = _backs_off(plan.seals[plan.current.name].controller, replays)
+        replayed = peak.begin(replays, gate, backs_off=backs_off)
         so_far = replayed.replace(live=report.peak and report.peak.live)
         reviewed, harm_at_peak = peak.review(so_far, table, gate)
         report, harm = report.replace(peak=reviewed), harm or harm_at_peak
     return report, harm
+
+
+def _backs_off(controller: Controller, replays: list[Saturation | None]) -> bool:
+    """Whether it would run a full batch at K=0 rather than lose."""
+    if controller.schedule:
+        cap = min((replay.concurrency for replay in replays if replay), default=0)
+        return not any(step.depth and step.up_to_batch >= cap for step in controller.schedule)
+    return controller.policy is Policy.ADAPTIVE
 
 
 def _own_verdict(

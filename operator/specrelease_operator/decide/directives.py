@@ -5,6 +5,7 @@ from specrelease_api.ladder import Rung, highest, lowest
 from specrelease_api.status import PodRung, Revision
 from specrelease_operator.decide.certification import passing_receipts
 from specrelease_operator.decide.comparison import yardstick
+from specrelease_operator.decide.holdback import holdback_percent
 from specrelease_operator.decide.ladder import ceiling, rung_of
 from specrelease_operator.decide.plan import Obstacle, Plan
 from specrelease_operator.decide.stages import awaited_concurrency, current_stage, has_looks_left
@@ -78,16 +79,17 @@ def _grant(plan: Plan, revision: Revision, report: Report) -> Grant:
     if not plan.seals[revision.name].speculates or is_held_yardstick:
         return grant
     if revision.promoted_by:
-        return grant.replace(mode=Mode.ON, holdback_percent=canary.holdback_percent)
+        return grant.replace(mode=Mode.ON, holdback_percent=holdback_percent(plan, revision))
     if stage is None or not tested:
         return grant
     awaited = awaited_concurrency(plan)
+    least = canary.gate.min_concurrency if stage is canary.stages[-1] else None
     if not (has_looks_left(plan) or awaited):
         return Grant(trial=plan.trial)
     return grant.replace(
         mode=Mode.BLOCKS if stage.exposure else Mode.SHADOW,
         allowance=sum(t.allowance for t in plan.progress.tallies if t.boot_id == report.boot_id),
-        least_concurrency=awaited or 0,
+        least_concurrency=max(awaited or 0, least or 0),
         expires_in=CANARY_GRANT_SECONDS,
     )
 

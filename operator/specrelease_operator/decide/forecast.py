@@ -30,7 +30,8 @@ def stage_seconds(plan: Plan, stage: Stage, report: StageReport, *, last: bool) 
     else:
         needed = deciding_look(report.look, gate) if last else 1
         unmeasured = not report.pairs and (ours.tokens or ours.replayed_requests)
-        planned = needed * _seconds_for_a_pair(plan, stage)
+        awaits_load = last and gate.min_concurrency
+        planned = math.inf if awaits_load else needed * _seconds_for_a_pair(plan, stage)
         waits.append(planned if unmeasured else until(needed, report.pairs))
     if report.is_proven and report.peak and not peak.assurance(report.peak):
         waits.append(until(gate.looks[0], report.peak.pairs) or math.inf)

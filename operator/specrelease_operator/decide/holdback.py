@@ -30,6 +30,11 @@ def watch_promoted(plan: Plan) -> None:
                 break
 
 
+def holdback_percent(plan: Plan, revision: Revision) -> float:
+    evidence = revision.holdback.evidence_of_harm if revision.holdback else 0
+    return float(holdback.percent_to_hold_back(evidence, plan.spec.canary.holdback_percent))
+
+
 def _counted_through(report: HoldbackReport) -> float:
     """Times are stored to the microsecond, so this rounds up."""
     return report.last_pair_time.timestamp() + 1e-5 if report.last_pair_time else -math.inf
@@ -48,7 +53,7 @@ def _count(report: HoldbackReport, pair: Pair, loss_percent: float) -> HoldbackR
     return report.replace(
         pairs=report.pairs + 1,
         recent_gain=round(100 * math.expm1(recent), 2),
-        evidence_of_harm=math.floor(1000 * float(holdback.evidence_of_harm(wealth))) / 1000,
+        evidence_of_harm=math.floor(1e4 * float(holdback.evidence_of_harm(wealth))) / 1e4,
         wealth=tuple(wealth.tolist()),
     )
 

@@ -97,6 +97,9 @@ class Blocks:
         self._pairs: list[Pair] = []
         self._plain_rate = _Rate()
         self._speedup = _LEAST_SPEEDUP
+        self.concurrency = 0.0
+        """The mean number of requests decoding, over roughly the last two blocks."""
+        self._last_end = 0.0
         self._gap: tuple[float, float] | None = None
         """When the holdback's wait began, and its length as a share of the mean."""
 
@@ -133,6 +136,12 @@ class Blocks:
             self._open.record(progress)
         speculative = self._open is not None and self._open.speculative
         self._plain_rate.record(progress, block_seconds, counted=not speculative)
+        idle, busy = (
+            math.exp(-max(seconds, 0) / (2 * block_seconds))
+            for seconds in (progress.start - self._last_end, progress.end - progress.start)
+        )
+        self.concurrency = self.concurrency * idle * busy + len(progress.decoded) * (1 - busy)
+        self._last_end = progress.end
 
     def record_end(self, now: float, *, failed: bool) -> None:
         if self._open and self._open.is_washed_out(now):

@@ -64,8 +64,7 @@ class Exposure:
         grant, seconds = self._grant, self._block_seconds(now)
         if enabled and grant.mode is Mode.BLOCKS:
             unspent = grant.allowance - self._counts["speculated_tokens"]
-            decoding = sum(live.first_token is not None for live in self._live.values())
-            loaded = decoding >= grant.least_concurrency
+            loaded = self._blocks.concurrency >= grant.least_concurrency
             speculates = self._blocks.advance(now, seconds, unspent, round_tokens, may_begin=loaded)
         elif enabled and grant.mode is Mode.ON and grant.holdback_percent:
             percent, busy = grant.holdback_percent, round_tokens > 0

@@ -36,6 +36,7 @@ def test_a_pair_counts_once_and_status_changes_only_when_one_comes(serving):
 def test_harm_after_a_long_good_run_suspends_speculation_and_starts_afresh(serving):
     hold_back(serving, 600, gain=0.3)
     assert hold_back(serving, 15, gain=-0.3).state is Rung.ENABLED
+    assert [d.grant.holdback_percent for d in serving.plan.directives.values()] == [10]
     status = hold_back(serving, 6, gain=-0.3)
     assert (status.phase, status.state) == (Phase.PROMOTED, Rung.TARGET_ONLY)
     event = serving.events[-1]

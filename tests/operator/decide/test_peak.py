@@ -39,7 +39,7 @@ def test_a_harmless_replay_clears_the_peak_and_the_report_gives_the_load_seen(se
 @pytest.mark.parametrize(("gain", "phase"), [(0.0, Phase.PROMOTED), (-0.3, Phase.ROLLED_BACK)])
 def test_after_its_last_look_a_canary_waits_for_the_declared_peak(serving, gain, phase):
     start(serving, -0.3, peakConcurrency=10)
-    serving.measure(80, gain=0.5, load=2)
+    serving.measure(160, gain=0.5, load=2)
     grant = serving.plan.directives[serving.pods_of(serving.revision)[0].name].grant
     assert (grant.mode, grant.least_concurrency) == (Mode.BLOCKS, 8)
     assert serving.condition("Stalled").status == "False"
@@ -51,5 +51,34 @@ def test_after_its_last_look_a_canary_waits_for_the_declared_peak(serving, gain,
 
 def test_with_no_replay_and_no_declared_peak_the_last_look_ends_the_stage(serving):
     start(serving, None)
-    serving.measure(80, gain=0.5)
+    serving.measure(160, gain=0.5)
     assert serving.condition("Stalled").reason == "Inconclusive"
+
+
+def schedule(up_to_batch):
+    return {"policy": "batch_schedule", "schedule": [{"upToBatch": up_to_batch, "depth": 2}]}
+
+
+@pytest.mark.parametrize(
+    ("controller", "gain_at_the_cap", "phase"),
+    [
+        ({"policy": "fixed_k"}, 0, Phase.CANARY),
+        ({"policy": "fixed_k"}, 0.1, Phase.PROMOTED),
+        (schedule(32), 0, Phase.CANARY),
+        (schedule(31), 0, Phase.PROMOTED),
+    ],
+)
+def test_a_depth_that_is_fixed_at_the_cap_must_keep_its_gain_in_the_replay(
+    serving, controller, gain_at_the_cap, phase
+):
+    serving.receipt_changes = {"replay": replay(gain_at_the_cap)}
+    serving.apply(bundle(2, controller=controller))
+    assert serving.measure(10, gain=0.5).phase is phase
+
+
+def test_only_the_last_stage_waits_for_the_least_concurrency(serving):
+    stages = [{"name": "a", "exposure": 5, "durationSeconds": 0}, {"name": "b", "exposure": 25}]
+    serving.apply(bundle(2), canary={"stages": stages, "gate": {"minConcurrency": 6}})
+    assert {d.grant.least_concurrency for d in serving.plan.directives.values()} == {0}
+    serving.measure(1, gain=0)
+    assert {d.grant.least_concurrency for d in serving.plan.directives.values()} == {0, 6}

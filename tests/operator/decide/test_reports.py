@@ -42,11 +42,11 @@ def test_a_stage_that_is_cut_short_keeps_its_evidence_and_says_how_it_ended(cana
 
 
 def test_only_the_latest_reports_are_kept(canary):
-    for _ in range(MOST_REPORTS + 2):
-        status = canary.annotate(retry=canary.status.attempt)
-    assert [report.attempt for report in status.reports] == list(
-        range(status.attempt - MOST_REPORTS, status.attempt)
-    )
+    (first,) = canary.status.reports
+    old = tuple(first.replace(attempt=-age) for age in range(MOST_REPORTS, 0, -1))
+    canary.status = canary.status.replace(reports=old)
+    *kept, new = canary.annotate(retry=2).reports
+    assert (tuple(kept), new.attempt) == (old[1:], 2)
 
 
 @pytest.mark.parametrize("at_once", [True, False])
@@ -69,7 +69,7 @@ def test_status_forecasts_from_the_budget_and_then_from_the_pace_seen(canary):
 def test_a_gain_near_the_margin_is_forecast_to_take_more_looks(canary):
     canary.wait(570)
     status = canary.measure(10, gain=0.06)
-    assert status.progress.stages[-1].remaining_seconds == 1800
+    assert status.progress.stages[-1].remaining_seconds == 70 * 60
 
 
 def test_the_forecast_includes_the_stages_to_come(serving):

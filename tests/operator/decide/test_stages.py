@@ -27,7 +27,7 @@ def grant(cluster):
         (10, 0.5, {}, Phase.PROMOTED, "through its stages"),
         (10, 0.05, {}, Phase.CANARY, "not surely above +5%"),
         (10, 0.0, {}, Phase.CANARY, "10 of 20 pairs"),
-        (80, 0.0, {}, Phase.CANARY, "inconclusive"),
+        (160, 0.0, {}, Phase.CANARY, "inconclusive"),
         (10, -0.3, {}, Phase.ROLLED_BACK, "lowers goodput"),
         (10, 0.5, {"tpot": 0.2}, Phase.ROLLED_BACK, "raises the tail"),
         (10, 0.5, {"ttft": 1.0}, Phase.ROLLED_BACK, "first token"),
@@ -136,7 +136,7 @@ def test_errors_with_no_baseline_to_compare_with_are_no_pass(serving, errors):
 
 
 def test_speculation_stops_when_no_look_is_left_to_see_harm(canary):
-    assert canary.measure(80, gain=0).state is Rung.TARGET_ONLY
+    assert canary.measure(160, gain=0).state is Rung.TARGET_ONLY
     assert canary.annotate(promote=canary.status.attempt).state is Rung.ENABLED
 
 

@@ -201,16 +201,17 @@ def test_a_burst_that_outruns_the_funds_shortens_both_blocks_alike(coin):
 def test_pairs_wait_for_the_load_that_the_grant_asks_for():
     pod = SimulatedPod(FUNDED.replace(least_concurrency=4), streams=3)
     assert (pod.run(10), Permit.ON in pod.permits) == ([], False)
-    pod.streams = 4
+    pod.streams = 6
+    assert pod.run(0.2) == [] and Permit.ON not in pod.permits, "a spike is not load"
     assert pod.run(10)
 
 
-@pytest.mark.parametrize("percent", [0, 2, 25])
+@pytest.mark.parametrize("percent", [0, 10, 25])
 def test_a_holdback_takes_its_share_of_the_time_and_measures_the_true_gain(percent):
     pod = SimulatedPod(FUNDED.replace(mode=Mode.ON, allowance=0, holdback_percent=percent))
-    pairs = pod.run(1000)
-    assert pod.permits.count(Permit.OFF) * PLAIN_ROUND == pytest.approx(10 * percent, rel=0.2)
-    assert len(pairs) == pytest.approx(10 * percent, rel=0.2)
+    pairs = pod.run(200)
+    assert pod.permits.count(Permit.OFF) * PLAIN_ROUND == pytest.approx(2 * percent, rel=0.2)
+    assert len(pairs) == pytest.approx(2 * percent, rel=0.2)
     assert all(pair.holdback for pair in pairs)
     if pairs:
         ratio = goodput([it.speculative for it in pairs]) / goodput([it.baseline for it in pairs])

@@ -491,6 +491,7 @@ spec:
                         - 20
                         - 40
                         - 80
+                        - 160
                         description: The numbers of pairs at which the evidence is judged. Under 10, the
                           bounds do not hold.
                         items:
@@ -502,7 +503,8 @@ spec:
                         type: array
                       alpha:
                         default: 0.01
-                        description: The one-sided error rate that each look spends.
+                        description: The one-sided error rate that the last look spends. Earlier ones
+                          spend less.
                         exclusiveMinimum: true
                         maximum: 0.1
                         type: number
@@ -539,6 +541,14 @@ spec:
                           Unset means the batch cap. Promotion needs no harm there, from live pairs near
                           it or from the replay at the batch cap.
                         minimum: 0
+                      minConcurrency:
+                        exclusiveMinimum: true
+                        maximum: 1024
+                        type: number
+                        description: The last stage begins a pair only while a pod has lately been decoding
+                          this many requests at once, so that the gain is proven at the load that matters.
+                          Unset, any load will do.
+                        minimum: 0
                       maxLossPercent:
                         maximum: 90
                         minimum: 0
@@ -563,6 +573,7 @@ spec:
                       - 20
                       - 40
                       - 80
+                      - 160
                       alpha: 0.01
                       blockSeconds: 30.0
                       blockDecodeTimes: 10.0
@@ -697,7 +708,8 @@ spec:
                   holdbackPercent:
                     default: 1
                     description: The share of a promoted pod's time that runs at K=0, to see whether speculation
-                      has begun to do harm. 0 turns that watch off.
+                      has begun to do harm. It is ten times this, up to 25, while harm is suspected. 0
+                      turns the watch off.
                     maximum: 25
                     minimum: 0
                     type: number
@@ -731,6 +743,7 @@ spec:
                     - 20
                     - 40
                     - 80
+                    - 160
                     maxErrorIncreasePoints: 1.0
                     maxTailIncreasePercent: 50.0
                     maxTtftIncreasePercent: 50.0
