@@ -16,6 +16,7 @@ from specrelease_sandbox import control_plane, credentials, linux
 from specrelease_sandbox.addresses import API_PORT, ETCD_PORT, PROMETHEUS_PORT
 from specrelease_sandbox.control_plane import Program
 from specrelease_sandbox.errors import SandboxError, log_tail
+from specrelease_sandbox.fault_server import FaultServer
 from specrelease_sandbox.home import Home, Plan
 from specrelease_sandbox.node.agent import Agent
 from specrelease_sandbox.node.api import Api, ApiError
@@ -48,6 +49,7 @@ class Boot:
     def __init__(self, home: Home, plan: Plan, network: Network) -> None:
         self._home, self._plan, self._network = home, plan, network
         self._up = False
+        self._programs: dict[str, asyncio.subprocess.Process] = {}
 
     async def run(self, to_hub: socket.socket) -> None:
         try:
@@ -81,6 +83,7 @@ class Boot:
         agent = Agent(home, api, self._network, hub)
         await agent.register()
         tasks.create_task(agent.run())
+        tasks.create_task(FaultServer(self._programs, agent.pods.values()).run(home))
         # No pod is admitted before the controllers have made this account.
         account = "/api/v1/namespaces/default/serviceaccounts/default"
         await self._until("kube-controller-manager", lambda: api.get(account))
@@ -98,7 +101,9 @@ class Boot:
                     stderr=file,
                     pass_fds=list(program.sockets.values()),
                 )
+            self._programs[program.name] = process
             code = await process.wait()
+            del self._programs[program.name]
             if not self._up:
                 raise SandboxError(f"{program.name} exited with code {code}. {log_tail(output)}")
             log.warning("%s exited with code %d; restarting it", program.name, code)

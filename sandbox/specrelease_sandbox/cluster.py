@@ -14,6 +14,7 @@ from pathlib import Path
 from specrelease_sandbox import linux, programs, routes
 from specrelease_sandbox.addresses import NODE_ADDRESS, PROMETHEUS_PORT
 from specrelease_sandbox.errors import SandboxError, log_tail
+from specrelease_sandbox.faults import Faults
 from specrelease_sandbox.home import Door, Home, Plan, locked
 from specrelease_sandbox.keeper import Order
 from specrelease_sandbox.support import require_support
@@ -41,6 +42,11 @@ class Sandbox:
     def logs(self) -> Path:
         """The folder with the log of every program and container."""
         return self._home.logs
+
+    @property
+    def faults(self) -> Faults:
+        self._require_running()
+        return Faults(self._home)
 
     @property
     def prometheus_url(self) -> str:

@@ -28,7 +28,7 @@ class Agent:
     def __init__(self, home: Home, api: Api, network: Network, hub: Hub) -> None:
         self._api, self._hub = api, hub
         self._node = Node(home, api, network, Image.of_this_python(hub.cache), Models(api, hub))
-        self._pods: dict[str, Pod] = {}
+        self.pods: dict[str, Pod] = {}
         (home.logs / "pods").mkdir()
 
     async def register(self) -> None:
@@ -56,7 +56,7 @@ class Agent:
                 },
             },
         }
-        await endpoint.serve(self._pods.values(), self._node.home.pki)
+        await endpoint.serve(self.pods.values(), self._node.home.pki)
         await self._api.create("/api/v1/nodes", node)
 
     async def run(self) -> None:
@@ -65,25 +65,25 @@ class Agent:
             tasks.create_task(self._hub.listen())
             tasks.create_task(self._node.models.prefetch())
             bound = f"spec.nodeName={NODE_NAME}"
-            # Outlasts a pod's entry in `_pods`, since a finalizer can keep a finished pod listed.
+            # Outlasts a pod's entry in `pods`, since a finalizer can keep a finished pod listed.
             seen: set[str] = set()
             async for item, exists in self._api.follow("/api/v1/pods", fieldSelector=bound):
                 uid = item["metadata"]["uid"]
                 if exists and uid not in seen:
                     seen.add(uid)
-                    self._pods[uid] = Pod(self._node, item)
+                    self.pods[uid] = Pod(self._node, item)
                     tasks.create_task(self._run_pod(uid))
-                if uid in self._pods:
-                    self._pods[uid].update(item, exists=exists)
+                if uid in self.pods:
+                    self.pods[uid].update(item, exists=exists)
                 if not exists:
                     seen.discard(uid)
 
     async def _run_pod(self, uid: str) -> None:
         try:
-            await self._pods[uid].run()
+            await self.pods[uid].run()
         except Exception:  # One pod must not take the node down.
-            log.exception("Could not clean up after pod %s", self._pods[uid].name)
-        del self._pods[uid]
+            log.exception("Could not clean up after pod %s", self.pods[uid].name)
+        del self.pods[uid]
 
     async def _keep_lease(self) -> None:
         while True:

@@ -37,6 +37,7 @@ class Container:
         self._pod, self._spec, self._restart_policy = pod, spec, restart_policy
         self._log_file = pod.log_file(spec["name"])
         self.status = ContainerStatus(spec["name"], spec["image"], waiting(first_reason))
+        self.process: Process | None = None
         self.log: logs.Log | None = None
         self.previous_log: logs.Log | None = None
 
@@ -92,7 +93,9 @@ class Container:
             code, reason, message = START_FAILED, "StartError", str(error)
         else:
             self._update(state={"running": {"startedAt": started_at}})
+            self.process = process
             code = await self._supervise(process, log)
+            self.process = None
             log.close()
             reason, message = "Error" if code else "Completed", self._message(code, log)
         return {

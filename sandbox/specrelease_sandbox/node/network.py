@@ -58,6 +58,21 @@ class Network:
         self._in_use.discard(pod.number)
 
 
+def drop_packets(pod: Attachment, port: int, one_way: bool, dropping: bool) -> None:
+    """Begin or cease to drop what leaves one of a pod's ports and, unless one way, what comes."""
+
+    def rule(**match: object) -> None:
+        with IPRoute() as links:
+            links.rule("add" if dropping else "del", action="blackhole", priority=port, **match)
+
+    ports = f"{port}:{port}"
+    with ThreadPoolExecutor(1) as inside:
+        inside.submit(linux.enter, pod.namespace_fd).result()
+        inside.submit(rule, sport_range=ports).result()
+    if not one_way:
+        rule(dst=pod.address, dst_len=32, dport_range=ports)
+
+
 def _new_namespace() -> int:
     linux.unshare(linux.Namespace.NET)
     return os.open("/proc/thread-self/ns/net", os.O_RDONLY)

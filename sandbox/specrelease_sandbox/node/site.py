@@ -32,17 +32,17 @@ class Site:
     def __init__(self, node: Node, pod: Object) -> None:
         self._node = node
         self._folder: Path = node.home.run / "pods" / pod["metadata"]["uid"]
-        self._attachment: Attachment | None = None
+        self.attachment: Attachment | None = None
         self.address: str | None = None
         self.volumes = Volumes(node.api, pod["metadata"]["namespace"], self._folder / "volumes")
 
     async def connect(self) -> None:
-        self._attachment = await asyncio.to_thread(self._node.network.attach)
-        self.address = self._attachment.address
+        self.attachment = await asyncio.to_thread(self._node.network.attach)
+        self.address = self.attachment.address
 
     async def clear(self) -> None:
-        if attachment := self._attachment:
-            self._attachment = None
+        if attachment := self.attachment:
+            self.attachment = None
             await asyncio.to_thread(self._node.network.detach, attachment)
         await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
 
@@ -50,7 +50,7 @@ class Site:
         return self._files(container) / "termination-log"
 
     async def launch(self, pod: Object, container: Object) -> Launch:
-        assert self._attachment
+        assert self.attachment
         _refuse_the_unsupported(pod, container)
         pod = pod | {"status": {"podIP": self.address, "hostIP": NODE_ADDRESS}}
         env = await declared_env(pod, container, self.volumes.lookup, _API_ENV)
@@ -70,7 +70,7 @@ class Site:
             hostname=hostname,
             uid=uid,
             gid=gid,
-            network_fd=self._attachment.namespace_fd,
+            network_fd=self.attachment.namespace_fd,
             root=str(root),
             read_only=security.get("readOnlyRootFilesystem", False),
             mounts=mounts,
