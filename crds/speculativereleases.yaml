@@ -2422,13 +2422,80 @@ spec:
                       description: When it was set.
                       format: date-time
                       type: string
-                  required:
+                  required: &id011
                   - releaseId
                   - revision
                   - rung
                   - cause
                   - time
                   type: object
+                type: array
+              untoldLatches:
+                description: Those whose cause no DisableEvent carries yet.
+                items:
+                  description: Holds a release ID down until a retry.
+                  properties:
+                    releaseId:
+                      description: The sealed bundle that is held.
+                      type: string
+                    revision:
+                      description: The revision that had it. Should that be sealed anew, its new ID is
+                        held too.
+                      type: string
+                    rung:
+                      enum: *id001
+                      type: string
+                      description: The highest rung that it may be at.
+                    cause:
+                      description: Why speculation was disabled.
+                      properties:
+                        trigger:
+                          enum: *id009
+                          type: string
+                          description: The kind of trigger that fired.
+                        reasonCode:
+                          description: A stable name for the cause, in CamelCase.
+                          type: string
+                        message:
+                          description: The cause in words.
+                          type: string
+                        observedValue:
+                          type: number
+                          description: What was measured.
+                        threshold:
+                          type: number
+                          description: The limit that the measurement crossed.
+                        profileGeneration:
+                          type: string
+                          description: The profile that the depth controller was using.
+                        controllerDecisionId:
+                          type: string
+                          description: The last choice of depth before the disable.
+                        controllerDecision:
+                          type: object
+                          description: That choice's record, kept here because a rollback may delete the
+                            pod.
+                          x-kubernetes-preserve-unknown-fields: true
+                        pod:
+                          type: string
+                          description: The pod that raised the cause, if one did.
+                        drill:
+                          type: boolean
+                          description: Set if a drill injected the fault.
+                      required: *id010
+                      type: object
+                    time:
+                      description: When it was set.
+                      format: date-time
+                      type: string
+                  required: *id011
+                  type: object
+                type: array
+              unwrittenEvents:
+                description: DisableEvents that are decided on, and are written next.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               failureEpoch:
                 type: integer

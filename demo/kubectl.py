@@ -82,9 +82,15 @@ class Kubectl:
             return latest if until(latest) else None
 
         try:
-            return wait_for(f"release {release}", probe)
+            status = wait_for(f"release {release}", probe)
+            if status.unwritten_events:
+                wait_for("its DisableEvents", lambda: not self._unwritten_events(release))
+            return status
         except DemoFailed as failure:
             raise DemoFailed(f"{failure}: {latest.phase}, {latest.message}") from None
+
+    def _unwritten_events(self, release: str) -> object:
+        return self.get("specrel", release)["status"].get("unwrittenEvents")
 
 
 def holds(status: ReleaseStatus, condition: str) -> bool:

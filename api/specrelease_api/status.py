@@ -9,7 +9,7 @@ from pydantic import Field
 from specrelease_api.checks import CheckStatus
 from specrelease_api.compatibility import Fault
 from specrelease_api.ladder import Cause, Rung, Trigger
-from specrelease_api.wire import Value
+from specrelease_api.wire import Json, Value
 
 
 class Phase(StrEnum):
@@ -428,5 +428,9 @@ class ReleaseStatus(Value):
     """The revisions that are retained."""
     latches: tuple[Latch, ...] = ()
     """The release IDs that are held down."""
+    untold_latches: tuple[Latch, ...] = ()
+    """Those whose cause no DisableEvent carries yet."""
+    unwritten_events: tuple[Json, ...] = ()
+    """DisableEvents that are decided on, and are written next."""
     failure_epoch: int | None = None
     """Counts the descents of the ladder."""

@@ -8,6 +8,7 @@ from typing import Any
 from kubernetes.utils import parse_quantity
 
 from specrelease_api.control import Directive
+from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import ApiError, Kind, Namespace
@@ -20,6 +21,8 @@ from specrelease_operator.receipts import RECEIPT, outdated_receipts
 from specrelease_operator.route import Backends
 
 log = logging.getLogger(__name__)
+
+_MOST_UNWRITTEN = 200  # Status must stay small enough to store, however long events are refused.
 
 
 class _Refused(Exception):
@@ -47,10 +50,10 @@ class Actor:
         ]
         return tuple([why for record in records if (why := await self._create(record))])
 
-    async def finish(self, unwritten_events: dict[str, Json]) -> tuple[str, ...]:
+    async def finish(self) -> tuple[str, ...]:
         """Returns why any object could not be written, for the next plan to report."""
-        refusals = await self._store_disable_events(unwritten_events)
-        version = await self._store_status()
+        unwritten, refusals = await self._write_disable_events()
+        version = await self._store_status(unwritten)
         await self._direct_pods()
         await self._announce()
         await self._remove_annotations(version)
@@ -58,6 +61,7 @@ class Actor:
 
     async def _lower_pods(self) -> None:
         """Without `seen`, a directive can only lower, and acknowledges nothing."""
+        await self.lease.assure()
         await asyncio.gather(
             *(
                 link.send(Directive(release_id=full.release_id, rung=full.rung), self.lease.term)
@@ -70,20 +74,23 @@ class Actor:
         directives = self._directives()
         if not all(link.has_been_directed for link, _ in directives):
             await self.lease.confirm()  # A new pod knows no term to refuse a deposed leader by.
+        await self.lease.assure()
         await asyncio.gather(*(link.send(full, self.lease.term) for link, full in directives))
 
     def _directives(self) -> list[tuple[Link, Directive]]:
         return [(self.links.by_pod[pod], full) for pod, full in self.plan.directives.items()]
 
-    async def _store_disable_events(self, unwritten: dict[str, Json]) -> list[str]:
-        """One that is refused must not keep its latch from being stored, so it waits its turn."""
-        fresh = map(self.manifests.disable_event, self.plan.disable_events)
-        unwritten |= {manifest["metadata"]["name"]: manifest for manifest in fresh}
-        for name, manifest in list(unwritten.items()):
-            if why := await self._create(manifest):
-                return [why]
-            del unwritten[name]
-        return []
+    async def _write_disable_events(self) -> tuple[tuple[Json, ...], list[str]]:
+        """Only those that status holds, so a plan that is never stored leaves none behind.
+
+        One that is refused must not keep a latch from being stored. Returns what is left, and why.
+        """
+        unwritten = self.plan.world.status.unwritten_events
+        for index, stored in enumerate(unwritten):
+            event = DisableEventSpec.model_validate(stored)
+            if why := await self._create(self.manifests.disable_event(event)):
+                return unwritten[index:], [why]
+        return (), []
 
     async def _create(self, manifest: Json) -> str | None:
         try:
@@ -94,12 +101,12 @@ class Actor:
             return f"{' '.join(_key(manifest))}: {error}"
         return None
 
-    async def _store_status(self) -> str:
+    async def _store_status(self, unwritten: tuple[Json, ...]) -> str:
         """Returns the release's resource version."""
-        release = self.objects.release
-        if self.plan.status != self.plan.world.status:
-            status = self.plan.status.to_json()
-            release = await self.namespace.replace(release | {"status": status}, "status")
+        release, status = self.objects.release, self.plan.status
+        events = (*unwritten, *status.unwritten_events)[:_MOST_UNWRITTEN]
+        if (status := status.replace(unwritten_events=events)) != self.plan.world.status:
+            release = await self.namespace.replace(release | {"status": status.to_json()}, "status")
         return str(release["metadata"]["resourceVersion"])
 
     async def _announce(self) -> None:

@@ -14,7 +14,7 @@ from kubernetes.aio.client import ApiClient
 
 from specrelease_api.names import RELEASE_LABEL
 from specrelease_operator.cluster import Kind, Namespace, in_cluster
-from specrelease_operator.lease import Lease
+from specrelease_operator.lease import LeadersClient, LeadershipLost, Lease
 from specrelease_operator.objects import LISTED_KINDS
 from specrelease_operator.reconciler import Reconcilers
 from specrelease_operator.retention import keep_sweeping
@@ -24,6 +24,8 @@ from specrelease_operator.tokens import load_control_key
 log = logging.getLogger("specrelease_operator")
 
 HEALTH_PORT = 8080
+# The server ends each watch after this long. One that outlives it has stalled, and is made again.
+WATCH_SECONDS = 10
 
 
 async def main() -> None:
@@ -41,29 +43,38 @@ async def main() -> None:
         health = await _serve_health()
         await _unless_terminated(asyncio.ensure_future(lease.acquire()))
         log.info("leading in term %d", lease.term)
-        reconcilers = Reconcilers(client, session, lease, key, settings)
         try:
-            async with asyncio.TaskGroup() as group:
-                holding = group.create_task(lease.hold())
-                sweeping = group.create_task(keep_sweeping(client, settings))
-                await _watch(reconcilers, settings.watched)
-                holding.cancel()
-                sweeping.cancel()
+            async with LeadersClient(in_cluster(), lease) as fenced:
+                await _lead(Reconcilers(fenced, session, lease, key, settings))
+        except* LeadershipLost:
+            log.warning("another replica leads now; starting over as a standby")
         finally:
-            await reconcilers.stop()
             await lease.release()
             await health.cleanup()
 
 
-async def _watch(reconcilers: Reconcilers, namespaces: tuple[str, ...]) -> None:
+async def _lead(reconcilers: Reconcilers) -> None:
+    settings = reconcilers.settings
+    try:
+        async with asyncio.TaskGroup() as group:
+            holding = group.create_task(reconcilers.lease.hold())
+            sweeping = group.create_task(keep_sweeping(reconcilers.client, settings))
+            await watch(reconcilers, settings.watched)
+            holding.cancel()
+            sweeping.cancel()
+    finally:
+        await reconcilers.stop()
+
+
+async def watch(reconcilers: Reconcilers, namespaces: tuple[str, ...]) -> None:
     """Returns on SIGTERM."""
     registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
     settings.posting.enabled = False
     settings.scanning.disabled = True
     settings.networking.request_timeout = 10
     settings.networking.connect_timeout = 5
-    settings.watching.server_timeout = 60
-    settings.watching.client_timeout = 70  # A watch that has stalled is made again.
+    settings.watching.server_timeout = WATCH_SECONDS
+    settings.watching.client_timeout = 1.5 * WATCH_SECONDS
 
     @kopf.on.login(registry=registry)
     async def login(**_: Any) -> kopf.ConnectionInfo:
@@ -85,7 +96,7 @@ async def _watch(reconcilers: Reconcilers, namespaces: tuple[str, ...]) -> None:
 
     for kind in LISTED_KINDS:
         settings.watching.label_selectors[kind.api_version, kind.plural] = RELEASE_LABEL
-        watch = kopf.on.event(
+        on_event = kopf.on.event(
             kind.api_version,
             kind.plural,
             id=kind.plural,
@@ -93,7 +104,7 @@ async def _watch(reconcilers: Reconcilers, namespaces: tuple[str, ...]) -> None:
             labels={RELEASE_LABEL: kopf.PRESENT},
             registry=registry,
         )
-        watch(part_changed)
+        on_event(part_changed)
     await kopf.operator(
         registry=registry,
         settings=settings,

@@ -116,6 +116,8 @@ class Manifests:
         """
         pod = None if event.scope is Scope.RELEASE else event.pod
         identity = [self.release["metadata"]["uid"], event.release_id, event.reason_code, pod]
+        if event.state_before is event.state_after:
+            identity.append(event.time.isoformat())  # One descent may have several of these.
         step = LADDER.index(event.state_after)
         name = f"{self.name}-{event.failure_epoch:03}-{abbreviate(digest_of(identity))[:6]}-{step}"
         labels = {RELEASE_LABEL: self.name, REVISION_LABEL: event.revision}

@@ -17,7 +17,7 @@ from specrelease_api.wire import Json
 from specrelease_operator.act import Actor
 from specrelease_operator.cluster import ApiError, Kind, Namespace
 from specrelease_operator.decide import decide
-from specrelease_operator.lease import Lease
+from specrelease_operator.lease import LeadershipLost, Lease
 from specrelease_operator.links import Links
 from specrelease_operator.manifests import Manifests
 from specrelease_operator.objects import LISTED_KINDS, Objects, Reader
@@ -74,7 +74,6 @@ class Reconciler:
         self._name = name
         self._links: Links | None = None
         self._refusals: tuple[str, ...] = ()
-        self._unwritten_events: dict[str, Json] = {}
         self._tick = _TICK_SECONDS
         self._resync_at = 0.0
         self.reader = Reader(namespace, name, shared.turns)
@@ -134,7 +133,7 @@ class Reconciler:
         actor = actor_for(world)
         if unstored := await actor.begin():
             actor = actor_for(world.with_no_news_to_store(unstored))
-        self._refusals = (*unstored, *await actor.finish(self._unwritten_events))
+        self._refusals = (*unstored, *await actor.finish())
         self._readings.follow(actor.plan.queries)
         links.forget_other_trials(actor.plan.trial)
 
@@ -173,7 +172,8 @@ class Reconciler:
         return self._links
 
     def _log(self, error: Exception) -> None:
-        if not (isinstance(error, ApiError) and error.is_conflict):
+        is_conflict = isinstance(error, ApiError) and error.is_conflict
+        if not (is_conflict or isinstance(error, LeadershipLost)):
             log.error("%s/%s: will try again", self._namespace.name, self._name, exc_info=error)
 
 

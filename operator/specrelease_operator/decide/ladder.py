@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import LADDER, Cause, Rung, Scope, Trigger, highest, steps_down
-from specrelease_api.status import Descent, Revision
+from specrelease_api.status import Descent, Latch, Revision
 from specrelease_operator.decide.plan import Obstacle, Plan
 from specrelease_operator.decide.triggers import suspension_of
 from specrelease_operator.world import Pod
@@ -19,10 +19,10 @@ def descend(plan: Plan) -> None:
         descent, state = None, _confirmed(plan, revision)
         if cause is not None:
             descent = _aim(plan, revision, goal)
-            _record_a_latch_with_no_step(plan, revision, descent)
             descent = _step(plan, revision, descent, cause)
             state = Rung.PRIOR_RELEASE if descent.reached is Rung.PRIOR_RELEASE else state
         plan.amend(revision, descent=descent, state=state)
+    plan.untold_latches = [latch for latch in plan.untold_latches if not _tell(plan, latch)]
 
 
 def ceiling(plan: Plan, revision: Revision) -> tuple[Rung, Cause | None]:
@@ -48,13 +48,22 @@ def _aim(plan: Plan, revision: Revision, goal: Rung) -> Descent:
     return Descent(goal=goal, reached=start, failure_epoch=plan.failure_epoch, stepped_at=plan.now)
 
 
-def _record_a_latch_with_no_step(plan: Plan, revision: Revision, descent: Descent) -> None:
-    latch = plan.latch_of(revision)
-    if latch is None or latch.revision != revision.name or latch in plan.world.status.latches:
-        return
-    if not latch.rung.is_below(descent.reached):
-        state = revision.state or Rung.UNLOADED
-        plan.disable_events.append(_event(plan, revision, descent, latch.cause, state, state))
+def _tell(plan: Plan, latch: Latch) -> bool:
+    """Whether its cause is on record. If no step will carry it, it gets an event of its own."""
+    revision, cause = plan.revisions.get(latch.revision), latch.cause
+    if revision is None or any(
+        (it.release_id, it.scope, it.reason_code, it.pod)
+        == (latch.release_id, Scope.RELEASE, cause.reason_code, cause.pod)
+        for it in plan.disable_events
+    ):
+        return True
+    descent = revision.descent
+    if descent and not descent.finished and ceiling(plan, revision)[1] == cause:
+        return False
+    epoch = descent.failure_epoch if descent else plan.failure_epoch
+    state = revision.state or Rung.UNLOADED
+    plan.disable_events.append(_event(plan, revision, epoch, cause, state, state))
+    return True
 
 
 def _step(plan: Plan, revision: Revision, descent: Descent, cause: Cause) -> Descent:
@@ -66,7 +75,9 @@ def _step(plan: Plan, revision: Revision, descent: Descent, cause: Cause) -> Des
         if plan.seconds_since(descent.left_traffic_at or plan.now) >= PROXY_LAG_SECONDS:
             confirmed = Rung.PRIOR_RELEASE
     for before, after in steps_down(descent.reached, highest(confirmed, descent.goal)):
-        plan.disable_events.append(_event(plan, revision, descent, cause, before, after))
+        plan.disable_events.append(
+            _event(plan, revision, descent.failure_epoch, cause, before, after)
+        )
         descent = descent.replace(reached=after, stepped_at=plan.now)
     if not descent.finished:
         _enforce_deadline(plan, revision, descent)
@@ -110,7 +121,7 @@ def _enforce_deadline(plan: Plan, revision: Revision, descent: Descent) -> None:
 
 
 def _event(
-    plan: Plan, revision: Revision, descent: Descent, cause: Cause, before: Rung, after: Rung
+    plan: Plan, revision: Revision, epoch: int, cause: Cause, before: Rung, after: Rung
 ) -> DisableEventSpec:
     reports = [pod.report for pod in plan.world.pods_of(revision.name) if pod.report]
     latest = max(reports, key=lambda report: report.last_speculative_round or 0, default=None)
@@ -127,7 +138,7 @@ def _event(
         revision=revision.name,
         attempt=plan.attempt,
         scope=Scope.RELEASE,
-        failure_epoch=descent.failure_epoch,
+        failure_epoch=epoch,
         state_before=before,
         state_after=after,
         time=plan.now,

@@ -28,6 +28,7 @@ def set_latch(plan: Plan, revision: Revision, rung: Rung, cause: Cause) -> Latch
         release_id=identity, revision=revision.name, rung=rung, cause=cause, time=plan.now
     )
     plan.latches[identity] = latch
+    plan.untold_latches.append(latch)
     message = f"Revision {revision.name} is going down to {rung}: {cause.message}"
     plan.notices.append(Notice(cause.reason_code, message, warning=automatic))
     return latch

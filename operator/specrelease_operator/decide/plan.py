@@ -43,6 +43,7 @@ class Plan:
     progress: Progress
     revisions: dict[str, Revision]
     latches: dict[str, Latch]
+    untold_latches: list[Latch]
     commands: list[Command]
 
     # What is to be stored.
@@ -82,6 +83,7 @@ class Plan:
             progress=status.progress or Progress(revision="", rules=""),
             revisions={revision.name: revision for revision in status.revisions},
             latches={latch.release_id: latch for latch in status.latches},
+            untold_latches=list(status.untold_latches),
             commands=list(status.commands),
             seals=dict(world.seals),
             receipts=list(world.receipts),

@@ -46,6 +46,8 @@ def summarise(plan: Plan) -> None:
         reports=kept_reports(plan),
         revisions=tuple(plan.revisions.values()),
         latches=tuple(plan.latches.values()),
+        untold_latches=tuple(plan.untold_latches),
+        unwritten_events=tuple(event.to_json() for event in plan.disable_events),
         failure_epoch=plan.failure_epoch,
     )
     descending = any(r.descent and not r.descent.finished for r in plan.revisions.values())
