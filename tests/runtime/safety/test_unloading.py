@@ -19,15 +19,16 @@ SLACK = {"triton": 2**23, "cublas": 2**27}
 @forms(ON_GPU, WITH_CUBLAS)
 def test_unloaded_gives_a_draft_s_weights_cache_and_graphs_back(kernels, tmp_path):  # noqa: F811
     folder = write_checkpoint(tmp_path, vocab_size=2**17)
-    engine = make_engine(load_model(folder, kernels=kernels), depth=4, kv_tokens=2**21)
+    engine = make_engine(
+        load_model(folder, kernels=kernels), depth=4, kv_tokens=2**20, page_tokens=16
+    )
     ladder = Ladder(engine, lambda: DraftProposer.load(folder, engine.target))
     release_memory(kernels.device)
     before = torch.cuda.memory_reserved()
     for cycle in range(2):
         while ladder.rung is not Rung.ENABLED:
             ladder.step_toward(Rung.ENABLED)
-            received = start(engine, make_request(cycle))
-            assert advance(engine, received, permit=Permit.OFF).tokens
+            assert advance(engine, start(engine, make_request(cycle)), permit=Permit.OFF).tokens
             engine.cancel(cycle)
             assert not ladder.obstacle
         assert advance(engine, start(engine, make_request(cycle)), 2).drafts
