@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 KERNEL_SOURCES := $(wildcard runtime/specrelease_runtime/kernels/c/*.[ch])
 
-.PHONY: check-images check-install bench-rollback
+.PHONY: calibrate calibrate-real check-images check-install bench-rollback
 .PHONY: setup demo test lint crds test-gpu bench bench-gpu exactness soak
 
 setup: $(INSTALLED)
@@ -38,6 +38,13 @@ bench-gpu: setup
 
 bench: setup
 	$(BIN)/python benchmarks/cpu.py
+
+# TRACE names a file of arrival times, which adds the trace-driven rows.
+calibrate: setup
+	OMP_NUM_THREADS=1 $(BIN)/python -m calibration $(if $(TRACE),--trace "$(TRACE)")
+
+calibrate-real: setup
+	$(BIN)/python -m calibration.real
 
 # PROMPTS names Spec-Bench's file of questions.
 exactness soak: setup

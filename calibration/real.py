@@ -34,11 +34,11 @@ from specrelease_runtime.sealing.sources import fetch
 from specrelease_runtime.server.text import Text
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GATE = Gate(looks=(10, 20, 40), tail_quantile=0.9, peak_concurrency=3)
+GATE = Gate(looks=(10, 20), tail_quantile=0.9, peak_concurrency=3)
 DEPTHS = {"no-gain": 0, "ngram": 4, "self-draft": 1}
 """At depth 0 the arms differ in name alone. A target that drafts for itself does its work twice."""
 _CLIENTS = 3
-_BLOCK_SECONDS = 0.15
+_BLOCK_SECONDS = 0.2
 _TRUTH_TURNS, _TRUTH_SECONDS = 3, 2.0
 _RELABELLINGS = 2000
 
@@ -79,6 +79,8 @@ class RealPod:
             while len(pairs) < size:
                 self._round()
                 pairs += self._exposure.take_pairs()
+                if time.monotonic() > began + 10 * _BLOCK_SECONDS * size:
+                    sys.exit("rounds outlast the blocks: this machine is too slow or too busy")
             yield Table.of(pairs), time.monotonic() - began
 
     def _round(self) -> None:
