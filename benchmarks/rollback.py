@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import requests
@@ -64,27 +65,34 @@ def timed(action):
     return time.time() - started
 
 
+def event_since(kubectl, status, time_):
+    events = kubectl.disable_events(NAME, status.release_id)
+    return next((event for event in events if event.time.timestamp() > time_), None)
+
+
 def time_rollbacks(kubectl, url, trials):
-    """From before kubectl starts until the operator has every pod's word that it is at K=0."""
-    traffic, bare, rollbacks = Traffic(url, NAME), [], []
+    """From before kubectl starts: until it ends, until any pod's last speculative round, and until
+    the operator has every pod's word for that."""
+    traffic, times = Traffic(url, NAME), []
     traffic.start_clients(2)
     for trial in range(trials):
         status = kubectl.follow(NAME, lambda it: it.state is Rung.ENABLED and holds(it, "Promoted"))
         time.sleep(1)  # For the retry's own work to end.
         note = ("annotate", "--overwrite", "specrel", NAME, f"note={trial}")
-        bare.append(timed(lambda note=note: kubectl(*note)))
+        bare = timed(lambda note=note: kubectl(*note))
         time.sleep(0.5)
         started = time.time()
         kubectl("annotate", "specrel", NAME, f"{ROLLBACK}=target-only")
         time.sleep(1)  # Polling would take a core from what is being timed.
         kubectl.follow(NAME, lambda it: it.state is Rung.TARGET_ONLY)
-        events = kubectl.disable_events(NAME, status.release_id)
-        rollbacks.append(max(event.time.timestamp() for event in events) - started)
+        event = wait_for("its DisableEvent", partial(event_since, kubectl, status, started))
+        ends = event.last_speculative_round_time, event.time
+        times.append((bare, *(end.timestamp() - started for end in ends)))
         kubectl("annotate", "specrel", NAME, f"{RETRY}={status.attempt}")
     traffic.finish()
     assert not any(stream.error for stream in traffic.streams)
     assert any(stream.accepted for stream in traffic.streams)
-    return statistics.median(bare), statistics.median(rollbacks)
+    return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
 def round_seconds(url):
@@ -216,7 +224,9 @@ def measure(sandbox, options):
     url, operator, have = sandbox.url(NAME), Operator(), 1
     start_stand_ins(fleet)
     print(f"kubectl rollout undo: {time_undo(kubectl):.1f} s")
-    print("releases  annotate  to K=0  round  CPU to add one  idle CPU  peak memory  idle writes")
+    print(
+        "releases  annotate  to K=0  confirmed   round  CPU to add  idle CPU  peak memory  writes"
+    )
     for count in (1, *options.releases):
         before = operator.cpu_seconds
         if count > have:
@@ -227,13 +237,10 @@ def measure(sandbox, options):
         time.sleep(options.idle_seconds)
         idle = (operator.cpu_seconds - before) / options.idle_seconds
         written = dict(writes(kubectl) - written)
-        bare, rollback = time_rollbacks(kubectl, url, options.trials)
-        print(
-            f"{count:8} {bare * 1e3:6.0f} ms {rollback * 1e3:4.0f} ms"
-            f" {round_seconds(url) * 1e3:3.0f} ms"
-            f" {each * 1e3:12.0f} ms {idle:9.1%} {operator.peak_mib:8.0f} MiB  {written or 0}",
-            flush=True,
-        )
+        seconds = (*time_rollbacks(kubectl, url, options.trials), round_seconds(url), each)
+        times = "".join(f"{it * 1e3:7.0f} ms" for it in seconds)
+        cost = f"{idle:10.1%}{operator.peak_mib:9.0f} MiB  {written or 0}"
+        print(f"{count:8}{times}{cost}", flush=True)
         have = count
 
 

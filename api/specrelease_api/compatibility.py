@@ -173,6 +173,8 @@ def _profile(bundle: Bundle, facts: Facts) -> Findings:
             f"the kernels on {receipt.hardware} depend on the batch, "
             "so they cannot keep TokenEquality",
         )
+    if bundle.evidence is None and bundle.controller.profile is None:
+        return  # Digests are slow to take, and this runs with every decision.
     for field, found in receipt.digests().items():
         section, name = field.split(".")
         yield from _pin(field, bundle.to_json().get(section, {}).get(name), found)

@@ -1,6 +1,5 @@
 """The API server, spoken to in plain JSON through the Kubernetes client."""
 
-import json
 from collections.abc import AsyncIterator, Callable
 from enum import Enum
 from http import HTTPStatus
@@ -8,6 +7,7 @@ from typing import Any
 
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
+from pydantic_core import from_json
 
 from specrelease_api.names import API_VERSION
 from specrelease_api.wire import Json
@@ -166,6 +166,6 @@ class Namespace:
         text = (await response.read()).decode(errors="replace")
         if response.status >= HTTPStatus.BAD_REQUEST:
             is_status = text.startswith("{")
-            raise ApiError(response.status, json.loads(text)["message"] if is_status else text)
-        document: Json = json.loads(text)
+            raise ApiError(response.status, from_json(text)["message"] if is_status else text)
+        document: Json = from_json(text)  # It shares equal strings between documents.
         return document

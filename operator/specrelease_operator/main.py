@@ -1,6 +1,7 @@
 """The operator's process. kopf watches the cluster, and its handlers only wake a reconciler."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -26,6 +27,13 @@ log = logging.getLogger("specrelease_operator")
 HEALTH_PORT = 8080
 # The server ends each watch after this long. One that outlives it has stalled, and is made again.
 WATCH_SECONDS = 10
+
+
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """kopf would copy each object that changes, for handlers of a kind that we do not have."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
 
 
 async def main() -> None:
@@ -70,6 +78,7 @@ async def watch(reconcilers: Reconcilers, namespaces: tuple[str, ...]) -> None:
     """Returns on SIGTERM."""
     registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoDiffs()
     settings.scanning.disabled = True
     settings.networking.request_timeout = 10
     settings.networking.connect_timeout = 5
@@ -138,4 +147,7 @@ async def _serve_health() -> web.AppRunner:
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("kopf.objects").setLevel(logging.WARNING)
+    # A full collection over a thousand releases would hold a rollback up, so make them rare.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)
     asyncio.run(main())

@@ -35,6 +35,7 @@ _ROUTE_SECONDS = 60  # A route is the one thing that is not watched.
 _RESYNC_SECONDS = (300, 600)
 _LISTS_AT_ONCE = 32
 _CONFLICT_SECONDS = 0.05
+_GATHER_SECONDS = 0.1  # One change of a Deployment comes as a burst of events.
 _LONGEST_BACKOFF_SECONDS = 10
 _OWN_NAMESPACE = (
     "a release cannot run in the operator's namespace, where its pods could take the operator's "
@@ -56,9 +57,12 @@ class Reconcilers:
         key = (namespace, name)
         if key not in self.running or self.running[key].task.done():
             self.running[key] = Reconciler(self, Namespace(self.client, namespace), name)
-        if changed is not None:
-            self.running[key].reader.mark_stale(changed)
-        self.running[key].woken.set()
+        reconciler = self.running[key]
+        if changed is None:
+            reconciler.woken.set()
+            return
+        reconciler.reader.mark_stale(changed)
+        asyncio.get_running_loop().call_later(_GATHER_SECONDS, reconciler.look_if_stale)
 
     async def stop(self) -> None:
         tasks = [reconciler.task for reconciler in self.running.values()]
@@ -80,6 +84,10 @@ class Reconciler:
         self.woken = asyncio.Event()
         self._readings = Readings(shared.settings.prometheus, namespace.name, self.woken.set)
         self.task = asyncio.create_task(self._run())
+
+    def look_if_stale(self) -> None:
+        if self.reader.stale:
+            self.woken.set()
 
     async def _run(self) -> None:
         backoff = 0.0
