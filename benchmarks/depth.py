@@ -38,8 +38,9 @@ FIXED = [f"K={depth}" for depth in range(DEEPEST + 1)]
 SCHEDULE = ((2, 5), (8, 2), (16, 1))
 TRAFFIC = {"copy": "Copy-heavy", "chat": "Chat", "drifting": "Drifting"}
 # Tokens for each policy at each concurrency, chosen to take about as long as one another.
-TOKENS = {1: 600, 2: 1000, 4: 1600, 8: 2200, 16: 2800, 32: 3600}
+TOKENS = {1: 500, 2: 800, 4: 1200, 8: 1600, 16: 2000, 32: 2600}
 SLICES = 12
+LOOK_SECONDS = 0.1  # How often a server's triggers read the signals.
 IDS = itertools.count()
 
 
@@ -74,12 +75,16 @@ class Arm:
     seconds: list = field(default_factory=lambda: [0.0])
     controller_seconds: float = 0.0
     drafts: int = 0
+    looks: int = 0
 
     def step(self, concurrency):
         for request in itertools.islice(self.requests, concurrency - len(self.engine.scheduler)):
             self.engine.add(replace(request, id=next(IDS)))
         Stopwatch.seconds, start = 0.0, time.perf_counter()
         round_ = self.engine.step(Permit.ON)
+        if self.seconds[-1] >= self.looks * LOOK_SECONDS:
+            self.looks += 1
+            self.engine.signals()
         self.seconds.append(self.seconds[-1] + time.perf_counter() - start)
         if round_.failure:
             raise SystemExit(f"a round failed with {round_.failure}")
@@ -143,7 +148,10 @@ def engine_of(target, policy, proposer):
     engine.use_proposer(proposer)
     Stopwatch.watch(policy, "choose", "observe")
     Stopwatch.watch(engine.scheduler, "demand")
-    Stopwatch.watch(engine, "_watch")
+    Stopwatch.watch(engine.scheduler.watch, "record")
+    Stopwatch.watch(engine, "_take_stock", "signals")
+    # The wall clock runs through the turns of the others, so go by its own rounds alone.
+    engine.scheduler.watch.is_due = lambda now: False
     return engine
 
 

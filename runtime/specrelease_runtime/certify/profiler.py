@@ -54,7 +54,7 @@ class Grid:
     @classmethod
     def short(cls, target: Target) -> "Grid":
         deepest = target.settings.max_depth
-        depths = tuple(sorted({0, min(2, deepest), deepest}))
+        depths = tuple(sorted({0, min(1, deepest), (deepest + 1) // 2, deepest}))
         return cls(_shapes(target, depths, 4, 16), depths, 3, None)
 
     @classmethod

@@ -22,9 +22,9 @@ _FIRST_GUESS = 0.6
 # Evidence fades as newer evidence comes, and with time, so an unvisited segment grows uncertain.
 _HALF_LIFE_PROPOSALS = 200
 _HALF_LIFE_SECONDS = 60.0
-_MIX_HALF_LIFE_SECONDS = 1.0
+_MIX_HALF_LIFE_SECONDS = 1.5
 _RARE = 0.01
-_DEVIATIONS = 1.0
+_DEVIATIONS = 0.675  # The lower quartile.
 
 
 def segment_of(strength: int, record: float, temperature: float, context: int) -> Segment:

@@ -13,9 +13,12 @@ from specrelease_runtime.depth.policies import DepthPolicy
 _ENABLE_GAIN = 1.015
 _DISABLE_GAIN = 0.99
 _SWITCH_GAIN = 1.005
-_PROBE_ROUNDS = 2
+# Where depth costs no more than this, take it: it is there when the traffic turns.
+_TIE = 0.997
+_CROWDED_LOSS = 0.04
+_PROBE_DISCOUNT = 0.8
 # A draft model may first have to read the prompt, a chunk in each round.
-_LONGEST_PROBE = 32
+_LONGEST_CATCH_UP = 32
 
 
 class _Doubt(Enum):
@@ -31,6 +34,8 @@ class _Doubt(Enum):
 
 # The share of the time that each kind of probe may lose, and must save up first.
 _PROBE_BUDGETS = {_Doubt.ACCEPTANCE: 0.004, _Doubt.ROWS: 0.002, _Doubt.BASELINE: 0.001}
+# Watching acceptance can be almost free, and then it goes on until the next review.
+_PROBE_ROUNDS = {_Doubt.ACCEPTANCE: (2, 128), _Doubt.ROWS: (1, 6), _Doubt.BASELINE: (1, 3)}
 
 
 @dataclass(slots=True)
@@ -38,11 +43,13 @@ class _Probe:
     doubt: _Doubt
     decision: Decision
     wanted_rounds: int
-    rounds: int = 0
+    idle_rounds: int = 0
+    is_catching_up: bool = False
 
 
-_Situation = tuple[int, int, int, bool, bool]
-"""Buckets of rows and context, the depth that fits, and whether it is supported and crowded."""
+_Situation = tuple[int, int, int, bool, bool, bool]
+"""Buckets of rows and context, the depth that fits, and whether the round is supported, crowded
+and reading prompts."""
 
 
 class Adaptive(DepthPolicy):
@@ -54,6 +61,7 @@ class Adaptive(DepthPolicy):
         self._max_depth = max_depth
         self._standing: dict[_Situation, Decision] = {}
         self._incumbents: dict[int, int] = {}
+        self._latest = 0
         self._worth: dict[tuple[Segment, float], int] = {}
         self._price = 0.0
         self._probe: tuple[_Situation, _Probe] | None = None
@@ -68,18 +76,22 @@ class Adaptive(DepthPolicy):
         rows = max(min(batch + prompt_rows, costs.surface.largest_batch), batch)
         fits = min(-(-room // batch), self._max_depth)
         supported = costs.supports(batch, context)
-        situation = bucket_of(rows), (context >> 7).bit_length(), fits, supported, crowded
+        length = (context >> 8).bit_length()
+        situation = bucket_of(rows), length, fits, supported, crowded, prompt_rows > 0
         if (decision := self._standing.get(situation)) is None:
             decision = self._standing[situation] = self._decide(situation, demand, rows)
         if self._probe and self._probe[0] == situation:
-            decision = self._probe[1].decision
+            probe = self._probe[1]
+            # Time is learnt from the difference between one round and the next.
+            if probe.doubt is _Doubt.ACCEPTANCE or self.decision is not probe.decision:
+                decision = probe.decision
         self.decision, self._price = decision, decision.choice.price
         return decision.choice
 
     def worth(self, segment: Segment) -> int:
         if (depth := self._worth.get(key := (segment, self._price))) is None:
-            lower = self.acceptance.posterior(segment).lower
-            depth = self._worth[key] = sum(it >= self._price for it in lower)
+            chances = self.acceptance.posterior(segment).survival
+            depth = self._worth[key] = sum(it >= self._price for it in chances)
         return depth
 
     def observe(self, timing: Timing, outcomes: Iterable[Outcome]) -> None:
@@ -93,35 +105,37 @@ class Adaptive(DepthPolicy):
         self._standing.clear()
         self._worth.clear()
         self._may_probe = True
-        if self._probe and not (self.costs and self.decision is self._probe[1].decision):
+        if self._probe and not (self.costs and self._probe[1].is_catching_up):
             self._probe = None
+        elif self._probe:
+            self._probe[1].is_catching_up = False
 
     def _decide(self, situation: _Situation, demand: Demand, rows: int) -> Decision:
-        bucket, _, fits, supported, crowded = situation
+        bucket, _, fits, supported, crowded, _ = situation
         if not (self.costs and supported):
             return self._record(demand, Choice(0, Why.UNSUPPORTED))
         estimate = self.costs.estimate(rows, demand.context * demand.batch // rows)
         market = Market(self.acceptance, estimate, demand.batch, rows)
-        incumbent = min(self._incumbents.get(bucket, 0), fits, estimate.max_depth)
+        incumbent = min(self._incumbents.get(bucket, self._latest), fits, estimate.max_depth)
         price = market.price(max(incumbent, 1))
         candidates = market.candidates(price, self._max_depth, fits)
         depth, why = _select(candidates, incumbent, crowded)
-        self._incumbents[bucket] = depth
+        self._incumbents[bucket] = self._latest = depth
         _, variance = self.acceptance.posterior().tokens(depth)
         choice = Choice(depth, why, price, candidates, variance)
         decision = self._record(demand, choice)
-        if self._may_probe and not self._probe and not candidates[1].refused:
-            self._may_probe = False
+        if self._may_probe and not (self._probe or demand.prompt_rows or candidates[1].refused):
             self._consider_probe(situation, decision, market)
         return decision
 
     def _consider_probe(self, situation: _Situation, standing: Decision, market: Market) -> None:
+        self._may_probe = False
         choice, demand = standing.choice, standing.demand
         feasible = [it for it in choice.candidates if not it.refused]
         hidden = {
             _Doubt.ACCEPTANCE: choice.depth < feasible[-1].depth,
-            _Doubt.ROWS: bool(market.offers) and not (demand.crowded or demand.prompt_rows),
-            _Doubt.BASELINE: choice.depth > 0 and not demand.prompt_rows,
+            _Doubt.ROWS: bool(market.offers),
+            _Doubt.BASELINE: choice.depth > 0,
         }
         for doubt in sorted(filter(hidden.get, _Doubt), key=self._paid_until.__getitem__):
             saved = (self._clock - self._paid_until[doubt]) * _PROBE_BUDGETS[doubt]
@@ -130,8 +144,12 @@ class Adaptive(DepthPolicy):
             probe = self._probe_for(doubt, choice, feasible, market)
             ours, theirs = probe.candidates[probe.depth], choice.candidates[choice.depth]
             loss = max(1 - ours.tokens / ours.seconds * theirs.seconds / theirs.tokens, 0.0)
-            rounds = _PROBE_ROUNDS if doubt is _Doubt.ACCEPTANCE else 1
-            if saved >= rounds * loss * ours.seconds:
+            # Near the cap, rows are tried only where the profile leaves a gain in doubt.
+            if demand.crowded and doubt is _Doubt.ROWS and loss > _CROWDED_LOSS:
+                continue
+            fewest, most = _PROBE_ROUNDS[doubt]
+            rounds = int(min(saved / (loss * ours.seconds), most)) if loss else most
+            if rounds >= fewest:
                 self._probe = situation, _Probe(doubt, self._record(demand, probe), rounds)
                 self._paid_until[doubt] = self._clock
                 return
@@ -141,10 +159,10 @@ class Adaptive(DepthPolicy):
     ) -> Choice:
         if doubt is _Doubt.BASELINE:
             return Choice(0, Why.PROBE, choice.price, choice.candidates)
-        deeper = max(feasible[choice.depth + 1 :] or feasible[-1:], key=lambda it: it.score)
+        deeper = _best(feasible[choice.depth + 1 :] or feasible[-1:])
         if doubt is _Doubt.ACCEPTANCE:
             return Choice(deeper.depth, Why.PROBE, choice.price, choice.candidates)
-        price = min(choice.price, market.offers[0].lower) / 2
+        price = min(choice.price, market.offers[0].chance) * _PROBE_DISCOUNT
         candidates = market.candidates(price, self._max_depth, feasible[-1].depth)
         return Choice(deeper.depth, Why.PROBE, price, candidates)
 
@@ -154,9 +172,10 @@ class Adaptive(DepthPolicy):
         usual = min(timing.propose_seconds, choice.candidates[choice.depth].seconds)
         catching_up = timing.propose_seconds - usual if learnt else timing.propose_seconds
         self._paid_until[probe.doubt] += catching_up / _PROBE_BUDGETS[probe.doubt]
-        probe.rounds += 1
+        probe.idle_rounds += not learnt
+        probe.is_catching_up = not learnt
         probe.wanted_rounds -= learnt or not choice.depth
-        if not probe.wanted_rounds or probe.rounds >= _LONGEST_PROBE:
+        if not probe.wanted_rounds or probe.idle_rounds >= _LONGEST_CATCH_UP:
             self._probe = None
         # Catching up is the probe's own cost, and says nothing of what the depth would cost.
         if catching_up and choice.depth:
@@ -168,14 +187,20 @@ def _select(candidates: Sequence[Candidate], incumbent: int, crowded: bool) -> t
     feasible = [it for it in candidates if not it.refused]
     if len(feasible) == 1:
         return 0, candidates[1].refused or Why.BEST
-    best, plain = max(feasible, key=lambda it: it.score), feasible[0].score
-    held = feasible[incumbent].score
-    if crowded and best.score < plain * (1.0 if incumbent else _ENABLE_GAIN) + 1e-12:
+    best, plain, held = _best(feasible[1:]), feasible[0].score, feasible[incumbent].score
+    if crowded and best.score <= plain * (1.0 if incumbent else _ENABLE_GAIN):
         return 0, Why.CROWDED
     if not incumbent:
-        stays = best.score < plain * _ENABLE_GAIN
-    elif best.depth:
-        stays = best.score < held * _SWITCH_GAIN
-    else:
-        stays = held >= plain * _DISABLE_GAIN
-    return (incumbent, Why.HELD) if stays and best.depth != incumbent else (best.depth, Why.BEST)
+        if best.score >= plain * _ENABLE_GAIN:
+            return best.depth, Why.BEST
+        return 0, Why.HELD if best.score > plain else Why.BEST
+    if best.score < plain * _DISABLE_GAIN:
+        return 0, Why.BEST
+    if best.depth < incumbent and best.score < held * _SWITCH_GAIN:
+        return incumbent, Why.HELD
+    return best.depth, Why.BEST if best.score >= plain else Why.HELD
+
+
+def _best(candidates: Sequence[Candidate]) -> Candidate:
+    good_enough = _TIE * max(it.score for it in candidates)
+    return next(it for it in reversed(candidates) if it.score >= good_enough)

@@ -7,6 +7,7 @@ the cost of a draft row, which is learnt only by comparing each round with the o
 import math
 import statistics
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -18,9 +19,9 @@ _EXACT_BATCHES = 4
 _BUCKET_GROWTH = 1.4
 _CONTEXT_STEP = 32
 _WINDOW = 64
-_DEVIATIONS = 1.0
+_DEVIATIONS = 0.675  # The upper quartile.
 # A profile's cost of a draft may be off by this share of itself and of a round at K=0.
-_DOUBT_OF_DRAFT, _DOUBT_OF_ROUND = 0.2, 0.02
+_DOUBT_OF_DRAFT, _DOUBT_OF_ROUND = 0.12, 0.02
 _DOUBT_REGAINED = 0.0005
 _LEAST_NOISE = 0.02
 _OUTLIER = 2.5
@@ -88,6 +89,8 @@ class Estimate:
 class Costs:
     def __init__(self, surface: Surface) -> None:
         self.surface = surface
+        self.drift: float | None = None
+        self.utility: Bounds | None = None
         self._curve = lru_cache(1024)(surface.curve)
         self._corrections: dict[int, _Correction] = {}
         self._pace = 1.0
@@ -106,12 +109,13 @@ class Costs:
         doubt = _DEVIATIONS * math.sqrt(correction.variance)
         return Estimate(curve, self._pace, self._proposer, correction.mean, doubt)
 
-    @property
-    def drift(self) -> float | None:
-        return statistics.median(self._excess) if len(self._excess) == _WINDOW else None
+    def observe(self, timings: Iterable[Timing]) -> None:
+        for timing in timings:
+            self._learn(timing)
+        self.drift = statistics.median(self._excess) if len(self._excess) == _WINDOW else None
+        self.utility = self._utility()
 
-    @property
-    def utility(self) -> Bounds | None:
+    def _utility(self) -> Bounds | None:
         if (count := len(self._gains)) < _WINDOW:
             return None
         spent = sum(cost for _, cost in self._gains)
@@ -120,7 +124,7 @@ class Costs:
         error = 2 * math.sqrt(squares * count / (count - 1)) / spent
         return Bounds(mean, mean - error, mean + error)
 
-    def observe(self, timing: Timing) -> None:
+    def _learn(self, timing: Timing) -> None:
         batch, context, depth, drafts, tokens, seconds, propose_seconds, steady = timing
         if not self.supports(batch, context):
             return
@@ -145,8 +149,9 @@ class Costs:
         """One step of a Kalman filter. Returns the target's expected time, in rounds at K=0."""
         correction = self._correction(batch, curve)
         cost = max(shape + correction.mean * each, 0.5)
-        last, self._last = self._last, (batch, each, shape, took)
-        if last is None or last[0] != batch:
+        bucket = bucket_of(batch)
+        last, self._last = self._last, (bucket, each, shape, took)
+        if last is None or last[0] != bucket:
             return cost
         _, each_before, shape_before, took_before = last
         cost_before = max(shape_before + correction.mean * each_before, 0.5)

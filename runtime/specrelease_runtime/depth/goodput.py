@@ -1,5 +1,7 @@
 """Scores each depth: the lower bound of its useful tokens over the upper bound of its time."""
 
+import math
+from itertools import takewhile
 from typing import NamedTuple
 
 from specrelease_runtime.depth.acceptance import Acceptance
@@ -13,9 +15,11 @@ UNAFFORDABLE = 1.0
 class Offer(NamedTuple):
     """One segment's drafts at one depth."""
 
-    lower: float
-    """The lower bound of the chance that such a row becomes a token."""
     chance: float
+    """That such a row becomes a token."""
+    doubt: float
+    """How far below that its lower bound lies."""
+    segment: int
     depth: int
     rows: float
     """How many of them a round is expected to bring."""
@@ -29,11 +33,14 @@ class Market:
         self._estimate = estimate
         self._rows = rows
         self.offers: list[Offer] = []
-        for segment, shares in acceptance.supply().items():
+        supply = acceptance.supply()
+        self._segments = len(supply)
+        for number, (segment, shares) in enumerate(supply.items()):
             posterior = acceptance.posterior(segment)
+            rows_at = zip(posterior.survival, posterior.lower, shares, strict=True)
             self.offers += (
-                Offer(posterior.lower[at], posterior.survival[at], at + 1, batch * share)
-                for at, share in enumerate(shares[: estimate.max_depth])
+                Offer(chance, chance - lower, number, depth, batch * share)
+                for depth, (chance, lower, share) in enumerate(rows_at, 1)
             )
         self.offers.sort(reverse=True)
 
@@ -42,8 +49,10 @@ class Market:
         upper, ordinary = self._estimate.upper, self._rows
         tokens, rows = float(ordinary), 0.0
         best, bought = tokens / upper(depth, 0), 0.0
-        for lower, _, _, more in self.offers:
-            tokens += lower * more
+        for chance, _, _, offered_at, more in self.offers:
+            if offered_at > self._estimate.max_depth:
+                continue
+            tokens += chance * more
             rows += more
             if (goodput := tokens / upper(depth, rows / ordinary)) > best:
                 best, bought = goodput, rows
@@ -58,19 +67,18 @@ class Market:
 
     def candidates(self, price: float, max_depth: int, room: int) -> tuple[Candidate, ...]:
         """Every depth from 0, with the rows that meet the price. K=0 is never refused."""
-        added = [[0.0, 0.0, 0.0] for _ in range(max_depth + 1)]
-        for lower, chance, depth, more in self.offers:
-            if lower < price:
-                break
-            sums = added[depth]
-            sums[0] += more
-            sums[1] += more * chance
-            sums[2] += more * lower
+        bought: list[list[Offer]] = [[] for _ in range(max_depth + 1)]
+        for offer in takewhile(lambda it: it.chance >= price, self.offers):
+            bought[offer.depth].append(offer)
         estimate, ordinary = self._estimate, self._rows
-        rows, tokens, least = 0.0, float(ordinary), float(ordinary)
-        candidates = []
-        for depth, sums in enumerate(added):
-            rows, tokens, least = rows + sums[0], tokens + sums[1], least + sums[2]
+        rows, tokens, doubts, candidates = 0.0, float(ordinary), [0.0] * self._segments, []
+        for depth, offers in enumerate(bought):
+            for chance, doubt, segment, _, more in offers:
+                rows += more
+                tokens += more * chance
+                doubts[segment] += more * doubt
+            # The depths of one segment err together, and segments apart.
+            least = tokens - math.hypot(*doubts)
             if depth > room:
                 candidates.append(Candidate(depth, Why.MEMORY))
             elif depth > estimate.max_depth:

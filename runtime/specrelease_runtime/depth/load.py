@@ -74,6 +74,7 @@ class Tick:
     lost_rows: int = 0
     waiting: int = 0
     request_rounds: int = 0
+    busy_seconds: float = 0.0
     rounds: list[tuple[int, float]] = field(default_factory=list)
     """Each round's rows and seconds."""
 
@@ -84,6 +85,14 @@ class LoadWatch:
         self.load = Load()
         self._ticks: deque[Tick] = deque(maxlen=_TICKS)
         self._rounds: deque[np.ndarray] = deque(maxlen=_TICKS)
+
+    def record(self, rows: int, requests: int, seconds: float) -> bool:
+        """True once the tick is full, even if nobody has asked for the load."""
+        tick = self.tick
+        tick.rounds.append((rows, seconds))
+        tick.request_rounds += requests
+        tick.busy_seconds += seconds
+        return tick.busy_seconds >= _TICK_SECONDS
 
     def is_due(self, now: float) -> bool:
         return now >= self.tick.start + _TICK_SECONDS

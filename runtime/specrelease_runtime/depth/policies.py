@@ -12,8 +12,8 @@ from specrelease_runtime.depth.profile import Point, Surface
 DEEPEST = 16
 # Rounds are learnt from in batches, which is what keeps the controller cheap. Choices change only
 # then, so this is their dwell too. The first reviews come sooner, while little is known.
-_REVIEW_SECONDS = 0.3
-_REVIEW_ROUNDS = range(8, 64)
+_REVIEW_SECONDS = 1.0
+_REVIEW_ROUNDS = range(8, 128)
 _SCHEDULE_DWELL_ROUNDS = 32
 
 
@@ -68,8 +68,7 @@ class DepthPolicy(ABC):
     def _review(self) -> None:
         self.acceptance.observe(self._outcomes, self._clock)
         if self.costs:
-            for timing in self._timings:
-                self.costs.observe(timing)
+            self.costs.observe(self._timings)
         self._rounds += len(self._timings)
         self._timings, self._outcomes, self._reviewed_at = [], [], self._clock
 

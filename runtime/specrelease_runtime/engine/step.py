@@ -91,7 +91,8 @@ class Engine:
         self.policy.observe(
             Timing(*shape, published.tokens, seconds, stages.propose, steady), outcomes
         )
-        self._watch(published.rows, len(plan), seconds)
+        if self.scheduler.watch.record(published.rows, len(plan), seconds):
+            self._take_stock()
         return Round(
             outputs=published.outputs,
             depth=depth,
@@ -175,7 +176,8 @@ class Engine:
         )
 
     def signals(self) -> Signals:
-        self._watch(0, 0, 0.0)
+        if self.scheduler.watch.is_due(time.monotonic()):
+            self._take_stock()
         policy, depths = self.policy, self.target.settings.max_depth
         acceptance, costs = policy.acceptance, policy.costs
         return Signals(
@@ -233,14 +235,10 @@ class Engine:
             return True
         return now - ledger.first_token_at <= self.slo_seconds * (ledger.generated - 1)
 
-    def _watch(self, rows: int, requests: int, seconds: float) -> None:
-        watch, costs = self.scheduler.watch, self.policy.costs
-        if rows:
-            watch.tick.rounds.append((rows, seconds))
-            watch.tick.request_rounds += requests
-        if watch.is_due(now := time.monotonic()):
-            watch.advance(now, self.scheduler.waiting, costs.drift if costs else None)
-            self.memory.refresh()
+    def _take_stock(self) -> None:
+        drift = self.policy.costs.drift if self.policy.costs else None
+        self.scheduler.watch.advance(time.monotonic(), self.scheduler.waiting, drift)
+        self.memory.refresh()
 
     def _commit(self, result: Result, commit: Commit) -> Output:
         ledger = result.entry.ledger

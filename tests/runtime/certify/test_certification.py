@@ -52,7 +52,7 @@ def test_a_sound_bundle_passes_with_drafts_both_accepted_and_rejected(
     assert receipt.drill.rungs == LADDER[1:5]
     assert receipt.kv_tokens >= receipt.kv_tokens_needed == 256 + 16 * 5
     points = read_profile(receipt.profile, receipt.hardware, receipt.profile.kernel_build)
-    assert {(1, 0), (1, 2), (1, 4)} <= {(point.batch, point.depth) for point in points}
+    assert {(1, 0), (1, 1), (1, 4)} <= {(point.batch, point.depth) for point in points}
 
 
 def test_a_bundle_with_no_proposer_is_certified_too(target_model):

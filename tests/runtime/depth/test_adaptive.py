@@ -61,7 +61,8 @@ def test_a_machine_that_slows_down_shows_as_drift_and_changes_no_choice():
     assert policy.costs.drift == pytest.approx(3 / 1.1, rel=0.05)
     assert 3 * after.goodput == pytest.approx(before.goodput, rel=0.03)
     utility = policy.costs.utility
-    assert utility.lower < best_fixed(MODEL, 1, 0.8) * MODEL.seconds(1, 0) < utility.upper
+    assert 1 < utility.lower < utility.mean < utility.upper
+    assert utility.mean == pytest.approx(before.goodput * MODEL.seconds(1, 0), rel=0.1)
 
 
 def test_a_gain_that_hovers_at_nothing_does_not_flap():

@@ -19,8 +19,7 @@ def serve(rate, max_batch=1000, seconds=30):
             arrival += chance.expovariate(rate)
         batch = queue[:max_batch]
         took = FIXED + ROW * len(batch)
-        watch.tick.rounds.append((len(batch), took))
-        watch.tick.request_rounds += len(batch)
+        watch.record(len(batch), len(batch), took)
         for request in batch:
             if request[1] == TOKENS:
                 watch.tick.admissions += 1

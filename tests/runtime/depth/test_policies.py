@@ -1,3 +1,7 @@
+import pytest
+
+from specrelease_api.bundle import Bundle
+from specrelease_runtime.assembly import policy_of
 from specrelease_runtime.depth.decision import Demand, Why
 from specrelease_runtime.depth.policies import BatchSchedule, Fixed
 
@@ -28,3 +32,22 @@ def test_the_log_is_bounded_but_keeps_what_a_disable_names():
     assert len(set(ids)) == 3000
     assert [it.id for it in policy.log] == [ids[5], *ids[-1024:]]
     assert (policy.log.find(ids[5]).choice.depth, policy.log.find(ids[6])) == (1, None)
+
+
+def test_a_bundle_s_schedule_is_capped_by_its_greatest_depth():
+    steps = [{"upToBatch": 2, "depth": 9}, {"upToBatch": 4, "depth": 1}]
+    policy = policy_of(bundle(policy="batch_schedule", schedule=steps))
+    assert [policy.choose(Demand(batch)).depth for batch in (1, 4, 5)] == [3, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "controller", [{"policy": "batch_schedule"}, {"schedule": [{"upToBatch": 1, "depth": 1}]}]
+)
+def test_a_schedule_and_its_policy_come_together(controller):
+    with pytest.raises(ValueError, match="needs a schedule, and no other takes one"):
+        bundle(**controller)
+
+
+def bundle(**controller):
+    parts = {"target": {"model": "any"}, "proposer": {"method": "ngram", "maxDepth": 3}}
+    return Bundle.model_validate(parts | {"controller": controller})

@@ -56,3 +56,32 @@ def test_no_draft_is_planned_for_a_prompt_or_past_the_output_limit():
     play(scheduler)
     scheduler.add(Request(1, (1, 2), max_tokens=40))
     assert [entry.depth for entry in scheduler.deepen(scheduler.schedule(), 8)] == [2, 0]
+
+
+def test_scarce_rows_go_to_the_drafts_most_likely_to_become_tokens():
+    scheduler = scheduler_of(3, 3, 3)
+    play(scheduler)
+    rates = [0.1, 0.9, 0.7]
+
+    def utility(ledger):
+        return [rates[ledger.request.id] ** depth for depth in range(1, 5)]
+
+    plan = scheduler.deepen(scheduler.schedule(), 4, room=4, utility=utility)
+    assert [(entry.rows, entry.depth) for entry in plan] == [(1, 0), (1, 3), (1, 1)]
+
+
+def test_rejected_rows_are_charged_to_their_request_which_then_yields_to_its_equals():
+    scheduler = scheduler_of(3, 3)
+    play(scheduler)
+    first = scheduler.find(0)
+    apply(first, settle(first, 1, (7, 7), len(first.tokens), Verdict((9,))))
+    assert [it.wasted_rows for it in scheduler] == [2, 0]
+    assert [entry.depth for entry in scheduler.deepen(scheduler.schedule(), 4, room=1)] == [0, 1]
+
+
+def test_the_demand_has_the_room_that_pages_leave_and_is_crowded_near_the_cap():
+    scheduler = scheduler_of(2, 6, pages=5, max_batch=3)
+    play(scheduler)
+    assert scheduler.demand(scheduler.schedule(), 100) == (2, 5, 0, 10, False)
+    scheduler.add(Request(2, (1, 2, 3), max_tokens=5))
+    assert scheduler.demand(scheduler.schedule(), 4) == (2, 5, 3, 4, True)
