@@ -136,6 +136,9 @@ class Costs:
             self._proposer += (propose_seconds / expected - self._proposer) / _PROPOSER_ROUNDS
         if not steady:
             return
+        # A profile that did not time the proposer apart has it in the target's time.
+        if not curve.propose[-1]:
+            propose_seconds = 0.0
         each, plain = drafts / batch, curve.target[0]
         profiled = curve.target_at(each)
         took = max(seconds - propose_seconds, 1e-9) / plain

@@ -5,6 +5,7 @@ import pytest
 
 from specrelease_runtime.depth.adaptive import Adaptive
 from specrelease_runtime.depth.decision import Demand, Why
+from specrelease_runtime.depth.profile import Point
 from tests.runtime.depth.simulation import DEEPEST, Machine, adaptive, simulate
 
 INDEX, MODEL = Machine(draft=0.00001), Machine(draft=0.002)
@@ -51,6 +52,12 @@ def test_a_profile_that_misjudges_the_cost_of_a_row_is_corrected(row):
     truth, policy = Machine(row=row, draft=INDEX.draft), adaptive(INDEX)
     simulate(policy, truth, 8, [0.5])
     assert simulate(policy, truth, 8, [0.5]).goodput > 0.96 * best_fixed(truth, 8, 0.5)
+
+
+def test_a_proposer_that_the_profile_did_not_time_apart_is_not_taken_for_free():
+    policy = Adaptive(DEEPEST)
+    policy.seed(Point(it.batch, it.depth, it.seconds) for it in MODEL.profile(contexts=(64,)))
+    assert simulate(policy, MODEL, 1, [0.3]).goodput > 0.96 * best_fixed(MODEL, 1, 0.3)
 
 
 def test_a_machine_that_slows_down_shows_as_drift_and_changes_no_choice():
