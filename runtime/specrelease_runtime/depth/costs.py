@@ -81,7 +81,7 @@ class Estimate:
 
     def _seconds(self, depth: int, drafts: float, correction: float) -> float:
         curve = self.curve
-        plain = curve.target[0]
+        plain, drafts = curve.target[0], drafts if curve.has_stages else depth
         target = max(curve.target_at(drafts) + correction * drafts * plain, plain)
         return self.pace * (target + self.proposer * curve.propose[depth])
 
@@ -136,9 +136,8 @@ class Costs:
             self._proposer += (propose_seconds / expected - self._proposer) / _PROPOSER_ROUNDS
         if not steady:
             return
-        # A profile that did not time the proposer apart has it in the target's time.
-        if not curve.propose[-1]:
-            propose_seconds = 0.0
+        if not curve.has_stages:
+            drafts, propose_seconds = batch * depth, 0.0
         each, plain = drafts / batch, curve.target[0]
         profiled = curve.target_at(each)
         took = max(seconds - propose_seconds, 1e-9) / plain

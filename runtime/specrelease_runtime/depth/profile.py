@@ -36,6 +36,11 @@ class Curve:
     propose: list[float]
     spread: float
 
+    @property
+    def has_stages(self) -> bool:
+        """Without them, all that is known is what asking for each depth costs."""
+        return self.propose[-1] > 0
+
     def toward(self, other: "Curve", share: float) -> "Curve":
         def blend(ours: list[float], theirs: list[float]) -> list[float]:
             return [a + share * (b - a) for a, b in zip(ours, theirs, strict=False)]
