@@ -59,9 +59,10 @@ class Kernels(ABC):
         logits = self._limit(logits, vocab_limit)
         return self._log_softmax(logits) if len(logits) else logits
 
-    def probabilities(self, logits: Tensor, temperature: float) -> Tensor:
-        """The softmax of one row at a temperature."""
-        return self.log_softmax(((logits - logits.max()) / temperature)[None])[0].exp()
+    def probabilities(self, logits: Tensor, temperature: float | Tensor) -> Tensor:
+        """The softmax of one row at a temperature, or of many rows at [rows, 1] temperatures."""
+        tempered = (logits - logits.amax(-1, keepdim=True)) / temperature
+        return self.log_softmax(tempered.view(-1, logits.shape[-1])).exp().view_as(logits)
 
     def filter(self, logits: Tensor, filters: Sequence[Filter]) -> None:
         """Mask with minus infinity, in place, the tokens that each filter leaves out of its row."""

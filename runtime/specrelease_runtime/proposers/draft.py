@@ -132,15 +132,18 @@ class DraftProposer:
         return max(branch.read, index * page_size)
 
     def _extend(self, branches: list[_Branch], logits: Tensor, unread: Unread | None) -> _Work:
-        kernels, draws = self._model.kernels, []
+        kernels = self._model.kernels
         ledgers = [(branch.entry.ledger, branch.drafts) for branch in branches]
         places = [Place(ledger.request, ledger.tokens, it, unread) for ledger, it in ledgers]
         shape(kernels, logits, places)
-        for row, branch in enumerate(branches):
-            stream = Stream.TARGET if self._coupled else Stream.DRAFT
-            draws.append(draw(branch.entry.ledger.request, branch.read, stream))
-            if not self._coupled and (temperature := draws[-1].temperature):
-                branch.distributions.append(kernels.probabilities(logits[row], temperature))
+        stream = Stream.TARGET if self._coupled else Stream.DRAFT
+        draws = [draw(branch.entry.ledger.request, branch.read, stream) for branch in branches]
+        if not self._coupled and any(it.temperature for it in draws):
+            temperatures = kernels.upload([it.temperature or 1.0 for it in draws], logits.dtype)
+            shares = kernels.probabilities(logits, temperatures[:, None])
+            for branch, noise, row in zip(branches, draws, shares, strict=True):
+                if noise.temperature:
+                    branch.distributions.append(row)
         work: _Work = []
         tokens = kernels.sample(logits, draws)
         chances = self._chances(logits, tokens)
