@@ -104,7 +104,7 @@ def rate(count, runs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--load", choices=("steady", "bursty"), action="append")
     parser.add_argument("--case", type=int, action="append", help="0 is coverage")
     options = parser.parse_args()

@@ -74,6 +74,8 @@ def _figure(value: float | None) -> str:
 def _change(change: Change | None, unit: str = "%") -> Markup:
     if change is None:
         return Markup(_NOTHING)
+    if change.lower == change.upper == 0:
+        return Markup("<small>none seen</small>")
     template = Markup(
         "<b>{0.estimate:+.1f}{1}</b> <small>({0.lower:+.1f} to {0.upper:+.1f})</small>"
     )
