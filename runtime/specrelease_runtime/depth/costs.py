@@ -101,7 +101,9 @@ class Costs:
         self._gains: deque[tuple[float, float]] = deque(maxlen=2 * _WINDOW)
 
     def supports(self, batch: int, context: int) -> bool:
-        return context <= self.surface.longest_context(batch)
+        """A round that only reads prompts has a batch of 0, and no profile covers it."""
+        longest = self.surface.longest_context(batch)
+        return longest > 0 and context <= longest
 
     def estimate(self, batch: int, context: int) -> Estimate:
         curve = self._curve(batch, context - context % _CONTEXT_STEP)
