@@ -18,7 +18,8 @@ demo: setup
 	@$(BIN)/python -m demo
 
 test: lint
-	$(BIN)/pytest
+	SPECRELEASE_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m "not alone" -n 2 --dist loadfile
+	$(BIN)/pytest -m alone tests/end_to_end
 
 lint: setup
 	$(BIN)/ruff check

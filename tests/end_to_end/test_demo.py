@@ -6,7 +6,7 @@ from demo.kubectl import holds
 from demo.story import NAME, Story
 from specrelease_api.ladder import Rung, steps_down
 
-pytestmark = [pytest.mark.cluster, pytest.mark.model]
+pytestmark = [pytest.mark.alone, pytest.mark.cluster, pytest.mark.model]
 
 
 @pytest.fixture(scope="module")
