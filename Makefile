@@ -37,8 +37,12 @@ test-gpu: setup
 bench-gpu: setup
 	$(BIN)/python benchmarks/gpu.py
 
+# llama.cpp is compiled for this processor. PROMPTS is optional, and BENCH_FLAGS choose rows.
 bench: setup
-	$(BIN)/python benchmarks/cpu.py
+	$(BIN)/python -c "import gguf, llama_cpp" 2>/dev/null || \
+		CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(BIN)/pip install --quiet \
+		--constraint constraints.txt --no-binary llama-cpp-python --editable ".[runtime,bench]"
+	$(BIN)/python -m benchmarks.cpu $(if $(PROMPTS),--prompts $(PROMPTS)) $(BENCH_FLAGS)
 
 # TRACE names a file of arrival times, which adds the trace-driven rows.
 calibrate: setup

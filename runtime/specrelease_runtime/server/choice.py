@@ -88,9 +88,8 @@ class Choice:
     def _decode(self, token: int) -> str:
         """Nothing until a character's last byte has come."""
         # The stream would keep a run of special tokens, and decode it all again for each new one.
-        if self._tokenizer.decode([token]) != self._tokenizer.decode(
-            [token], skip_special_tokens=False
-        ):
+        decode = self._tokenizer.decode
+        if not decode([token]) and decode([token], skip_special_tokens=False):
             return ""
         if piece := self._step(token):
             self._pending.clear()

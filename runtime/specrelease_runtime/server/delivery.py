@@ -12,6 +12,8 @@ from specrelease_runtime.server.errors import ApiError
 STALL_SECONDS = 60.0
 """How long a client may take to send its body, or to make room for the next part of its reply."""
 _PART_BYTES = 1 << 16
+_TURN_BYTES = 1 << 12
+_encode = json.JSONEncoder(default=list, check_circular=False).encode
 _EVENT_HEADERS = {
     "Content-Type": "text/event-stream",
     "Cache-Control": "no-cache",
@@ -55,7 +57,7 @@ async def send_events(http: web.Request, documents: AsyncIterator[Json]) -> Deli
         nonlocal outcome
         try:
             async for document in documents:
-                yield f"data: {json.dumps(document, default=list)}\n\n".encode()
+                yield f"data: {_encode(document)}\n\n".encode()
         except ApiError as error:
             outcome = "failed"
             yield f"data: {json.dumps(error.to_json())}\n\n".encode()
@@ -92,11 +94,14 @@ async def _send(
     transport.set_write_buffer_limits(0)
     try:
         await response.prepare(http)
+        written = 0
         async for part in parts:
             async with asyncio.timeout(STALL_SECONDS):
                 await response.write(part)
             # With parts at hand and a quick reader, nothing above lets another client have a turn.
-            await asyncio.sleep(0)
+            if (written := written + len(part)) >= _TURN_BYTES:
+                written = 0
+                await asyncio.sleep(0)
         async with asyncio.timeout(STALL_SECONDS):
             await response.write_eof()
     except (ConnectionError, TimeoutError):

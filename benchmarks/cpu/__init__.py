@@ -1,0 +1,1 @@
+"""The runtime on a CPU, beside llama.cpp and transformers."""

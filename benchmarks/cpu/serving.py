@@ -1,0 +1,121 @@
+"""What only a real server shows: the time outside its forward passes, and its memory."""
+
+import contextlib
+import http.client
+import json
+import mmap
+import os
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from specrelease_runtime.model.checkpoint import Checkpoint
+
+_PATIENCE = 120
+
+
+@dataclass(frozen=True)
+class Served:
+    rounds: int
+    seconds: float
+    """From the end of each prompt's reading to the end of its reply."""
+    between_forwards: float
+    """The part of that in which the engine was in no forward pass."""
+    front_seconds: float
+    """Processor time of the HTTP process in the same span, which runs beside the engine."""
+    engine_bytes: int
+    front_bytes: int
+    positions: int
+    """How many tokens the KV cache has held."""
+
+
+def serve(folder, questions, most):
+    """Stream a greedy reply to each question in turn."""
+    with tempfile.NamedTemporaryFile() as log, _server(folder, log.name) as (pid, port):
+        (engine,) = map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+        rounds = seconds = inside = front = positions = 0
+        for question in questions:
+            chunks = _stream(port, question, most)
+            next(chunks)
+            started, used = time.perf_counter(), _processor_seconds(pid)
+            *_, usage = chunks
+            front += _processor_seconds(pid) - used
+            positions += json.loads(usage)["usage"]["total_tokens"]
+            spans = list(struct.iter_unpack("dd", log.read()))
+            rounds += sum(end > started for _, end in spans)
+            seconds += spans[-1][1] - started
+            inside += sum(max(end - max(start, started), 0) for start, end in spans)
+        memory = _resident(engine), _resident(pid)
+        return Served(rounds, seconds, seconds - inside, front, *memory, positions)
+
+
+def weights_and_kv(folder, positions):
+    """The bytes of the checkpoint, and of float32 keys and values for so many positions."""
+    config = Checkpoint(folder).config
+    kv = positions * 2 * config.layers * config.kv_heads * config.head_dim * 4
+    return kv + sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+
+
+def bare_bytes():
+    """The resident memory of an interpreter that has imported torch."""
+    script = "import torch; print(open('/proc/self/statm').read().split()[1])"
+    return int(subprocess.check_output([sys.executable, "-c", script])) * mmap.PAGESIZE
+
+
+@contextlib.contextmanager
+def _server(folder, log):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [Path(sys.executable).with_name("specrelease"), "serve", "--target", folder]
+    # An audit is a forward pass outside any round.
+    command += ["--port", str(port), "--audit-percent", "0"]
+    path = filter(None, [str(Path(__file__).with_name("probe")), os.environ.get("PYTHONPATH")])
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(path), "FORWARD_LOG": log}
+    with tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(command, env=env, stderr=errors)
+        try:
+            deadline = time.monotonic() + _PATIENCE
+            while not _is_healthy(port):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    errors.seek(0)
+                    raise RuntimeError(f"the server did not start:\n{errors.read().decode()}")
+                time.sleep(0.1)
+            yield process.pid, port
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _connect(port):
+    return contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=_PATIENCE))
+
+
+def _is_healthy(port):
+    with contextlib.suppress(ConnectionError), _connect(port) as connection:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    return False
+
+
+def _stream(port, question, most):
+    body = {"messages": [{"role": "user", "content": question}], "max_tokens": most}
+    body |= {"temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
+    with _connect(port) as connection:
+        connection.request("POST", "/v1/chat/completions", json.dumps(body))
+        if (response := connection.getresponse()).status != 200:
+            raise RuntimeError(f"the server answered {response.status}: {response.read()}")
+        yield from (line[len("data: ") :] for line in response if line.startswith(b"data: {"))
+
+
+def _processor_seconds(pid):
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+
+def _resident(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
