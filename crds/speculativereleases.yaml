@@ -2255,8 +2255,15 @@ spec:
                           rung:
                             enum: *id001
                             type: string
-                            description: The higher of what it last reported and what it was last directed
-                              to.
+                            description: The highest that it has reported or may yet obey.
+                          directed:
+                            enum: *id001
+                            type: string
+                            description: What it was last directed to.
+                          stamp:
+                            type: integer
+                            description: Of that directive. Until the pod echoes it, an earlier one may
+                              still raise the pod.
                         required:
                         - pod
                         - rung

@@ -81,6 +81,8 @@ class Directive(Value):
     release_id: str
     rung: Rung
     """At most as low as UNLOADED: the last rung is the operator's to take."""
+    stamp: NonNegativeInt = 0
+    """Changes whenever the rung does. Reports echo it."""
     seen: Seen | None = None
     grant: Grant = Grant()
     certify: str | None = None
@@ -88,6 +90,10 @@ class Directive(Value):
     taking the value away, ends it."""
     profile: Profile | None = None
     triggers: Triggers = Triggers()
+
+    def only_lowering(self) -> "Directive":
+        """Without `seen`, it can only lower, and acknowledges nothing."""
+        return Directive(release_id=self.release_id, rung=self.rung, stamp=self.stamp)
 
 
 class LocalDisable(Value):
@@ -146,6 +152,8 @@ class Report(Value):
     """Known once the target is loaded."""
     rung: Rung
     """What the engine has confirmed. A pod boots at UNLOADED."""
+    stamp: NonNegativeInt | None = None
+    """Of the last directive that the engine took. Older pods send none."""
     obstacle: str | None = None
     """Why the pod cannot do as it was directed, such as a draft model that will not load."""
     terminating: bool = False

@@ -268,7 +268,11 @@ class PodRung(Value):
     pod: str
     """The pod's name."""
     rung: Rung
-    """The higher of what it last reported and what it was last directed to."""
+    """The highest that it has reported or may yet obey."""
+    directed: Rung | None = None
+    """What it was last directed to."""
+    stamp: int | None = None
+    """Of that directive. Until the pod echoes it, an earlier one may still raise the pod."""
 
 
 class Suspension(Value):

@@ -60,11 +60,10 @@ class Actor:
         return (*refusals, *await self._converge())
 
     async def _lower_pods(self) -> None:
-        """Without `seen`, a directive can only lower, and acknowledges nothing."""
         await self.lease.assure()
         await asyncio.gather(
             *(
-                link.send(Directive(release_id=full.release_id, rung=full.rung), self.lease.term)
+                link.send(full.only_lowering(), self.lease.term)
                 for link, full in self._directives()
                 if link.report and full.rung.is_below(link.report.rung)
             )

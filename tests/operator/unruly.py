@@ -8,7 +8,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
-from specrelease_api.control import PROTOCOL, Directive, Meter, Mode, Report
+from specrelease_api.control import PROTOCOL, Meter, Mode, Report
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import LADDER, Rung, lowest
 from specrelease_operator.decide import decide
@@ -89,6 +89,7 @@ class Runtime:
             protocol=PROTOCOL,
             hardware="cpu",
             rung=self.rung,
+            stamp=self.orders.stamp,
             suspended_for=self.holds.suspended_for,
             meter=Meter(trial=self.orders.grant.trial, **self.counts),
             receipt=receipt() if self.orders.certify else None,
@@ -152,7 +153,7 @@ class UnrulyCluster(Cluster):
     def _lower_pods(self, plan):
         for name, full in plan.directives.items():
             if full.rung.is_below(self.pods[name].report.rung):
-                self._send(name, Directive(release_id=full.release_id, rung=full.rung))
+                self._send(name, full.only_lowering())
 
     def _store_records(self, plan):
         self.seals, self.receipts = self.seals | plan.seals, tuple(plan.receipts)

@@ -6,7 +6,7 @@ from specrelease_api.status import PodRung, Revision
 from specrelease_operator.decide.certification import passing_receipts
 from specrelease_operator.decide.comparison import yardstick
 from specrelease_operator.decide.holdback import holdback_percent
-from specrelease_operator.decide.ladder import ceiling, rung_of
+from specrelease_operator.decide.ladder import ceiling, remembered, rung_of
 from specrelease_operator.decide.plan import Obstacle, Plan
 from specrelease_operator.decide.stages import awaited_concurrency, current_stage, has_looks_left
 
@@ -46,10 +46,17 @@ def _remember_raised_pods(plan: Plan, revision: Revision) -> None:
     """Stored before the directives go out, since a pod may obey and then fall silent."""
     raised = []
     for pod in plan.world.pods_of(revision.name):
-        directive = plan.directives.get(pod.name)
-        rung = highest(rung_of(pod, revision), directive.rung if directive else Rung.UNLOADED)
+        rung = rung_of(pod, revision)
+        known = remembered(pod, revision) or PodRung(pod=pod.name, rung=rung)
+        if directive := plan.directives.get(pod.name):
+            if directive.rung is not known.directed:
+                stamp = round(1000 * plan.now.timestamp())
+                known = known.replace(directed=directive.rung, stamp=stamp)
+            rung = highest(rung, directive.rung)
+            if rung is not Rung.UNLOADED:
+                plan.directives[pod.name] = directive.replace(stamp=known.stamp)
         if rung is not Rung.UNLOADED:
-            raised.append(PodRung(pod=pod.name, rung=rung))
+            raised.append(known.replace(rung=rung))
     plan.amend(revision, raised_pods=tuple(raised))
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import LADDER, Cause, Rung, Scope, Trigger, highest, steps_down
-from specrelease_api.status import Descent, Latch, Revision
+from specrelease_api.status import Descent, Latch, PodRung, Revision
 from specrelease_operator.decide.plan import Obstacle, Plan
 from specrelease_operator.decide.triggers import suspension_of
 from specrelease_operator.world import Pod
@@ -16,11 +16,14 @@ PROXY_LAG_SECONDS = 1
 def descend(plan: Plan) -> None:
     for revision in plan.sealed_revisions:
         goal, cause = ceiling(plan, revision)
-        descent, state = None, _confirmed(plan, revision)
+        descent, state = None, _reported(plan, revision)
         if cause is not None:
             descent = _aim(plan, revision, goal)
             descent = _step(plan, revision, descent, cause)
-            state = Rung.PRIOR_RELEASE if descent.reached is Rung.PRIOR_RELEASE else state
+            if descent.reached is Rung.PRIOR_RELEASE:
+                state = Rung.PRIOR_RELEASE
+            elif not descent.finished:
+                state = highest(state, descent.reached)
         plan.amend(revision, descent=descent, state=state)
     plan.untold_latches = [latch for latch in plan.untold_latches if not _tell(plan, latch)]
 
@@ -89,12 +92,26 @@ def _confirmed(plan: Plan, revision: Revision) -> Rung:
     return highest(Rung.UNLOADED, *(rung_of(pod, revision) for pod in pods))
 
 
+def _reported(plan: Plan, revision: Revision) -> Rung:
+    pods = plan.world.pods_of(revision.name)
+    rungs = (pod.report.rung if pod.report else rung_of(pod, revision) for pod in pods)
+    return highest(Rung.UNLOADED, *rungs)
+
+
 def rung_of(pod: Pod, revision: Revision) -> Rung:
-    """What it reports, or else the most that it may be doing. A pod boots at UNLOADED."""
-    if pod.report is not None:
-        return pod.report.rung
-    raised = (known.rung for known in revision.raised_pods if known.pod == pod.name)
-    return next(raised, Rung.UNLOADED) if pod.running else Rung.UNLOADED
+    """The most that it may be doing, or be about to do. A pod boots at UNLOADED."""
+    report, known = pod.report, remembered(pod, revision)
+    if report is None:
+        return known.rung if known and pod.running else Rung.UNLOADED
+    if known is None or report.stamp is None:
+        return report.rung
+    # A report may have crossed a directive that raises the pod.
+    has_answered = report.stamp == known.stamp
+    return highest(report.rung, (known.directed if has_answered else None) or known.rung)
+
+
+def remembered(pod: Pod, revision: Revision) -> PodRung | None:
+    return next((known for known in revision.raised_pods if known.pod == pod.name), None)
 
 
 def _has_left_traffic(plan: Plan, revision: Revision) -> bool:

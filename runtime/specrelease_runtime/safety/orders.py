@@ -13,6 +13,7 @@ class Orders:
     boot_id: str
     failure_epoch: int
     rung: Rung = Rung.UNLOADED
+    stamp: int = 0
     grant: Grant = Grant()  # noqa: RUF009
     expires_at: float | None = None
     certify: str | None = None
@@ -24,11 +25,12 @@ class Orders:
     def directed(self, directive: Directive, received_at: float) -> "Orders":
         rung = highest(directive.rung, Rung.UNLOADED)
         if not self._is_seen_by(directive):
-            return self._lowered(rung)
+            return replace(self._lowered(rung), stamp=directive.stamp)
         expires_in = directive.grant.expires_in
         return replace(
             self,
             rung=rung,
+            stamp=directive.stamp,
             grant=directive.grant,
             expires_at=None if expires_in is None else received_at + expires_in,
             certify=directive.certify,

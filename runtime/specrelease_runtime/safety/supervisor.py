@@ -268,6 +268,7 @@ class Supervisor:
             hardware=self._hardware,
             rung=self._rung,
             obstacle=self._ladder.obstacle or stopped or self._refusal or self._replay.obstacle,
+            stamp=self._orders.stamp,
             failure_epoch=self._orders.failure_epoch,
             disables=tuple(self._disables),
             suspended_for=self._holds.suspended_for,

@@ -126,6 +126,7 @@ def _news(report: Report) -> object:
     state = report.rung, report.hardware, report.obstacle, report.terminating, report.disables
     return (
         state,
+        report.stamp,
         report.suspended_for,
         report.receipt,
         report.profile_generation,

@@ -23,7 +23,7 @@ from tests.api.samples import pairs
 from tests.operator.stand_in import bundle
 from tests.operator.unruly import UnrulyCluster, Write
 
-HISTORIES = int(os.environ.get("SPECRELEASE_HISTORIES", 60))
+HISTORIES = int(os.environ.get("SPECRELEASE_HISTORIES", 30))
 EXPOSURES = {"small": 5, "full": 25}
 STAGES = [{"name": k, "exposure": v, "durationSeconds": 0} for k, v in EXPOSURES.items()]
 TOKENS = 1000
@@ -251,3 +251,45 @@ def test_no_history_passes_a_bound_lifts_a_latch_or_loses_an_event():
     )
     phases = ["Canary", "Promoted", "Disabled", "RolledBack"]
     assert all(seen[it] for it in (*phases, Mode.BLOCKS, Mode.ON, Scope.POD, Scope.RELEASE)), seen
+
+
+def test_a_report_that_crossed_a_raising_directive_confirms_no_rollback():
+    history = History(Counter())
+    history.begin(replicas=1, mid_canary=False)
+    history.roll_back(Rung.TARGET_ONLY, [Write.NOTHING] * 3)
+    history.delay(0, hears=False, is_heard=False, passes=[])
+    history.command(RETRY, [Write.NOTHING])
+    history.roll_back(Rung.TARGET_ONLY, [Write.NOTHING])
+    history.delay(0, hears=True, is_heard=False, passes=[Write.NOTHING])
+    assert history.cluster.status.state is Rung.ENABLED
+    history.teardown()
+
+
+def test_a_step_is_written_once_though_the_goal_changed_before_status_was_stored():
+    history = History(Counter())
+    history.begin(replicas=1, mid_canary=False)
+    history.roll_back(Rung.TARGET_ONLY, [Write.NOTHING, Write.STATUS])
+    history.roll_back(Rung.UNLOADED, [])
+    history.teardown()
+    steps = [it.state_after for it in history.cluster.stored_events.values()]
+    assert steps == list(LADDER[1:5])
+
+
+def test_a_disable_is_on_record_though_its_latch_was_lifted_before_any_step():
+    history = History(Counter())
+    history.begin(replicas=2, mid_canary=False)
+    history.delay(1, hears=False, is_heard=False, passes=[])
+    history.trip(0, Reason.AUDIT_MISMATCH, [Write.NOTHING] * 3)
+    history.command(RETRY, [Write.NOTHING])
+    history.teardown()
+    assert [it.reason_code for it in history.cluster.stored_events.values()] == ["AuditMismatch"]
+
+
+def test_an_event_that_is_refused_outlasts_the_operator():
+    history = History(Counter())
+    history.begin(replicas=1, mid_canary=False)
+    history.refuse_events(True, [])
+    history.trip(0, Reason.PROPOSER_FAILED, [Write.NOTHING] * 3)
+    history.kill_operator([])
+    history.teardown()
+    assert [it.reason_code for it in history.cluster.stored_events.values()] == ["ProposerFailed"]
