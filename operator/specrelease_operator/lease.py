@@ -56,7 +56,7 @@ class Lease:
                     return
                 await asyncio.sleep(_POLL_SECONDS)
             except _TRANSIENT as error:
-                log.warning("cannot take the Lease yet: %s", error)
+                log.warning("cannot take the Lease yet: %r", error)
                 await asyncio.sleep(_RENEW_SECONDS)
 
     async def try_to_acquire(self) -> bool:
@@ -78,7 +78,7 @@ class Lease:
                 async with self._renewing:
                     await self._renew()
             except _TRANSIENT as error:
-                log.warning("cannot renew the Lease: %s", error)
+                log.warning("cannot renew the Lease: %r", error)
 
     async def assure(self) -> None:
         """Returns only while no other can lead. That costs no call, unless renewals have lapsed."""
@@ -101,7 +101,7 @@ class Lease:
         except LeadershipLost:
             pass
         except _TRANSIENT as error:
-            log.warning("the Lease is left to expire: %s", error)
+            log.warning("the Lease is left to expire: %r", error)
 
     async def _renew(self) -> None:
         began = self._clock()

@@ -2,11 +2,13 @@
 
 import asyncio
 import gc
+import itertools
 import logging
 import os
 import signal
 import uuid
-from typing import Any
+from collections.abc import Awaitable
+from typing import Any, TypeVar
 
 import aiohttp
 import kopf
@@ -20,13 +22,15 @@ from specrelease_operator.objects import LISTED_KINDS
 from specrelease_operator.reconciler import Reconcilers
 from specrelease_operator.retention import keep_sweeping
 from specrelease_operator.settings import Settings
-from specrelease_operator.tokens import load_control_key
+from specrelease_operator.tokens import ControlKey, load_control_key
 
+_T = TypeVar("_T")
 log = logging.getLogger("specrelease_operator")
 
 HEALTH_PORT = 8080
 # The server ends each watch after this long. One that outlives it has stalled, and is made again.
 WATCH_SECONDS = 10
+_RETRY_SECONDS = 2
 
 
 class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
@@ -46,10 +50,10 @@ async def main() -> None:
         ) as session,
     ):
         home = Namespace(client, settings.namespace)
-        key = await load_control_key(home, f"{name}-control-key")
+        key = await _unless_terminated(_wait_for_key(home, f"{name}-control-key"))
         lease = Lease(home, name, f"{os.environ['SPECRELEASE_POD']}_{uuid.uuid4().hex[:8]}")
         health = await _serve_health()
-        await _unless_terminated(asyncio.ensure_future(lease.acquire()))
+        await _unless_terminated(lease.acquire())
         log.info("leading in term %d", lease.term)
         try:
             async with LeadersClient(in_cluster(), lease) as fenced:
@@ -59,6 +63,16 @@ async def main() -> None:
         finally:
             await lease.release()
             await health.cleanup()
+
+
+async def _wait_for_key(home: Namespace, name: str) -> ControlKey:
+    """To exit during an outage would leave the pod in a back-off that outlasts it."""
+    while True:
+        try:
+            return await load_control_key(home, name)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            log.warning("cannot reach the API server yet: %r", error)
+        await asyncio.sleep(_RETRY_SECONDS)
 
 
 async def _lead(reconcilers: Reconcilers) -> None:
@@ -82,6 +96,8 @@ async def watch(reconcilers: Reconcilers, namespaces: tuple[str, ...]) -> None:
     settings.scanning.disabled = True
     settings.networking.request_timeout = 10
     settings.networking.connect_timeout = 5
+    # By default it would be up to 34 s late after an outage, and give up on a long one.
+    settings.networking.error_backoffs = itertools.repeat(_RETRY_SECONDS)
     settings.watching.server_timeout = WATCH_SECONDS
     settings.watching.client_timeout = 1.5 * WATCH_SECONDS
 
@@ -123,11 +139,12 @@ async def watch(reconcilers: Reconcilers, namespaces: tuple[str, ...]) -> None:
     )
 
 
-async def _unless_terminated(waiting: asyncio.Future[None]) -> None:
+async def _unless_terminated(work: Awaitable[_T]) -> _T:
     """As a container's first process, we would otherwise ignore SIGTERM until kopf takes over."""
+    waiting = asyncio.ensure_future(work)
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, waiting.cancel)
     try:
-        await waiting
+        return await waiting
     except asyncio.CancelledError:
         raise SystemExit(0) from None
 

@@ -180,9 +180,14 @@ class Reconciler:
         return self._links
 
     def _log(self, error: Exception) -> None:
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        release = f"{self._namespace.name}/{self._name}"
         is_conflict = isinstance(error, ApiError) and error.is_conflict
-        if not (is_conflict or isinstance(error, LeadershipLost)):
-            log.error("%s/%s: will try again", self._namespace.name, self._name, exc_info=error)
+        if isinstance(error, aiohttp.ClientError | TimeoutError):
+            log.warning("%s: cannot reach the API server: %r", release, error)
+        elif not (is_conflict or isinstance(error, LeadershipLost)):
+            log.error("%s: will try again", release, exc_info=error)
 
 
 def _unreadable(error: ValidationError) -> str:
