@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 KERNEL_SOURCES := $(wildcard runtime/specrelease_runtime/kernels/c/*.[ch])
 
-.PHONY: calibrate calibrate-real check-images check-install bench-rollback
+.PHONY: calibrate calibrate-real check-images check-install bench-rollback chaos
 .PHONY: setup demo test lint crds test-gpu bench bench-gpu exactness soak
 
 setup: $(INSTALLED)
@@ -54,6 +54,9 @@ calibrate-real: setup
 # PROMPTS names Spec-Bench's file of questions.
 exactness soak: setup
 	$(BIN)/python benchmarks/$@.py $(or $(PROMPTS),$(error give PROMPTS=FILE))
+
+chaos: setup
+	$(BIN)/python -m tests.chaos --seed $(or $(SEEDS),1 2 3 4 5) --faults 40
 
 bench-rollback: setup
 	$(BIN)/python benchmarks/rollback.py

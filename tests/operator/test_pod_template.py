@@ -70,3 +70,9 @@ def test_the_sealing_job_has_the_token_and_the_cache_but_no_gpu(wanted):
     assert wanted in env(template)
     assert "gpu" not in str(template["spec"]["containers"])
     assert "models" in {volume["name"] for volume in template["spec"]["volumes"]}
+
+
+@pytest.mark.parametrize(("rollout", "seconds"), [({}, 600), ({"drainDeadlineSeconds": 9}, 9)])
+def test_a_stopping_pod_has_until_the_drain_deadline_whatever_the_template_says(rollout, seconds):
+    pod = serving(rollout=rollout, template={"spec": {"terminationGracePeriodSeconds": 30}})
+    assert pod["spec"]["terminationGracePeriodSeconds"] == seconds

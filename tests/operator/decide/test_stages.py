@@ -5,6 +5,7 @@ import pytest
 from specrelease_api.control import Meter, Mode
 from specrelease_api.ladder import Rung
 from specrelease_api.status import Phase
+from tests.api.samples import pairs
 from tests.operator.stand_in import ONE_STAGE, bundle
 
 THREE_STAGES = {}
@@ -179,3 +180,16 @@ def test_exposure_stays_within_its_bound_whatever_happens_to_the_pods(cluster, s
     assert speculated > 0.15 * tokens, "the budget is there to be used"
     assert 15 < cluster.status.progress.stages[-1].exposure <= 25
     assert len(cluster.status.progress.tallies) <= len(cluster.pods) + 4
+
+
+def test_an_idle_stage_has_no_verdict_and_says_what_is_missing(canary):
+    status = canary.wait(3600)
+    assert (status.phase, status.progress.stages[-1].verdict) == (Phase.CANARY, "Insufficient")
+    assert "0 of 10 pairs of blocks" in status.message
+
+
+def test_a_latch_outlasts_the_harm_that_caused_it(canary):
+    trial = canary.plan.trial
+    canary.measure(10, gain=-0.5)
+    canary.pairs[trial] = pairs(80, gain=0.5)
+    assert canary.wait(24 * 3600).phase is Phase.ROLLED_BACK
