@@ -61,6 +61,10 @@ chaos: setup
 bench-rollback: setup
 	$(BIN)/python benchmarks/rollback.py
 
+.PHONY: bench-remote
+bench-remote: setup
+	$(BIN)/python -m benchmarks.remote
+
 # BUILD_FLAGS go to `buildah build`.
 check-images: setup
 	scripts/check_images.sh $(BUILD_FLAGS)

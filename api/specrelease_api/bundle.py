@@ -68,6 +68,27 @@ class Target(Input):
     """Quantized targets are not supported."""
 
 
+class Coordination(StrEnum):
+    AUTO = "auto"
+    ORDINARY = "ordinary"
+    PARALLEL = "parallel"
+
+
+class Remote(Input):
+    """How targets work with a remote drafter."""
+
+    coordination: Coordination = Coordination.AUTO
+    """`ordinary` waits for each round's drafts. `parallel` has them made while the last ones are
+    verified, and goes without if those turn out wrong. `auto` takes whichever measures faster."""
+    deadline_seconds: float = Field(0.25, ge=0.001, le=10)
+    """The longest that a round waits for the drafter before it runs at K=0."""
+    kv_cache_tokens: int | None = Field(None, ge=16, le=1 << 30)
+    """The size of each drafter's KV cache, which its targets share. Unset, as for one target."""
+
+
+_REMOTE_RULES = "only method draft can be remote", "only placement remote takes remote"
+
+
 class Proposer(Input):
     """What guesses the target's next tokens."""
 
@@ -79,6 +100,14 @@ class Proposer(Input):
             "only method draft takes a quantization",
         ),
         ("self.method != 'none' || !has(self.minConfidence)", "method none has no minConfidence"),
+        (
+            "self.method == 'draft' || !has(self.placement) || self.placement != 'remote'",
+            _REMOTE_RULES[0],
+        ),
+        (
+            "!has(self.remote) || (has(self.placement) && self.placement == 'remote')",
+            _REMOTE_RULES[1],
+        ),
     )
 
     method: Method
@@ -95,8 +124,9 @@ class Proposer(Input):
     quantization: Literal["int8"] | None = None
     """Rounds the draft model's weights as it loads, which cuts their memory and the time to
     read them. It changes what is proposed, never what is output."""
-    placement: Literal["colocated"] = "colocated"
-    """Where the proposer runs."""
+    placement: Literal["colocated", "remote"] = "colocated"
+    """`remote` runs the draft model as a Deployment of its own, which the serving pods share."""
+    remote: Remote | None = None
     prefill: Literal["always", "eligible", "lazy"] | None = None
     """When a draft model reads a prompt: for every request, only for those that arrive while
     speculation is on, or on a request's first speculative round. Unset means `lazy`."""
@@ -115,6 +145,10 @@ class Proposer(Input):
             raise ValueError("only method draft takes a quantization")
         if self.method is Method.NONE and self.min_confidence is not None:
             raise ValueError("method none has no minConfidence")
+        if self.placement == "remote" and self.method is not Method.DRAFT:
+            raise ValueError(_REMOTE_RULES[0])
+        if self.placement != "remote" and self.remote is not None:
+            raise ValueError(_REMOTE_RULES[1])
         return self
 
 
@@ -244,6 +278,10 @@ class Bundle(Input):
     rollback: Rollback | None = None
     parent_release_id: Digest | None = None
     """The release that this bundle was derived from."""
+
+    @property
+    def drafts_remotely(self) -> bool:
+        return self.speculates and self.proposer.placement == "remote"
 
     @property
     def speculates(self) -> bool:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from specrelease_api.blocks import Pace, Pair
+from specrelease_api.drafter import Drafters
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger
 from specrelease_api.receipts import Profile, Receipt
 from specrelease_api.triggers import Triggers
@@ -90,6 +91,7 @@ class Directive(Value):
     taking the value away, ends it."""
     profile: Profile | None = None
     triggers: Triggers = Triggers()
+    drafters: Drafters | None = None
 
     def only_lowering(self) -> "Directive":
         """Without `seen`, it can only lower, and acknowledges nothing."""

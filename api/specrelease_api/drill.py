@@ -4,14 +4,15 @@ from pydantic import Field
 
 from specrelease_api.control import LocalDisable
 from specrelease_api.ladder import Rung
-from specrelease_api.reasons import REASONS
+from specrelease_api.reasons import REASONS, Reason
 from specrelease_api.wire import Input, Value
 
 DRILL_PATH = "/drills"
 TOKEN_VARIABLE = "SPECRELEASE_DRILL_TOKEN"
 LATE_RESULT = "LateResult"
 """The one fault with no reason code: it is discarded and counted."""
-FAULTS = (LATE_RESULT, *REASONS)
+# A remote drafter is drilled by stopping it.
+FAULTS = (LATE_RESULT, *(it for it in REASONS if it != Reason.DRAFTER_OVERLOADED))
 
 
 class DrillRequest(Input):

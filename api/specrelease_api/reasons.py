@@ -23,6 +23,7 @@ class Reason(StrEnum):
     PROPOSER_FAILED = "ProposerFailed", Trigger.CAPACITY
     VERIFICATION_FAILED = "VerificationFailed", Trigger.CAPACITY
     RESERVE_BREACHED = "ReserveBreached", Trigger.CAPACITY, True
+    DRAFTER_OVERLOADED = "DrafterOverloaded", Trigger.CAPACITY, True
 
     TPOT_ABOVE_OBJECTIVE = "TpotAboveObjective", Trigger.PERFORMANCE, True
     DURATION_ABOVE_OBJECTIVE = "DurationAboveObjective", Trigger.PERFORMANCE, True

@@ -128,6 +128,15 @@ class Template(Input):
     spec: PodSpec | None = None
 
 
+class Drafter(Input):
+    """The Deployment of a bundle's remote drafter. Editing this starts no canary."""
+
+    replicas: int = Field(1, ge=1, le=100)
+    """For each revision that has pods."""
+    template: Template | None = None
+    """Unset means `spec.template`, without its labels."""
+
+
 class ReleaseSpec(Input):
     """A model service, and the bundle that it should move to."""
 
@@ -145,6 +154,7 @@ class ReleaseSpec(Input):
     rollout: Rollout = Rollout()
     service: Service = Service()
     disruption_budget: DisruptionBudget = DisruptionBudget()
+    drafter: Drafter | None = None
     network_policy: NetworkPolicy | None = None
     template: Template | None = None
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from specrelease_cli import bundles
+from specrelease_cli import bundles, remote
 from specrelease_cli.bundles import Verifier, fail
 from specrelease_cli.profile import read_profile_file
 
@@ -28,6 +28,11 @@ def serve(
     ] = None,
     min_confidence: bundles.MinConfidenceOption = None,
     quantize_draft: bundles.QuantizeDraftOption = False,
+    drafter: remote.DrafterOption = None,
+    as_drafter: remote.AsDrafterOption = False,
+    drafter_key: remote.KeyOption = None,
+    drafter_deadline: remote.DeadlineOption = None,
+    coordination: remote.CoordinationOption = None,
     port: Annotated[int, Option(min=1, max=65535, help="The port to listen on.")] = 8000,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     revision: bundles.RevisionOption = None,
@@ -76,10 +81,13 @@ def serve(
             fail(f"{flag} needs a --proposer")
     controller, max_depth = _controller(depth, schedule, max_depth)
     measured = read_profile_file(profile) if profile else None
+    drafters = remote.drafters_of(drafter, drafter_key)
+    proposing = bundles.proposer_of(proposer, max_depth, min_confidence, quantize_draft)
+    proposing |= remote.placement_of(bool(drafters), as_drafter, coordination, drafter_deadline)
     bundle = bundles.sealed(
         {
             "target": bundles.target_of(target, revision),
-            "proposer": bundles.proposer_of(proposer, max_depth, min_confidence, quantize_draft),
+            "proposer": proposing,
             "verifier": bundles.verifier_of(verifier) | {"auditPercent": audit_percent},
             "runtime": bundles.runtime_of(max_batch, max_context, kv_cache_tokens),
             "controller": controller,
@@ -87,12 +95,16 @@ def serve(
     )
 
     from specrelease_runtime.server.config import Config
-    from specrelease_runtime.server.front import run
     from specrelease_runtime.server.serving import FatalError
+
+    if as_drafter:
+        from specrelease_runtime.remote.drafter import run
+    else:
+        from specrelease_runtime.server.front import run
 
     names = (*(served_model_name or ()), target)
     try:
-        rest = max_queue, max_body_bytes, armed, drill_token, measured
+        rest = max_queue, max_body_bytes, armed, drill_token, measured, drafters
         run(Config(bundle, host, port, None, names, api_key, *rest))
     except FatalError as error:
         fail(str(error))

@@ -133,6 +133,7 @@ class Actor:
         for name in plan.replicas.keys() & plan.seals.keys():
             workloads.append(manifests.seal(name, plan.seals[name]))
             workloads.append(manifests.deployment(name, plan.seals[name], plan.replicas[name]))
+        workloads += manifests.drafters(plan.drafter_replicas, plan.seals)
 
         # Traffic comes first, so that no Service selects a pod by accident or loses its last one.
         live = {_key(item): item for item in self.objects.owned}

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from specrelease_api.bundle import Bundle, abbreviate, digest_of
 from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.drafter import DRAFTER, DRAFTER_PORT
 from specrelease_api.ladder import LADDER, Scope
 from specrelease_api.names import (
     COMPONENT_LABEL,
@@ -20,6 +21,7 @@ from specrelease_api.release import ReleaseSpec
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind
 from specrelease_operator.decide.plan import Notice
+from specrelease_operator.drafter_template import drafter_template
 from specrelease_operator.pod_template import SEAL_KEY, sealing_template, serving_template
 from specrelease_operator.receipts import RECEIPT, receipt_data, receipt_name
 from specrelease_operator.route import CANDIDATE_SERVICE, Backends
@@ -82,6 +84,42 @@ class Manifests:
             ),
         }
         return self._owned(Kind.Deployment, name, RUNTIME_CONTAINER, revision, spec=spec)
+
+    def drafters(self, replicas: dict[str, int], seals: dict[str, Bundle]) -> list[Json]:
+        """Their Deployments, and a network policy beside the serving pods'."""
+        wanted = []
+        if replicas and (policy := self.spec.network_policy) is not None:
+            targets = {"podSelector": {"matchLabels": self._labels(RUNTIME_CONTAINER, None)}}
+            scrapers = {"from": list(policy.clients)} if policy.clients else {}
+            ingress = [
+                {"ports": [{"port": HTTP_PORT}]} | scrapers,
+                {"ports": [{"port": CONTROL_PORT}], "from": [self._operator_pods()]},
+                {"ports": [{"port": DRAFTER_PORT}], "from": [targets]},
+            ]
+            pods = {"matchLabels": self._labels(DRAFTER, None)}
+            spec: Json = {"podSelector": pods, "policyTypes": ["Ingress"], "ingress": ingress}
+            name = f"{self.name}-{DRAFTER}"
+            wanted.append(self._owned(Kind.NetworkPolicy, name, DRAFTER, None, spec=spec))
+        for revision, count in replicas.items():
+            seal, labels = f"{self.name}-{revision}", self._labels(DRAFTER, revision)
+            spec = {
+                "replicas": count,
+                "revisionHistoryLimit": 0,
+                "selector": {"matchLabels": labels},
+                # Its targets can do without it, and a full cluster has no device for a second.
+                "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 1}},
+                "template": drafter_template(
+                    self.name,
+                    self.spec,
+                    seals[revision],
+                    labels=labels,
+                    seal=seal,
+                    token=self.token,
+                ),
+            }
+            name = f"{seal}-{DRAFTER}"
+            wanted.append(self._owned(Kind.Deployment, name, DRAFTER, revision, spec=spec))
+        return wanted
 
     def seal(self, revision: str, sealed: Bundle) -> Json:
         data = {SEAL_KEY: json.dumps(sealed.to_json(), indent=2)}

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from specrelease_api.bundle import Bundle
+from specrelease_api.drafter import DRAFTER
 from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL, REVISION_LABEL, RUNTIME_CONTAINER
 from specrelease_api.receipts import Receipt
 from specrelease_api.wire import Json
@@ -36,7 +37,12 @@ class Objects:
     route: Route | None = None
 
     def of(self, kind: Kind) -> list[Json]:
-        return [item for item in self.owned if item["kind"] == kind.name]
+        """Without the drafters' own."""
+        return [item for item in self.owned if item["kind"] == kind.name and not _drafts(item)]
+
+    def of_drafters(self, kind: Kind) -> list[Json]:
+        items = self.pods if kind is Kind.Pod else self.owned
+        return [item for item in items if item["kind"] == kind.name and _drafts(item)]
 
     def seals(self) -> dict[str, Bundle]:
         return {
@@ -113,6 +119,10 @@ class Reader:
         if stored is None:
             return None, Route(name, "it does not exist in this namespace")
         return stored, Backends.of(release).read(stored)
+
+
+def _drafts(item: Json) -> bool:
+    return label(item, COMPONENT_LABEL) == DRAFTER
 
 
 def is_owned(item: Json, owner: Json) -> bool:

@@ -15,6 +15,7 @@ from specrelease_operator.cluster import Kind
 from specrelease_operator.links import Links
 from specrelease_operator.objects import Objects, is_owned, label
 from specrelease_operator.route import CANDIDATE_SERVICE
+from specrelease_operator.tokens import drafter_key
 from specrelease_operator.world import Pod, Reading, SealJob, Split, Workload, World
 
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
@@ -24,7 +25,7 @@ _DETAIL_LIMIT = 300
 def control_addresses(objects: Objects) -> dict[str, str]:
     return {
         pod["metadata"]["name"]: pod["status"]["podIP"]
-        for pod in objects.runtime_pods()
+        for pod in objects.runtime_pods() + objects.of_drafters(Kind.Pod)
         if _is_running(pod) and "podIP" in pod["status"]
     }
 
@@ -58,6 +59,11 @@ def observe(
             for pod in objects.runtime_pods()
             if pod["status"].get("phase") not in ("Failed", "Succeeded")
         ),
+        drafters=tuple(_pod(pod, links) for pod in objects.of_drafters(Kind.Pod)),
+        drafter_workloads={
+            label(it, REVISION_LABEL): _workload(it) for it in objects.of_drafters(Kind.Deployment)
+        },
+        drafter_key=drafter_key(links.token),
         has_service="service" in selections,
         selected=selections.get("service"),
         route=objects.route,
@@ -85,6 +91,7 @@ def _pod(pod: Json, links: Links) -> Pod:
         problem=None if ready else _problem(pod),
         report=link.report if link else None,
         dialled_seconds=time.monotonic() - link.made_at if link else 0,
+        address=pod["status"].get("podIP", ""),
     )
 
 

@@ -20,6 +20,11 @@ class ControlKey:
         return hmac.new(self.secret, release_uid.encode(), "sha256").hexdigest()
 
 
+def drafter_key(token: str) -> str:
+    """For the link between a release's pods and its drafters. It does not give the token away."""
+    return hmac.new(token.encode(), b"drafter", "sha256").hexdigest()
+
+
 async def load_control_key(namespace: Namespace, name: str) -> ControlKey:
     while (stored := await namespace.get(Kind.Secret, name)) is None:
         fresh = {"key": secrets.token_hex(32)}

@@ -8,6 +8,7 @@ from specrelease_api.blocks import Pair
 from specrelease_api.bundle import Bundle
 from specrelease_api.compatibility import SealResult
 from specrelease_api.control import Report
+from specrelease_api.ladder import Rung, highest
 from specrelease_api.receipts import Receipt
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.status import ReleaseStatus
@@ -28,6 +29,13 @@ class Pod:
     """None while its control port is not connected."""
     dialled_seconds: float = math.inf
     """How long this operator has been listening for it, which is short after a restart."""
+    address: str = ""
+
+    @property
+    def drafter_rung(self) -> Rung:
+        """Of a remote drafter: what it reports, or else the most that it may be doing."""
+        silent = Rung.TARGET_ONLY if self.running else Rung.UNLOADED
+        return self.report.rung if self.report else silent
 
     @property
     def is_unschedulable(self) -> bool:
@@ -104,6 +112,9 @@ class World:
     """Receipts that came with the release, by their ConfigMap's name. None is unreadable."""
     workloads: dict[str, Workload] = field(default_factory=dict)
     pods: tuple[Pod, ...] = ()
+    drafters: tuple[Pod, ...] = ()
+    drafter_workloads: dict[str, Workload] = field(default_factory=dict)
+    drafter_key: str = field(default="", repr=False)
     has_service: bool = False
     selected: str | None = None
     """The only revision that the Service selects, unless it selects them all."""
@@ -126,6 +137,12 @@ class World:
 
     def pods_of(self, revision: str) -> list[Pod]:
         return [pod for pod in self.pods if pod.revision == revision]
+
+    def drafters_of(self, revision: str) -> list[Pod]:
+        return [pod for pod in self.drafters if pod.revision == revision]
+
+    def drafter_rung(self, revision: str) -> Rung:
+        return highest(Rung.UNLOADED, *(pod.drafter_rung for pod in self.drafters_of(revision)))
 
     def replicas_of(self, revision: str) -> int:
         return self.workloads[revision].replicas if revision in self.workloads else 0

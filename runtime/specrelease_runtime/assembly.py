@@ -21,7 +21,7 @@ def settings_of(bundle: Bundle, vocabulary: int) -> Settings:
         max_depth=0 if proposer.method is Method.NONE else proposer.max_depth,
         algorithm=Algorithm(bundle.verifier.algorithm),
         prefill=Prefill(proposer.prefill or Prefill.LAZY),
-        has_draft_model=proposer.method is Method.DRAFT,
+        has_draft_model=proposer.method is Method.DRAFT and proposer.placement != "remote",
         dtype=bundle.target.dtype,
         row_invariant=bundle.verifier.promise is Promise.TOKEN_EQUALITY,
         graph_buckets=runtime.graph_buckets,
@@ -63,6 +63,8 @@ def policy_of(bundle: Bundle) -> DepthPolicy:
 
 
 def load_proposer(bundle: Bundle, target: Target) -> Proposer | None:
+    if bundle.proposer.placement == "remote":
+        return None  # The supervisor links to it, if the bundle speculates at all.
     match bundle.proposer.method:
         case Method.NONE:
             return None

@@ -13,6 +13,7 @@ from specrelease_runtime.depth.signals import Signals
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.settings import Limits
+from specrelease_runtime.remote.tally import Tally
 
 HEADER = struct.Struct("!Q")
 """Each message is its length and then its pickle."""
@@ -104,6 +105,7 @@ class Census:
     audits: Mapping[str, int] = field(default_factory=dict)
     unready: Mapping[str, int] = field(default_factory=dict)
     signals: Signals = field(default_factory=Signals)
+    remote: Tally | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ import yaml
 from demo.kubectl import holds, wait_for
 from demo.story import ROOT
 from specrelease_api.checks import CheckState
+from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, RETRY
 from specrelease_api.status import Phase, Verdict
 from tests.runtime.tiny import write_checkpoint
@@ -167,3 +168,67 @@ def test_a_route_that_is_no_longer_named_is_handed_back(kubectl):
     assert backends(kubectl) == [[(NAME, 10)], [("docs", 1)]]
     kubectl.patch(NAME, {"service": {"httpRoute": None}})
     wait_for("one Service", lambda: len(kubectl.parts("services", NAME)) == 1)
+
+
+def test_two_pods_share_a_drafter_that_fails_alone_and_follows_the_ladder(
+    kubectl, sandbox, tmp_path
+):
+    name = "remote"
+    target = write_checkpoint(tmp_path / "target", seed=1)
+    draft = write_checkpoint(tmp_path / "draft", seed=1, noise=0.1)
+    bundle = {
+        "target": {"model": str(target)},
+        "proposer": {"method": "draft", "model": str(draft), "placement": "remote"},
+        "runtime": {"maxBatch": 2},
+        "controller": {"policy": "fixed_k"},
+    }
+    triggers = {"recovery": {"backoffSeconds": 1, "maxBackoffSeconds": 1}}
+    spec = {"replicas": 2, "bundle": bundle, "triggers": triggers, "networkPolicy": {}}
+    apply(kubectl, "specrelease.io/v1alpha1", "SpeculativeRelease", name, **spec)
+    attempt = kubectl.follow(name, lambda status: status.phase is Phase.CANARY).attempt
+    kubectl("annotate", "specrel", name, f"{PROMOTE}={attempt}")
+    release_id = kubectl.follow(name, lambda status: holds(status, "Promoted")).release_id
+
+    def drafters():
+        names = (pod["metadata"]["name"] for pod in kubectl.parts("pods", name))
+        return [it for it in names if "-drafter-" in it]
+
+    def links():
+        path = f"/api/v1/namespaces/default/pods/{drafter}:8000/proxy/metrics"
+        return float(kubectl("get", "--raw", path).split("\nspecrelease_drafter_links ")[1][:3])
+
+    def complete():
+        body = {"prompt": "abcd", "max_tokens": 32, "ignore_eos": True, "seed": 1}
+        reply = requests.post(f"{sandbox.url(name)}/v1/completions", json=body, timeout=60).json()
+        texts.add(reply["choices"][0]["text"])
+        return reply["usage"]["speculation"]["accepted"]
+
+    def overloads():
+        complete()
+        events = (event["spec"] for event in kubectl.parts("disableevents", name))
+        return {it["pod"] for it in events if it["reasonCode"] == "DrafterOverloaded"}
+
+    (drafter,), texts = drafters(), set()
+    wait_for("both links and drafts", lambda: links() == 2 and complete(), 90)
+    policy = kubectl.get("networkpolicy", f"{name}-drafter")["spec"]
+    assert [rule["ports"][0]["port"] for rule in policy["ingress"] if "from" in rule] == [
+        8001,
+        8003,
+    ]
+    with sandbox.faults.cut(f"default/{drafter}", 8003):
+        wait_for("both pods' triggers", lambda: len(overloads()) == 2, 60)
+        assert not complete()
+    wait_for("drafts again", complete, 60)
+
+    def recorded_rungs():
+        return [event.state_after for event in kubectl.disable_events(name, release_id)]
+
+    def reach(rung):
+        kubectl.patch(name, {"maxState": rung})
+        wait_for(rung, lambda: rung in recorded_rungs(), 60)
+
+    reach(Rung.PROPOSER_QUIESCED)
+    assert links() == 0
+    reach(Rung.UNLOADED)
+    wait_for("no drafter", lambda: not drafters(), 60)
+    assert not complete() and len(texts) == 1

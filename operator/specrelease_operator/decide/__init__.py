@@ -5,6 +5,7 @@ from datetime import datetime
 from specrelease_operator.decide.certification import certify
 from specrelease_operator.decide.commands import obey_annotations
 from specrelease_operator.decide.directives import direct_pods
+from specrelease_operator.decide.drafters import tend_drafters
 from specrelease_operator.decide.holdback import watch_promoted
 from specrelease_operator.decide.ladder import descend
 from specrelease_operator.decide.placement import place_pods
@@ -31,6 +32,7 @@ def decide(world: World, now: datetime) -> Plan:
     descend(plan)
     place_pods(plan)
     direct_pods(plan)
+    tend_drafters(plan)
     forget_old_revisions(plan)
     summarise(plan)
     return plan

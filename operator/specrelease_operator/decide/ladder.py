@@ -89,7 +89,8 @@ def _step(plan: Plan, revision: Revision, descent: Descent, cause: Cause) -> Des
 
 def _confirmed(plan: Plan, revision: Revision) -> Rung:
     pods = plan.world.pods_of(revision.name)
-    return highest(Rung.UNLOADED, *(rung_of(pod, revision) for pod in pods))
+    drafters = plan.world.drafter_rung(revision.name)
+    return highest(drafters, *(rung_of(pod, revision) for pod in pods))
 
 
 def _reported(plan: Plan, revision: Revision) -> Rung:

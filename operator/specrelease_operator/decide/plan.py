@@ -55,6 +55,7 @@ class Plan:
     # What is to be true of the cluster.
     wants_seal_job: bool = False
     replicas: dict[str, int] = field(default_factory=dict)
+    drafter_replicas: dict[str, int] = field(default_factory=dict)
     selected: str | None = None
     split: Split | None = None
     queries: dict[str, int] = field(default_factory=dict)

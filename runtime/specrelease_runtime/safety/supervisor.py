@@ -34,6 +34,7 @@ from specrelease_runtime.link import (
     Submit,
     Workload,
 )
+from specrelease_runtime.remote.placement import RemotePlacement
 from specrelease_runtime.safety.audit import Audit
 from specrelease_runtime.safety.blocks import Blocks
 from specrelease_runtime.safety.decisions import Decisions
@@ -58,7 +59,9 @@ class Supervisor:
         self.engine = (DrilledEngine if boot.allows_drills else Engine)(
             target, assembly.policy_of(bundle)
         )
-        self._ladder = Ladder(self.engine, partial(assembly.load_proposer, bundle, target))
+        self._remote = RemotePlacement(bundle, target) if bundle.drafts_remotely else None
+        colocated = partial(assembly.load_proposer, bundle, target)
+        self._ladder = Ladder(self.engine, self._remote.load if self._remote else colocated)
         self._audit = Audit(self.engine, assembly.audit_percent_of(bundle), self._tolerance)
         self._exposure = Exposure(Blocks(lambda: random.random() < 0.5, _epoch_time))
         self._replay = Replay(self._ladder, self._spare_engine)
@@ -94,6 +97,8 @@ class Supervisor:
             case Direct(directive, received_at):
                 self._orders = self._orders.directed(directive, received_at)
                 self._holds.hand_over(directive)
+                if self._remote:
+                    self._remote.follow(directive)
                 self._watch.arm(self._orders.triggers)
                 self._exposure.regrant(self._replay.regrant(self._orders.grant))
                 self._profiles.use(self._orders.profile)
@@ -218,7 +223,12 @@ class Supervisor:
         }
         on_trial = self._orders.grant.mode is not Mode.ON
         self._watch.look(obstacles, enabled=self._rung is Rung.ENABLED, on_trial=on_trial)
-        self._holds.lift(time.time(), self._watch.uneasy)
+        uneasy = self._watch.uneasy
+        if remote := self._remote:
+            if cause := remote.look(self._ladder, enabled=self._rung is Rung.ENABLED):
+                self._disable(cause)
+            uneasy |= remote.uneasy
+        self._holds.lift(time.time(), uneasy)
 
     def _fail(self, fault: Fault) -> None:
         self._disable(REASONS[fault.reason].cause(fault.message, fault.observed, fault.threshold))
@@ -240,6 +250,8 @@ class Supervisor:
             return
         self._disables.append(disable)
         self._orders = orders.disabled() if disable.lowers else orders.noted()
+        if self._remote and disable.lowers:
+            self._remote.client.enter(epoch)
         if cause.reason_code == Reason.PROFILE_DRIFTED:
             self._profiles.quarantine()
         self._follow_orders()
@@ -289,6 +301,7 @@ class Supervisor:
             audits=dict(self._audit.results),
             unready=dict(self._watch.readiness.counts),
             signals=self._watch.signals,
+            remote=self._remote.tally if self._remote else None,
         )
         self._disables.clear()
         status, self._status_at = Status(report, census), time.monotonic()

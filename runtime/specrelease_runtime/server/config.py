@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from specrelease_api.bundle import Bundle
+from specrelease_api.drafter import Drafters
 from specrelease_api.receipts import Profile
 from specrelease_api.triggers import Triggers
 
@@ -40,6 +41,8 @@ class Config:
     """Without one, drills are refused."""
     profile: Profile | None = None
     """With none, the engine measures a short one if its policy needs it."""
+    drafters: Drafters | None = None
+    """Where there is a control port, directives bring them instead."""
 
     @property
     def model_names(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from specrelease_api.ladder import LADDER, Rung
 from specrelease_runtime.engine.ledger import CacheState
 from specrelease_runtime.engine.round import Round, Stages
 from specrelease_runtime.link import Census, Status
+from specrelease_runtime.remote.metrics import placement_metrics
 from specrelease_runtime.server.control_metrics import (
     LOWERING,
     PREFIX,
@@ -116,6 +117,7 @@ class Metrics(Collector):
         yield family(CounterMetricFamily, "audits", "Requests scored again.", "result", audits)
         yield from trigger_metrics(census.unready, report.suspended_for)
         yield from controller_metrics(census.signals)
+        yield from placement_metrics(census.remote)
         for kind, name, text, value in (
             (GaugeMetricFamily, "open_streams", "Requests being answered.", report.open_streams),
             (GaugeMetricFamily, "failure_epoch", "Local disables so far.", report.failure_epoch),

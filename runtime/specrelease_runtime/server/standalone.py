@@ -14,6 +14,7 @@ class Standalone:
         self._obey = obey
         self._triggers = config.triggers
         self._profile = config.profile
+        self._drafters = config.drafters
         self._rung = Rung.ENABLED
         self._is_latched_for_real = False
         self._sequence = 0
@@ -47,6 +48,7 @@ class Standalone:
             grant=Grant(mode=Mode.ON),
             triggers=self._triggers,
             profile=self._profile,
+            drafters=self._drafters,
         )
         state.admit(directive)
         self._obey(directive)

@@ -1,0 +1,260 @@
+"""A target's end of the link: one ask at a time, each with a deadline, and the record of them."""
+
+import contextlib
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from pydantic import ValidationError
+
+from specrelease_api.drafter import Drafters
+from specrelease_api.ladder import Cause
+from specrelease_api.reasons import Reason
+from specrelease_runtime.remote.connection import Connection
+from specrelease_runtime.remote.envelope import Answer, Ask, DraftRequest, DraftResult
+from specrelease_runtime.remote.tally import Outcome, Part, Tally
+
+_WINDOW, _MOST_MISSES = 16, 3
+_SILENT_DEADLINES, _LEAST_SILENCE_SECONDS = 4, 1.0
+_PROBE_SECONDS = _REDIAL_SECONDS = 0.5
+_CLEAR_ANSWERS = 2
+
+
+@dataclass(slots=True)
+class _Pending:
+    ask: Ask
+    sent_at: float
+    due_at: float
+    is_abandoned: bool = False
+
+
+class Client:
+    def __init__(self, release_id: str, vocabulary: int, deadline_seconds: float) -> None:
+        self.tally = Tally()
+        self.deadline_seconds = deadline_seconds
+        self.failure_epoch = 0
+        self.link_number = 0
+        """A drafter forgets a link's requests with the link."""
+        self.ended: list[int] = []
+        self.round_trip: float | None = None
+        """Of the last answer that had drafts to make."""
+        self._release_id = release_id
+        self._vocabulary = vocabulary
+        self._drafters: Drafters | None = None
+        self._connection: Connection | None = None
+        self._dialler = ThreadPoolExecutor(1, thread_name_prefix="dial-drafter")
+        self._dialling: Future[Connection] | None = None
+        self._pending: _Pending | None = None
+        self._results: Sequence[DraftResult] = ()
+        self._misses: deque[bool] = deque(maxlen=_WINDOW)
+        self._iteration = self._streak = 0
+        self._transfer_seconds = self._next_try = 0.0
+        self._lost_at: float | None = None
+        self._problem = "it has not been dialled"
+
+    @property
+    def can_ask(self) -> bool:
+        return self._connection is not None and self._pending is None
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the drafter has lately answered in time."""
+        return self._streak >= _CLEAR_ANSWERS
+
+    def follow(self, drafters: Drafters) -> None:
+        before, self._drafters = self._drafters, drafters
+        if not (self._connection and before):
+            return
+        address, first = self._connection.address, drafters.addresses[:1]
+        is_dealt_another = first not in (before.addresses[:1], (address,))
+        if address not in drafters.addresses or is_dealt_another or drafters.key != before.key:
+            self._lose("it was taken away")
+
+    def reach(self) -> None:
+        """Blocks until a drafter has answered, and raises ConnectionError if none does."""
+        if self._connection is None:
+            dialling = self._dialling = self._dialling or self._dialler.submit(self._dial)
+            try:
+                dialling.result()
+            except ConnectionError:
+                self._dialling = None
+                raise
+
+    def ask(self, requests: Sequence[DraftRequest], due_at: float) -> None:
+        """Only if `can_ask`. It does not wait."""
+        assert self._connection is not None
+        started = time.monotonic()
+        self._iteration += 1
+        ask = Ask(
+            manifest_hash=self._release_id,
+            failure_epoch=self.failure_epoch,
+            target_iteration=self._iteration,
+            deadline_ms=1000 * max(due_at - started, 0.0),
+            requests=tuple(requests),
+            ended=tuple(self.ended),
+        )
+        self.ended.clear()
+        self._pending, self._next_try = _Pending(ask, started, due_at), started + _PROBE_SECONDS
+        try:
+            self._connection.send(ask)
+        except OSError as error:
+            self._lose(str(error))
+        else:
+            self._pending.sent_at = time.monotonic()
+            self.tally.seconds[Part.SERIALIZATION] += self._pending.sent_at - started
+
+    def collect(self) -> Sequence[DraftResult]:
+        """The last ask's results, or none. It waits for them until their deadline at most."""
+        self._take_dialled()
+        started, pending = time.monotonic(), self._pending
+        if pending:
+            self._listen(0.0 if pending.is_abandoned else pending.due_at)
+            self.tally.idle_seconds += time.monotonic() - started
+        results, self._results = self._results, ()
+        return results
+
+    def enter(self, failure_epoch: int) -> None:
+        """Nothing that was asked before a disable is used after it."""
+        if failure_epoch != self.failure_epoch:
+            self.failure_epoch, self._results = failure_epoch, ()
+
+    def tend(self) -> None:
+        """Between rounds: keep a link up, and find out whether an idle one is sound."""
+        self._take_dialled()
+        self._listen(0.0)
+        now, pending = time.monotonic(), self._pending
+        if pending and now > pending.sent_at + self._silence_seconds:
+            self._lose("it has stopped answering", since=pending.sent_at)
+        if now < self._next_try:
+            return
+        if self.can_ask:
+            self.ask((), now + self.deadline_seconds)
+        elif not (self._connection or self._dialling):
+            self._lost_at = self._lost_at or now
+            self._dialling = self._dialler.submit(self._dial)
+
+    def hang_up(self) -> None:
+        self._take_dialled()
+        if self._connection:
+            self._lose("the proposer was quiesced")
+        self._lost_at = None
+
+    def overload(self) -> Cause | None:
+        if self._lost_at and (silent := time.monotonic() - self._lost_at) > self._silence_seconds:
+            message = f"no drafter has answered for {silent:.1f} s: {self._problem}"
+            return Reason.DRAFTER_OVERLOADED.cause(message, silent, self._silence_seconds)
+        if (misses := sum(self._misses)) > _MOST_MISSES:
+            message = f"{misses} of the last {len(self._misses)} asks had no usable answer in time"
+            return Reason.DRAFTER_OVERLOADED.cause(message, misses, _MOST_MISSES)
+        return None
+
+    def forgive(self) -> None:
+        """What led to one disable is no evidence for the next."""
+        self._misses.clear()
+
+    @property
+    def _silence_seconds(self) -> float:
+        return max(_SILENT_DEADLINES * self.deadline_seconds, _LEAST_SILENCE_SECONDS)
+
+    def _dial(self) -> Connection:
+        drafters, problems = self._drafters or Drafters(key=""), []
+        for address in drafters.addresses:
+            try:
+                return Connection(address, drafters.key, self._release_id)
+            except (OSError, ValidationError) as error:
+                problems.append(f"{address}: {getattr(error, 'strerror', None) or error}")
+        raise ConnectionError("; ".join(problems[:3]) or "none is serving")
+
+    def _take_dialled(self) -> None:
+        if not ((dialling := self._dialling) and dialling.done()):
+            return
+        self._dialling = None
+        if error := dialling.exception():
+            self._problem, self._next_try = str(error), time.monotonic() + _REDIAL_SECONDS
+        else:
+            self._connection, self._lost_at = dialling.result(), None
+            self.tally.is_connected = True
+
+    def _lose(self, problem: str, since: float | None = None) -> None:
+        if self._pending and not self._pending.is_abandoned:
+            self._count(Outcome.DISCONNECTED)
+        if self._connection:
+            self._connection.close()
+        self._connection = self._pending = None
+        self._problem, self._lost_at = problem, since or time.monotonic()
+        self._results, self._streak, self._next_try = (), 0, 0.0
+        self.tally.is_connected = False
+        self.link_number += 1
+        self.ended.clear()
+
+    def _listen(self, until: float) -> None:
+        try:
+            while self._connection:
+                frame = self._connection.receive(0.0)
+                waited = frame is None
+                if (frame := self._connection.receive(until) if waited else frame) is None:
+                    break
+                self._take(frame, waited=waited)
+                if self._pending is None or time.monotonic() > until:
+                    break
+        except OSError as error:
+            self._lose(str(error))
+        pending = self._pending
+        if pending and not pending.is_abandoned and time.monotonic() >= pending.due_at:
+            # Nothing more is asked until it is answered, so a dead drafter costs one deadline.
+            pending.is_abandoned = True
+            self._count(Outcome.TIMEOUT)
+
+    def _take(self, frame: bytes, *, waited: bool) -> None:
+        arrived, pending, answer = time.monotonic(), self._pending, None
+        with contextlib.suppress(ValidationError):
+            answer = Answer.model_validate_json(frame)
+        self.tally.seconds[Part.SERIALIZATION] += time.monotonic() - arrived
+        if pending is None or (answer and not _is_reply(answer, pending.ask)):
+            self.tally.stale += 1
+            return
+        self._pending = None
+        if pending.is_abandoned or pending.ask.failure_epoch != self.failure_epoch:
+            self.tally.stale += 1
+        elif answer and answer.refusal:
+            self._count(Outcome.REFUSED)
+        elif answer is None or not self._fits(answer, pending.ask):
+            self._count(Outcome.MALFORMED)
+        else:
+            self._count(Outcome.ANSWERED)
+            if answer.results:
+                self._results = answer.results
+                self._time(answer, arrived - pending.sent_at, waited=waited)
+
+    def _fits(self, answer: Answer, ask: Ask) -> bool:
+        return len(answer.results) == len(ask.requests) and all(
+            result.request_id == request.request_id
+            and len(result.proposal_tokens) <= request.max_depth
+            and max(result.proposal_tokens, default=0) < self._vocabulary
+            for request, result in zip(ask.requests, answer.results, strict=True)
+        )
+
+    def _time(self, answer: Answer, elapsed: float, *, waited: bool) -> None:
+        queue, compute = answer.drafter_queue_ms / 1000, answer.drafter_compute_ms / 1000
+        transfer = max(elapsed - queue - compute, 0.0)
+        # An answer that lay in the socket while the target verified tells nothing of the network.
+        if waited or transfer < self._transfer_seconds:
+            self._transfer_seconds = transfer
+        self.round_trip = self._transfer_seconds + queue + compute
+        self.tally.seconds[Part.TRANSFER] += self._transfer_seconds
+        self.tally.seconds[Part.QUEUE] += queue
+        self.tally.seconds[Part.COMPUTE] += compute
+        self.tally.neighbours += answer.neighbours
+
+    def _count(self, outcome: Outcome) -> None:
+        missed = outcome is not Outcome.ANSWERED
+        self.tally.asks[outcome] += 1
+        self._misses.append(missed)
+        self._streak = 0 if missed else self._streak + 1
+
+
+def _is_reply(answer: Answer, ask: Ask) -> bool:
+    asked = ask.failure_epoch, ask.target_iteration
+    return (answer.failure_epoch, answer.target_iteration) == asked
