@@ -155,10 +155,37 @@ spec:
                         enum:
                         - int8
                       placement:
-                        description: Where the proposer runs. Defaults to colocated.
-                        type: string
+                        description: '`remote` runs the draft model as a Deployment of its own, which
+                          the serving pods share. Defaults to colocated.'
                         enum:
                         - colocated
+                        - remote
+                        type: string
+                      remote:
+                        description: How targets work with a remote drafter.
+                        properties:
+                          coordination:
+                            enum:
+                            - auto
+                            - ordinary
+                            - parallel
+                            type: string
+                            description: '`ordinary` waits for each round''s drafts. `parallel` has them
+                              made while the last ones are verified, and goes without if those turn out
+                              wrong. `auto` takes whichever measures faster. Defaults to auto.'
+                          deadlineSeconds:
+                            description: The longest that a round waits for the drafter before it runs
+                              at K=0. Defaults to 0.25.
+                            maximum: 10
+                            minimum: 0.001
+                            type: number
+                          kvCacheTokens:
+                            maximum: 1073741824
+                            minimum: 16
+                            type: integer
+                            description: The size of each drafter's KV cache, which its targets share.
+                              Unset, as for one target.
+                        type: object
                       prefill:
                         enum:
                         - always
@@ -190,6 +217,10 @@ spec:
                       rule: self.method == 'draft' || !has(self.quantization)
                     - message: method none has no minConfidence
                       rule: self.method != 'none' || !has(self.minConfidence)
+                    - message: only method draft can be remote
+                      rule: self.method == 'draft' || !has(self.placement) || self.placement != 'remote'
+                    - message: only placement remote takes remote
+                      rule: '!has(self.remote) || (has(self.placement) && self.placement == ''remote'')'
                   verifier:
                     description: How proposals are accepted, and what that guarantees.
                     properties:
@@ -1068,6 +1099,72 @@ spec:
                 default:
                   enabled: true
                   maxUnavailable: 1
+              drafter:
+                description: The Deployment of a bundle's remote drafter. Editing this starts no canary.
+                properties:
+                  replicas:
+                    default: 1
+                    description: For each revision that has pods.
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  template:
+                    description: Unset means `spec.template`, without its labels.
+                    properties:
+                      metadata:
+                        description: Added to every pod.
+                        properties:
+                          labels:
+                            additionalProperties: &id001
+                              type: string
+                            type: object
+                            description: Labels for the pods.
+                          annotations:
+                            additionalProperties: &id002
+                              type: string
+                            type: object
+                            description: Annotations for the pods.
+                        type: object
+                      spec:
+                        description: Any of a pod's fields, such as volumes, tolerations or nodeSelector.
+                        properties:
+                          containers:
+                            items:
+                              description: Any of a container's fields.
+                              properties:
+                                name:
+                                  description: '`runtime` is the server, whose image and command come
+                                    from the bundle.'
+                                  type: string
+                                startupProbe:
+                                  type: object
+                                  description: With no action of its own, it asks /health.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                readinessProbe:
+                                  type: object
+                                  description: With no action of its own, it asks /health.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                livenessProbe:
+                                  type: object
+                                  description: With no action of its own, it asks /health.
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required: &id003
+                              - name
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                            description: The one named `runtime` is merged into the server's; the others
+                              run beside it.
+                          initContainers:
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                            description: They also run before the sealing Job, without their resources.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                type: object
               networkPolicy:
                 description: A NetworkPolicy that lets only the operator reach the pods' control port.
                 properties:
@@ -1089,13 +1186,11 @@ spec:
                     description: Added to every pod.
                     properties:
                       labels:
-                        additionalProperties:
-                          type: string
+                        additionalProperties: *id001
                         type: object
                         description: Labels for the pods.
                       annotations:
-                        additionalProperties:
-                          type: string
+                        additionalProperties: *id002
                         type: object
                         description: Annotations for the pods.
                     type: object
@@ -1122,8 +1217,7 @@ spec:
                               type: object
                               description: With no action of its own, it asks /health.
                               x-kubernetes-preserve-unknown-fields: true
-                          required:
-                          - name
+                          required: *id003
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
@@ -1163,7 +1257,7 @@ spec:
                 type: string
                 description: Where the revision in `spec` stands.
               state:
-                enum: &id001
+                enum: &id004
                 - ENABLED
                 - DRAINING
                 - TARGET_ONLY
@@ -1200,7 +1294,7 @@ spec:
                     type: string
                     description: A digest of the sealed bundle.
                   state:
-                    enum: *id001
+                    enum: *id004
                     type: string
                     description: Its rung.
                   pods:
@@ -1209,7 +1303,7 @@ spec:
                   readyPods:
                     description: Those of them that can serve.
                     type: integer
-                required: &id002
+                required: &id005
                 - revision
                 - pods
                 - readyPods
@@ -1224,7 +1318,7 @@ spec:
                     type: string
                     description: A digest of the sealed bundle.
                   state:
-                    enum: *id001
+                    enum: *id004
                     type: string
                     description: Its rung.
                   pods:
@@ -1233,7 +1327,7 @@ spec:
                   readyPods:
                     description: Those of them that can serve.
                     type: integer
-                required: *id002
+                required: *id005
                 type: object
               prior:
                 description: The revision that a rollback of the stable one would reach.
@@ -1245,7 +1339,7 @@ spec:
                     type: string
                     description: A digest of the sealed bundle.
                   state:
-                    enum: *id001
+                    enum: *id004
                     type: string
                     description: Its rung.
                   pods:
@@ -1254,7 +1348,7 @@ spec:
                   readyPods:
                     description: Those of them that can serve.
                     type: integer
-                required: *id002
+                required: *id005
                 type: object
               route:
                 description: The HTTPRoute whose weights are ours to set.
@@ -1390,7 +1484,7 @@ spec:
                           description: When `onInconclusive` applies. Unset while the canary is held;
                             it starts again after.
                         verdict:
-                          enum: &id003
+                          enum: &id006
                           - Pass
                           - Fail
                           - Insufficient
@@ -1420,7 +1514,7 @@ spec:
                               description: The pairs that were judged.
                               type: integer
                             verdict:
-                              enum: *id003
+                              enum: *id006
                               type: string
                               description: Only Pass promotes, and only evidence of harm is Fail.
                             message:
@@ -1438,7 +1532,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: &id004
+                              required: &id007
                               - estimate
                               - lower
                               - upper
@@ -1455,7 +1549,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
                             ttft:
                               description: The change in the median time to first token.
@@ -1469,7 +1563,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
                             concurrency:
                               type: number
@@ -1483,11 +1577,11 @@ spec:
                                 high:
                                   description: The most.
                                   type: number
-                              required: &id005
+                              required: &id008
                               - low
                               - high
                               type: object
-                          required: &id006
+                          required: &id009
                           - pairs
                           - verdict
                           - message
@@ -1508,7 +1602,7 @@ spec:
                                   description: The pairs that were judged.
                                   type: integer
                                 verdict:
-                                  enum: *id003
+                                  enum: *id006
                                   type: string
                                   description: Only Pass promotes, and only evidence of harm is Fail.
                                 message:
@@ -1526,7 +1620,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 tail:
                                   description: The change in the tail of time per token.
@@ -1540,7 +1634,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 ttft:
                                   description: The change in the median time to first token.
@@ -1554,7 +1648,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 concurrency:
                                   type: number
@@ -1568,9 +1662,9 @@ spec:
                                     high:
                                       description: The most.
                                       type: number
-                                  required: *id005
+                                  required: *id008
                                   type: object
-                              required: *id006
+                              required: *id009
                               type: object
                             replay:
                               description: Certification's replay at the batch cap.
@@ -1579,7 +1673,7 @@ spec:
                                   description: The pairs that were judged.
                                   type: integer
                                 verdict:
-                                  enum: *id003
+                                  enum: *id006
                                   type: string
                                   description: Only Pass promotes, and only evidence of harm is Fail.
                                 message:
@@ -1597,7 +1691,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 tail:
                                   description: The change in the tail of time per token.
@@ -1611,7 +1705,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 ttft:
                                   description: The change in the median time to first token.
@@ -1625,7 +1719,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 concurrency:
                                   type: number
@@ -1639,9 +1733,9 @@ spec:
                                     high:
                                       description: The most.
                                       type: number
-                                  required: *id005
+                                  required: *id008
                                   type: object
-                              required: *id006
+                              required: *id009
                               type: object
                           type: object
                         comparison:
@@ -1649,7 +1743,7 @@ spec:
                             revision's.
                           properties:
                             verdict:
-                              enum: *id003
+                              enum: *id006
                               type: string
                               description: Unavailable, if the serving revision cannot be measured, does
                                 not hold up promotion.
@@ -1671,7 +1765,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
                             ttft:
                               description: The change in the geometric mean of time to first token.
@@ -1685,9 +1779,9 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
-                          required: &id007
+                          required: &id010
                           - verdict
                           - message
                           type: object
@@ -1695,7 +1789,7 @@ spec:
                           type: integer
                           description: How long the stage should still take. Unset when there is no pace
                             to go by.
-                      required: &id008
+                      required: &id011
                       - name
                       - intendedWeight
                       - startedAt
@@ -1836,7 +1930,7 @@ spec:
                           description: When `onInconclusive` applies. Unset while the canary is held;
                             it starts again after.
                         verdict:
-                          enum: *id003
+                          enum: *id006
                           type: string
                           description: The stage's verdict so far.
                         message:
@@ -1862,7 +1956,7 @@ spec:
                               description: The pairs that were judged.
                               type: integer
                             verdict:
-                              enum: *id003
+                              enum: *id006
                               type: string
                               description: Only Pass promotes, and only evidence of harm is Fail.
                             message:
@@ -1880,7 +1974,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
                             tail:
                               description: The change in the tail of time per token.
@@ -1894,7 +1988,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
                             ttft:
                               description: The change in the median time to first token.
@@ -1908,7 +2002,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
                             concurrency:
                               type: number
@@ -1922,9 +2016,9 @@ spec:
                                 high:
                                   description: The most.
                                   type: number
-                              required: *id005
+                              required: *id008
                               type: object
-                          required: *id006
+                          required: *id009
                           type: object
                         peak:
                           description: Set in the last stage of a bundle that speculates.
@@ -1942,7 +2036,7 @@ spec:
                                   description: The pairs that were judged.
                                   type: integer
                                 verdict:
-                                  enum: *id003
+                                  enum: *id006
                                   type: string
                                   description: Only Pass promotes, and only evidence of harm is Fail.
                                 message:
@@ -1960,7 +2054,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 tail:
                                   description: The change in the tail of time per token.
@@ -1974,7 +2068,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 ttft:
                                   description: The change in the median time to first token.
@@ -1988,7 +2082,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 concurrency:
                                   type: number
@@ -2002,9 +2096,9 @@ spec:
                                     high:
                                       description: The most.
                                       type: number
-                                  required: *id005
+                                  required: *id008
                                   type: object
-                              required: *id006
+                              required: *id009
                               type: object
                             replay:
                               description: Certification's replay at the batch cap.
@@ -2013,7 +2107,7 @@ spec:
                                   description: The pairs that were judged.
                                   type: integer
                                 verdict:
-                                  enum: *id003
+                                  enum: *id006
                                   type: string
                                   description: Only Pass promotes, and only evidence of harm is Fail.
                                 message:
@@ -2031,7 +2125,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 tail:
                                   description: The change in the tail of time per token.
@@ -2045,7 +2139,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 ttft:
                                   description: The change in the median time to first token.
@@ -2059,7 +2153,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 concurrency:
                                   type: number
@@ -2073,9 +2167,9 @@ spec:
                                     high:
                                       description: The most.
                                       type: number
-                                  required: *id005
+                                  required: *id008
                                   type: object
-                              required: *id006
+                              required: *id009
                               type: object
                           type: object
                         comparison:
@@ -2083,7 +2177,7 @@ spec:
                             revision's.
                           properties:
                             verdict:
-                              enum: *id003
+                              enum: *id006
                               type: string
                               description: Unavailable, if the serving revision cannot be measured, does
                                 not hold up promotion.
@@ -2105,7 +2199,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
                             ttft:
                               description: The change in the geometric mean of time to first token.
@@ -2119,15 +2213,15 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
-                          required: *id007
+                          required: *id010
                           type: object
                         remainingSeconds:
                           type: integer
                           description: How long the stage should still take. Unset when there is no pace
                             to go by.
-                      required: *id008
+                      required: *id011
                       type: object
                   required:
                   - attempt
@@ -2153,7 +2247,7 @@ spec:
                       description: The bundle's own parent, or else the release that served when it was
                         sealed.
                     state:
-                      enum: *id001
+                      enum: *id004
                       type: string
                       description: The highest rung that any of its pods is at.
                     faults:
@@ -2190,7 +2284,7 @@ spec:
                       type: string
                       description: When it last did.
                     rollbackOnceSealed:
-                      enum: *id001
+                      enum: *id004
                       type: string
                       description: A rollback that came before there was a release ID to latch.
                     holdback:
@@ -2220,11 +2314,11 @@ spec:
                       description: A revision's way down the ladder.
                       properties:
                         goal:
-                          enum: *id001
+                          enum: *id004
                           type: string
                           description: Where it ends.
                         reached:
-                          enum: *id001
+                          enum: *id004
                           type: string
                           description: The last rung that has its DisableEvent.
                         failureEpoch:
@@ -2253,11 +2347,11 @@ spec:
                             description: The pod's name.
                             type: string
                           rung:
-                            enum: *id001
+                            enum: *id004
                             type: string
                             description: The highest that it has reported or may yet obey.
                           directed:
-                            enum: *id001
+                            enum: *id004
                             type: string
                             description: What it was last directed to.
                           stamp:
@@ -2273,14 +2367,14 @@ spec:
                       description: The latest one, which may have lifted.
                       properties:
                         rung:
-                          enum: *id001
+                          enum: *id004
                           type: string
                           description: The highest rung that they may be at.
                         cause:
                           description: Why speculation was disabled.
                           properties:
                             trigger:
-                              enum: &id009
+                              enum: &id012
                               - Correctness
                               - Gate
                               - Manual
@@ -2318,7 +2412,7 @@ spec:
                             drill:
                               type: boolean
                               description: Set if a drill injected the fault.
-                          required: &id010
+                          required: &id013
                           - trigger
                           - reasonCode
                           - message
@@ -2349,7 +2443,7 @@ spec:
                             description: The pod's own count.
                             type: integer
                           trigger:
-                            enum: *id009
+                            enum: *id012
                             type: string
                             description: The kind of trigger.
                           reasonCode:
@@ -2384,14 +2478,14 @@ spec:
                         held too.
                       type: string
                     rung:
-                      enum: *id001
+                      enum: *id004
                       type: string
                       description: The highest rung that it may be at.
                     cause:
                       description: Why speculation was disabled.
                       properties:
                         trigger:
-                          enum: *id009
+                          enum: *id012
                           type: string
                           description: The kind of trigger that fired.
                         reasonCode:
@@ -2423,13 +2517,13 @@ spec:
                         drill:
                           type: boolean
                           description: Set if a drill injected the fault.
-                      required: *id010
+                      required: *id013
                       type: object
                     time:
                       description: When it was set.
                       format: date-time
                       type: string
-                  required: &id011
+                  required: &id014
                   - releaseId
                   - revision
                   - rung
@@ -2450,14 +2544,14 @@ spec:
                         held too.
                       type: string
                     rung:
-                      enum: *id001
+                      enum: *id004
                       type: string
                       description: The highest rung that it may be at.
                     cause:
                       description: Why speculation was disabled.
                       properties:
                         trigger:
-                          enum: *id009
+                          enum: *id012
                           type: string
                           description: The kind of trigger that fired.
                         reasonCode:
@@ -2489,13 +2583,13 @@ spec:
                         drill:
                           type: boolean
                           description: Set if a drill injected the fault.
-                      required: *id010
+                      required: *id013
                       type: object
                     time:
                       description: When it was set.
                       format: date-time
                       type: string
-                  required: *id011
+                  required: *id014
                   type: object
                 type: array
               unwrittenEvents:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.drill import DRILL_PATH, DrillAnswer, DrillRequest
-from specrelease_api.names import RELEASE_LABEL, REVISION_LABEL
+from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL, REVISION_LABEL, RUNTIME_CONTAINER
 from specrelease_api.pod import HTTP_PORT
 from specrelease_api.status import ReleaseStatus
 
@@ -66,6 +66,7 @@ class Release:
         if (stable := self.status().stable) is None:
             raise DrillError(f"release {self.name} has no promoted revision")
         selector = f"--selector={RELEASE_LABEL}={self.name},{REVISION_LABEL}={stable.revision}"
+        selector += f",{COMPONENT_LABEL}={RUNTIME_CONTAINER}"
         for item in self._get("pods", selector, "--field-selector=status.phase=Running")["items"]:
             pod = item["metadata"]
             if name in (None, pod["name"]) and "deletionTimestamp" not in pod:

@@ -158,10 +158,37 @@ spec:
                         enum:
                         - int8
                       placement:
-                        description: Where the proposer runs. Defaults to colocated.
-                        type: string
+                        description: '`remote` runs the draft model as a Deployment of its own, which
+                          the serving pods share. Defaults to colocated.'
                         enum:
                         - colocated
+                        - remote
+                        type: string
+                      remote:
+                        description: How targets work with a remote drafter.
+                        properties:
+                          coordination:
+                            enum:
+                            - auto
+                            - ordinary
+                            - parallel
+                            type: string
+                            description: '`ordinary` waits for each round''s drafts. `parallel` has them
+                              made while the last ones are verified, and goes without if those turn out
+                              wrong. `auto` takes whichever measures faster. Defaults to auto.'
+                          deadlineSeconds:
+                            description: The longest that a round waits for the drafter before it runs
+                              at K=0. Defaults to 0.25.
+                            maximum: 10
+                            minimum: 0.001
+                            type: number
+                          kvCacheTokens:
+                            maximum: 1073741824
+                            minimum: 16
+                            type: integer
+                            description: The size of each drafter's KV cache, which its targets share.
+                              Unset, as for one target.
+                        type: object
                       prefill:
                         enum:
                         - always
@@ -193,6 +220,10 @@ spec:
                       rule: self.method == 'draft' || !has(self.quantization)
                     - message: method none has no minConfidence
                       rule: self.method != 'none' || !has(self.minConfidence)
+                    - message: only method draft can be remote
+                      rule: self.method == 'draft' || !has(self.placement) || self.placement != 'remote'
+                    - message: only placement remote takes remote
+                      rule: '!has(self.remote) || (has(self.placement) && self.placement == ''remote'')'
                   verifier:
                     description: How proposals are accepted, and what that guarantees.
                     properties:
@@ -1071,6 +1102,72 @@ spec:
                 default:
                   enabled: true
                   maxUnavailable: 1
+              drafter:
+                description: The Deployment of a bundle's remote drafter. Editing this starts no canary.
+                properties:
+                  replicas:
+                    default: 1
+                    description: For each revision that has pods.
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  template:
+                    description: Unset means `spec.template`, without its labels.
+                    properties:
+                      metadata:
+                        description: Added to every pod.
+                        properties:
+                          labels:
+                            additionalProperties: &id001
+                              type: string
+                            type: object
+                            description: Labels for the pods.
+                          annotations:
+                            additionalProperties: &id002
+                              type: string
+                            type: object
+                            description: Annotations for the pods.
+                        type: object
+                      spec:
+                        description: Any of a pod's fields, such as volumes, tolerations or nodeSelector.
+                        properties:
+                          containers:
+                            items:
+                              description: Any of a container's fields.
+                              properties:
+                                name:
+                                  description: '`runtime` is the server, whose image and command come
+                                    from the bundle.'
+                                  type: string
+                                startupProbe:
+                                  type: object
+                                  description: With no action of its own, it asks /health.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                readinessProbe:
+                                  type: object
+                                  description: With no action of its own, it asks /health.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                livenessProbe:
+                                  type: object
+                                  description: With no action of its own, it asks /health.
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required: &id003
+                              - name
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                            description: The one named `runtime` is merged into the server's; the others
+                              run beside it.
+                          initContainers:
+                            items:
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                            description: They also run before the sealing Job, without their resources.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                type: object
               networkPolicy:
                 description: A NetworkPolicy that lets only the operator reach the pods' control port.
                 properties:
@@ -1092,13 +1189,11 @@ spec:
                     description: Added to every pod.
                     properties:
                       labels:
-                        additionalProperties:
-                          type: string
+                        additionalProperties: *id001
                         type: object
                         description: Labels for the pods.
                       annotations:
-                        additionalProperties:
-                          type: string
+                        additionalProperties: *id002
                         type: object
                         description: Annotations for the pods.
                     type: object
@@ -1125,8 +1220,7 @@ spec:
                               type: object
                               description: With no action of its own, it asks /health.
                               x-kubernetes-preserve-unknown-fields: true
-                          required:
-                          - name
+                          required: *id003
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
@@ -1166,7 +1260,7 @@ spec:
                 type: string
                 description: Where the revision in `spec` stands.
               state:
-                enum: &id001
+                enum: &id004
                 - ENABLED
                 - DRAINING
                 - TARGET_ONLY
@@ -1203,7 +1297,7 @@ spec:
                     type: string
                     description: A digest of the sealed bundle.
                   state:
-                    enum: *id001
+                    enum: *id004
                     type: string
                     description: Its rung.
                   pods:
@@ -1212,7 +1306,7 @@ spec:
                   readyPods:
                     description: Those of them that can serve.
                     type: integer
-                required: &id002
+                required: &id005
                 - revision
                 - pods
                 - readyPods
@@ -1227,7 +1321,7 @@ spec:
                     type: string
                     description: A digest of the sealed bundle.
                   state:
-                    enum: *id001
+                    enum: *id004
                     type: string
                     description: Its rung.
                   pods:
@@ -1236,7 +1330,7 @@ spec:
                   readyPods:
                     description: Those of them that can serve.
                     type: integer
-                required: *id002
+                required: *id005
                 type: object
               prior:
                 description: The revision that a rollback of the stable one would reach.
@@ -1248,7 +1342,7 @@ spec:
                     type: string
                     description: A digest of the sealed bundle.
                   state:
-                    enum: *id001
+                    enum: *id004
                     type: string
                     description: Its rung.
                   pods:
@@ -1257,7 +1351,7 @@ spec:
                   readyPods:
                     description: Those of them that can serve.
                     type: integer
-                required: *id002
+                required: *id005
                 type: object
               route:
                 description: The HTTPRoute whose weights are ours to set.
@@ -1393,7 +1487,7 @@ spec:
                           description: When `onInconclusive` applies. Unset while the canary is held;
                             it starts again after.
                         verdict:
-                          enum: &id003
+                          enum: &id006
                           - Pass
                           - Fail
                           - Insufficient
@@ -1423,7 +1517,7 @@ spec:
                               description: The pairs that were judged.
                               type: integer
                             verdict:
-                              enum: *id003
+                              enum: *id006
                               type: string
                               description: Only Pass promotes, and only evidence of harm is Fail.
                             message:
@@ -1441,7 +1535,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: &id004
+                              required: &id007
                               - estimate
                               - lower
                               - upper
@@ -1458,7 +1552,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
                             ttft:
                               description: The change in the median time to first token.
@@ -1472,7 +1566,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
                             concurrency:
                               type: number
@@ -1486,11 +1580,11 @@ spec:
                                 high:
                                   description: The most.
                                   type: number
-                              required: &id005
+                              required: &id008
                               - low
                               - high
                               type: object
-                          required: &id006
+                          required: &id009
                           - pairs
                           - verdict
                           - message
@@ -1511,7 +1605,7 @@ spec:
                                   description: The pairs that were judged.
                                   type: integer
                                 verdict:
-                                  enum: *id003
+                                  enum: *id006
                                   type: string
                                   description: Only Pass promotes, and only evidence of harm is Fail.
                                 message:
@@ -1529,7 +1623,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 tail:
                                   description: The change in the tail of time per token.
@@ -1543,7 +1637,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 ttft:
                                   description: The change in the median time to first token.
@@ -1557,7 +1651,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 concurrency:
                                   type: number
@@ -1571,9 +1665,9 @@ spec:
                                     high:
                                       description: The most.
                                       type: number
-                                  required: *id005
+                                  required: *id008
                                   type: object
-                              required: *id006
+                              required: *id009
                               type: object
                             replay:
                               description: Certification's replay at the batch cap.
@@ -1582,7 +1676,7 @@ spec:
                                   description: The pairs that were judged.
                                   type: integer
                                 verdict:
-                                  enum: *id003
+                                  enum: *id006
                                   type: string
                                   description: Only Pass promotes, and only evidence of harm is Fail.
                                 message:
@@ -1600,7 +1694,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 tail:
                                   description: The change in the tail of time per token.
@@ -1614,7 +1708,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 ttft:
                                   description: The change in the median time to first token.
@@ -1628,7 +1722,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 concurrency:
                                   type: number
@@ -1642,9 +1736,9 @@ spec:
                                     high:
                                       description: The most.
                                       type: number
-                                  required: *id005
+                                  required: *id008
                                   type: object
-                              required: *id006
+                              required: *id009
                               type: object
                           type: object
                         comparison:
@@ -1652,7 +1746,7 @@ spec:
                             revision's.
                           properties:
                             verdict:
-                              enum: *id003
+                              enum: *id006
                               type: string
                               description: Unavailable, if the serving revision cannot be measured, does
                                 not hold up promotion.
@@ -1674,7 +1768,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
                             ttft:
                               description: The change in the geometric mean of time to first token.
@@ -1688,9 +1782,9 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
-                          required: &id007
+                          required: &id010
                           - verdict
                           - message
                           type: object
@@ -1698,7 +1792,7 @@ spec:
                           type: integer
                           description: How long the stage should still take. Unset when there is no pace
                             to go by.
-                      required: &id008
+                      required: &id011
                       - name
                       - intendedWeight
                       - startedAt
@@ -1839,7 +1933,7 @@ spec:
                           description: When `onInconclusive` applies. Unset while the canary is held;
                             it starts again after.
                         verdict:
-                          enum: *id003
+                          enum: *id006
                           type: string
                           description: The stage's verdict so far.
                         message:
@@ -1865,7 +1959,7 @@ spec:
                               description: The pairs that were judged.
                               type: integer
                             verdict:
-                              enum: *id003
+                              enum: *id006
                               type: string
                               description: Only Pass promotes, and only evidence of harm is Fail.
                             message:
@@ -1883,7 +1977,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
                             tail:
                               description: The change in the tail of time per token.
@@ -1897,7 +1991,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
                             ttft:
                               description: The change in the median time to first token.
@@ -1911,7 +2005,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
                             concurrency:
                               type: number
@@ -1925,9 +2019,9 @@ spec:
                                 high:
                                   description: The most.
                                   type: number
-                              required: *id005
+                              required: *id008
                               type: object
-                          required: *id006
+                          required: *id009
                           type: object
                         peak:
                           description: Set in the last stage of a bundle that speculates.
@@ -1945,7 +2039,7 @@ spec:
                                   description: The pairs that were judged.
                                   type: integer
                                 verdict:
-                                  enum: *id003
+                                  enum: *id006
                                   type: string
                                   description: Only Pass promotes, and only evidence of harm is Fail.
                                 message:
@@ -1963,7 +2057,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 tail:
                                   description: The change in the tail of time per token.
@@ -1977,7 +2071,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 ttft:
                                   description: The change in the median time to first token.
@@ -1991,7 +2085,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 concurrency:
                                   type: number
@@ -2005,9 +2099,9 @@ spec:
                                     high:
                                       description: The most.
                                       type: number
-                                  required: *id005
+                                  required: *id008
                                   type: object
-                              required: *id006
+                              required: *id009
                               type: object
                             replay:
                               description: Certification's replay at the batch cap.
@@ -2016,7 +2110,7 @@ spec:
                                   description: The pairs that were judged.
                                   type: integer
                                 verdict:
-                                  enum: *id003
+                                  enum: *id006
                                   type: string
                                   description: Only Pass promotes, and only evidence of harm is Fail.
                                 message:
@@ -2034,7 +2128,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 tail:
                                   description: The change in the tail of time per token.
@@ -2048,7 +2142,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 ttft:
                                   description: The change in the median time to first token.
@@ -2062,7 +2156,7 @@ spec:
                                     upper:
                                       description: The upper bound.
                                       type: number
-                                  required: *id004
+                                  required: *id007
                                   type: object
                                 concurrency:
                                   type: number
@@ -2076,9 +2170,9 @@ spec:
                                     high:
                                       description: The most.
                                       type: number
-                                  required: *id005
+                                  required: *id008
                                   type: object
-                              required: *id006
+                              required: *id009
                               type: object
                           type: object
                         comparison:
@@ -2086,7 +2180,7 @@ spec:
                             revision's.
                           properties:
                             verdict:
-                              enum: *id003
+                              enum: *id006
                               type: string
                               description: Unavailable, if the serving revision cannot be measured, does
                                 not hold up promotion.
@@ -2108,7 +2202,7 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
                             ttft:
                               description: The change in the geometric mean of time to first token.
@@ -2122,15 +2216,15 @@ spec:
                                 upper:
                                   description: The upper bound.
                                   type: number
-                              required: *id004
+                              required: *id007
                               type: object
-                          required: *id007
+                          required: *id010
                           type: object
                         remainingSeconds:
                           type: integer
                           description: How long the stage should still take. Unset when there is no pace
                             to go by.
-                      required: *id008
+                      required: *id011
                       type: object
                   required:
                   - attempt
@@ -2156,7 +2250,7 @@ spec:
                       description: The bundle's own parent, or else the release that served when it was
                         sealed.
                     state:
-                      enum: *id001
+                      enum: *id004
                       type: string
                       description: The highest rung that any of its pods is at.
                     faults:
@@ -2193,7 +2287,7 @@ spec:
                       type: string
                       description: When it last did.
                     rollbackOnceSealed:
-                      enum: *id001
+                      enum: *id004
                       type: string
                       description: A rollback that came before there was a release ID to latch.
                     holdback:
@@ -2223,11 +2317,11 @@ spec:
                       description: A revision's way down the ladder.
                       properties:
                         goal:
-                          enum: *id001
+                          enum: *id004
                           type: string
                           description: Where it ends.
                         reached:
-                          enum: *id001
+                          enum: *id004
                           type: string
                           description: The last rung that has its DisableEvent.
                         failureEpoch:
@@ -2256,11 +2350,11 @@ spec:
                             description: The pod's name.
                             type: string
                           rung:
-                            enum: *id001
+                            enum: *id004
                             type: string
                             description: The highest that it has reported or may yet obey.
                           directed:
-                            enum: *id001
+                            enum: *id004
                             type: string
                             description: What it was last directed to.
                           stamp:
@@ -2276,14 +2370,14 @@ spec:
                       description: The latest one, which may have lifted.
                       properties:
                         rung:
-                          enum: *id001
+                          enum: *id004
                           type: string
                           description: The highest rung that they may be at.
                         cause:
                           description: Why speculation was disabled.
                           properties:
                             trigger:
-                              enum: &id009
+                              enum: &id012
                               - Correctness
                               - Gate
                               - Manual
@@ -2321,7 +2415,7 @@ spec:
                             drill:
                               type: boolean
                               description: Set if a drill injected the fault.
-                          required: &id010
+                          required: &id013
                           - trigger
                           - reasonCode
                           - message
@@ -2352,7 +2446,7 @@ spec:
                             description: The pod's own count.
                             type: integer
                           trigger:
-                            enum: *id009
+                            enum: *id012
                             type: string
                             description: The kind of trigger.
                           reasonCode:
@@ -2387,14 +2481,14 @@ spec:
                         held too.
                       type: string
                     rung:
-                      enum: *id001
+                      enum: *id004
                       type: string
                       description: The highest rung that it may be at.
                     cause:
                       description: Why speculation was disabled.
                       properties:
                         trigger:
-                          enum: *id009
+                          enum: *id012
                           type: string
                           description: The kind of trigger that fired.
                         reasonCode:
@@ -2426,13 +2520,13 @@ spec:
                         drill:
                           type: boolean
                           description: Set if a drill injected the fault.
-                      required: *id010
+                      required: *id013
                       type: object
                     time:
                       description: When it was set.
                       format: date-time
                       type: string
-                  required: &id011
+                  required: &id014
                   - releaseId
                   - revision
                   - rung
@@ -2453,14 +2547,14 @@ spec:
                         held too.
                       type: string
                     rung:
-                      enum: *id001
+                      enum: *id004
                       type: string
                       description: The highest rung that it may be at.
                     cause:
                       description: Why speculation was disabled.
                       properties:
                         trigger:
-                          enum: *id009
+                          enum: *id012
                           type: string
                           description: The kind of trigger that fired.
                         reasonCode:
@@ -2492,13 +2586,13 @@ spec:
                         drill:
                           type: boolean
                           description: Set if a drill injected the fault.
-                      required: *id010
+                      required: *id013
                       type: object
                     time:
                       description: When it was set.
                       format: date-time
                       type: string
-                  required: *id011
+                  required: *id014
                   type: object
                 type: array
               unwrittenEvents:
