@@ -213,7 +213,7 @@ def injected(fault, drafter, relay):
             relay.whole.set()
 
 
-async def faults(rig, turns, tokens):
+async def faults(rig, turns, tokens, kinds=FAULTS):
     triggers = rig.folder / "triggers.json"
     triggers.write_text(json.dumps({"recovery": {"backoffSeconds": 0.5, "maxBackoffSeconds": 0.5}}))
     relay = Relay(port := free_port())
@@ -222,7 +222,7 @@ async def faults(rig, turns, tokens):
     async with await asyncio.start_server(relay.serve, HOST, 0) as network:
         target = rig.remote(network.sockets[0].getsockname()[1], "auto", f"--triggers={triggers}")
         await rig.ready()
-        for fault in FAULTS:
+        for fault in kinds:
             injection = injected(fault, drafter, relay)
             yield {"fault": fault} | await _suffer(injection, target, baseline, turns, tokens)
         rig.close()
