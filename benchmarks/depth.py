@@ -48,6 +48,7 @@ class Stopwatch:
     """Adds up the time spent in the controller's own methods."""
 
     seconds = 0.0
+    clock = time.perf_counter
 
     @classmethod
     def watch(cls, owner, *names):
@@ -57,9 +58,9 @@ class Stopwatch:
     @classmethod
     def _timed(cls, method):
         def timed(*arguments, **options):
-            start = time.perf_counter()
+            start = cls.clock()
             result = method(*arguments, **options)
-            cls.seconds += time.perf_counter() - start
+            cls.seconds += cls.clock() - start
             return result
 
         return timed
@@ -80,12 +81,12 @@ class Arm:
     def step(self, concurrency):
         for request in itertools.islice(self.requests, concurrency - len(self.engine.scheduler)):
             self.engine.add(replace(request, id=next(IDS)))
-        Stopwatch.seconds, start = 0.0, time.perf_counter()
+        Stopwatch.seconds, start = 0.0, Stopwatch.clock()
         round_ = self.engine.step(Permit.ON)
         if self.seconds[-1] >= self.looks * LOOK_SECONDS:
             self.looks += 1
             self.engine.signals()
-        self.seconds.append(self.seconds[-1] + time.perf_counter() - start)
+        self.seconds.append(self.seconds[-1] + Stopwatch.clock() - start)
         if round_.failure:
             raise SystemExit(f"a round failed with {round_.failure}")
         self.tokens.append(self.tokens[-1] + round_.tokens)
@@ -261,12 +262,17 @@ def main():
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
     parser.add_argument("--concurrency", nargs="+", type=int, choices=TOKENS, default=list(TOKENS))
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies each run's length")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="for a busy machine, with SPECRELEASE_THREADS=1"
+    )
     parser.add_argument("--target", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--draft", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     parser.add_argument("--out", type=Path, default=Path("build/depth.json"))
     parser.add_argument("--plot", type=Path, help="write the plot here, as SVG")
     arguments = parser.parse_args()
 
+    if arguments.cpu_time:
+        Stopwatch.clock = time.process_time
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
     results = json.loads(arguments.out.read_text()) if arguments.out.exists() else {}
     if arguments.parts:
