@@ -39,7 +39,7 @@ DEPTHS = {"no-gain": 0, "ngram": 4, "self-draft": 1}
 """At depth 0 the arms differ in name alone. A target that drafts for itself does its work twice."""
 _CLIENTS = 3
 _BLOCK_SECONDS = 0.2
-_TRUTH_TURNS, _TRUTH_SECONDS = 3, 2.0
+_TRUTH_TURNS, _TRUTH_SECONDS = 3, 1.5
 _RELABELLINGS = 2000
 
 

@@ -37,7 +37,7 @@ def holdback_percent(plan: Plan, revision: Revision) -> float:
 
 def _counted_through(report: HoldbackReport) -> float:
     """Times are stored to the microsecond, so this rounds up."""
-    return report.last_pair_time.timestamp() + 1e-5 if report.last_pair_time else -math.inf
+    return report.last_pair_time.timestamp() + 1e-5 if report.last_pair_time else 0
 
 
 def _count(report: HoldbackReport, pair: Pair, loss_percent: float) -> HoldbackReport:
