@@ -1,28 +1,45 @@
 """What the demo does not show, on the real API server with a tiny model. In order."""
 
+import asyncio
 import json
 import os
 import subprocess
 from dataclasses import replace
+from datetime import UTC, datetime
+from unittest import mock
 
 import pytest
+from kubernetes.aio.client import ApiClient, Configuration
 from typer.testing import CliRunner
+from yarl import URL
 
 from demo.kubectl import DemoFailed, holds, wait_for
 from demo.story import ROOT
+from demo.traffic import Ask, Stream
 from specrelease_api.drill import TOKEN_VARIABLE
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, RETRY, ROLLBACK
+from specrelease_api.pod import CONTROL_PORT
+from specrelease_api.reasons import Reason
 from specrelease_api.status import Phase
 from specrelease_cli.main import app
+from specrelease_operator import main
+from specrelease_operator.act import Actor
+from specrelease_operator.cluster import ApiError, Namespace
+from specrelease_operator.decide import decide
+from specrelease_operator.links import Links
+from specrelease_operator.manifests import Manifests
+from specrelease_operator.objects import Reader
+from specrelease_operator.observe import observe
 from tests.api.samples import BUNDLE
+from tests.chaos.probes import DRILL_TOKEN, UNREACHABLE, Probes
+from tests.end_to_end.stalling import StallingProxy
 from tests.runtime.tiny import write_checkpoint
 
 pytestmark = pytest.mark.cluster
 
 NAME = "tiny"
 SYSTEM = "specrelease-system"
-DRILL_TOKEN = "a token for drills"
 
 
 def release(name=NAME, **spec):
@@ -52,6 +69,25 @@ def pod_uids(kubectl):
 
 def is_steady(status):
     return holds(status, "Ready") and not holds(status, "Reconciling")
+
+
+def promote_again(kubectl):
+    attempt = kubectl.follow(NAME, is_steady).attempt
+    kubectl("annotate", "specrel", NAME, f"{RETRY}={attempt}")
+    kubectl.follow(NAME, lambda status: status.attempt > attempt)
+    kubectl("annotate", "specrel", NAME, f"{PROMOTE}={attempt + 1}")
+    kubectl.follow(NAME, lambda s: (s.phase, s.state) == (Phase.PROMOTED, Rung.ENABLED))
+
+
+def configuration(probes, server):
+    found = Configuration(server, api_key={"BearerToken": f"Bearer {probes.token}"})
+    found.ssl_ca_cert = probes.authority
+    return found
+
+
+@pytest.fixture(scope="module")
+def probes(sandbox):
+    return Probes(sandbox, NAME)
 
 
 @pytest.mark.parametrize(
@@ -169,6 +205,40 @@ def test_a_latch_outlasts_a_new_operator_and_new_pods(kubectl, sandbox, chart):
     kubectl.follow(NAME, lambda s: (s.phase, s.state) == (Phase.PROMOTED, Rung.ENABLED))
 
 
+async def test_a_plan_made_from_a_stale_release_is_refused_before_it_has_any_effect(probes):
+    async with ApiClient(configuration(probes, probes.server)) as client:
+        namespace, links = Namespace(client, "default"), Links(None, "", None)
+        objects = await Reader(namespace, NAME, asyncio.Semaphore()).read()
+        probes.patch({"metadata": {"labels": {"changed": "since"}}})
+        world = replace(observe(objects, links, {}, ()), pods=(), annotations={ROLLBACK: "true"})
+        plan, events = decide(world, datetime.now(UTC)), probes.events()
+        assert plan.latches and plan.disable_events
+        manifests = Manifests(objects.release, world.spec, "", None)
+        with pytest.raises(ApiError, match="has been modified"):
+            await Actor(plan, objects, manifests, namespace, links, mock.AsyncMock()).finish()
+    assert probes.events() == events and not probes.stored()["status"].get("latches")
+
+
+async def test_a_watch_that_stalls_in_silence_is_made_again_and_misses_nothing(
+    probes, monkeypatch, kubectl
+):
+    woken = asyncio.Queue()
+    reconcilers = mock.Mock(wake=lambda _, name, changed=None: changed or woken.put_nowait(name))
+    monkeypatch.setattr(main, "WATCH_SECONDS", 2)
+    async with StallingProxy(URL(probes.server).port).running() as proxy, asyncio.timeout(60):
+        through_proxy = configuration(probes, f"https://127.0.0.1:{proxy.port}")
+        monkeypatch.setattr(main, "in_cluster", lambda: through_proxy)
+        watching = asyncio.create_task(main.watch(reconcilers, ()))
+        assert await woken.get() == NAME
+        proxy.stall()
+        kubectl("apply", "-f", "-", stdin=release("unheard", replicas=0))
+        while await woken.get() != "unheard":
+            pass
+        watching.cancel()
+        await asyncio.wait([watching])
+    kubectl("delete", "specrel", "unheard")
+
+
 def test_a_drilled_pod_recovers_until_its_fault_recurs_and_latches_the_release(kubectl, sandbox):
     pods = pod_uids(kubectl)
     kubectl.patch(NAME, {"triggers": {"recovery": {"backoffSeconds": 1, "latchAfter": 2}}})
@@ -189,24 +259,64 @@ def test_a_drilled_pod_recovers_until_its_fault_recurs_and_latches_the_release(k
 
 
 def test_a_correctness_drill_takes_the_release_as_far_down_as_it_goes(kubectl, sandbox):
-    attempt = kubectl.follow(NAME, is_steady).attempt
-    kubectl("annotate", "specrel", NAME, f"{RETRY}={attempt}")
-    kubectl.follow(NAME, lambda status: status.attempt > attempt)
-    kubectl("annotate", "specrel", NAME, f"{PROMOTE}={attempt + 1}")
-    kubectl.follow(NAME, lambda s: (s.phase, s.state) == (Phase.PROMOTED, Rung.ENABLED))
+    promote_again(kubectl)
     result = drill(sandbox, "AuditMismatch")
     assert (result.exit_code, "latched at UNLOADED" in result.output) == (0, True), result.output
 
 
+def test_a_pod_serves_and_disables_itself_alone_and_a_paused_leader_then_changes_nothing(
+    kubectl, sandbox, probes
+):
+    def is_restarted():
+        pod = replace(kubectl, namespace=SYSTEM).get("pod", leader)
+        return pod["status"]["containerStatuses"][0]["restartCount"]
+
+    def versions():
+        objects = [probes.stored(), *kubectl.parts("deployments,services,disableevents", NAME)]
+        return [item["metadata"]["resourceVersion"] for item in objects]
+
+    promote_again(kubectl)
+    (pod,) = (it["metadata"]["name"] for it in probes.pods())
+    url, leader, ask = sandbox.url(NAME), probes.leader(), Ask(0, 16)
+    text = wait_for("the proxy", lambda: Stream(ask).run(url, NAME).text)
+    with sandbox.faults.paused(f"{SYSTEM}/{leader}"):
+        with sandbox.faults.paused("kube-apiserver"):
+            assert Stream(ask).run(url, NAME).text == text
+            assert probes.drill(pod, Reason.INVALID_VERDICT).latches
+            assert probes.scrape(pod).rung is Rung.TARGET_ONLY
+            assert Stream(ask).run(url, NAME).text == text
+        kubectl.follow(NAME, lambda s: (s.phase, s.state) == (Phase.DISABLED, Rung.UNLOADED))
+        status = kubectl.follow(NAME, is_steady)
+        assert probes.leader() != leader
+        before = versions()
+    wait_for("the old leader to step down", is_restarted)
+    assert versions() == before
+    events = kubectl.disable_events(NAME, status.release_id)
+    steps = [it.state_after for it in events if it.reason_code == Reason.INVALID_VERDICT]
+    assert steps == list(Rung)[1:5]
+
+
+def test_a_pod_that_is_cut_off_holds_a_rollback_back_until_it_is_replaced(kubectl, sandbox, probes):
+    kubectl.patch(NAME, {"rollout": {"rungDeadlineSeconds": 2}})
+    promote_again(kubectl)
+    (pod,) = (it["metadata"]["name"] for it in probes.pods())
+    with sandbox.faults.cut(f"default/{pod}", CONTROL_PORT):
+        kubectl("annotate", "specrel", NAME, f"{ROLLBACK}=target-only")
+        kubectl.follow(NAME, lambda status: status.state is not Rung.ENABLED)
+        with pytest.raises(UNREACHABLE):
+            probes.scrape(pod)
+    assert [it for it in probes.pods() if it["metadata"]["name"] != pod]
+
+
 def test_disable_events_cannot_be_edited_and_outlive_their_release(kubectl):
-    name = kubectl.parts("disableevents", NAME)[0]["metadata"]["name"]
+    events = kubectl.parts("disableevents", NAME)
+    name = events[0]["metadata"]["name"]
     with pytest.raises(DemoFailed, match="cannot be changed"):
         kubectl("patch", "disableevent", name, "--type=merge", "-p", '{"spec":{"message":"no"}}')
-    count = len(kubectl.parts("disableevents", NAME))
     kubectl("delete", "specrel", NAME)
     owned = "pods,deployments,services,configmaps,controllerrevisions"
     wait_for("the garbage collector", lambda: not kubectl.parts(owned, NAME))
-    assert len(kubectl.parts("disableevents", NAME)) == count
+    assert kubectl.parts("disableevents", NAME) == events
 
 
 def test_the_crds_and_their_objects_survive_an_uninstall(kubectl, sandbox):
