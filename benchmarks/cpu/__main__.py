@@ -20,6 +20,7 @@ def parse():
     parser = argparse.ArgumentParser("python -m benchmarks.cpu", description=__doc__)
     add = parser.add_argument
     add("--prompts", type=Path, help="Spec-Bench's questions; unset, those in prompts.py")
+    add("--characters", type=int, help="keep only so many from the start of each question")
     add("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     add("--modes", nargs="+", choices=MODES, default=MODES, help="of which the best is taken")
     add("--models", nargs="+", default=[_SMOLLM.format("360M"), _SMOLLM.format("1.7B")])
@@ -28,13 +29,16 @@ def parse():
     options = parser.parse_args()
     if not 16 <= options.tokens <= MOST_TOKENS:
         parser.error(f"--tokens must be from 16 to {MOST_TOKENS}")
+    if options.characters is not None and options.characters < 1:
+        parser.error("--characters must be at least 1")
     if _WITH_LLAMA & {*options.rows} and not all(map(find_spec, ("llama_cpp", "gguf"))):
         parser.error('comparing with llama.cpp needs the bench extra: pip install -e ".[bench]"')
     try:
         path = options.prompts
-        options.questions = prompts.read_questions(path) if path else prompts.QUESTIONS
+        questions = prompts.read_questions(path) if path else prompts.QUESTIONS
     except (OSError, ValueError) as error:
         parser.error(f"cannot use {options.prompts}: {error}")
+    options.questions = [question[: options.characters] for question in questions]
     return options
 
 

@@ -14,7 +14,6 @@ MOST_TOKENS = 256
 _TASKS = 6
 _STREAMS = 8
 _BURST = 8
-_EDIT_TOKENS = 96
 
 MODES = ("n-gram", "draft")
 _RIVALS = ("llama.cpp", "transformers")
@@ -69,11 +68,11 @@ class Rows:
     def single(self):
         model, names = ours.load(self._folder), ("ours K=0", "llama.cpp f16 unfused")
         bandwidth = Bandwidth(model.kernels)
-        _, rates = self._run_streams(names, [[it] for it in self._sample], 3, bandwidth)
+        _, rates = self._run_streams(names, [[it] for it in self._sample], bandwidth)
         yield _ratio("K=0, one stream", rates, names[:1], names[1:])
         weights = model.weights
         unread = 0 if weights.embedding is weights.head else weights.embedding.data.nbytes
-        context = sum(map(len, self._sample)) / _TASKS + 3 * _BURST / 2
+        context = sum(map(len, self._sample)) / _TASKS + self._tokens / 4
         step = model.weight_bytes - weights.rope.nbytes - unread + context * model.bytes_per_page(1)
         read, limit = step * rates[names[0]] / 1e9, bandwidth.bytes_per_second / 1e9
         yield Line("Memory traffic", f"{read:.1f} GB/s", f"{limit:.1f} GB/s", f"{read / limit:.0%}")
@@ -81,14 +80,14 @@ class Rows:
     def streams(self):
         names = ("ours K=0", "llama.cpp f16", "llama.cpp bf16")
         batch = self._encode(prompts.sample(self._questions, _STREAMS))
-        reading, decoding = self._run_streams(names, [batch], 3)
+        reading, decoding = self._run_streams(names, [batch])
         for measure, rates in (("K=0, eight streams", decoding), ("Prefill", reading)):
             for name in names[1:]:
                 yield _ratio(measure, rates, names[:1], [name])
 
     def edits(self):
         names = ("ours n-gram", "ours K=0")
-        rates = self._decode(names, self._encode(prompts.EDITS), _EDIT_TOKENS)
+        rates = self._decode(names, self._encode(prompts.EDITS), 2 * self._tokens)
         yield _ratio("Small edits", rates, names[:1], names[1:])
 
     def draft(self):
@@ -156,14 +155,14 @@ class Rows:
             order.reverse()
         return replies
 
-    def _run_streams(self, names, batches, bursts, bandwidth=None):
+    def _run_streams(self, names, batches, bandwidth=None):
         """Tokens a second in reading each batch's prompts, and then while all of it decodes."""
         order, reading, decoding = self._build(names, len(batches[0])), _Tally(), _Tally()
         for batch in batches:
             for name, contender in order:
                 _settle()
                 reading.time(name, partial(contender.start_streams, batch))
-            for _ in range(bursts):
+            for _ in range(self._tokens // 2 // _BURST):
                 for name, contender in order:
                     _settle()
                     for _ in range(_BURST):
