@@ -47,6 +47,8 @@ def _identity_of(bundle: Bundle) -> tuple[tuple[str, str], ...]:
         "proposer.minConfidence": proposer.min_confidence,
         "proposer.placement": proposer.placement,
         "verifier.algorithm": bundle.verifier.algorithm,
+        "verifier.promise": bundle.verifier.promise,
+        "runtime.graphBuckets": bundle.runtime.graph_buckets,
     }
     return tuple((name, "unset" if it is None else str(it)) for name, it in fields.items())
 

@@ -1,7 +1,7 @@
 import pytest
 
 from specrelease_api.bundle import Bundle
-from specrelease_runtime.assembly import policy_of
+from specrelease_runtime.assembly import policy_of, settings_of
 from specrelease_runtime.depth.decision import Demand, Why
 from specrelease_runtime.depth.policies import BatchSchedule, Fixed
 
@@ -46,6 +46,19 @@ def test_a_bundle_s_schedule_is_capped_by_its_greatest_depth():
 def test_a_schedule_and_its_policy_come_together(controller):
     with pytest.raises(ValueError, match="needs a schedule, and no other takes one"):
         bundle(**controller)
+
+
+@pytest.mark.parametrize(
+    ("change", "same"),
+    [
+        ({"verifier": {"promise": "BoundedNumerical"}}, False),
+        ({"runtime": {"graphBuckets": [1, 4]}}, False),
+        ({"runtime": {"maxBatch": 2}, "verifier": {"auditPercent": 5}}, True),
+    ],
+)
+def test_a_profile_s_identity_has_what_chooses_kernels_and_no_limit(change, same):
+    changed = Bundle.model_validate(bundle().to_json() | change)
+    assert (settings_of(changed, 10).identity == settings_of(bundle(), 10).identity) is same
 
 
 def bundle(**controller):
