@@ -92,7 +92,7 @@ def _retry(plan: Plan, value: str) -> str:
     current = plan.current
     latch = plan.latch_of(current)
     if current.promoted_by and latch is None:
-        raise _Refused("it is promoted and nothing holds it down")
+        raise _Refused("it is promoted and not latched")
     if not current.promoted_by and plan.is_withdrawn(current):
         plan.amend(current, succession=None)
     plan.latches = {

@@ -66,6 +66,7 @@ def _run(plan: Plan) -> None:
     last = stage is stages[-1]
     report, harm = assess(plan, stage, last=last)
 
+    _report_unreachable_load(plan)
     held = hold_on(plan)
     allowed = timedelta(seconds=stage.least_seconds(last=last) + stage.deadline_seconds)
     deadline = report.deadline or plan.now + allowed
@@ -82,6 +83,14 @@ def _run(plan: Plan) -> None:
         _advance(plan)
     elif plan.now >= deadline or (last and _is_out_of_evidence(plan, report)):
         _end_inconclusive(plan, report)
+
+
+def _report_unreachable_load(plan: Plan) -> None:
+    """A closed loop's mean stays below its size, since a request prefills before it decodes."""
+    replay, least = plan.spec.canary.replay, plan.spec.canary.gate.min_concurrency or 0
+    if replay and replay.concurrency <= least and plan.seals[plan.current.name].speculates:
+        message = "the last stage can run no pair until replay.concurrency is above "
+        plan.obstacles.append(Obstacle("LoadUnreachable", message + "gate.minConcurrency", True))
 
 
 def _is_out_of_evidence(plan: Plan, report: StageReport) -> bool:

@@ -45,7 +45,10 @@ def suspension_of(plan: Plan, revision: Revision) -> Suspension | None:
     suspension, descent = revision.suspension, revision.descent
     if suspension is None:
         return None
-    unconfirmed = descent is not None and descent.goal is suspension.rung and not descent.finished
+    # A descent that is ordered long after it has lifted has another cause.
+    latest = suspension.until + timedelta(seconds=plan.spec.rollout.rung_deadline_seconds)
+    is_ours = descent and descent.goal is suspension.rung and descent.stepped_at <= latest
+    unconfirmed = descent and is_ours and not descent.finished
     return suspension if plan.now < suspension.until or unconfirmed else None
 
 

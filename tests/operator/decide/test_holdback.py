@@ -62,3 +62,12 @@ def test_a_pod_whose_clock_is_far_ahead_does_not_silence_the_others(serving):
     serving.pairs[serving.status.release_id] = (pair.replace(ended_at=1e12),)
     hold_back(serving, 3, gain=0.3)
     assert report(serving).pairs == 3
+
+
+def test_a_suspension_that_has_lifted_does_not_come_back_with_a_later_descent(serving):
+    hold_back(serving, 21, gain=-0.3)
+    assert serving.wait(3600).state is Rung.ENABLED
+    serving.deaf_pods |= set(serving.pods)
+    assert "suspended" not in serving.apply(maxState="TARGET_ONLY").message
+    serving.apply(maxState="ENABLED")
+    assert {directive.rung for directive in serving.plan.directives.values()} == {Rung.ENABLED}

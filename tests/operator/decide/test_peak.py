@@ -82,3 +82,11 @@ def test_only_the_last_stage_waits_for_the_least_concurrency(serving):
     assert {d.grant.least_concurrency for d in serving.plan.directives.values()} == {0}
     serving.measure(1, gain=0)
     assert {d.grant.least_concurrency for d in serving.plan.directives.values()} == {0, 6}
+
+
+@pytest.mark.parametrize(("replayed", "stalled"), [(1, "True"), (12, "True"), (16, "False")])
+def test_a_replay_that_can_never_reach_the_least_load_is_said_at_once(serving, replayed, stalled):
+    rules = {"gate": {"minConcurrency": 12}, "replay": {"concurrency": replayed}}
+    status = serving.apply(bundle(2), canary=ONE_STAGE | rules)
+    assert serving.condition("Stalled").status == stalled
+    assert ("gate.minConcurrency" in status.message) == (stalled == "True")
