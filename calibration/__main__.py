@@ -32,8 +32,8 @@ class Case:
 
 def cases(load: Load) -> Iterator[Case]:
     margin = Gate().min_gain_percent
-    # Where the load varies little, a flat candidate and a fading one are much the same.
-    for family in (pod.flat, pod.fading) if load.name in ("bursty", "drifting") else (pod.fading,):
+    # Under bursts the rule for peak load stops most fading candidates, but not flat ones.
+    for family in (pod.flat, pod.fading) if load.name == "bursty" else (pod.fading,):
         yield Case(family.__name__, family, 0)
         yield Case(family.__name__, family, margin)
     yield Case("adaptive", pod.adaptive, 20)
