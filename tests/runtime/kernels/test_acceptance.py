@@ -57,12 +57,16 @@ def test_drafts_that_are_on_the_device_come_back_with_the_commits(kernels):
 
 
 @forms(ON_GPU)
-def test_acceptance_is_one_launch_and_no_copy(kernels):
+def test_acceptance_is_one_launch_and_one_read(kernels):
     samples, branches = torch.arange(40, device="cuda"), [Branch(DRAFTS, 10, 99, {7})] * 8
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         kernels.accept(samples, branches)
     on_device = [event.name for event in profile.events() if event.device_type.name == "CUDA"]
-    assert on_device == ["accept_kernel"]
+    assert [name.split(" (")[0] for name in on_device] == [
+        "Memcpy HtoD",
+        "accept_kernel",
+        "Memcpy DtoH",
+    ]
 
 
 @forms("c", "interpreter")

@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 import torch
 
@@ -33,18 +35,14 @@ def test_graphs_are_counted_once_and_not_in_each_row_s_scratch_memory(target_mod
 
 
 def test_the_warm_up_meets_every_tile():
-    from specrelease_runtime.kernels.gpu import tiles
+    from specrelease_runtime.kernels.gpu.linear import WARM_UP_ROWS, choose_tile
 
-    def met(generation, counts):
-        products = {
-            (product, tiles.product_tile(generation, rows, product, 2))
-            for rows in counts
-            for product in tiles.Product
-        }
-        return products | {tiles.attention_tile(generation, rows, 2) for rows in counts}
-
-    for generation in (8, 9, 10):
-        assert met(generation, tiles.WARM_UP_ROWS) == met(generation, range(1, 3000))
+    for generation, outputs, gated in product((8, 9, 10), (4096, 6144, 16384), (False, True)):
+        met, needed = (
+            {choose_tile(generation, rows, outputs, gated, 2) for rows in counts}
+            for counts in (WARM_UP_ROWS, range(1, 1100))
+        )
+        assert met == needed
 
 
 @forms(ON_GPU)

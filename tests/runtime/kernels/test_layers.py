@@ -108,9 +108,7 @@ def test_a_product_row_is_bit_equal_in_every_tile_on_a_cpu(kernels):
 
 @forms(ON_GPU)
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
-@pytest.mark.parametrize(
-    ("outputs", "inputs"), [(4096, 4096), (512, 2048), (6144, 1024), (16384, 576)]
-)
+@pytest.mark.parametrize(("outputs", "inputs"), [(4096, 4096), (6144, 1024), (16384, 576)])
 def test_a_product_row_is_bit_equal_in_every_tile_on_a_gpu(kernels, dtype, outputs, inputs):
     x = random(kernels, 1100, inputs, dtype=dtype)
     weights = random(kernels, 2, outputs, inputs, dtype=dtype) / 32

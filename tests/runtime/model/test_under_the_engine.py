@@ -95,9 +95,7 @@ def ready_to_speculate(kernels, folder, algorithm):
 
 
 @forms("interpreter")
-def test_no_tensor_is_read_in_a_round_before_its_drafts_are_accepted(
-    kernels, tmp_path, monkeypatch
-):
+def test_a_round_reads_one_tensor_from_the_device(kernels, tmp_path, monkeypatch):
     engine, events = ready_to_speculate(kernels, tmp_path, Algorithm.REJECTION), []
 
     def spy(owner, name):
@@ -108,7 +106,8 @@ def test_no_tensor_is_read_in_a_round_before_its_drafts_are_accepted(
     for name in ("tolist", "item", "__bool__", "__int__", "__float__"):
         spy(torch.Tensor, name)
     assert engine.step(Permit.ON).drafts == 4
-    assert events == ["accept", "tolist", "tolist"]  # Each request's logprobs, by then on the host.
+    # The commits, and then each request's logprobs, which are on the host by then.
+    assert events == ["accept", "tolist", "tolist", "tolist"]
 
 
 @forms(ON_GPU)

@@ -9,13 +9,13 @@ position too. Keys that only its neighbours see add exact zeros, so the batch le
 import triton
 import triton.language as tl
 
-from specrelease_runtime.kernels.gpu.overlap import await_inputs, prefetch, start_next
+from specrelease_runtime.kernels.gpu.overlap import await_inputs
 
 SPLITS = 8
 
 
 @triton.jit(
-    do_not_specialize=["rows", "table_stride", "ways", "ahead", "early", "window"],
+    do_not_specialize=["rows", "table_stride", "ways", "window"],
     do_not_specialize_on_alignment=["positions", "sequences", "tables"],
 )
 def attend_kernel(
@@ -30,8 +30,6 @@ def attend_kernel(
     table_stride,
     rows,
     ways,  # How many programs share a block's splits, which changes no result.
-    ahead,
-    early,
     window,
     scale,  # 1 / sqrt(DIM), for powers of 2
     KV_HEADS: tl.constexpr,
@@ -44,7 +42,6 @@ def attend_kernel(
     SPLITS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ):
-    start_next(OVERLAP, early != 0)
     SPAN: tl.constexpr = QUERIES // GROUP
     # Later rows have more to do, so they start first.
     leader = rows - 1 - tl.program_id(0) // (KV_HEADS * ways)
@@ -67,22 +64,13 @@ def attend_kernel(
     dim = tl.arange(0, DIM_BLOCK)[None, :]
     table = tables + sequence * table_stride
     oldest = tl.maximum(start - window + 1, 0)
-    first_tile = oldest // (KEYS * SPLITS) * SPLITS
-    own = kv_head * PAGE * DIM
-    sight = (keys + own, values + own, table, oldest, end, ahead)
-    if OVERLAP:
-        _prefetch(sight, first_tile + way, KV_HEADS, DIM, PAGE, KEYS, SPLITS)
     await_inputs(OVERLAP)
-    start_next(OVERLAP, early == 0)
     query = tl.load(queries + head[:, None] * DIM + dim, real[:, None] & (dim < DIM), 0.0)
     for split in range(way, tl.minimum(tl.cdiv(end, KEYS), SPLITS), ways):
-        if OVERLAP:
-            following = tl.where(split + ways < SPLITS, first_tile + split + ways, end)
-            _prefetch(sight, following, KV_HEADS, DIM, PAGE, KEYS, SPLITS)
         top = tl.full((QUERIES,), -1e30, tl.float32)
         total = tl.zeros((QUERIES,), tl.float32)
         mixed = tl.zeros((QUERIES, DIM_BLOCK), tl.float32)
-        for first in range((first_tile + split) * KEYS, end, KEYS * SPLITS):
+        for first in range((oldest // (KEYS * SPLITS) * SPLITS + split) * KEYS, end, KEYS * SPLITS):
             seen = first + tl.arange(0, KEYS)
             held = (seen >= oldest) & (seen < end)
             page = tl.load(table + seen // PAGE, held, 0).to(tl.int64)
@@ -105,35 +93,12 @@ def attend_kernel(
         tl.store(statistics + 2 * part + 1, total, real)
 
 
-@triton.jit
-def _prefetch(
-    sight,
-    tile,
-    KV_HEADS: tl.constexpr,
-    DIM: tl.constexpr,
-    PAGE: tl.constexpr,
-    KEYS: tl.constexpr,
-    SPLITS: tl.constexpr,
-):
-    """Fetch a split's keys and values from this tile on, with a thread for each page."""
-    keys, values, table, oldest, end, ahead = sight
-    PAGE_BYTES: tl.constexpr = PAGE * DIM * keys.dtype.element_ty.primitive_bitwidth // 8
-    if PAGE_BYTES % 16 == 0 and KEYS % PAGE == 0:
-        turn, page = tl.arange(0, 128) // (KEYS // PAGE), tl.arange(0, 128) % (KEYS // PAGE)
-        page += (tile + turn * SPLITS) * (KEYS // PAGE)
-        due = (turn < ahead) & (page >= oldest // PAGE) & (page * PAGE < end)
-        at = tl.load(table + page, due, 0).to(tl.int64) * KV_HEADS * PAGE * DIM
-        prefetch(keys + at, tl.where(due, PAGE_BYTES, 0))
-        prefetch(values + at, tl.where(due, PAGE_BYTES, 0))
-
-
-@triton.jit(do_not_specialize=["early"], do_not_specialize_on_alignment=["positions"])
+@triton.jit(do_not_specialize_on_alignment=["positions"])
 def merge_kernel(
     partials,
     statistics,
     positions,
     out,  # [rows, heads, DIM]
-    early,
     HEADS: tl.constexpr,
     DIM: tl.constexpr,
     HEAD_BLOCK: tl.constexpr,
@@ -142,14 +107,12 @@ def merge_kernel(
     SPLITS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ):
-    start_next(OVERLAP, early != 0)
     row = tl.program_id(0).to(tl.int64)
     head = tl.program_id(1) * HEAD_BLOCK + tl.arange(0, HEAD_BLOCK)[:, None, None]
     split, dim = tl.arange(0, SPLITS)[None, :, None], tl.arange(0, DIM_BLOCK)[None, None, :]
     part = (row * HEADS + head) * SPLITS + split
     written = (head < HEADS) & (split * KEYS <= tl.load(positions + row))
     await_inputs(OVERLAP)
-    start_next(OVERLAP, early == 0)
     top = tl.load(statistics + 2 * part, written, -1e30)
     total = tl.load(statistics + 2 * part + 1, written, 0.0)
     mixed = tl.load(partials + part * DIM + dim, written & (dim < DIM), 0.0)

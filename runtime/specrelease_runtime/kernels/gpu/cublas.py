@@ -9,9 +9,9 @@ from specrelease_runtime.kernels.gpu import rowwise
 from specrelease_runtime.kernels.gpu.form import TritonKernels
 from specrelease_runtime.kernels.operands import Matrix
 
-# From so many rows cuBLAS is the faster. Below, the time goes to reading weights, and a Triton
-# kernel starts on that sooner.
-LINEAR_ROWS = 65
+# Fewer rows are bound by reading the weights, which the Triton kernels are tuned for. SwiGLU needs
+# more, because in cuBLAS it takes another pass over both products.
+LINEAR_ROWS = 257
 SWIGLU_ROWS = 513
 _BLOCK = 2048
 
@@ -24,12 +24,14 @@ class CublasKernels(TritonKernels):
         if len(x) < LINEAR_ROWS or not _suits(x, matrix):
             return super().linear(x, matrix, add_to)
         # Sixteen bits are too few for logits and for the residual.
-        wide = {} if x.dtype == torch.float32 else {"out_dtype": torch.float32}
-        if add_to is None:
-            out: Tensor = torch.mm(x, matrix.data.T, **wide)  # type: ignore[call-overload]
+        if x.dtype == torch.float32:
+            out = torch.mm(x, matrix.data.T)
         else:
-            out = torch.addmm(add_to, x, matrix.data.T, **wide, out=add_to)  # type: ignore[call-overload]
-        return out if matrix.bias is None else out.add_(matrix.bias)
+            out = torch.mm(x, matrix.data.T, out_dtype=torch.float32)
+        if matrix.bias is not None:
+            out += matrix.bias
+        # Some versions of torch's `addmm` refuse a sum that is wider than its factors.
+        return out if add_to is None else add_to.add_(out)
 
     def swiglu(self, x: Tensor, gate: Matrix, up: Matrix) -> Tensor:
         if len(x) < SWIGLU_ROWS or not _suits(x, gate) or gate.bias is not None:

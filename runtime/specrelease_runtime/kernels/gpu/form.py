@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from specrelease_runtime.kernels.acceptance import Branch, Commit, check_sample_count
-from specrelease_runtime.kernels.gpu import attention, linear, rowwise, sampling, shaping, tiles
+from specrelease_runtime.kernels.gpu import attention, linear, rowwise, sampling, shaping
 from specrelease_runtime.kernels.gpu.graphs import BUCKETS, GraphedForward, launch_eagerly
 from specrelease_runtime.kernels.interface import Forward, Kernels
 from specrelease_runtime.kernels.noise import Draw
@@ -70,9 +70,7 @@ class TritonKernels(Kernels):
     def norm(self, x: Tensor, norm: Norm, dtype: torch.dtype) -> Tensor:
         out, width = self._empty(*x.shape, dtype=dtype), x.shape[1]
         rowwise.norm_kernel[(len(x),)](
-            *(x, norm.scale, out, norm.epsilon, self._early(len(x)), width, _block(width)),
-            num_warps=8,
-            **self._options,
+            x, norm.scale, out, norm.epsilon, width, _block(width), num_warps=8, **self._options
         )
         return out
 
@@ -88,12 +86,11 @@ class TritonKernels(Kernels):
         self, x: Tensor, matrix: Matrix, up: Matrix | None, out: Tensor, add: bool
     ) -> Tensor:
         (rows, inputs), outputs = x.shape, matrix.outputs
-        product = tiles.Product.of(outputs, inputs, gated=up is not None)
-        tile = tiles.product_tile(self._generation, rows, product, x.itemsize)
+        tile = linear.choose_tile(self._generation, rows, outputs, up is not None, x.itemsize)
         linear.linear_kernel[(math.ceil(rows / tile.rows) * math.ceil(outputs / tile.outputs),)](
             *(x, matrix.data, matrix.scales, matrix.bias),
             *((up.data, up.scales, up.bias) if up else (None,) * 3),
-            *(out, rows, outputs, inputs, tile.ahead, tile.late),
+            *(out, rows, outputs, inputs),
             ADD=add,
             RAGGED=inputs % tile.inputs != 0,
             ROWS=tile.rows,
@@ -121,7 +118,6 @@ class TritonKernels(Kernels):
             *(qkv, rope, query_norm and query_norm.scale, key_norm and key_norm.scale),
             *(queries, pages.keys, pages.values, *_placement(rows)),
             epsilon=query_norm.epsilon if query_norm else 0.0,
-            early=self._early(len(qkv)),
             GROUP_BLOCK=_block(heads // kv_heads, least=1),
             num_warps=2,
             **_shapes(heads, pages),
@@ -133,27 +129,24 @@ class TritonKernels(Kernels):
         count, heads, head_dim = queries.shape
         kv_heads, splits = pages.keys.shape[1], attention.SPLITS
         keys = 64 if head_dim * queries.itemsize <= 256 else 16
-        tile = tiles.attention_tile(self._generation, count, queries.itemsize)
+        ways = splits if count <= 256 else 1
         partials = self._empty(count, heads, splits, head_dim)
         statistics = self._empty(count, heads, splits, 2)
-        attention.attend_kernel[(count * kv_heads * tile.ways,)](
+        attention.attend_kernel[(count * kv_heads * ways,)](
             *(queries, pages.keys, pages.values, partials, statistics, *_placement(rows), count),
-            ways=tile.ways,
-            ahead=tile.ahead,
-            early=tile.early,
+            ways=ways,
             window=min(window or _NO_WINDOW, _NO_WINDOW),
             scale=math.log2(math.e) / math.sqrt(head_dim),
-            QUERIES=_block(heads // kv_heads, least=tile.queries),
+            QUERIES=_block(heads // kv_heads, least=64 if queries.itemsize == 2 else 16),
             KEYS=keys,
             SPLITS=splits,
-            num_warps=tile.warps,
-            num_stages=tile.stages,
+            num_stages=2,
             **_shapes(heads, pages),
             **self._options,
         )
         out = self._empty(count, heads * head_dim, dtype=queries.dtype)
         attention.merge_kernel[(count, math.ceil(heads / 4))](
-            *(partials, statistics, rows.positions, out, tile.early),
+            *(partials, statistics, rows.positions, out),
             HEADS=heads,
             DIM=head_dim,
             HEAD_BLOCK=4,
@@ -173,13 +166,11 @@ class TritonKernels(Kernels):
         rows, width = logits.shape
         blocks = math.ceil(width / _SAMPLE_BLOCK)
         packed = b"".join(struct.pack("=qd", draw.key, draw.temperature) for draw in draws)
-        noise = torch.frombuffer(bytearray(packed), dtype=torch.int64)
         scores = self._empty(rows, blocks, dtype=torch.float64)
         winners = self._empty(rows, blocks, dtype=torch.int32)
         tokens = self._empty(rows, dtype=torch.int64)
         sampling.perturb_kernel[(rows, blocks)](
-            *(logits, noise.to(self.device, non_blocking=True), scores, winners),
-            *(logits.stride(0), width),
+            *(logits, self._send(array("q", packed)), scores, winners, logits.stride(0), width),
             BLOCK=_SAMPLE_BLOCK,
             enable_fp_fusion=False,
         )
@@ -225,36 +216,30 @@ class TritonKernels(Kernels):
             lists.extend(branch.drafts)
             lists.extend(branch.stop_tokens)
             first += depth + 1
-        width, size = max(plan[2::6]) + 1, len(plan) + len(lists)
+        width = max(plan[2::6]) + 1
         unread = next((it.unread.tokens for it in branches if it.unread), samples)
-        # The kernel reads and writes the host's memory, which saves a copy each way.
-        on_gpu = self.device.type == "cuda"
-        shared = torch.empty(
-            size + len(branches) * (4 + width), dtype=torch.int32, pin_memory=on_gpu
-        )
-        numbers = shared.numpy()
-        numbers[:size] = plan + lists
+        out = self._empty(len(branches), 4 + 2 * width, dtype=torch.int32)
         sampling.accept_kernel[(len(branches),)](
-            *(samples.contiguous(), unread, len(unread), shared, shared[size:], 4 + width),
+            *(samples.contiguous(), unread, len(unread), self._send(plan + lists), out, width),
             BLOCK=_block(width, least=64),
             num_warps=1,
         )
-        if on_gpu:
-            torch.cuda.current_stream(self.device).synchronize()
-        for branch, at in zip(branches, plan[1::6], strict=True):
+        commits = []
+        for branch, result in zip(branches, out.tolist(), strict=True):
+            accepted, frontier, length, stop, *tokens = result
             if branch.unread:
-                branch.unread.learn(branch.drafts, numbers[at : at + len(branch.drafts)].tolist())
-        results = numbers[size:].reshape(len(branches), -1).tolist()
-        return [
-            Commit(tuple(tokens[: accepted + frontier]), accepted, frontier > 0, length, stop > 0)
-            for accepted, frontier, length, stop, *tokens in results
-        ]
-
-    def _early(self, rows: int) -> int:
-        return tiles.attention_tile(self._generation, rows, 2).early
+                branch.unread.learn(branch.drafts, tokens[width : width + len(branch.drafts)])
+            emitted = tuple(tokens[: accepted + frontier])
+            commits.append(Commit(emitted, accepted, frontier > 0, length, stop > 0))
+        return commits
 
     def _empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self.device)
+
+    def _send(self, numbers: "array[int]") -> Tensor:
+        """`upload`, for numbers that are packed already."""
+        dtype = torch.int64 if numbers.itemsize == 8 else torch.int32
+        return torch.frombuffer(numbers, dtype=dtype).to(self.device, non_blocking=True)
 
 
 def _block(size: int, least: int = 16) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from specrelease_runtime.kernels.gpu.tiles import WARM_UP_ROWS
+from specrelease_runtime.kernels.gpu.linear import WARM_UP_ROWS
 from specrelease_runtime.kernels.interface import Forward
 from specrelease_runtime.kernels.operands import Rows
 

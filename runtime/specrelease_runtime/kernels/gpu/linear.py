@@ -1,13 +1,59 @@
 # mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-calls, allow-untyped-decorators
 """Matrix products. An output is one chain of sums over its inputs, in order and never split."""
 
+from dataclasses import dataclass
+
 import triton
 import triton.language as tl
 
-from specrelease_runtime.kernels.gpu.overlap import await_inputs, prefetch, start_next
+from specrelease_runtime.kernels.gpu.overlap import await_inputs
 
 
-@triton.jit(do_not_specialize=["rows", "ahead", "late"])
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    outputs: int
+    inputs: int
+    warps: int
+    stages: int
+
+
+# For up to so many rows: the tiles of a narrow, a middling and a wide matrix, and of SwiGLU's two.
+# Hopper's were the fastest of a sweep over the shapes of an 8B model.
+_HOPPER = {
+    16: ((16, 32, 256, 4, 7), (16, 64, 128, 4, 6), (16, 64, 128, 4, 4), (16, 32, 256, 4, 3)),
+    64: ((64, 32, 256, 4, 4), (64, 64, 128, 4, 5), (64, 64, 128, 4, 3), (64, 64, 64, 4, 6)),
+    128: ((64, 64, 128, 4, 5), (64, 128, 128, 4, 4), (128, 256, 64, 8, 4), (128, 128, 64, 8, 4)),
+    192: ((64, 128, 128, 4, 4), (64, 128, 64, 4, 4), (128, 256, 64, 8, 4), (64, 128, 64, 4, 5)),
+    512: ((64, 128, 128, 4, 4), (128, 256, 64, 8, 4), (128, 256, 64, 8, 4), (128, 128, 64, 8, 4)),
+    2**31: ((128, 256, 64, 8, 4), (128, 256, 64, 8, 4), (128, 256, 64, 8, 4), (128, 128, 64, 8, 3)),
+}
+# These fit the 99 KiB of shared memory that the smaller Ampere and Ada chips have.
+_AMPERE = {
+    16: ((16, 32, 256, 4, 4), (16, 32, 256, 4, 4), (16, 64, 128, 4, 4), (16, 32, 128, 4, 4)),
+    64: ((64, 32, 128, 4, 4), (64, 64, 64, 4, 4), (64, 64, 64, 4, 4), (64, 64, 64, 4, 4)),
+    2**31: ((128, 128, 64, 8, 3), (128, 128, 64, 8, 3), (128, 128, 64, 8, 3), (128, 64, 64, 8, 3)),
+}
+_ONLY = Tile(64, 64, 32, 4, 3)
+_NARROW, _WIDE = 4096, 16384
+
+WARM_UP_ROWS = (16, 64, 128, 192, 512, 513)
+"""Batches of these sizes meet every tile."""
+
+
+def choose_tile(generation: int, rows: int, outputs: int, gated: bool, itemsize: int) -> Tile:
+    """The tile may follow the row count only where every tile sums alike.
+
+    Ampere and Ada have one matrix instruction for all tiles, and Hopper's two agree to the bit.
+    """
+    table = {8: _AMPERE, 9: _HOPPER}.get(generation)
+    if table is None or itemsize != 2:
+        return _ONLY
+    tiles = next(tiles for limit, tiles in table.items() if rows <= limit)
+    return Tile(*tiles[3 if gated else (outputs > _NARROW) + (outputs >= _WIDE)])
+
+
+@triton.jit(do_not_specialize=["rows"])
 def linear_kernel(
     x,  # [rows, inputs]
     weight,  # [outputs, inputs]
@@ -20,8 +66,6 @@ def linear_kernel(
     rows,
     outputs,
     inputs,
-    ahead,
-    late,
     ADD: tl.constexpr,
     RAGGED: tl.constexpr,
     ROWS: tl.constexpr,
@@ -42,12 +86,7 @@ def linear_kernel(
     x_at = x + row_start * inputs + k[None, :]
     weight_at = real_column[None, :].to(tl.int64) * inputs + k[:, None]
 
-    if OVERLAP and not RAGGED:
-        _prefetch(weight, real_column, inputs, ahead)
-        if up_weight is not None:
-            _prefetch(up_weight, real_column, inputs, ahead)
     await_inputs(OVERLAP)
-    start_next(OVERLAP, late == 0)
     total = tl.zeros((ROWS, OUTPUTS), tl.float32)
     up = tl.zeros((ROWS, OUTPUTS), tl.float32)
     for first in range(0, inputs, INPUTS):
@@ -57,10 +96,10 @@ def linear_kernel(
         if up_weight is not None:
             up = _step(block, up_weight + first + weight_at, k, inputs - first, up, RAGGED)
 
-    start_next(OVERLAP, late != 0)
     total = _finish(total, scales, bias, real_column)
+    up = _finish(up, up_scales, up_bias, real_column)
     if up_weight is not None:
-        total = total / (1 + tl.exp(-total)) * _finish(up, up_scales, up_bias, real_column)
+        total = total / (1 + tl.exp(-total)) * up
     to = out + row_start * outputs + column[None, :]
     real = real_row & (column[None, :] < outputs)
     if ADD:
@@ -81,12 +120,3 @@ def _finish(total, scales, bias, column):
     if bias is not None:
         total += tl.load(bias + column)[None, :]
     return total
-
-
-@triton.jit
-def _prefetch(weight, column, inputs, ahead):
-    """In four pieces for each output, so that no two threads have the same one."""
-    if ahead > 0:
-        piece = tl.minimum(ahead, inputs) // 4
-        start = column[:, None].to(tl.int64) * inputs + tl.arange(0, 4)[None, :] * piece
-        prefetch(weight + start, piece * (weight.dtype.element_ty.primitive_bitwidth // 8))

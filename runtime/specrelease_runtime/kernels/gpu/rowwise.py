@@ -4,7 +4,7 @@
 import triton
 import triton.language as tl
 
-from specrelease_runtime.kernels.gpu.overlap import await_inputs, start_next
+from specrelease_runtime.kernels.gpu.overlap import await_inputs
 
 
 @triton.jit(do_not_specialize_on_alignment=["tokens"])
@@ -26,22 +26,20 @@ def gate_kernel(gates, ups, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
     tl.store(ups + at, gate / (1 + tl.exp(-gate)) * up, real)
 
 
-@triton.jit(do_not_specialize=["early"])
+@triton.jit
 def norm_kernel(
-    x, scale, out, epsilon, early, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr
+    x, scale, out, epsilon, WIDTH: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr
 ):
-    start_next(OVERLAP, early != 0)
     row, at = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
     scales = tl.load(scale + at, at < WIDTH)
     await_inputs(OVERLAP)
-    start_next(OVERLAP, early == 0)
     values = tl.load(x + row * WIDTH + at, at < WIDTH, 0.0)
     inverse = tl.rsqrt(tl.sum(values * values) / WIDTH + epsilon)
     tl.store(out + row * WIDTH + at, values * inverse * scales, at < WIDTH)
 
 
 @triton.jit(
-    do_not_specialize=["table_stride", "early"],
+    do_not_specialize=["table_stride"],
     do_not_specialize_on_alignment=["positions", "sequences", "tables"],
 )
 def rotate_kernel(
@@ -57,7 +55,6 @@ def rotate_kernel(
     tables,
     table_stride,
     epsilon,
-    early,
     KV_HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     DIM: tl.constexpr,
@@ -66,7 +63,6 @@ def rotate_kernel(
     DIM_BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
 ):
-    start_next(OVERLAP, early != 0)
     row, kv_head = tl.program_id(0).to(tl.int64), tl.program_id(1)
     position = tl.load(positions + row)
     if position < 0:
@@ -80,7 +76,6 @@ def rotate_kernel(
     sin = tl.load(rope + position * DIM + DIM // 2 + at, real)
 
     await_inputs(OVERLAP)
-    start_next(OVERLAP, early == 0)
     source = qkv + row * (GROUP + 2) * KV_HEADS * DIM
     member = tl.arange(0, GROUP_BLOCK)[:, None]
     head, real_head = (kv_head * GROUP + member) * DIM, real & (member < GROUP)

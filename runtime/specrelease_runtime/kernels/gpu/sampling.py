@@ -85,19 +85,19 @@ def log_softmax_kernel(logits, out, stride, width, BLOCK: tl.constexpr):
 
 
 @triton.jit(
-    do_not_specialize=["unread_count", "out_stride"],
-    do_not_specialize_on_alignment=["samples", "unread", "out"],
+    do_not_specialize=["unread_count", "width"],
+    do_not_specialize_on_alignment=["samples", "unread"],
 )
 def accept_kernel(
     samples,
-    unread,  # What negative drafts stand for. Their values replace them in the plan.
+    unread,  # What negative drafts stand for.
     unread_count,
     plan,  # Six numbers for each branch, then each branch's drafts and stop tokens.
-    out,  # [branches, out_stride]: accepted, frontier, KV length, stopped, then the tokens
-    out_stride,
+    out,  # For each branch: accepted, frontier, KV length, stopped, `width` tokens, `width` drafts
+    width,
     BLOCK: tl.constexpr,
 ):
-    header, out = plan + 6 * tl.program_id(0), out + tl.program_id(0) * out_stride
+    header, out = plan + 6 * tl.program_id(0), out + tl.program_id(0) * (4 + 2 * width)
     samples, drafts = samples + tl.load(header), plan + tl.load(header + 1)
     depth, stop_count = tl.load(header + 2), tl.load(header + 3)
     budget, kv_length = tl.load(header + 4), tl.load(header + 5)
@@ -106,7 +106,6 @@ def accept_kernel(
     draft = tl.load(drafts + at, at < depth, 0)
     stands_in = draft < 0
     draft = tl.where(stands_in, tl.load(unread + unread_count + draft, stands_in, 0), draft)
-    tl.store(drafts + at, draft.to(tl.int32), stands_in)
     frontier = (at >= depth) | (token != draft)
     stops = at < 0
     for index in range(stop_count):
@@ -119,3 +118,4 @@ def accept_kernel(
     tl.store(out + 2, kv_length + accepted)
     tl.store(out + 3, tl.max((stops & (at == last)).to(tl.int32)))
     tl.store(out + 4 + at, token, at <= last)
+    tl.store(out + 4 + width + at, draft.to(tl.int32), at < depth)
