@@ -15,6 +15,10 @@ LINEAR_ROWS = 257
 SWIGLU_ROWS = 513
 _BLOCK = 2048
 
+# Otherwise cuBLAS may add partial sums in 16 bits.
+torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+
 
 class CublasKernels(TritonKernels):
     name = "cublas"
