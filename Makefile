@@ -4,7 +4,8 @@ INSTALLED := .venv/installed
 KERNEL_SOURCES := $(wildcard runtime/specrelease_runtime/kernels/c/*.[ch])
 
 .PHONY: calibrate calibrate-real check-images check-install bench-rollback chaos
-.PHONY: setup demo test lint crds test-gpu bench bench-gpu exactness soak
+.PHONY: bench-llama-cpp engine-definitions
+.PHONY: setup demo test lint crds test-gpu bench bench-depth bench-gpu exactness soak
 
 setup: $(INSTALLED)
 
@@ -57,6 +58,16 @@ exactness soak: setup
 
 chaos: setup
 	$(BIN)/python -m tests.chaos --seed $(or $(SEEDS),1 2 3 4 5) --faults 40
+
+bench-llama-cpp: setup
+	$(BIN)/python -m benchmarks.llama_cpp
+	$(BIN)/python benchmarks/agent.py
+
+engine-definitions: setup
+	$(BIN)/python scripts/extract_engines.py
+
+bench-depth: setup
+	$(BIN)/python benchmarks/depth.py --plot build/depth.svg
 
 bench-rollback: setup
 	$(BIN)/python benchmarks/rollback.py

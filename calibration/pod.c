@@ -203,6 +203,14 @@ double canary(Pod *pod, Block *blocks, int64_t pairs) {
     return pod->now;
 }
 
+// A stock engine's pod: one arm of every pair, with no gap between blocks.
+void one_arm(Pod *pod, Block *blocks, int64_t pairs, int permitted) {
+    for (int64_t pair = 0; pair < pairs; pair++) {
+        Block *block = memset(&blocks[2 * pair + !permitted], 0, sizeof *blocks);
+        serve(pod, block, permitted, (pair + 1) * pod->model.block_seconds, INFINITY);
+    }
+}
+
 int holdback(Pod *pod, Block *arms) { return run_pair(pod, arms, INFINITY); }
 
 // Certification's replay: blocks of `rounds` rounds with the batch full, timed round by round.

@@ -102,6 +102,9 @@ class Pod:
         """Fills `blocks`, and returns the seconds since the canary began."""
         return float(_library().canary(self._state, blocks.ctypes, ctypes.c_int64(len(blocks))))
 
+    def run_arm(self, blocks: Array, *, speculating: bool) -> None:
+        _library().one_arm(self._state, blocks.ctypes, ctypes.c_int64(len(blocks)), speculating)
+
     def hold_back(self) -> float:
         """One pair's log ratio of goodputs, or NaN if it measured nothing."""
         blocks = new_blocks(1)

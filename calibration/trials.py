@@ -1,7 +1,7 @@
 """Many canaries, or many holdbacks, of one candidate: the real gate on the simulated pod."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from calibration.pod import Model, Pod, new_blocks, table_of
 from specrelease_api.canary import Canary, Gate
 from specrelease_api.status import Peak, Verdict
 from specrelease_evidence import holdback, peak
-from specrelease_evidence.gate import judge
+from specrelease_evidence.gate import Judgement, judge
 from specrelease_evidence.table import Array, Table
 
 HOLDBACK_SECONDS = 30 * DAY
@@ -28,7 +28,12 @@ class Ending:
     seconds: float
 
 
-def run_canary(looks: Iterator[tuple[Table, float]], at_peak: Peak, gate: Gate) -> Ending:
+def run_canary(
+    looks: Iterator[tuple[Table, float]],
+    at_peak: Peak,
+    gate: Gate,
+    judge: Callable[[Table, Gate], Judgement] = judge,
+) -> Ending:
     """Judges each look's pairs, with the time that they took, as the operator does."""
     first_estimate, proven = None, False
     for table, seconds in looks:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
 import rfc8785
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from specrelease_api.wire import Digest, Input, Json, cel
 
@@ -28,12 +28,18 @@ SAMPLER_FEATURES = (
 
 ModelName = Annotated[str, Field(pattern=r"^(/.+|[\w.-]+(/[\w.-]+)?)$", max_length=256)]
 Word = Annotated[str, Field(min_length=1, max_length=128)]
+Image = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=256)]
+GgufFile = Annotated[str, Field(pattern=r"^([\w-][\w.-]*/)*[\w.-]+\.gguf$", max_length=256)]
+Arguments = Annotated[tuple[Annotated[str, Field(max_length=1024)], ...], Field(max_length=64)]
 
 
 class Method(StrEnum):
     NONE = "none"
     NGRAM = "ngram"
     DRAFT = "draft"
+    EAGLE = "eagle"
+    EAGLE3 = "eagle3"
+    MTP = "mtp"
 
 
 class Policy(StrEnum):
@@ -56,6 +62,8 @@ class Target(Input):
     """A Hugging Face repository, or the absolute path of a folder in the pod."""
     revision: Word | None = None
     """A branch, tag or commit of the repository. Sealing pins it to a commit."""
+    file: GgufFile | None = None
+    """For llama.cpp, the GGUF file within `model`, which may instead be that file's own path."""
     checkpoint: Digest | None = None
     """Pins the weights."""
     config: Digest | None = None
@@ -64,8 +72,9 @@ class Target(Input):
     """Pins the tokenizer's files, with the chat template."""
     dtype: Literal["bfloat16", "float16", "float32"] | None = None
     """The precision at which weights are held. Unset, the runtime chooses for the device."""
-    quantization: Literal["none"] = "none"
-    """Quantized targets are not supported."""
+    quantization: Literal["none", "q8_0"] = "none"
+    """`q8_0` rounds a checkpoint that is converted for llama.cpp. A stock engine also reads
+    weights that are quantized already, which our own runtime does not."""
 
 
 class Coordination(StrEnum):
@@ -94,7 +103,10 @@ class Proposer(Input):
 
     model_config = cel(
         ("self.method != 'draft' || has(self.model)", "method draft needs a model"),
-        ("self.method == 'draft' || !has(self.model)", "only method draft takes a model"),
+        (
+            "!(self.method in ['none', 'ngram']) || !has(self.model)",
+            "only method draft takes a model, or EAGLE or MTP on a stock engine",
+        ),
         (
             "self.method == 'draft' || !has(self.quantization)",
             "only method draft takes a quantization",
@@ -111,11 +123,16 @@ class Proposer(Input):
     )
 
     method: Method
-    """`ngram` copies from the prompt and output, `draft` runs a smaller model."""
+    """`ngram` copies from the prompt and output, `draft` runs a smaller model. `eagle`, `eagle3`
+    and `mtp` run a head on the target's hidden states, on a stock engine."""
     model: ModelName | None = None
     """The draft model: a Hugging Face repository, or an absolute path in the pod."""
     revision: Word | None = None
     """A branch, tag or commit of the draft's repository. Sealing pins it to a commit."""
+    file: GgufFile | None = None
+    """For llama.cpp, the draft's GGUF file within `model`."""
+    args: Arguments | None = None
+    """More of a stock engine's arguments, for the pods that speculate."""
     max_depth: int = Field(5, ge=1, le=MAX_DEPTH)
     """The most tokens proposed for one request in one round."""
     min_confidence: float | None = Field(None, ge=0, le=1)
@@ -139,8 +156,8 @@ class Proposer(Input):
     def _only_a_draft_has_a_model(self) -> Self:
         if self.method is Method.DRAFT and self.model is None:
             raise ValueError("method draft needs a model")
-        if self.method is not Method.DRAFT and self.model is not None:
-            raise ValueError("only method draft takes a model")
+        if self.method in (Method.NONE, Method.NGRAM) and self.model is not None:
+            raise ValueError("only method draft takes a model, or EAGLE or MTP on a stock engine")
         if self.method is not Method.DRAFT and self.quantization is not None:
             raise ValueError("only method draft takes a quantization")
         if self.method is Method.NONE and self.min_confidence is not None:
@@ -155,9 +172,9 @@ class Proposer(Input):
 class Verifier(Input):
     """How proposals are accepted, and what that guarantees."""
 
-    algorithm: Literal["coupled", "rejection"] = "coupled"
+    algorithm: Literal["coupled", "rejection", "engine"] = "coupled"
     """`coupled` accepts a proposal that equals the target's own sample. `rejection` is
-    rejection sampling, which keeps only the distribution."""
+    rejection sampling, which keeps only the distribution. `engine` is a stock engine's own."""
     promise: Promise = Promise.TOKEN_EQUALITY
     """How closely output with speculation matches output without it."""
     sampler_features: tuple[Word, ...] = Field(SAMPLER_FEATURES, max_length=32)
@@ -183,10 +200,15 @@ class Topology(Input):
 class Runtime(Input):
     """The server that runs the models."""
 
-    engine: Literal["specrelease"] = "specrelease"
-    """The serving engine."""
-    image: Annotated[str, Field(pattern=r"^[!-~]+$", max_length=256)] | None = None
-    """The container image. Sealing freezes the chart's default here."""
+    engine: Literal["specrelease", "vllm", "sglang", "llama.cpp"] = "specrelease"
+    """The serving engine. On a stock one, the verifier is its own and promises Distribution, and
+    the policy is `fixed_k`."""
+    image: Image | None = None
+    """The container image. Sealing freezes the chart's default here, or the stock engine's."""
+    agent_image: Image | None = None
+    """The image of the agent beside a stock engine. Sealing freezes the chart's default here."""
+    args: Arguments | None = None
+    """More of a stock engine's arguments, for all of its pods."""
     kernel_build: Digest | None = None
     """Pins the image's kernels."""
     hardware: Word | None = None
@@ -204,6 +226,10 @@ class Runtime(Input):
     """On a GPU, the counts of rows for which a CUDA graph is captured. A round has a row for
     each request and each draft, and takes the smallest graph that holds it. Unset means 1, 8,
     16, 32, 64, 128, 192 and 256."""
+
+    @property
+    def is_stock(self) -> bool:
+        return self.engine != "specrelease"
 
 
 class ScheduleStep(Input):
@@ -266,18 +292,32 @@ class Rollback(Input):
     """Refuse this bundle unless a rollback from it would reach this release."""
 
 
+STOCK_VERIFIER = Verifier(
+    algorithm="engine", promise=Promise.DISTRIBUTION, sampler_features=(), rng_contract="engine"
+)
+STOCK_CONTROLLER = Controller(policy=Policy.FIXED_K)
+
+
 class Bundle(Input):
     """What to serve. Any edit here makes a new revision, which starts from the first stage."""
 
     target: Target
     proposer: Proposer
-    verifier: Verifier = Verifier()
     runtime: Runtime = Runtime()
-    controller: Controller = Controller()
+    verifier: Verifier = Field(Verifier(), validate_default=True)
+    controller: Controller = Field(Controller(), validate_default=True)
     evidence: Evidence | None = None
     rollback: Rollback | None = None
     parent_release_id: Digest | None = None
     """The release that this bundle was derived from."""
+
+    @field_validator("verifier", "controller")
+    @classmethod
+    def _with_the_engines_defaults(cls, part: Input, info: ValidationInfo) -> Input:
+        if "runtime" not in info.data or not info.data["runtime"].is_stock:
+            return part
+        defaults = STOCK_VERIFIER if isinstance(part, Verifier) else STOCK_CONTROLLER
+        return defaults.replace(**{name: getattr(part, name) for name in part.model_fields_set})
 
     @property
     def drafts_remotely(self) -> bool:

@@ -89,6 +89,14 @@ class Gate(Input):
         """Early looks spend little: a few pairs can miss every burst, and then look certain."""
         return self.alpha * math.pow(min(pairs / self.looks[-1], 1), 1.5)
 
+    pod_spread_percent: float | None = Field(None, ge=0, le=100)
+    """On a stock engine, whose baseline is other pods: how much faster one pod may be than
+    another for no reason. A gain or a loss must clear this as well. Unset means 5."""
+
+    @property
+    def assumed_pod_spread_percent(self) -> float:
+        return 5 if self.pod_spread_percent is None else self.pod_spread_percent
+
     @property
     def allowed_loss_percent(self) -> float:
         return 5 if self.max_loss_percent is None else self.max_loss_percent

@@ -6,8 +6,10 @@ sealing Job with the models' metadata, and the operator with a loaded pod's rece
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
-from specrelease_api.bundle import RNG_CONTRACT, SAMPLER_FEATURES, Bundle, Method, Promise
+from specrelease_api.bundle import RNG_CONTRACT, SAMPLER_FEATURES, Bundle, Promise
+from specrelease_api.engines import checks as stock
 from specrelease_api.ladder import Rung, steps_down
 from specrelease_api.receipts import Receipt, receipt_key
 from specrelease_api.wire import Value
@@ -94,13 +96,18 @@ def _tokenizer(bundle: Bundle, facts: Facts) -> Findings:
     yield from _pin("proposer.vocabulary", bundle.proposer.vocabulary, target.vocabulary)
 
 
-def _target(bundle: Bundle, facts: Facts) -> Findings:
+def _device(bundle: Bundle, facts: Facts) -> Findings:
+    yield from stock.for_stock_engines_alone(bundle)
     for axis, degree in bundle.runtime.topology:
         if degree != 1:
             yield (
                 f"runtime.topology.{axis}",
                 f"topology {axis}={degree} is not supported: a replica runs on one device",
             )
+    yield from _target(bundle, facts)
+
+
+def _target(bundle: Bundle, facts: Facts) -> Findings:
     if (target := facts.target) is None:
         return
     if target.unsupported:
@@ -117,8 +124,8 @@ def _target(bundle: Bundle, facts: Facts) -> Findings:
 
 def _proposer(bundle: Bundle, facts: Facts) -> Findings:
     proposer = bundle.proposer
-    if proposer.method is not Method.DRAFT:
-        for field in ("revision", "artifact", "prefill"):
+    if proposer.model is None:
+        for field in ("revision", "artifact", "prefill", "file"):
             if getattr(proposer, field) is not None:
                 yield f"proposer.{field}", f"method {proposer.method} takes no {field}"
     if (draft := facts.draft) is None:
@@ -173,9 +180,13 @@ def _profile(bundle: Bundle, facts: Facts) -> Findings:
             f"the kernels on {receipt.hardware} depend on the batch, "
             "so they cannot keep TokenEquality",
         )
-    if bundle.evidence is None and bundle.controller.profile is None:
+    yield from _pinned_reports(bundle, facts)
+
+
+def _pinned_reports(bundle: Bundle, facts: Facts) -> Findings:
+    if facts.receipt is None or (bundle.evidence is None and bundle.controller.profile is None):
         return  # Digests are slow to take, and this runs with every decision.
-    for field, found in receipt.digests().items():
+    for field, found in facts.receipt.digests().items():
         section, name = field.split(".")
         yield from _pin(field, bundle.to_json().get(section, {}).get(name), found)
 
@@ -198,11 +209,15 @@ def _reserve(bundle: Bundle, facts: Facts) -> Findings:
         )
 
 
-def _rollback(bundle: Bundle, facts: Facts) -> Findings:
+def _prior(bundle: Bundle, facts: Facts) -> Findings:
     pinned = bundle.rollback.prior_release_id if bundle.rollback else None
     if facts.promoted_release_ids is not None:
         reached = next(iter(facts.promoted_release_ids), "no promoted release")
         yield from _pin("rollback.priorReleaseId", pinned, reached)
+
+
+def _rollback(bundle: Bundle, facts: Facts) -> Findings:
+    yield from _prior(bundle, facts)
     if facts.receipt is None:
         return
     drill = facts.receipt.drill
@@ -217,19 +232,31 @@ def _rollback(bundle: Bundle, facts: Facts) -> Findings:
 
 CHECKS: dict[str, Callable[[Bundle, Facts], Findings]] = {
     "TokenizerMismatch": _tokenizer,
-    "TargetUnsupported": _target,
+    "TargetUnsupported": _device,
     "ProposerMismatch": _proposer,
     "SamplerUnsupported": _sampler,
     "ProfileMismatch": _profile,
     "ReserveTooSmall": _reserve,
     "RollbackUnproven": _rollback,
 }
+STOCK_CHECKS: dict[str, Callable[[Bundle, Facts], Findings]] = {
+    "TokenizerMismatch": _tokenizer,
+    "TargetUnsupported": lambda bundle, facts: chain(stock.target(bundle), _target(bundle, facts)),
+    "ProposerMismatch": lambda bundle, facts: chain(
+        stock.proposer(bundle), _proposer(bundle, facts)
+    ),
+    "SamplerUnsupported": lambda bundle, _: stock.promise(bundle),
+    "LossyAcceptance": lambda bundle, _: stock.lossless(bundle),
+    "ArgumentRefused": lambda bundle, _: stock.arguments(bundle),
+    "ProfileMismatch": _pinned_reports,
+    "RollbackUnproven": _prior,
+}
 
 
 def check(bundle: Bundle, facts: Facts) -> tuple[Fault, ...]:
     return tuple(
         Fault(reason=reason, field=field, message=message)
-        for reason, findings in CHECKS.items()
+        for reason, findings in (STOCK_CHECKS if bundle.runtime.is_stock else CHECKS).items()
         for field, message in findings(bundle, facts)
     )
 

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from specrelease_api.agent import AgentReport
 from specrelease_api.blocks import Pace, Pair
 from specrelease_api.drafter import Drafters
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger
@@ -53,6 +54,8 @@ class Grant(Value):
     """In mode On, the share of the time that goes to the K=0 blocks of pairs."""
     timed: bool = False
     """Whether to meter its pace. In mode Blocks, only speculative blocks are timed."""
+    pod_tokens_per_second: NonNegativeFloat = 0
+    """What a pod in the traffic outputs, from which an agent knows the cost of a turn."""
     expires_in: PositiveFloat | None = None
     """Seconds after which the pod goes down to TARGET_ONLY, unless the grant is repeated."""
 
@@ -172,5 +175,6 @@ class Report(Value):
     meter: Meter = Meter()
     pairs: tuple[Pair, ...] = ()
     """Those of the meter's trial that this connection has not carried yet."""
+    agent: AgentReport | None = None
     receipt: Receipt | None = None
     """Present from the end of a certification for as long as the directive asks for it."""

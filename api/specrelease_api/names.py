@@ -6,6 +6,8 @@ API_VERSION = f"{GROUP}/{VERSION}"
 
 RELEASE_LABEL = f"{GROUP}/release"
 REVISION_LABEL = f"{GROUP}/revision"
+SPECULATIVE_LABEL = f"{GROUP}/speculative"
+"""`true` or `false`, on a stock engine's pods."""
 COMPONENT_LABEL = "app.kubernetes.io/component"
 
 ROLLBACK = f"{GROUP}/rollback"

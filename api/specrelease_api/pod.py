@@ -7,9 +7,17 @@ import hashlib
 
 SERVE_COMMAND = ("python", "-m", "specrelease_runtime.pod")
 SEAL_COMMAND = ("python", "-m", "specrelease_runtime.sealing")
+AGENT_COMMAND = ("python", "-m", "specrelease_runtime.agent")
+STAGE_COMMAND = ("python", "-m", "specrelease_runtime.agent.stage")
 
 HTTP_PORT = 8000
 CONTROL_PORT = 8001
+
+ENGINE_HOST, ENGINE_PORT = "127.0.0.1", 8002
+"""Where a stock engine listens, for its agent alone."""
+READY_PATH, DRAINED_PATH = "/ready", "/drained"
+"""On an agent's control port."""
+MODELS_FOLDER = "/tmp/specrelease-models"
 
 SEAL_FILE = "/etc/specrelease/bundle.json"
 STATE_FOLDER = "/var/run/specrelease"
@@ -19,6 +27,8 @@ BUNDLE_VARIABLE = "SPECRELEASE_BUNDLE"
 """The sealing Job's input."""
 SERVED_NAMES_VARIABLE = "SPECRELEASE_SERVED_MODEL_NAMES"
 """A JSON list of the names that requests may give as `model`, beside the target's own."""
+SPECULATIVE_VARIABLE = "SPECRELEASE_SPECULATIVE"
+"""Set in the pods whose stock engine speculates."""
 TOKEN_HASH_VARIABLE = "SPECRELEASE_CONTROL_TOKEN_SHA256"
 
 

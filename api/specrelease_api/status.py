@@ -30,7 +30,7 @@ class Verdict(StrEnum):
 
 
 class Condition(Value):
-    """One of Ready, Compatible, Promoted, Reconciling and Stalled."""
+    """One of Ready, Compatible, Promoted, Reconciling and Stalled, or Limited on a stock engine."""
 
     type: str
     """The condition's name."""
@@ -422,7 +422,7 @@ class ReleaseStatus(Value):
         (),
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
-    """Ready, Compatible, Promoted, Reconciling and Stalled."""
+    """Ready, Compatible, Promoted, Reconciling and Stalled, or Limited on a stock engine."""
     commands: tuple[Command, ...] = ()
     """The latest annotations, oldest first."""
     progress: Progress | None = None

@@ -11,6 +11,7 @@ from specrelease_api.control import Directive
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL
 from specrelease_api.wire import Json
+from specrelease_operator.adoption import as_patch, leads_to_release, redirected
 from specrelease_operator.cluster import ApiError, Kind, Namespace
 from specrelease_operator.decide.plan import Plan
 from specrelease_operator.lease import Lease
@@ -132,12 +133,15 @@ class Actor:
         workloads += manifests.guards() if plan.replicas else []
         for name in plan.replicas.keys() & plan.seals.keys():
             workloads.append(manifests.seal(name, plan.seals[name]))
-            workloads.append(manifests.deployment(name, plan.seals[name], plan.replicas[name]))
+            pods = plan.replicas[name], plan.speculating.get(name, 0)
+            workloads += manifests.deployments(name, plan.seals[name], *pods)
         workloads += manifests.drafters(plan.drafter_replicas, plan.seals)
 
         # Traffic comes first, so that no Service selects a pod by accident or loses its last one.
         live = {_key(item): item for item in self.objects.owned}
-        refusals = await self._ensure_all(services, live)
+        adopted = self.objects.adopted if services else None
+        refusals = await self._redirect(adopted, services[0]) if adopted else []
+        refusals += await self._ensure_all(services[bool(adopted) :], live)
         if services and not refusals:
             refusals += await self._set_weights()
         refusals += await self._ensure_all(workloads, live)
@@ -150,6 +154,22 @@ class Actor:
             if pod["metadata"]["name"] in plan.evictions:
                 await self.namespace.delete(pod)
         return tuple(refusals)
+
+    async def _redirect(self, service: Json, wanted: Json) -> list[str]:
+        """Its owner's pods keep the traffic until ours can take all of it."""
+        plan, name = self.plan, " ".join(_key(service))
+        if (changed := redirected(service, wanted)) is None:
+            return [f"{name}: it has no port {plan.spec.service.port}; set spec.service.port"]
+        ready = sum(plan.world.serving(it) for it in plan.replicas if plan.selected in (None, it))
+        if changed == service or not (leads_to_release(service) or ready >= plan.spec.replicas > 0):
+            return []
+        try:
+            await self.namespace.merge(Kind.Service, _key(service)[1], as_patch(service, changed))
+        except ApiError as error:
+            if not error.is_refusal:
+                raise
+            return [f"{name}: {error}"]
+        return []
 
     async def _set_weights(self) -> list[str]:
         if (route := self.objects.http_route) is None:

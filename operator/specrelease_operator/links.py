@@ -19,6 +19,7 @@ from specrelease_api.wire import within_limits
 log = logging.getLogger(__name__)
 
 _SILENCE_SECONDS = 10 * HEARTBEAT_SECONDS
+_MOST_HALVES = 8 * MOST_PAIRS
 _SEND_SECONDS = 2
 _REDIAL_SECONDS = (0.1, 2.0)
 _MOST_REPORT_BYTES = 1 << 21
@@ -145,7 +146,9 @@ class Links:
                 continue
             kept = self._pairs.setdefault(name, {})
             kept[pair.ended_at, report.boot_id] = pair
-            if len(kept) > MOST_PAIRS:
+            if report.agent:
+                _drop_unmatched(kept)
+            elif len(kept) > MOST_PAIRS:
                 # A trial's looks read its first pairs, and the holdback reads its latest.
                 del kept[min(kept) if pair.holdback else max(kept)]
 
@@ -162,6 +165,13 @@ class Links:
 
 def read_report(text: str) -> Report:
     return Report.model_validate(within_limits(from_json(text)))
+
+
+def _drop_unmatched(halves: dict[tuple[float, str], Pair]) -> None:
+    """Agents report halves of pairs. Most are of a baseline, from between the canary's turns."""
+    if len(halves) > _MOST_HALVES:
+        matched = {end for (end, _), half in halves.items() if half.speculative.seconds}
+        del halves[min((key for key in halves if key[0] not in matched), default=max(halves))]
 
 
 def _state(report: Report) -> dict[str, object]:

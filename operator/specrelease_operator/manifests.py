@@ -7,6 +7,7 @@ from datetime import datetime
 from specrelease_api.bundle import Bundle, abbreviate, digest_of
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.drafter import DRAFTER, DRAFTER_PORT
+from specrelease_api.engines import driver_of
 from specrelease_api.ladder import LADDER, Scope
 from specrelease_api.names import (
     COMPONENT_LABEL,
@@ -14,6 +15,7 @@ from specrelease_api.names import (
     RELEASE_LABEL,
     REVISION_LABEL,
     RUNTIME_CONTAINER,
+    SPECULATIVE_LABEL,
 )
 from specrelease_api.pod import CONTROL_PORT, HTTP_PORT
 from specrelease_api.receipts import Receipt
@@ -26,6 +28,7 @@ from specrelease_operator.pod_template import SEAL_KEY, sealing_template, servin
 from specrelease_operator.receipts import RECEIPT, receipt_data, receipt_name
 from specrelease_operator.route import CANDIDATE_SERVICE, Backends
 from specrelease_operator.settings import Settings
+from specrelease_operator.stock_template import stock_template
 
 MANIFEST_DIGEST = f"{GROUP}/manifest"
 _SEAL_JOB_SECONDS = 1800
@@ -70,20 +73,40 @@ class Manifests:
             wanted.append(self._owned(Kind.NetworkPolicy, self.name, "guard", None, spec=spec))
         return wanted
 
-    def deployment(self, revision: str, sealed: Bundle, replicas: int) -> Json:
+    def deployments(
+        self, revision: str, sealed: Bundle, replicas: int, speculating: int
+    ) -> list[Json]:
+        """A stock engine's pods that speculate have a Deployment of their own."""
+        plain = self.deployment(revision, sealed, replicas - speculating)
+        if not (sealed.runtime.is_stock and sealed.speculates):
+            return [plain]
+        return [plain, self.deployment(revision, sealed, speculating, speculative=True)]
+
+    def deployment(
+        self, revision: str, sealed: Bundle, replicas: int, *, speculative: bool = False
+    ) -> Json:
         name, labels = f"{self.name}-{revision}", self._labels(RUNTIME_CONTAINER, revision)
+        kind = {SPECULATIVE_LABEL: json.dumps(speculative)} if sealed.runtime.is_stock else {}
+        template = serving_template(
+            self.name, self.spec, sealed, labels=labels | kind, seal=name, token=self.token
+        )
+        if sealed.runtime.is_stock:
+            names = [*self.spec.service.served_model_names, self.name, sealed.target.model]
+            names = list(dict.fromkeys(names))
+            template = stock_template(template, sealed, names, speculative=speculative)
         rollout = self.spec.rollout
         pace = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable}
         spec = {
             "replicas": replicas,
             "revisionHistoryLimit": 0,
-            "selector": {"matchLabels": labels},
+            "selector": {"matchLabels": labels | kind},
             "strategy": {"type": "RollingUpdate", "rollingUpdate": pace},
-            "template": serving_template(
-                self.name, self.spec, sealed, labels=labels, seal=name, token=self.token
-            ),
+            "template": template,
         }
-        return self._owned(Kind.Deployment, name, RUNTIME_CONTAINER, revision, spec=spec)
+        name += "-spec" * speculative
+        manifest = self._owned(Kind.Deployment, name, RUNTIME_CONTAINER, revision, spec=spec)
+        manifest["metadata"]["labels"] |= kind
+        return manifest
 
     def drafters(self, replicas: dict[str, int], seals: dict[str, Bundle]) -> list[Json]:
         """Their Deployments, and a network policy beside the serving pods'."""
@@ -135,7 +158,11 @@ class Manifests:
 
     def seal_job(self, revision: str) -> Json:
         bundle, labels = self.spec.bundle, self._labels("sealing", revision)
-        runtime = bundle.runtime.replace(image=bundle.runtime.image or self.settings.runtime_image)
+        runtime, image = bundle.runtime, self.settings.runtime_image
+        if runtime.is_stock:
+            runtime = runtime.replace(agent_image=runtime.agent_image or image)
+            image = driver_of(bundle).image
+        runtime = runtime.replace(image=runtime.image or image)
         spec = {
             "backoffLimit": 0,
             "activeDeadlineSeconds": _SEAL_JOB_SECONDS,

@@ -35,6 +35,8 @@ class Objects:
     evidence: dict[str, Receipt | None]
     http_route: Json | None = None
     route: Route | None = None
+    adopted: Json | None = None
+    """The Service, where it is someone else's and labelled for this release."""
 
     def of(self, kind: Kind) -> list[Json]:
         """Without the drafters' own."""
@@ -93,6 +95,7 @@ class Reader:
             listings[Kind.Pod],
             offered_evidence(listings[Kind.ConfigMap]),
             *await self._read_route(release),
+            adopted=_adopted(release, listings[Kind.Service]),
         )
 
     async def _list(self, kind: Kind) -> None:
@@ -123,6 +126,11 @@ class Reader:
 
 def _drafts(item: Json) -> bool:
     return label(item, COMPONENT_LABEL) == DRAFTER
+
+
+def _adopted(release: Json, labelled: list[Json]) -> Json | None:
+    named = (it for it in labelled if it["metadata"]["name"] == Backends.of(release).stable)
+    return next((service for service in named if not is_owned(service, release)), None)
 
 
 def is_owned(item: Json, owner: Json) -> bool:

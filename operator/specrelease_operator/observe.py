@@ -7,10 +7,16 @@ from pydantic import ValidationError
 
 from specrelease_api.bundle import revision_name
 from specrelease_api.compatibility import SealResult
-from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL, RUNTIME_CONTAINER
+from specrelease_api.names import (
+    COMPONENT_LABEL,
+    REVISION_LABEL,
+    RUNTIME_CONTAINER,
+    SPECULATIVE_LABEL,
+)
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.status import ReleaseStatus
 from specrelease_api.wire import Json
+from specrelease_operator.adoption import leads_to_release
 from specrelease_operator.cluster import Kind
 from specrelease_operator.links import Links
 from specrelease_operator.objects import Objects, is_owned, label
@@ -39,6 +45,8 @@ def observe(
         label(service, COMPONENT_LABEL): service["spec"].get("selector", {}).get(REVISION_LABEL)
         for service in objects.of(Kind.Service)
     }
+    if objects.adopted and leads_to_release(objects.adopted):
+        selections["service"] = objects.adopted["spec"]["selector"].get(REVISION_LABEL)
     candidate, percent = selections.get(CANDIDATE_SERVICE), objects.route and objects.route.percent
     job = next((j for j in objects.of(Kind.Job) if label(j, REVISION_LABEL) == revision), None)
     return World(
@@ -53,7 +61,7 @@ def observe(
         seal_job=_seal_job(job, objects.pods) if job else None,
         receipts=objects.receipts(),
         evidence=objects.evidence,
-        workloads={label(d, REVISION_LABEL): _workload(d) for d in objects.of(Kind.Deployment)},
+        workloads=_workloads(objects.of(Kind.Deployment)),
         pods=tuple(
             _pod(pod, links)
             for pod in objects.runtime_pods()
@@ -92,6 +100,7 @@ def _pod(pod: Json, links: Links) -> Pod:
         report=link.report if link else None,
         dialled_seconds=time.monotonic() - link.made_at if link else 0,
         address=pod["status"].get("podIP", ""),
+        speculative=label(pod, SPECULATIVE_LABEL) == "true",
     )
 
 
@@ -106,6 +115,21 @@ def _problem(pod: Json) -> str | None:
             last_words = container.get("lastState", {}).get("terminated", {}).get("message")
             return _explain(waiting["reason"], last_words or waiting.get("message"))
     return None
+
+
+def _workloads(deployments: list[Json]) -> dict[str, Workload]:
+    workloads: dict[str, Workload] = {}
+    for deployment in deployments:
+        revision, own = label(deployment, REVISION_LABEL), _workload(deployment)
+        other = workloads.get(revision, Workload(0))
+        speculates = label(deployment, SPECULATIVE_LABEL) == "true"
+        workloads[revision] = Workload(
+            replicas=own.replicas + other.replicas,
+            rolling=own.rolling or other.rolling,
+            problem=own.problem or other.problem,
+            speculating=own.replicas if speculates else other.speculating,
+        )
+    return workloads
 
 
 def _workload(deployment: Json) -> Workload:

@@ -11,7 +11,7 @@ from specrelease_api.wire import Json
 
 _SEAL_FOLDER, _, SEAL_KEY = pod.SEAL_FILE.rpartition("/")
 _HEALTH = {"httpGet": {"path": "/health", "port": "http"}}
-_PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
+PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 _PROBE_ACTIONS = {"exec", "grpc", "httpGet", "tcpSocket"}
 _KEYS = {"volumeMounts": "mountPath"}
 
@@ -44,7 +44,7 @@ def serving_template(
 ) -> Json:
     """`seal` names the ConfigMap with the sealed bundle."""
     metadata, pod_spec, container, sidecars = _user_settings(spec)
-    for probe in _PROBES:
+    for probe in PROBES:
         given = container.get(probe) or {}
         action = {} if _PROBE_ACTIONS & given.keys() else _HEALTH
         container[probe] = _PROBE_DEFAULTS[probe] | action | given
@@ -53,8 +53,8 @@ def serving_template(
         "image": sealed.runtime.image,
         "command": list(pod.SERVE_COMMAND),
         "env": [
-            _literal(pod.SERVED_NAMES_VARIABLE, served_names),
-            _literal(pod.TOKEN_HASH_VARIABLE, pod.token_hash(token)),
+            literal(pod.SERVED_NAMES_VARIABLE, served_names),
+            literal(pod.TOKEN_HASH_VARIABLE, pod.token_hash(token)),
         ],
         "ports": [
             {"name": "http", "containerPort": pod.HTTP_PORT},
@@ -66,7 +66,7 @@ def serving_template(
         ],
     }
     our_pod = {
-        "containers": [_merge(container, ours), *sidecars],
+        "containers": [merge(container, ours), *sidecars],
         "terminationGracePeriodSeconds": spec.rollout.drain_deadline_seconds,
         "volumes": [
             {"name": "specrelease-seal", "configMap": {"name": seal}},
@@ -75,57 +75,61 @@ def serving_template(
     }
     scrape = {"prometheus.io/scrape": "true", "prometheus.io/port": str(pod.HTTP_PORT)}
     return {
-        "metadata": _merge(_merge({"annotations": scrape}, metadata), {"labels": labels}),
-        "spec": _merge(pod_spec, our_pod),
+        "metadata": merge(merge({"annotations": scrape}, metadata), {"labels": labels}),
+        "spec": merge(pod_spec, our_pod),
     }
 
 
 def sealing_template(spec: ReleaseSpec, bundle: Bundle, *, labels: Json) -> Json:
     """The serving pods' token and volumes, but not their GPUs or sidecars."""
     metadata, pod_spec, container, _ = _user_settings(spec)
-    for serving_only in (*_PROBES, "lifecycle", "ports", "resources"):
+    for serving_only in (*PROBES, "lifecycle", "ports", "resources"):
         container.pop(serving_only, None)
     for serving_only in ("readinessGates", "resourceClaims", "resources"):
         pod_spec.pop(serving_only, None)
     for preparing in pod_spec.get("initContainers", []):
         preparing.pop("resources", None)
     ours = {
-        "image": bundle.runtime.image,
+        "image": bundle.runtime.agent_image or bundle.runtime.image,
         "command": list(pod.SEAL_COMMAND),
-        "env": [_literal(pod.BUNDLE_VARIABLE, json.dumps(bundle.to_json()))],
+        "env": [literal(pod.BUNDLE_VARIABLE, json.dumps(bundle.to_json()))],
         "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     our_pod = {
-        "containers": [_merge(container, ours)],
+        "containers": [merge(container, ours)],
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,  # It has nothing to finish.
     }
-    return {"metadata": _merge(metadata, {"labels": labels}), "spec": _merge(pod_spec, our_pod)}
+    return {"metadata": merge(metadata, {"labels": labels}), "spec": merge(pod_spec, our_pod)}
 
 
 def _user_settings(spec: ReleaseSpec) -> tuple[Json, Json, Json, list[Json]]:
     """The metadata, the pod, the runtime's container and the others, over our defaults."""
     template = spec.template.to_json() if spec.template else {}
-    pod_spec = _merge(_POD_DEFAULTS, template.get("spec", {}))
+    pod_spec = merge(_POD_DEFAULTS, template.get("spec", {}))
     containers = pod_spec.pop("containers", [])
     own: Json = next((c for c in containers if c["name"] == RUNTIME_CONTAINER), {})
-    container = _merge(_CONTAINER_DEFAULTS, own)
+    container = merge(_CONTAINER_DEFAULTS, own)
     container.pop("args", None)
     sidecars = [other for other in containers if other is not own]
     return template.get("metadata", {}), pod_spec, container, sidecars
 
 
-def _merge(base: Any, over: Any, key: str = "name") -> Any:
+def merge(base: Any, over: Any, key: str = "name") -> Any:
     """Maps merge by key, and lists of named things by name; otherwise `over` wins."""
     if isinstance(base, dict) and isinstance(over, dict):
-        return base | {k: _merge(base.get(k), v, _KEYS.get(k, "name")) for k, v in over.items()}
+        return base | {k: merge(base.get(k), v, _KEYS.get(k, "name")) for k, v in over.items()}
     lists = isinstance(base, list) and isinstance(over, list)
     if lists and all(isinstance(item, dict) and key in item for item in base + over):
         return list({item[key]: item for item in base + over}.values())
     return over
 
 
-def _literal(name: str, value: str) -> Json:
-    """The kubelet would expand $(NAME) in a value."""
-    return {"name": name, "value": value.replace("$", "$$")}
+def literal(name: str, value: str) -> Json:
+    return {"name": name, "value": escaped(value)}
+
+
+def escaped(text: str) -> str:
+    """The kubelet would expand $(NAME) in a value or an argument."""
+    return text.replace("$", "$$")

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from specrelease_api.agent import AgentReport
 from specrelease_api.blocks import Pair
 from specrelease_api.bundle import Bundle
 from specrelease_api.compatibility import SealResult
@@ -30,6 +31,20 @@ class Pod:
     dialled_seconds: float = math.inf
     """How long this operator has been listening for it, which is short after a restart."""
     address: str = ""
+    speculative: bool = False
+    """Whether it is a stock engine's pod that always speculates."""
+
+    @property
+    def withheld(self) -> bool:
+        """Whether such a pod is well, and unready only to keep requests from it."""
+        agent = self.report.agent if self.report else None
+        return agent is not None and agent.withheld and not self.stopping
+
+    @property
+    def is_between_turns(self) -> bool:
+        """Likewise, or it has only just been let in."""
+        loaded = self.report is not None and self.report.agent is not None
+        return self.speculative and loaded and not (self.ready or self.stopping)
 
     @property
     def drafter_rung(self) -> Rung:
@@ -48,12 +63,14 @@ class Pod:
 
 @dataclass(frozen=True)
 class Workload:
-    """A revision's Deployment."""
+    """A revision's Deployment, or a stock engine's two."""
 
     replicas: int
     rolling: bool = False
     """Whether it is still replacing pods after an edit of the template."""
     problem: str | None = None
+    speculating: int = 0
+    """Those of its replicas that are a stock engine's and always speculate."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +147,10 @@ class World:
     def with_no_news_to_store(self, refusals: tuple[str, ...]) -> "World":
         """Without the seal and receipts that could not be stored, so nothing rests on them."""
         pods = tuple(
-            replace(pod, report=pod.report and pod.report.replace(receipt=None))
+            replace(
+                pod,
+                report=pod.report and pod.report.replace(receipt=None, agent=_unprobed(pod.report)),
+            )
             for pod in self.pods
         )
         return replace(self, seal_job=self.seal_job and SealJob(), pods=pods, refusals=refusals)
@@ -150,3 +170,7 @@ class World:
     def serving(self, revision: str) -> int:
         """Ready pods, less those that a scale-down is about to take."""
         return min(sum(pod.serves for pod in self.pods_of(revision)), self.replicas_of(revision))
+
+
+def _unprobed(report: Report) -> AgentReport | None:
+    return report.agent and report.agent.replace(probe=None)

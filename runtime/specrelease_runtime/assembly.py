@@ -78,6 +78,8 @@ def load_proposer(bundle: Bundle, target: Target) -> Proposer | None:
 
             floor, quantized = bundle.proposer.min_confidence, bool(bundle.proposer.quantization)
             return DraftProposer.load(fetch_draft(bundle), target, floor, quantized=quantized)
+        case method:
+            raise ValueError(f"method {method} needs a stock engine")
 
 
 def audit_percent_of(bundle: Bundle) -> float:

@@ -1,4 +1,5 @@
 """Downloads models into the user's Hugging Face cache: the one process on the host's network.
+It fetches llama.cpp in the same way, under its package's name.
 
 Its standard input is a socket to the node agent, which carries lines of JSON. It first says where
 the cache is, then answers each `[model, revision]` with `[model, revision, error]`.
@@ -15,8 +16,13 @@ from huggingface_hub import constants, snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
+from specrelease_sandbox import programs
+
 
 def fetch(model: str, revision: str | None) -> None:
+    if model in programs.LLAMA_CPP:
+        programs.ensure(programs.LLAMA_CPP)
+        return
     download = partial(
         snapshot_download,
         model,

@@ -23,27 +23,37 @@ PACKAGES = (
     "prometheus==2.34.0",
     "traefik==3.7.1",
 )
+LLAMA_CPP = ("llama.cpp ==9222 cpu*",)
+
+
+def folder(packages: tuple[str, ...]) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    pins = hashlib.sha256(" ".join([platform.machine(), *packages]).encode()).hexdigest()[:12]
+    return cache / "specrelease" / f"programs-{pins}"
 
 
 def fetch(progress: Callable[[str], None]) -> Path:
     """The folder that holds the programs. Once they are there, this needs no network."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    pins = hashlib.sha256(" ".join([platform.machine(), *PACKAGES]).encode()).hexdigest()[:12]
-    prefix = cache / "specrelease" / f"programs-{pins}"
+    message = "Fetching Kubernetes, etcd, Helm, Prometheus and Traefik (300 MB, once)"
+    return ensure(PACKAGES, lambda: progress(message))
+
+
+def ensure(packages: tuple[str, ...], announce: Callable[[], None] = lambda: None) -> Path:
+    prefix = folder(packages)
     complete = prefix / ".complete"
     if not complete.exists():
         with locked(prefix.with_suffix(".lock")):
             if not complete.exists():
-                progress("Fetching Kubernetes, etcd, Helm, Prometheus and Traefik (300 MB, once)")
-                _install(prefix)
+                announce()
+                _install(prefix, packages)
                 complete.touch()
     return prefix / "bin"
 
 
-def _install(prefix: Path) -> None:
+def _install(prefix: Path, packages: tuple[str, ...]) -> None:
     # In a process of its own, so that Ctrl-C ends the download at once.
     result = subprocess.run(
-        [sys.executable, "-P", "-m", "specrelease_sandbox.programs", prefix],
+        [sys.executable, "-P", "-m", "specrelease_sandbox.programs", prefix, *packages],
         capture_output=True,
         text=True,
         preexec_fn=linux.die_with_parent,
@@ -52,12 +62,14 @@ def _install(prefix: Path) -> None:
         raise SandboxError(f"Cannot fetch the programs from conda-forge: {result.stderr.strip()}")
 
 
-async def _main(prefix: str) -> str | None:
+async def _main(prefix: str, *packages: str) -> str | None:
     import rattler
 
     try:
-        machine = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=machine)
+        found = rattler.VirtualPackage.detect()
+        # The sandbox has no GPU, so it takes no build for one.
+        machine = [it for it in found if it.into_generic().name.normalized != "__cuda"]
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=machine)
         await rattler.install(records, prefix, show_progress=False)
     except Exception as error:  # rattler's errors have no common base.
         return str(error) or repr(error)
@@ -65,4 +77,6 @@ async def _main(prefix: str) -> str | None:
 
 
 if __name__ == "__main__":
-    sys.exit(asyncio.run(_main(sys.argv[1])))
+    problem = asyncio.run(_main(*sys.argv[1:]))
+    print(problem or "", file=sys.stderr, flush=True)
+    os._exit(bool(problem))  # rattler's threads can crash an interpreter that is shutting down.

@@ -1,11 +1,14 @@
 """What the current stage's evidence comes to: harm, a pass, or what is still missing."""
 
+from collections.abc import Sequence
+
+from specrelease_api.blocks import Pair
 from specrelease_api.bundle import Controller, Policy
 from specrelease_api.canary import Gate, Stage
 from specrelease_api.ladder import Cause
 from specrelease_api.receipts import Saturation
 from specrelease_api.status import Comparison, StageReport, Tally, Verdict
-from specrelease_evidence import peak
+from specrelease_evidence import peak, pods
 from specrelease_evidence.gate import due_look, errors_between_revisions, judge
 from specrelease_evidence.table import Table
 from specrelease_operator.decide.certification import passing_receipts
@@ -13,6 +16,7 @@ from specrelease_operator.decide.checks import doubt_about_checks, take_readings
 from specrelease_operator.decide.comparison import compare_with_serving
 from specrelease_operator.decide.exposure import total
 from specrelease_operator.decide.plan import Plan
+from specrelease_operator.decide.stock.evidence import joined_pairs
 
 
 def assess(plan: Plan, stage: Stage, *, last: bool) -> tuple[StageReport, Cause | None]:
@@ -54,7 +58,11 @@ def assess(plan: Plan, stage: Stage, *, last: bool) -> tuple[StageReport, Cause 
 
 
 def _take_looks(plan: Plan, report: StageReport, *, last: bool) -> tuple[StageReport, Cause | None]:
-    gate, pairs = plan.spec.canary.gate, plan.world.pairs.get(plan.trial or "", ())
+    gate, runtime = plan.spec.canary.gate, plan.seals[plan.current.name].runtime
+    pairs: Sequence[Pair] = plan.world.pairs.get(plan.trial or "", ())
+    if runtime.is_stock:
+        pairs = joined_pairs(plan, pairs, last=last)
+        gate = gate.replace(peak_concurrency=gate.peak_concurrency or runtime.max_batch)
     size = due_look(gate, len(pairs), judged=report.look.pairs if report.look else 0)
     needs_peak = last and plan.seals[plan.current.name].speculates
     if not size and len(pairs) == report.pairs and needs_peak == (report.peak is not None):
@@ -63,7 +71,7 @@ def _take_looks(plan: Plan, report: StageReport, *, last: bool) -> tuple[StageRe
     table, harm = Table.of(pairs), None
     report = report.replace(pairs=len(pairs))
     if size:
-        judgement = judge(table[:size], gate)
+        judgement = (pods.judge if runtime.is_stock else judge)(table[:size], gate)
         report, harm = report.replace(look=judgement.look), judgement.harm
     if needs_peak:
         receipts = passing_receipts(plan, plan.current).values()
@@ -90,6 +98,8 @@ def _own_verdict(
     gate = plan.spec.canary.gate
     if not plan.seals[plan.current.name].speculates:
         return _served_verdict(ours, gate)
+    if stage.exposure == 0 and plan.seals[plan.current.name].runtime.is_stock:
+        return Verdict.PASS, "nothing was scored: a stock engine uses whatever it proposes"
     if stage.exposure == 0:
         return _shadow_verdict(ours, gate)
     return _last_verdict(report, gate) if last else _early_verdict(report)

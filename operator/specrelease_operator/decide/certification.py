@@ -10,6 +10,7 @@ from specrelease_api.receipts import Receipt, receipt_key
 from specrelease_api.status import Revision
 from specrelease_operator.decide.latches import set_latch
 from specrelease_operator.decide.plan import Notice, Obstacle, Plan
+from specrelease_operator.decide.stock.evidence import probe_pods
 from specrelease_operator.world import Pod
 
 
@@ -21,6 +22,9 @@ def certify(plan: Plan) -> None:
         evidence = plan.seals[revision.name].evidence
         if evidence and evidence.receipt:
             _rely_on_pinned(plan, revision, evidence.receipt)
+        elif plan.seals[revision.name].runtime.is_stock:
+            if not passing_receipts(plan, revision) and (receipt := probe_pods(plan, revision)):
+                _take(plan, revision, receipt, None)
         else:
             for pod in _one_pod_of_each_uncertified_class(plan, revision).values():
                 _certify_on(plan, revision, pod)

@@ -28,7 +28,8 @@ def compare_with_serving(plan: Plan) -> tuple[Comparison | None, Cause | None]:
 
 def _without_speculation(sealed: Bundle) -> object:
     runtime = sealed.runtime
-    return sealed.target, runtime.engine, runtime.image, runtime.kernel_build
+    stock = runtime.args, runtime.topology
+    return sealed.target, runtime.engine, runtime.image, runtime.kernel_build, stock
 
 
 def _why_it_is_no_yardstick(plan: Plan, stable: Revision) -> str | None:

@@ -9,6 +9,7 @@ from specrelease_operator.decide.holdback import holdback_percent
 from specrelease_operator.decide.ladder import ceiling, remembered, rung_of
 from specrelease_operator.decide.plan import Obstacle, Plan
 from specrelease_operator.decide.stages import awaited_concurrency, current_stage, has_looks_left
+from specrelease_operator.decide.stock.directives import for_its_kind
 
 CANARY_GRANT_SECONDS = 30
 
@@ -23,7 +24,7 @@ def direct_pods(plan: Plan) -> None:
             grant = _grant(plan, revision, report) if receipt else Grant(trial=plan.trial)
             if report.protocol < grant.least_protocol:
                 grant = _within_protocol(plan, pod.name, grant)
-            plan.directives[pod.name] = Directive(
+            directive = Directive(
                 release_id=revision.release_id or "",
                 rung=_rung(plan, revision, grant),
                 seen=Seen(boot_id=report.boot_id, failure_epoch=report.failure_epoch),
@@ -32,6 +33,7 @@ def direct_pods(plan: Plan) -> None:
                 profile=receipt.profile if receipt else None,
                 triggers=plan.spec.triggers,
             )
+            plan.directives[pod.name] = for_its_kind(plan, pod, directive)
         _remember_raised_pods(plan, revision)
 
 

@@ -43,7 +43,7 @@ def grant_allowances(plan: Plan, exposure: float) -> None:
     able = {
         pod.name
         for pod in plan.world.pods_of(plan.current.name)
-        if pod.serves and pod.report and pod.report.rung is Rung.ENABLED
+        if (pod.serves or pod.withheld) and pod.report and pod.report.rung is Rung.ENABLED
     }
     if able and unspent > 0:
         share = unspent // len(able)

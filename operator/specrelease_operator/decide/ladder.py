@@ -130,6 +130,7 @@ def _enforce_deadline(plan: Plan, revision: Revision, descent: Descent) -> None:
         pod
         for pod in plan.world.pods_of(revision.name)
         if goal.is_below(rung_of(pod, revision)) and min(waited, pod.dialled_seconds) > deadline
+        if not pod.speculative  # Its Deployment takes it, as soon as another pod can serve.
     ]
     if late:
         plan.evictions += [pod.name for pod in late if not pod.stopping]

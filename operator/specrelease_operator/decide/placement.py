@@ -7,6 +7,7 @@ from specrelease_api.ladder import Rung
 from specrelease_api.release import ReleaseSpec
 from specrelease_operator.decide.plan import Obstacle, Plan
 from specrelease_operator.decide.standby import standby_pods
+from specrelease_operator.decide.stock.pods import canary_pods, divide_pods, least_room
 from specrelease_operator.decide.traffic import wanted_split
 from specrelease_operator.world import Pod
 
@@ -34,9 +35,13 @@ def place_pods(plan: Plan) -> None:
     if plan.on_trial and any(pod.is_unschedulable for pod in world.pods_of(plan.current.name)):
         plan.progress = plan.progress.replace(cluster_is_full=True)
     bounds = Bounds.of(plan.spec, is_full=plan.progress.cluster_is_full)
+    least = bounds.least_serving
+    bounds = Bounds(max(bounds.most_pods, least + least_room(plan)), least)
     live = {name: workload.replicas for name, workload in world.workloads.items()}
     if _is_leaving_the_upper_rungs(plan):
         plan.replicas, plan.selected, plan.split = live, world.selected, world.split
+        plan.speculating = {name: it.speculating for name, it in world.workloads.items()}
+        plan.carrying = {name for name, pods in plan.speculating.items() if pods}
         return
     wanted = _wanted(plan, bounds)
     plan.split = wanted_split(plan, wanted)
@@ -44,21 +49,30 @@ def place_pods(plan: Plan) -> None:
     plan.standby = standby_pods(plan, wanted)
     plan.replicas = _step_toward(plan, wanted, bounds)
     plan.pods_changing = any(
-        world.serving(name) != wanted.get(name, 0) or replicas != wanted.get(name, 0)
+        _available(plan, name) != wanted.get(name, 0) or replicas != wanted.get(name, 0)
         for name, replicas in plan.replicas.items()
         if name not in plan.standby or world.selected in (None, name)
     ) or any(workload.rolling for workload in world.workloads.values())
+    divide_pods(plan, wanted, bounds)
     _report_obstacles(plan, bounds)
 
 
+def _available(plan: Plan, name: str) -> int:
+    pods = plan.world.pods_of(name) if plan.on_trial and name == plan.current.name else ()
+    return plan.world.serving(name) + sum(pod.is_between_turns for pod in pods)
+
+
 def _is_leaving_the_upper_rungs(plan: Plan) -> bool:
-    """Traffic moves last in a rollback, unless a pod holds up the rungs before it."""
+    """Traffic moves last in a rollback, unless a pod holds up the rungs before it.
+
+    A stock engine goes down the ladder by moving it.
+    """
     return any(
         descent.goal is Rung.PRIOR_RELEASE
         and Rung.UNLOADED.is_below(descent.reached)
         and plan.seconds_since(descent.stepped_at) <= plan.spec.rollout.rung_deadline_seconds
-        for descent in (revision.descent for revision in plan.revisions.values())
-        if descent is not None
+        for revision in plan.sealed_revisions
+        if (descent := revision.descent) and not plan.seals[revision.name].runtime.is_stock
     )
 
 
@@ -66,20 +80,22 @@ def _wanted(plan: Plan, bounds: Bounds) -> dict[str, int]:
     """The pods that each revision should end up with, the one that matters most first."""
     replicas, stable, current = plan.spec.replicas, plan.stable, plan.current
     deployable = current in plan.sealed_revisions and not current.faults
+    canaries = canary_pods(plan, bounds)
+    alone = min(replicas + canaries, bounds.most_pods)
     if stable is None:
         if deployable:
-            return {current.name: replicas}
+            return {current.name: alone}
         # Nothing is promoted, and the bundle in `spec` cannot run: whatever serves goes on.
         holder = max(plan.world.workloads, key=plan.world.replicas_of, default=None)
         return {holder: replicas} if holder else {}
     if current == stable or not deployable or plan.is_withdrawn(current) or not replicas:
-        return {stable.name: replicas}
+        return {stable.name: alone}
 
     stages = plan.progress.stages
     exact = stages[-1].intended_weight * replicas / 100 if stages else 0
     share = math.floor(exact)
     # A route sends the candidate all of its weight, so its pods are rounded up.
-    candidate = max(math.ceil(exact) if plan.spec.service.http_route else share, 1)
+    candidate = max(math.ceil(exact) if plan.spec.service.http_route else share, 1) + canaries
     return {
         stable.name: min(replicas - share, bounds.most_pods - candidate),
         current.name: candidate,
@@ -133,7 +149,9 @@ def _problem_of(plan: Plan, pod: Pod) -> str | None:
 
 def _is_overdue(plan: Plan, pod: Pod) -> bool:
     patience = plan.spec.rollout.progress_deadline_seconds
-    return pod.unready_since is not None and plan.seconds_since(pod.unready_since) > patience
+    if pod.unready_since is None or pod.is_between_turns:
+        return False
+    return plan.seconds_since(pod.unready_since) > patience
 
 
 def _report_obstacles(plan: Plan, bounds: Bounds) -> None:

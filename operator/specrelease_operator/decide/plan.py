@@ -56,6 +56,8 @@ class Plan:
     wants_seal_job: bool = False
     replicas: dict[str, int] = field(default_factory=dict)
     drafter_replicas: dict[str, int] = field(default_factory=dict)
+    speculating: dict[str, int] = field(default_factory=dict)
+    """Those of a stock engine's replicas that always speculate."""
     selected: str | None = None
     split: Split | None = None
     queries: dict[str, int] = field(default_factory=dict)
@@ -66,6 +68,8 @@ class Plan:
 
     # What one step tells a later one.
     certifying_pods: set[str] = field(default_factory=set)
+    carrying: set[str] = field(default_factory=set)
+    """Revisions whose speculating pods cannot be spared yet, whatever their ceiling."""
     obstacles: list[Obstacle] = field(default_factory=list)
     standby: dict[str, int] = field(default_factory=dict)
     pods_changing: bool = False

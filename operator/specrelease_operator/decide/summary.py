@@ -9,6 +9,7 @@ from specrelease_operator.decide.forecast import outlook
 from specrelease_operator.decide.plan import Notice, Obstacle, Plan
 from specrelease_operator.decide.reports import kept_reports
 from specrelease_operator.decide.stages import hold_on
+from specrelease_operator.decide.stock.caveats import caveats
 from specrelease_operator.decide.traffic import route_status
 
 _MESSAGE_LIMIT = 2000
@@ -89,10 +90,10 @@ def _latched_phase(plan: Plan, latch: Latch) -> tuple[Phase, str]:
     if state is Rung.PRIOR_RELEASE:
         return Phase.ROLLED_BACK, why
     if state is Rung.ENABLED:
-        return (
-            plan.world.status.phase or Phase.CANARY,
-            f"{why}; waiting for the pods to stop speculating",
-        )
+        awaited = "the pods to stop speculating"
+        if plan.current.name in plan.carrying:
+            awaited = "other pods to take the traffic, since its engine cannot stop speculating"
+        return plan.world.status.phase or Phase.CANARY, f"{why}; waiting for {awaited}"
     if state is Rung.UNLOADED and latch.rung is Rung.PRIOR_RELEASE:
         return Phase.DISABLED, f"{why}; serving target-only until the prior release takes over"
     return Phase.DISABLED, why
@@ -135,7 +136,7 @@ def _conditions(
     servers = {pod.revision for pod in serving}
     has_taken_over = servers == {world.revision} or plan.spec.replicas == 0
     is_promoted = phase is Phase.PROMOTED and not plan.latch_of(plan.current)
-    stall = _stall(plan, phase, headline, obstacle)
+    stall, weaker = _stall(plan, phase, headline, obstacle), caveats(plan)
     reconciling = stall is None and (plan.pods_changing or phase is Phase.PENDING)
 
     if phase is Phase.REJECTED:
@@ -160,6 +161,7 @@ def _conditions(
         promoted,
         _condition(plan, "Reconciling", reconciling, "PodsChanging" if reconciling else "Steady"),
         _condition(plan, "Stalled", stall is not None, *(stall or ("NoObstacle", ""))),
+        *([_condition(plan, "Limited", True, "StockEngine", weaker)] if weaker else []),
     )
 
 

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from tokenizers import Tokenizer
-
 from specrelease_api.bundle import Bundle, Method, digest_of
 from specrelease_api.compatibility import Facts, ModelFacts, SealResult, check
 from specrelease_runtime.kernels.build import kernel_build
@@ -12,14 +10,19 @@ from specrelease_runtime.sealing.sources import (
     CONFIG_FILES,
     TOKENIZER_FILES,
     Source,
-    SourceError,
     artifact_digest,
     locate,
+    read_vocabulary,
 )
 
 
 def seal(bundle: Bundle) -> SealResult:
     """Raises SourceError where the metadata cannot be read."""
+    if bundle.runtime.is_stock:
+        # Only stock engines need the GGUF library, which is slow to import.
+        from specrelease_runtime.sealing.stock import seal_stock
+
+        return seal_stock(bundle)
     proposer = bundle.proposer
     source = locate(bundle.target.model, bundle.target.revision)
     target = _read_facts(source, source.weights_digest(trust_hub=True))
@@ -47,7 +50,7 @@ def seal(bundle: Bundle) -> SealResult:
 
 
 def _read_facts(source: Source, checkpoint: str) -> ModelFacts:
-    vocabulary, special_tokens = _read_vocabulary(source)
+    vocabulary, special_tokens = read_vocabulary(source)
     facts = ModelFacts(
         name=source.name,
         checkpoint=checkpoint,
@@ -62,13 +65,3 @@ def _read_facts(source: Source, checkpoint: str) -> ModelFacts:
     except ConfigError as error:
         return replace(facts, unsupported=str(error))
     return replace(facts, output_rows=config.vocab_size, max_context=config.max_positions)
-
-
-def _read_vocabulary(source: Source) -> tuple[dict[str, int], dict[str, int]]:
-    try:
-        tokenizer = Tokenizer.from_file(str(source.folder / "tokenizer.json"))
-    except Exception as error:  # The library raises nothing narrower.
-        raise SourceError(f"cannot read tokenizer.json of {source.name}: {error}") from error
-    added = tokenizer.get_added_tokens_decoder()
-    special = {token.content: id_ for id_, token in added.items() if token.special}
-    return tokenizer.get_vocab(), special

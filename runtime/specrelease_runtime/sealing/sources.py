@@ -12,6 +12,7 @@ from typing import Any
 
 import huggingface_hub as hub
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
+from tokenizers import Tokenizer
 
 from specrelease_api.bundle import Bundle, digest_of
 
@@ -65,7 +66,7 @@ class Source:
         """With `trust_hub`, from the hub's own hashes, so that nothing large is downloaded."""
         files = self.weight_files()
         hash_file = self._listed_hash if trust_hub and self.commit else self._measured_hash
-        with _explained(self.name), ThreadPoolExecutor() as pool:
+        with explained(self.name), ThreadPoolExecutor() as pool:
             return digest_of(dict(zip(files, pool.map(hash_file, files), strict=True)))
 
     def _measured_hash(self, file: str) -> str:
@@ -93,7 +94,7 @@ def locate(model: str, revision: str | None) -> Source:
         return Source(model, path, commit=None)
     if path.is_absolute() or model.startswith("."):
         raise SourceError(f"there is no folder {model}")
-    with _explained(model):
+    with explained(model):
         folder = Path(hub.snapshot_download(model, revision=revision, allow_patterns=[*_METADATA]))
     return Source(model, folder, commit=folder.name)
 
@@ -126,10 +127,20 @@ def artifact_digest(source: Source, *, trust_hub: bool) -> str:
     return digest_of([source.weights_digest(trust_hub=trust_hub), source.digest(CONFIG_FILES)])
 
 
+def read_vocabulary(source: Source) -> tuple[dict[str, int], dict[str, int]]:
+    try:
+        tokenizer = Tokenizer.from_file(str(source.folder / "tokenizer.json"))
+    except Exception as error:  # The library raises nothing narrower.
+        raise SourceError(f"cannot read tokenizer.json of {source.name}: {error}") from error
+    added = tokenizer.get_added_tokens_decoder()
+    special = {token.content: id_ for id_, token in added.items() if token.special}
+    return tokenizer.get_vocab(), special
+
+
 def _with_weights(model: str, revision: str | None) -> Source:
     source = locate(model, revision)
     if source.commit is not None:
-        with _explained(model):
+        with explained(model):
             files = source.weight_files()
             hub.snapshot_download(model, revision=source.commit, allow_patterns=files)
     return source
@@ -146,7 +157,7 @@ def _hash(path: Path) -> str:
 
 
 @contextmanager
-def _explained(model: str) -> Iterator[None]:
+def explained(model: str) -> Iterator[None]:
     try:
         yield
     except SourceError:

@@ -7,8 +7,10 @@ import site
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import unquote, urlsplit
+
+from specrelease_sandbox import programs
 
 USER_ID = 65532
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -37,6 +39,16 @@ class Image:
             env["PYTHONUSERBASE"] = site.getuserbase()
         paths = [sys.prefix, sys.base_prefix, *sys.path, *_editable_checkouts()]
         return cls(env, [Path(path).absolute() for path in paths])
+
+
+def is_llama_cpp(container: dict[str, Any]) -> bool:
+    return "llama.cpp" in container["image"] and not container.get("command")
+
+
+def with_entry_point(container: dict[str, Any]) -> dict[str, Any]:
+    """conda-forge's llama-server stands in for that of any image of llama.cpp."""
+    server = programs.folder(programs.LLAMA_CPP) / "bin/llama-server"
+    return container | {"command": [str(server)]} if is_llama_cpp(container) else container
 
 
 def _editable_checkouts() -> list[str]:

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from specrelease_sandbox import programs
 from specrelease_sandbox.errors import SandboxError
 from specrelease_sandbox.node.api import Api, ApiError, Object
+from specrelease_sandbox.node.image import is_llama_cpp
 
 _GROUP = "/apis/specrelease.io/v1alpha1"
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -30,6 +32,9 @@ class Model:
     @property
     def is_folder(self) -> bool:
         return self.name.startswith("/")
+
+
+_LLAMA_CPP = Model(programs.LLAMA_CPP[0], None)
 
 
 def named_models(release: Object) -> list[Model]:
@@ -91,7 +96,7 @@ class Models:
 
     def paths(self) -> list[Path]:
         """What pods must see: the cache, the folders named so far, and what those link to."""
-        paths = [self._hub.cache, *self._folders]
+        paths = [self._hub.cache, programs.folder(programs.LLAMA_CPP), *self._folders]
         for folder in self._folders:
             paths += [file.resolve() for file in folder.glob("*") if file.is_symlink()]
         return paths
@@ -111,26 +116,32 @@ class Models:
                 self._request(release)
 
     async def wait_for(self, pod: Object, report: Callable[[str], None]) -> list[str]:
-        """Wait for the models of the pod's release, and say which could not be fetched."""
+        """Wait for the pod's engine and its release's models, and say which could not be had."""
+        wanted = self._request(await self._release_of(pod))
+        if any(map(is_llama_cpp, pod["spec"]["containers"])):
+            wanted[_LLAMA_CPP] = self._hub.fetch(_LLAMA_CPP)
+        failures = []
+        for model, ended in wanted.items():
+            what = "the program" if model is _LLAMA_CPP else "the model"
+            if not ended.is_set():
+                report(f"Fetching {what} {model.name}")
+                await ended.wait()
+            if failure := self._hub.failure(model):
+                failures.append(f"Cannot fetch {what} {model.name}: {failure}")
+        return failures
+
+    async def _release_of(self, pod: Object) -> Object:
         meta = pod["metadata"]
         if not (name := meta.get("labels", {}).get(_RELEASE)):
-            return []
+            return {}
         try:
             # Not from the watch, which may not yet have shown the edit that made this pod.
             path = f"{_GROUP}/namespaces/{meta['namespace']}/speculativereleases/{name}"
-            release = await self._api.get(path)
+            return await self._api.get(path)
         except ApiError as error:
             if error.transient:
                 raise
-            return []
-        failures = []
-        for model, ended in self._request(release).items():
-            if not ended.is_set():
-                report(f"Fetching the model {model.name}")
-                await ended.wait()
-            if failure := self._hub.failure(model):
-                failures.append(f"Cannot fetch the model {model.name}: {failure}")
-        return failures
+            return {}
 
     def _request(self, release: Object) -> dict[Model, asyncio.Event]:
         models = named_models(release)

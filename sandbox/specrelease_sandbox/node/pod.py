@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from specrelease_sandbox.node.api import ApiError, Object, timestamp
 from specrelease_sandbox.node.container import Container
 from specrelease_sandbox.node.environment import ConfigError
+from specrelease_sandbox.node.image import with_entry_point
 from specrelease_sandbox.node.network import NODE_NAME
 from specrelease_sandbox.node.site import Node, Site
 from specrelease_sandbox.node.status import pod_status
@@ -44,7 +45,9 @@ class Pod:
             for each in spec.get("initContainers", [])
         ]
         reason = "PodInitializing" if self._init else "ContainerCreating"
-        self._main = [Container(self, each, policy, reason) for each in spec["containers"]]
+        self._main = [
+            Container(self, with_entry_point(each), policy, reason) for each in spec["containers"]
+        ]
         self.containers = {each.status.name: each for each in self._init + self._main}
 
     def update(self, pod: Object, *, exists: bool) -> None:

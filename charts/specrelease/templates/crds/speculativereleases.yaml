@@ -85,6 +85,12 @@ spec:
                         minLength: 1
                         type: string
                         description: A branch, tag or commit of the repository. Sealing pins it to a commit.
+                      file:
+                        maxLength: 256
+                        pattern: ^([\w-][\w.-]*/)*[\w.-]+\.gguf$
+                        type: string
+                        description: For llama.cpp, the GGUF file within `model`, which may instead be
+                          that file's own path.
                       checkpoint:
                         maxLength: 71
                         pattern: ^sha256:[0-9a-f]{64}$
@@ -109,10 +115,13 @@ spec:
                         description: The precision at which weights are held. Unset, the runtime chooses
                           for the device.
                       quantization:
-                        description: Quantized targets are not supported. Defaults to none.
-                        type: string
+                        description: '`q8_0` rounds a checkpoint that is converted for llama.cpp. A stock
+                          engine also reads weights that are quantized already, which our own runtime
+                          does not. Defaults to none.'
                         enum:
                         - none
+                        - q8_0
+                        type: string
                     required:
                     - model
                     type: object
@@ -124,9 +133,13 @@ spec:
                         - none
                         - ngram
                         - draft
+                        - eagle
+                        - eagle3
+                        - mtp
                         type: string
                         description: '`ngram` copies from the prompt and output, `draft` runs a smaller
-                          model.'
+                          model. `eagle`, `eagle3` and `mtp` run a head on the target''s hidden states,
+                          on a stock engine.'
                       model:
                         maxLength: 256
                         pattern: ^(/.+|[\w.-]+(/[\w.-]+)?)$
@@ -139,6 +152,18 @@ spec:
                         type: string
                         description: A branch, tag or commit of the draft's repository. Sealing pins it
                           to a commit.
+                      file:
+                        maxLength: 256
+                        pattern: ^([\w-][\w.-]*/)*[\w.-]+\.gguf$
+                        type: string
+                        description: For llama.cpp, the draft's GGUF file within `model`.
+                      args:
+                        items:
+                          maxLength: 1024
+                          type: string
+                        maxItems: 64
+                        type: array
+                        description: More of a stock engine's arguments, for the pods that speculate.
                       maxDepth:
                         description: The most tokens proposed for one request in one round. Defaults to
                           5.
@@ -214,8 +239,8 @@ spec:
                     x-kubernetes-validations:
                     - message: method draft needs a model
                       rule: self.method != 'draft' || has(self.model)
-                    - message: only method draft takes a model
-                      rule: self.method == 'draft' || !has(self.model)
+                    - message: only method draft takes a model, or EAGLE or MTP on a stock engine
+                      rule: '!(self.method in [''none'', ''ngram'']) || !has(self.model)'
                     - message: only method draft takes a quantization
                       rule: self.method == 'draft' || !has(self.quantization)
                     - message: method none has no minConfidence
@@ -224,60 +249,37 @@ spec:
                       rule: self.method == 'draft' || !has(self.placement) || self.placement != 'remote'
                     - message: only placement remote takes remote
                       rule: '!has(self.remote) || (has(self.placement) && self.placement == ''remote'')'
-                  verifier:
-                    description: How proposals are accepted, and what that guarantees.
-                    properties:
-                      algorithm:
-                        description: '`coupled` accepts a proposal that equals the target''s own sample.
-                          `rejection` is rejection sampling, which keeps only the distribution. Defaults
-                          to coupled.'
-                        enum:
-                        - coupled
-                        - rejection
-                        type: string
-                      promise:
-                        enum:
-                        - TokenEquality
-                        - Distribution
-                        - BoundedNumerical
-                        type: string
-                        description: How closely output with speculation matches output without it. Defaults
-                          to TokenEquality.
-                      samplerFeatures:
-                        description: A request that uses any other sampler feature runs without speculation.
-                          Defaults to logit_bias, logprobs, min_p, min_tokens, penalties, stop, temperature,
-                          top_k, top_p.
-                        items:
-                          maxLength: 128
-                          minLength: 1
-                          type: string
-                        maxItems: 32
-                        type: array
-                      rngContract:
-                        description: How a request's seed becomes its noise. Defaults to per_request_counter_v1.
-                        maxLength: 128
-                        minLength: 1
-                        type: string
-                      auditPercent:
-                        maximum: 100
-                        minimum: 0
-                        type: number
-                        description: The share of finished speculative requests that the target alone
-                          scores again. Unset means 1.
-                    type: object
                   runtime:
                     description: The server that runs the models.
                     properties:
                       engine:
-                        description: The serving engine. Defaults to specrelease.
-                        type: string
+                        description: The serving engine. On a stock one, the verifier is its own and promises
+                          Distribution, and the policy is `fixed_k`. Defaults to specrelease.
                         enum:
                         - specrelease
+                        - vllm
+                        - sglang
+                        - llama.cpp
+                        type: string
                       image:
                         maxLength: 256
                         pattern: ^[!-~]+$
                         type: string
-                        description: The container image. Sealing freezes the chart's default here.
+                        description: The container image. Sealing freezes the chart's default here, or
+                          the stock engine's.
+                      agentImage:
+                        maxLength: 256
+                        pattern: ^[!-~]+$
+                        type: string
+                        description: The image of the agent beside a stock engine. Sealing freezes the
+                          chart's default here.
+                      args:
+                        items:
+                          maxLength: 1024
+                          type: string
+                        maxItems: 64
+                        type: array
+                        description: More of a stock engine's arguments, for all of its pods.
                       kernelBuild:
                         maxLength: 71
                         pattern: ^sha256:[0-9a-f]{64}$
@@ -331,6 +333,48 @@ spec:
                         description: On a GPU, the counts of rows for which a CUDA graph is captured.
                           A round has a row for each request and each draft, and takes the smallest graph
                           that holds it. Unset means 1, 8, 16, 32, 64, 128, 192 and 256.
+                    type: object
+                  verifier:
+                    description: How proposals are accepted, and what that guarantees.
+                    properties:
+                      algorithm:
+                        description: '`coupled` accepts a proposal that equals the target''s own sample.
+                          `rejection` is rejection sampling, which keeps only the distribution. `engine`
+                          is a stock engine''s own. Defaults to coupled.'
+                        enum:
+                        - coupled
+                        - rejection
+                        - engine
+                        type: string
+                      promise:
+                        enum:
+                        - TokenEquality
+                        - Distribution
+                        - BoundedNumerical
+                        type: string
+                        description: How closely output with speculation matches output without it. Defaults
+                          to TokenEquality.
+                      samplerFeatures:
+                        description: A request that uses any other sampler feature runs without speculation.
+                          Defaults to logit_bias, logprobs, min_p, min_tokens, penalties, stop, temperature,
+                          top_k, top_p.
+                        items:
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                        maxItems: 32
+                        type: array
+                      rngContract:
+                        description: How a request's seed becomes its noise. Defaults to per_request_counter_v1.
+                        maxLength: 128
+                        minLength: 1
+                        type: string
+                      auditPercent:
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                        description: The share of finished speculative requests that the target alone
+                          scores again. Unset means 1.
                     type: object
                   controller:
                     description: What chooses the depth of each round.
@@ -592,6 +636,13 @@ spec:
                         type: number
                         description: How far the goodput of a new target, engine or image may be below
                           the serving revision's. Unset means 20.
+                      podSpreadPercent:
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                        description: 'On a stock engine, whose baseline is other pods: how much faster
+                          one pod may be than another for no reason. A gain or a loss must clear this
+                          as well. Unset means 5.'
                     type: object
                     default:
                       minGainPercent: 5.0
@@ -1368,9 +1419,11 @@ spec:
                 - weight
                 type: object
               conditions:
-                description: Ready, Compatible, Promoted, Reconciling and Stalled.
+                description: Ready, Compatible, Promoted, Reconciling and Stalled, or Limited on a stock
+                  engine.
                 items:
-                  description: One of Ready, Compatible, Promoted, Reconciling and Stalled.
+                  description: One of Ready, Compatible, Promoted, Reconciling and Stalled, or Limited
+                    on a stock engine.
                   properties:
                     type:
                       description: The condition's name.

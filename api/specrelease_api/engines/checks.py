@@ -1,0 +1,122 @@
+"""What a bundle may ask of a stock engine. The engine itself judges whether it can run a model."""
+
+import json
+from collections.abc import Sequence
+
+from specrelease_api.bundle import STOCK_CONTROLLER, STOCK_VERIFIER, Bundle, Method
+from specrelease_api.engines import driver_of
+from specrelease_api.engines.driver import Driver, Findings, settings
+
+# The sealed bundle must fit in the sealing Job's termination message.
+_MOST_ARGUMENT_BYTES = 1500
+_HEADS = (Method.EAGLE, Method.EAGLE3, Method.MTP)
+_RUNTIME_FIELDS = {"engine", "image", "agent_image", "args", "topology"}
+_RUNTIME_FIELDS |= {"max_batch", "max_context", "kv_cache_tokens"}
+_PROPOSER_FIELDS = {"method", "model", "file", "revision", "artifact", "vocabulary", "args"}
+_PROPOSER_FIELDS |= {"max_depth", "min_confidence"}
+
+
+def for_stock_engines_alone(bundle: Bundle) -> Findings:
+    """What our own runtime does not take."""
+    target, proposer, runtime = bundle.target, bundle.proposer, bundle.runtime
+    for field, given in (
+        ("target.file", target.file),
+        ("target.quantization", target.quantization != "none" and target.quantization),
+        ("proposer.method", proposer.method in _HEADS and proposer.method),
+        ("proposer.file", proposer.file),
+        ("proposer.args", proposer.args),
+        ("verifier.algorithm", bundle.verifier.algorithm == "engine" and "engine"),
+        ("runtime.args", runtime.args),
+        ("runtime.agentImage", runtime.agent_image),
+    ):
+        if given:
+            value = f"'{given}'" if isinstance(given, str) else field
+            yield field, f"{value} is not supported on our own runtime: set runtime.engine"
+
+
+def target(bundle: Bundle) -> Findings:
+    driver, runtime = driver_of(bundle), bundle.runtime
+    yield from driver.unsupported(bundle)
+    for field, given in (
+        ("target.file", bundle.target.file),
+        ("proposer.file", bundle.proposer.file),
+        ("target.quantization", bundle.target.quantization != "none"),
+    ):
+        if given and not driver.reads_gguf:
+            yield field, f"{field} is for llama.cpp; give {runtime.engine} its own flag in args"
+    for name, value in runtime:
+        if value is not None and name not in _RUNTIME_FIELDS:
+            yield _ours_alone(f"runtime.{type(runtime).model_fields[name].alias}")
+
+
+def proposer(bundle: Bundle) -> Findings:
+    driver, proposer = driver_of(bundle), bundle.proposer
+    if proposer.method not in (Method.NONE, *driver.methods):
+        yield (
+            "proposer.method",
+            f"{bundle.runtime.engine} {driver.version} has no method {proposer.method}; "
+            f"it has {', '.join(driver.methods)}",
+        )
+    if proposer.method in (Method.EAGLE, Method.EAGLE3) and proposer.model is None:
+        yield "proposer.model", f"method {proposer.method} needs a model"
+    for name, field in type(proposer).model_fields.items():
+        if name not in _PROPOSER_FIELDS and getattr(proposer, name) != field.default:
+            yield _ours_alone(f"proposer.{field.alias}")
+
+
+def promise(bundle: Bundle) -> Findings:
+    engine, policy = bundle.runtime.engine, bundle.controller.policy
+    given, kept = bundle.verifier.to_json(), STOCK_VERIFIER.to_json()
+    for name in (name for name in given if given[name] != kept.get(name)):
+        message = f"{engine} verifies in its own way, and promises Distribution: leave {name} out"
+        yield f"verifier.{name}", message
+    if bundle.speculates and policy is not STOCK_CONTROLLER.policy:
+        yield "controller.policy", f"{engine} cannot change K while it runs: use fixed_k"
+
+
+def lossless(bundle: Bundle) -> Findings:
+    for field, arguments in _arguments(bundle).items():
+        for flag, value in settings(arguments):
+            if flag and driver_of(bundle).lossy(flag, value):
+                yield field, f"{flag} {value} accepts tokens that the target would not have made"
+
+
+def arguments(bundle: Bundle) -> Findings:
+    driver, given = driver_of(bundle), _arguments(bundle)
+    if len(json.dumps(list(given.values()))) > _MOST_ARGUMENT_BYTES:
+        yield "runtime.args", f"the two lists of args take over {_MOST_ARGUMENT_BYTES} bytes"
+    for field, words in given.items():
+        if "--" in words:
+            yield field, "-- would hide the arguments after it"
+        for flag, value in settings(words):
+            is_speculative = flag.startswith(driver.speculative)
+            if not flag:
+                yield field, f"{value!r:.80} follows no flag"
+            elif any(character.isspace() for character in flag):
+                yield field, f"{flag!r:.80} must be two items, or joined by ="
+            elif owner := _owner(driver, flag):
+                yield field, f"{flag} would contradict {owner}, which decides it"
+            elif is_speculative and field == "runtime.args":
+                yield field, f"{flag} belongs in proposer.args, since the baseline gets these too"
+            elif not is_speculative and field == "proposer.args":
+                beginning = driver.speculative[0]
+                yield field, f"{flag} belongs in runtime.args, unless it has a {beginning} form"
+
+
+def _ours_alone(field: str) -> tuple[str, str]:
+    return field, f"{field} is for the engine specrelease alone"
+
+
+def _arguments(bundle: Bundle) -> dict[str, Sequence[str]]:
+    return {"runtime.args": bundle.runtime.args or (), "proposer.args": bundle.proposer.args or ()}
+
+
+def _owner(driver: Driver, flag: str) -> str | None:
+    """Python's argparse takes any unambiguous beginning of a flag, with or without a dotted key."""
+    stem = flag if flag.startswith(driver.speculative) else flag.partition(".")[0]
+    may_be_short = driver.abbreviates and stem.startswith("--") and "." not in stem
+    for group, owner in driver.owned.items():
+        for owned in group.split():
+            if owned in (flag, stem) or (may_be_short and owned.startswith(stem)):
+                return owner
+    return None

@@ -1,0 +1,86 @@
+"""What must be known of an engine: its arguments, its methods, its health and its metrics."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple
+
+from specrelease_api.bundle import Bundle, Method
+from specrelease_api.wire import Json
+
+Findings = Iterator[tuple[str, str]]
+"""Each is a field of the bundle, and what is wrong with it."""
+
+
+class Drafts(NamedTuple):
+    proposed: int = 0
+    accepted: int = 0
+
+
+class Driver(ABC):
+    version: ClassVar[str]
+    """The release whose source all of this was taken from."""
+    image: ClassVar[str]
+    command: ClassVar[tuple[str, ...]] = ()
+    """Empty for the image's own entry point."""
+    env: ClassVar[Mapping[str, str]] = {}
+    methods: ClassVar[Mapping[Method, str]]
+    """The engine's own name for each."""
+    owned: ClassVar[Mapping[str, str]]
+    """What decides each group of flags, which `args` may therefore not give."""
+    speculative: ClassVar[tuple[str, ...]]
+    """The beginnings of the flags that concern speculation."""
+    abbreviates: ClassVar[bool] = True
+    """Whether it takes the beginning of a flag for the flag."""
+    health_path: ClassVar[str] = "/health"
+    metrics_path: ClassVar[str] = "/metrics"
+    key_variable: ClassVar[str | None] = None
+    """Holds an API key that the engine itself asks for."""
+    streams_need_usage: ClassVar[bool] = True
+    """Whether a stream counts its tokens only when `stream_options.include_usage` is set."""
+    reads_gguf: ClassVar[bool] = False
+
+    @abstractmethod
+    def target_arguments(self, bundle: Bundle, names: Sequence[str]) -> list[str]:
+        """For serving the target alone, under these model names."""
+
+    @abstractmethod
+    def proposer_arguments(self, bundle: Bundle) -> list[str]:
+        """What a pod that speculates adds, with `proposer.args`."""
+
+    @abstractmethod
+    def unsupported(self, bundle: Bundle) -> Findings:
+        """Settings that the engine has no flag for."""
+
+    def lossy(self, flag: str, value: str) -> bool:
+        """Whether this setting accepts tokens that the target would not have made."""
+        return False
+
+    def drafts_in_metrics(self, totals: Mapping[str, float], bundle: Bundle) -> Drafts:
+        """From each sample's sum over its labels."""
+        return Drafts()
+
+    def drafts_in_reply(self, reply: Json) -> Drafts:
+        return Drafts()
+
+    def tokens_in_reply(self, reply: Json) -> object:
+        usage = reply.get("usage")
+        return usage.get("completion_tokens") if isinstance(usage, dict) else None
+
+
+def flags(values: Mapping[str, object]) -> list[str]:
+    """Each flag with its value, unless that is None."""
+    return [w for flag, value in values.items() if value is not None for w in (flag, str(value))]
+
+
+def settings(arguments: Sequence[str]) -> list[tuple[str, str]]:
+    """Each flag, spelt with hyphens, and its value. Words before the first have the flag ''."""
+    found: list[list[str]] = []
+    for word in arguments:
+        if word.startswith("-") and word.lstrip("-")[:1].isalpha():
+            flag, *value = word.split("=", 1)
+            found.append([flag.replace("_", "-"), *value])
+        elif found:
+            found[-1].append(word)
+        else:
+            found.append(["", word])
+    return [(flag, " ".join(values)) for flag, *values in found]

@@ -1,0 +1,91 @@
+"""SGLang, from its `srt/arg_groups/` and `srt/observability/metrics_collector.py`."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from specrelease_api.bundle import Bundle, Method
+from specrelease_api.engines.driver import Drafts, Driver, Findings, flags
+from specrelease_api.pod import ENGINE_HOST, ENGINE_PORT
+
+_THRESHOLDS = ("--speculative-accept-threshold-single", "--speculative-accept-threshold-acc")
+
+
+class Sglang(Driver):
+    version = "1.0.1"
+    image = f"lmsysorg/sglang:v{version}"
+    command = ("sglang", "serve")
+    env: ClassVar = {"SGLANG_SIMULATE_ACC_LEN": "-1"}  # Above 0, it accepts drafts unverified.
+    methods: ClassVar = {
+        Method.NGRAM: "NGRAM",
+        Method.DRAFT: "STANDALONE",
+        Method.EAGLE: "EAGLE",
+        Method.EAGLE3: "EAGLE3",
+        Method.MTP: "NEXTN",
+    }
+    owned: ClassVar = {
+        "--model-path --model --tokenizer-path": "target.model",
+        "--revision": "target.revision",
+        "--dtype": "target.dtype",
+        "--tp-size --tensor-parallel-size --pp-size --pipeline-parallel-size": "runtime.topology",
+        "--ep-size --expert-parallel-size --ep": "runtime.topology",
+        "--max-running-requests": "runtime.maxBatch",
+        "--context-length": "runtime.maxContext",
+        "--max-total-tokens": "runtime.kvCacheTokens",
+        "--speculative-algorithm": "proposer.method",
+        "--speculative-draft-model-path --speculative-draft-model": "proposer.model",
+        "--speculative-draft-model-revision": "proposer.revision",
+        "--speculative-num-steps --speculative-num-draft-tokens": "proposer.maxDepth",
+        "--speculative-eagle-topk --speculative-adaptive": "proposer.maxDepth",
+        "--served-model-name": "spec.service.servedModelNames",
+        "--host --port --ssl-keyfile --ssl-certfile": "the pod",
+        "--api-key": "the variable SPECRELEASE_API_KEY",
+        "--config --enable-metrics": "the bundle",
+    }
+    speculative = ("--speculative-", "--no-speculative-", "--enable-multi-layer-eagle")
+
+    def target_arguments(self, bundle: Bundle, names: Sequence[str]) -> list[str]:
+        target, runtime = bundle.target, bundle.runtime
+        values = {
+            "--model-path": target.model,
+            "--served-model-name": names[0],
+            "--host": ENGINE_HOST,
+            "--port": ENGINE_PORT,
+            "--revision": target.revision,
+            "--dtype": target.dtype,
+            "--tp-size": runtime.topology.tp,
+            "--pp-size": runtime.topology.pp,
+            "--ep-size": runtime.topology.ep,
+            "--max-running-requests": runtime.max_batch,
+            "--context-length": runtime.max_context,
+            "--max-total-tokens": runtime.kv_cache_tokens,
+        }
+        return [*flags(values), "--enable-metrics"]
+
+    def proposer_arguments(self, bundle: Bundle) -> list[str]:
+        proposer = bundle.proposer
+        values = {
+            "--speculative-algorithm": self.methods[proposer.method],
+            "--speculative-draft-model-path": proposer.model,
+            "--speculative-draft-model-revision": proposer.revision,
+            "--speculative-num-draft-tokens": proposer.max_depth + 1,  # With the frontier token.
+        }
+        if proposer.method is not Method.NGRAM:
+            values |= {"--speculative-num-steps": proposer.max_depth, "--speculative-eagle-topk": 1}
+        return [*flags(values), *(proposer.args or ())]
+
+    def unsupported(self, bundle: Bundle) -> Findings:
+        if bundle.proposer.min_confidence is not None:
+            yield "proposer.minConfidence", "SGLang has no confidence floor"
+
+    def lossy(self, flag: str, value: str) -> bool:
+        is_threshold = any(threshold.startswith(flag) for threshold in _THRESHOLDS)
+        return is_threshold and value not in ("1", "1.0")
+
+    def drafts_in_metrics(self, totals: Mapping[str, float], bundle: Bundle) -> Drafts:
+        """Its acceptance gauges cover one log interval, so this goes by its counters."""
+        if not (rounds := int(totals.get("sglang:spec_verify_calls_total", 0))):
+            return Drafts()
+        tokens = totals.get("sglang:generation_tokens_total", 0)
+        first_tokens = totals.get("sglang:num_requests_total", 0)
+        accepted = max(int(tokens - first_tokens) - rounds, 0)
+        return Drafts(rounds * bundle.proposer.max_depth, accepted)

@@ -1,0 +1,102 @@
+"""vLLM, from its `engine/arg_utils.py`, `config/speculative.py` and `v1/spec_decode/metrics.py`."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from specrelease_api.bundle import Bundle, Method
+from specrelease_api.engines.driver import Drafts, Driver, Findings, flags, settings
+from specrelease_api.pod import ENGINE_HOST, ENGINE_PORT
+
+_KEY = "--speculative-config."
+
+
+class Vllm(Driver):
+    version = "0.35.0"
+    image = f"vllm/vllm-openai:v{version}"
+    command = ("vllm", "serve")
+    methods: ClassVar = {
+        Method.NGRAM: "ngram",
+        Method.DRAFT: "draft_model",
+        Method.EAGLE: "eagle",
+        Method.EAGLE3: "eagle3",
+        Method.MTP: "mtp",
+    }
+    owned: ClassVar = {
+        "--model --tokenizer --hf-config-path": "target.model",
+        "--revision --tokenizer-revision": "target.revision",
+        "--dtype": "target.dtype",
+        "--tensor-parallel-size -tp --pipeline-parallel-size -pp": "runtime.topology",
+        "--enable-expert-parallel --no-enable-expert-parallel -ep": "runtime.topology",
+        "--max-num-seqs": "runtime.maxBatch",
+        "--max-model-len": "runtime.maxContext",
+        f"--speculative-config -sc --spec-method {_KEY}method": "proposer.method",
+        f"--spec-model {_KEY}model": "proposer.model",
+        f"{_KEY}revision": "proposer.revision",
+        f"--spec-tokens {_KEY}num-speculative-tokens": "proposer.maxDepth",
+        f"{_KEY}num-speculative-tokens-per-batch-size": "proposer.maxDepth",
+        "--served-model-name": "spec.service.servedModelNames",
+        "--host --port --uds --root-path --ssl-keyfile --ssl-certfile --headless": "the pod",
+        "--api-key": "the variable VLLM_API_KEY",
+        "--config --disable-log-stats": "the bundle",
+    }
+    speculative = (_KEY,)
+    key_variable = "VLLM_API_KEY"
+
+    def target_arguments(self, bundle: Bundle, names: Sequence[str]) -> list[str]:
+        target, runtime = bundle.target, bundle.runtime
+        values = {
+            "--host": ENGINE_HOST,
+            "--port": ENGINE_PORT,
+            "--revision": target.revision,
+            "--tokenizer-revision": target.revision,
+            "--dtype": target.dtype,
+            "--tensor-parallel-size": runtime.topology.tp,
+            "--pipeline-parallel-size": runtime.topology.pp,
+            "--max-num-seqs": runtime.max_batch,
+            "--max-model-len": runtime.max_context,
+        }
+        experts = ["--enable-expert-parallel"] if runtime.topology.ep > 1 else []
+        return [target.model, "--served-model-name", *names, *experts, *flags(values)]
+
+    def proposer_arguments(self, bundle: Bundle) -> list[str]:
+        proposer = bundle.proposer
+        config = {
+            flag.partition(".")[2].replace("-", "_"): _parsed(value)
+            for flag, value in settings(proposer.args or ())
+        } | {
+            "method": self.methods[proposer.method],
+            "model": proposer.model,
+            "revision": proposer.revision,
+            "num_speculative_tokens": proposer.max_depth,
+        }
+        given = {key: value for key, value in config.items() if value is not None}
+        return ["--speculative-config", json.dumps(given)]
+
+    def unsupported(self, bundle: Bundle) -> Findings:
+        topology = bundle.runtime.topology
+        if topology.ep not in (1, topology.tp):
+            yield "runtime.topology.ep", "vLLM splits experts over all of tp: set ep to 1 or to tp"
+        if bundle.runtime.kv_cache_tokens:
+            yield "runtime.kvCacheTokens", "vLLM sizes its cache in bytes: use runtime.args"
+        if bundle.proposer.min_confidence is not None:
+            yield "proposer.minConfidence", "vLLM has no confidence floor"
+
+    def lossy(self, flag: str, value: str) -> bool:
+        key = flag.partition(".")[2]
+        if key == "rejection-sample-method":
+            return _parsed(value) not in ("standard", "block")
+        return key.startswith(("synthetic-", "fly-"))
+
+    def drafts_in_metrics(self, totals: Mapping[str, float], bundle: Bundle) -> Drafts:
+        return Drafts(
+            int(totals.get("vllm:spec_decode_num_draft_tokens_total", 0)),
+            int(totals.get("vllm:spec_decode_num_accepted_tokens_total", 0)),
+        )
+
+
+def _parsed(value: str) -> object:
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        return value

@@ -1,0 +1,82 @@
+"""A stock engine's pod, made from the one that our own runtime would have.
+
+The container `runtime` keeps the user's settings and becomes the engine. The agent takes over
+its ports, and an init container checks the models first.
+"""
+
+from specrelease_api import pod
+from specrelease_api.bundle import Bundle
+from specrelease_api.engines import driver_of
+from specrelease_api.wire import Json
+from specrelease_operator.pod_template import PROBES, escaped, literal, merge
+
+_USER = 65532
+_LARGEST_BODY = {"name": "SPECRELEASE_MAX_BODY_BYTES", "value": str(64 << 20)}  # For images.
+_SHARED_MEMORY = "specrelease-shm"
+
+
+def stock_template(template: Json, sealed: Bundle, names: list[str], *, speculative: bool) -> Json:
+    spec = template["spec"]
+    own, *sidecars = spec["containers"]
+    shared = {key: own[key] for key in ("envFrom", "volumeMounts", "securityContext") if key in own}
+    kind = [literal(pod.SPECULATIVE_VARIABLE, "1")] if speculative else []
+    helper = shared | {
+        "image": sealed.runtime.agent_image,
+        "env": merge([_LARGEST_BODY, *kind], own["env"]),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    ours = {port["name"]: port for port in own["ports"] if port.get("name") in ("http", "control")}
+    agent = helper | {
+        "name": "agent",
+        "command": list(pod.AGENT_COMMAND),
+        "ports": list(ours.values()),
+        "resources": {"requests": {"cpu": "250m", "memory": "128Mi"}},
+        # This is what moves traffic, so it is asked often and believed at once.
+        "readinessProbe": _get(pod.READY_PATH, pod.CONTROL_PORT)
+        | {"periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 1},
+    }
+    stage = helper | {"name": "stage", "command": list(pod.STAGE_COMMAND)}
+    others = [port for port in own["ports"] if port not in ours.values()]
+    engine = _engine(own | {"ports": others}, sealed, names, speculative=speculative)
+    memory = {"name": _SHARED_MEMORY, "emptyDir": {"medium": "Memory"}}
+    return template | {
+        "spec": spec
+        | {
+            "initContainers": [*spec.get("initContainers", []), stage],
+            "containers": [engine, agent, *sidecars],
+            "volumes": [*spec["volumes"], memory],
+            # The engines' images run as root unless they are told otherwise.
+            "securityContext": {"runAsUser": _USER} | spec["securityContext"],
+        }
+    }
+
+
+def _engine(own: Json, sealed: Bundle, names: list[str], *, speculative: bool) -> Json:
+    driver = driver_of(sealed)
+    arguments = [*driver.target_arguments(sealed, names), *(sealed.runtime.args or ())]
+    arguments += driver.proposer_arguments(sealed) if speculative else []
+    defaults = {
+        "env": [literal("USER", "specrelease")],  # torch asks, and the user has no name.
+        "volumeMounts": [{"name": _SHARED_MEMORY, "mountPath": "/dev/shm"}],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    ours = {
+        "command": list(driver.command),
+        "args": [escaped(word) for word in arguments],
+        "env": [literal(name, value) for name, value in driver.env.items()],
+    }
+    engine: Json = merge(merge(defaults, own), ours)
+    # It would cut its streams on SIGTERM, so it gets none until the agent has drained.
+    engine["lifecycle"] = own.get("lifecycle", {}) | {
+        "preStop": _get(pod.DRAINED_PATH, pod.CONTROL_PORT)
+    }
+    for name in PROBES:
+        if engine[name].get("httpGet", {}).get("port") == "http":  # A name holds in one container.
+            engine[name] = merge(engine[name], {"httpGet": {"port": pod.HTTP_PORT}})
+    # An engine that hangs ends no stream, so there is no drain to wait for.
+    engine["livenessProbe"] = {"terminationGracePeriodSeconds": 10} | engine["livenessProbe"]
+    return engine
+
+
+def _get(path: str, port: int) -> Json:
+    return {"httpGet": {"path": path, "port": port}}

@@ -1,0 +1,177 @@
+"""The agent from start to exit: it takes directives, and says what is true of its engine."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import os
+import signal
+import time
+
+from yarl import URL
+
+from specrelease_api import pod
+from specrelease_api.agent import AgentReport, Probe
+from specrelease_api.bundle import release_id
+from specrelease_api.control import Directive, Report
+from specrelease_api.ladder import Rung
+from specrelease_runtime.agent import turns
+from specrelease_runtime.agent.engine import Engine
+from specrelease_runtime.agent.metrics import Metrics
+from specrelease_runtime.agent.probe import probe
+from specrelease_runtime.agent.relay import Relay
+from specrelease_runtime.agent.replay import Replay
+from specrelease_runtime.agent.replies import Reply
+from specrelease_runtime.agent.routes import add_pod_routes, serving_app
+from specrelease_runtime.agent.windows import Windows
+from specrelease_runtime.safety.orders import Orders
+from specrelease_runtime.server.config import Config
+from specrelease_runtime.server.control import control_app
+from specrelease_runtime.server.disables import Disables
+from specrelease_runtime.server.serving import QUIET_SECONDS, listen, prepare
+from specrelease_runtime.server.state import PodState
+
+_TICK_SECONDS = 0.1
+_PROBE_AGAIN_SECONDS = 30
+_log = logging.getLogger(__name__)
+
+
+def run(config: Config) -> None:
+    """Serve until a signal has drained the pod. Raises FatalError."""
+    prepare(config)
+    engine_url = URL.build(scheme="http", host=pod.ENGINE_HOST, port=pod.ENGINE_PORT)
+    asyncio.run(serve(config, engine_url, speculative=pod.SPECULATIVE_VARIABLE in os.environ))
+
+
+async def serve(config: Config, engine_url: URL, *, speculative: bool) -> None:
+    assert config.control is not None
+    engine = Engine(config.bundle, config.model_names[0], engine_url)
+    agent, stopping = Agent(config, engine, speculative=speculative), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    async with engine.session, contextlib.AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
+        control = control_app(agent.state, agent.obey, config.control.token_hash)
+        add_pod_routes(control, agent)
+        await listen(stack, control, config.host, config.control.port)
+        await listen(stack, serving_app(config, agent), config.host, config.port)
+        following = tasks.create_task(agent.follow_orders())
+        await stopping.wait()
+        agent.state.terminate()
+        _log.info("draining %d open requests", agent.relay.open_requests)
+        await agent.drained()
+        following.cancel()
+
+
+class Agent:
+    def __init__(self, config: Config, engine: Engine, *, speculative: bool) -> None:
+        self.engine = engine
+        self.state = PodState(release_id(config.bundle), Disables(None))
+        self.relay = Relay(engine, self._on_arrival, self._on_end)
+        self.metrics = Metrics()
+        self.takes_requests = False
+        self._speculative = speculative
+        self._hardware = config.bundle.runtime.engine
+        self._orders = Orders(self.state.boot_id, failure_epoch=0)
+        self._windows = Windows(speculative=speculative)
+        self._replay = Replay(engine, self._may_replay, self._on_replayed)
+        self._probing: asyncio.Task[None] | None = None
+        self._probed: Probe | None = None
+        self._left_at = -math.inf
+        self._last_speculation: float | None = None
+
+    def obey(self, directive: Directive) -> None:
+        before, self._orders = self._orders, self._orders.directed(directive, time.monotonic())
+        if self._probing and self._orders.certify != before.certify:
+            self._probing.cancel()
+            self._probing = self._probed = None
+        self._windows.regrant(self._orders.grant, time.time())
+
+    async def follow_orders(self) -> None:
+        while not await self.engine.is_healthy():  # noqa: ASYNC110
+            await asyncio.sleep(2 * _TICK_SECONDS)
+        _log.info("the engine has loaded")
+        while True:
+            self._tick()
+            await asyncio.sleep(_TICK_SECONDS)
+
+    async def drained(self) -> None:
+        began = time.monotonic()
+        while not self._is_quiet(since=began):  # noqa: ASYNC110
+            await asyncio.sleep(_TICK_SECONDS)
+
+    def _tick(self) -> None:
+        orders, windows, now = self._orders, self._windows, time.monotonic()
+        goal = orders.goal(now)
+        windows.advance(time.time())
+        self._take_turn(goal, now)
+        if orders.certify and not self._probing:
+            self._probing = asyncio.create_task(self._probe())
+        replays = goal is Rung.ENABLED or not self._speculative
+        self._replay.follow(orders.grant if replays else None)
+
+        quiet = self._is_quiet(since=self._left_at + turns.LAG_SECONDS)
+        self.state.open_streams = self.relay.open_requests
+        report = Report(
+            release_id=self.state.release_id,
+            boot_id=self.state.boot_id,
+            hardware=self._hardware,
+            rung=turns.rung_of(goal, speculative=self._speculative, quiet=quiet),
+            stamp=orders.stamp,
+            obstacle=self._replay.problem,
+            last_speculative_round=self._last_speculation,
+            meter=windows.meter,
+            pairs=tuple(windows.take_pairs()),
+            agent=AgentReport(withheld=not self.takes_requests, probe=self._probed),
+        )
+        self.state.confirm(report)
+
+    async def _probe(self) -> None:
+        """An engine that was only restarting must not keep its bundle from being certified."""
+        while not self._probed or None in self._probed.answers:
+            await asyncio.sleep(_PROBE_AGAIN_SECONDS if self._probed else 0)
+            self._probed = await probe(self.engine)
+
+    def _take_turn(self, goal: Rung, now: float) -> None:
+        windows, was_in = self._windows, self.takes_requests
+        self.takes_requests = not self._speculative or turns.takes_requests(
+            self._orders.grant,
+            goal,
+            in_turn=was_in,
+            spent=windows.meter.speculated_tokens + self.relay.open_requests * windows.mean_tokens,
+            washout_seconds=windows.washout_seconds,
+        )
+        if self.takes_requests != was_in:
+            _log.info("taking requests" if self.takes_requests else "leaving the traffic")
+        if self.takes_requests:
+            self._left_at = now
+        elif not self._orders.grant.replay:
+            windows.interrupt()
+
+    def _is_quiet(self, since: float) -> bool:
+        """Proxies cannot be asked whether they have stopped sending, so this waits and sees."""
+        latest = max(since, self.relay.last_arrival)
+        return not self.relay.open_requests and time.monotonic() >= latest + QUIET_SECONDS
+
+    def _on_arrival(self) -> None:
+        if self._orders.grant.replay:
+            self._windows.interrupt()
+        else:
+            self._windows.arrive(time.time())
+
+    def _on_end(self, reply: Reply) -> None:
+        self.engine.note(reply)
+        self.metrics.observe(reply)
+        self._windows.count(reply, replayed=False)
+        if self._speculative and reply.tokens:
+            self._last_speculation = reply.ended
+        if not self._orders.grant.replay:
+            self._windows.measure(reply, self.relay.open_requests)
+
+    def _may_replay(self) -> bool:
+        if may := not self.relay.open_requests and not self.state.terminating:
+            self._windows.arrive(time.time())
+        return may
+
+    def _on_replayed(self, reply: Reply) -> None:
+        self._windows.count(reply, replayed=True)
+        self._windows.measure(reply, self._replay.open_requests)

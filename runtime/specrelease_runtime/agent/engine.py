@@ -1,0 +1,86 @@
+"""The engine beside the agent, over the pod's loopback."""
+
+import os
+import time
+from collections import Counter
+
+import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
+from yarl import URL
+
+from specrelease_api.bundle import Bundle
+from specrelease_api.engines import driver_of
+from specrelease_api.engines.driver import Drafts
+from specrelease_api.wire import Json
+from specrelease_runtime.agent.replies import Reply
+
+UNREACHABLE = (aiohttp.ClientError, OSError)
+_BRIEF = aiohttp.ClientTimeout(total=10)
+_PATIENT = aiohttp.ClientTimeout(sock_read=300)
+
+
+class Engine:
+    def __init__(self, bundle: Bundle, model: str, url: URL) -> None:
+        self.driver = driver_of(bundle)
+        self.url = url
+        self.session = aiohttp.ClientSession(
+            # An engine may close an idle connection just as a request is sent on it.
+            connector=aiohttp.TCPConnector(limit=0, force_close=True),
+            timeout=aiohttp.ClientTimeout(),
+            auto_decompress=False,
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        self._bundle = bundle
+        self._model = model
+        self._replied = Drafts()
+        key = os.environ.get(self.driver.key_variable or "", "").partition(",")[0]
+        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+
+    async def is_healthy(self) -> bool:
+        return await self._get(self.driver.health_path) is not None
+
+    async def metrics(self) -> str:
+        return await self._get(self.driver.metrics_path) or ""
+
+    def note(self, reply: Reply) -> None:
+        self._replied = Drafts(*map(sum, zip(self._replied, reply.drafts, strict=True)))
+
+    def drafts(self, metrics: str) -> Drafts:
+        """So far. An engine gives them either in its metrics or in its replies."""
+        totals: Counter[str] = Counter()
+        lines = (line for line in metrics.splitlines() if "_bucket{" not in line)
+        for family in text_string_to_metric_families("\n".join(lines)):
+            for sample in family.samples:
+                totals[sample.name] += int(sample.value) if sample.name.endswith("_total") else 0
+        return max(self.driver.drafts_in_metrics(totals, self._bundle), self._replied)
+
+    async def ask(self, path: str, request: Json) -> tuple[Reply, Json]:
+        """A request of the agent's own. A stream's document is not kept."""
+        reply, document = Reply(self.driver, time.time()), {}
+        try:
+            async with self.session.post(
+                self.url.with_path(path),
+                json=request | {"model": self._model},
+                headers=self._headers | {"Content-Type": "application/json"},
+                timeout=_PATIENT,
+            ) as response:
+                reply.outcome = "completed" if response.ok else "failed"
+                if response.content_type == "text/event-stream":
+                    async for chunk in response.content.iter_any():
+                        reply.pass_on(chunk, time.time())
+                else:
+                    document = reply.read(await response.read())
+        except UNREACHABLE:
+            reply.outcome = "failed"
+        reply.ended = time.time()
+        self.note(reply)
+        return reply, document
+
+    async def _get(self, path: str) -> str | None:
+        try:
+            url = self.url.with_path(path)
+            async with self.session.get(url, headers=self._headers, timeout=_BRIEF) as response:
+                return await response.text() if response.ok else None
+        except UNREACHABLE:
+            return None

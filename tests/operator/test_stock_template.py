@@ -1,0 +1,51 @@
+from specrelease_api.bundle import Bundle
+from specrelease_api.release import ReleaseSpec
+from specrelease_operator.adoption import leads_to_release, redirected
+from specrelease_operator.pod_template import serving_template
+from specrelease_operator.stock_template import stock_template
+from tests.api.samples import BUNDLE
+
+RUNTIME = {"engine": "sglang", "image": "e", "agentImage": "a", "args": ["--log-level=$(KEY)"]}
+THEIRS = {
+    "name": "runtime",
+    "resources": {"limits": {"nvidia.com/gpu": 4}},
+    "env": [{"name": "SGLANG_SIMULATE_ACC_LEN", "value": "4"}, {"name": "HF_TOKEN", "value": "t"}],
+}
+
+
+def containers(*, speculative):
+    sealed = Bundle.model_validate(BUNDLE | {"runtime": RUNTIME})
+    spec = ReleaseSpec(bundle=sealed, template={"spec": {"containers": [THEIRS]}})
+    plain = serving_template("chat", spec, sealed, labels={}, seal="s", token="t")
+    pod = stock_template(plain, sealed, ["chat"], speculative=speculative)["spec"]
+    return *pod["initContainers"], *pod["containers"]
+
+
+def test_the_engine_gets_the_gpus_and_the_agent_gets_the_ports():
+    stage, engine, agent = containers(speculative=True)
+    assert [it["image"] for it in (stage, engine, agent)] == ["a", "e", "a"]
+    assert engine["resources"] == THEIRS["resources"] and "limits" not in agent["resources"]
+    assert [port["name"] for port in agent["ports"]] == ["http", "control"] and not engine["ports"]
+    assert THEIRS["env"][1] in stage["env"] and "--log-level=$$(KEY)" in engine["args"]
+    assert {"name": "SGLANG_SIMULATE_ACC_LEN", "value": "-1"} in engine["env"]
+
+
+def test_the_two_kinds_of_pod_differ_only_in_speculation():
+    plain, speculative = (containers(speculative=it)[1] for it in (False, True))
+    added = ["--speculative-algorithm", "NGRAM", "--speculative-num-draft-tokens", "6"]
+    assert speculative == plain | {"args": plain["args"] + added}
+
+
+def test_an_adopted_service_changes_only_in_where_it_leads():
+    ports = [{"name": "api", "port": 80, "targetPort": 8080, "nodePort": 30080}, {"port": 9}]
+    selector = {"specrelease.io/release": "chat"}
+    theirs = {"metadata": {"labels": selector}, "spec": {"type": "NodePort", "ports": ports}}
+
+    def ours(port):
+        return {"spec": {"selector": selector, "ports": [{"port": port, "targetPort": "http"}]}}
+
+    moved = redirected(theirs, ours(80))
+    expected = [ports[0] | {"targetPort": "http"}, ports[1]]
+    assert moved["spec"] == {"type": "NodePort", "selector": selector, "ports": expected}
+    assert leads_to_release(moved) and not leads_to_release(theirs)
+    assert redirected(theirs, ours(8000)) is None
