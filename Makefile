@@ -3,9 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 KERNEL_SOURCES := $(wildcard runtime/specrelease_runtime/kernels/c/*.[ch])
 
-.PHONY: calibrate calibrate-real check-images check-install bench-rollback chaos
-.PHONY: bench-llama-cpp engine-definitions
-.PHONY: setup demo test lint crds test-gpu bench bench-depth bench-gpu exactness soak
+.PHONY: setup demo test lint crds engine-definitions test-gpu check-images check-install
+.PHONY: bench bench-depth bench-gpu bench-llama-cpp bench-remote bench-rollback
+.PHONY: calibrate calibrate-evaluate calibrate-real chaos exactness soak
 
 setup: $(INSTALLED)
 
@@ -49,6 +49,9 @@ bench: setup
 calibrate: setup
 	OMP_NUM_THREADS=1 $(BIN)/python -m calibration $(if $(TRACE),--trace "$(TRACE)")
 
+calibrate-evaluate: setup
+	$(BIN)/python benchmarks/evaluation.py
+
 calibrate-real: setup
 	$(BIN)/python -m calibration.real
 
@@ -72,7 +75,6 @@ bench-depth: setup
 bench-rollback: setup
 	$(BIN)/python benchmarks/rollback.py
 
-.PHONY: bench-remote
 bench-remote: setup
 	$(BIN)/python -m benchmarks.remote
 

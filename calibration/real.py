@@ -71,7 +71,8 @@ class RealPod:
         return 100 * (tokens[Mode.ON] / tokens[Mode.OFF] - 1)
 
     def looks(self) -> Iterator[tuple[Table, float]]:
-        self.runs.append(pairs := [])
+        pairs: list[Pair] = []
+        self.runs.append(pairs)
         grant = Grant(mode=Mode.BLOCKS, trial=str(len(self.runs)), allowance=sys.maxsize)
         self._exposure.regrant(grant.replace(block_seconds=_BLOCK_SECONDS, block_decode_times=0))
         began = time.monotonic()

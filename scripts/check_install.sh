@@ -19,7 +19,7 @@ main_job() {
   address=$(specrelease sandbox url chat)
   while kubectl get specrel chat -o wide | grep -E 'Certifying|Canary' | grep -qv inconclusive; do
     curl -s "$address/v1/completions" -H 'Content-Type: application/json' -o /dev/null \
-      -d '{"model": "chat", "prompt": ["'"$note $note"'", "'"$note $note $note"'"], "max_tokens": 200, "temperature": 0}'
+      -d '{"model": "chat", "prompt": "'"$note $note"'", "n": 2, "max_tokens": 200, "temperature": 0}'
   done
   kubectl wait specrel chat --for=condition=Promoted --timeout=1m
   kubectl annotate specrel chat specrelease.io/rollback=true
