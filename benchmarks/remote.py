@@ -55,7 +55,7 @@ class Server:
         port = free_port()
         self.url, self._log = f"http://{HOST}:{port}", folder / f"{port}.log"
         program = Path(sys.executable).with_name("specrelease")
-        self._command = ["taskset", "-c", str(core), program, "serve", f"--port={port}", *flags]
+        self._command, self._core = [program, "serve", f"--port={port}", *flags], core
         self._env = os.environ | {"SPECRELEASE_THREADS": "1", "SPECRELEASE_DRAFTER_KEY": key}
         self.longest_gap = 0.0
         self.start()
@@ -63,6 +63,14 @@ class Server:
     def start(self):
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(self._command, env=self._env, stdout=log, stderr=log)
+
+    def pin(self):
+        """Once it has started, which is quicker on all cores."""
+        pid = self.process.pid
+        for process in (pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()):
+            for thread in Path(f"/proc/{process}/task").iterdir():
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread.name), {self._core})
 
     def kill(self):
         self.process.kill()
@@ -133,6 +141,7 @@ class Rig:
     draft: str
     depth: int
     folder: Path
+    deadline: float = DEADLINE_SECONDS
     key: str = field(default_factory=secrets.token_hex)
     servers: list = field(default_factory=list)
 
@@ -147,12 +156,13 @@ class Rig:
         return self.serve(*draft, *flags, **more)
 
     def remote(self, port, coordination, *flags, **more):
-        link = f"--drafter={HOST}:{port}", f"--drafter-deadline={DEADLINE_SECONDS}"
+        link = f"--drafter={HOST}:{port}", f"--drafter-deadline={self.deadline}"
         return self.speculating(*link, f"--coordination={coordination}", *flags, **more)
 
     async def ready(self):
         for server in self.servers:
             await until(server.is_ready)
+            server.pin()
 
     def close(self):
         while self.servers:
@@ -160,6 +170,7 @@ class Rig:
 
 
 async def placements(rig, turns, tokens):
+    rig.deadline = 10  # A busy neighbour must not suspend one of the contestants.
     ports = {name: free_port() for name in ("ordinary", "parallel", "auto")}
     for name, port in ports.items():
         rig.remote(port, name, "--as-drafter", is_drafter=True)
@@ -270,7 +281,7 @@ async def _suffer(injection, target, baseline, turns, tokens):
 
 
 async def main():
-    parts = {"placements": (placements, 4, 40), "faults": (faults, 7, 12)}
+    parts = {"placements": (placements, 4, 32), "faults": (faults, 7, 12)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", help=" or ".join(parts))
     parser.add_argument("--target", default="HuggingFaceTB/SmolLM2-360M-Instruct")
