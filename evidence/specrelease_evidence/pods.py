@@ -24,7 +24,8 @@ def join(halves: Iterable[Pair], gate: Gate) -> list[Pair]:
     by_end: defaultdict[float, list[Pair]] = defaultdict(list)
     for half in halves:
         by_end[half.ended_at].append(half)
-    pairs, held, stretches = [], [], 0
+    held: list[Pair] = []
+    pairs, stretches = [], 0
     for end, found in sorted(by_end.items()):
         if not (
             any(it.speculative.requests for it in found)
