@@ -11,7 +11,7 @@ from torch import Tensor
 from specrelease_runtime.kernels.c import library
 from specrelease_runtime.kernels.cgroup import thread_count
 from specrelease_runtime.kernels.interface import Forward, Kernels
-from specrelease_runtime.kernels.memory import allocate
+from specrelease_runtime.kernels.memory import allocate, trim_heap
 from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.kernels.operands import Layer, Matrix, Norm, Pages, Rows, Weights
 
@@ -85,6 +85,7 @@ class CKernels(Kernels):
         return Pages(pages.keys.view(*shape[:-2], shape[-1], shape[-2]).mT, pages.values)
 
     def bind(self, weights: Weights, pages: Pages) -> Forward:
+        trim_heap()  # Loading leaves a matrix's worth of freed memory for each layer.
         layers = [_layer(layer, pages.layer(index)) for index, layer in enumerate(weights.layers)]
         decoder = library.Decoder(
             _matrix(weights.embedding),
