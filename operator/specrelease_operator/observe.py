@@ -127,6 +127,7 @@ def _workloads(deployments: list[Json]) -> dict[str, Workload]:
             replicas=own.replicas + other.replicas,
             rolling=own.rolling or other.rolling,
             problem=own.problem or other.problem,
+            problem_since=own.problem_since or other.problem_since,
             speculating=own.replicas if speculates else other.speculating,
         )
     return workloads
@@ -139,6 +140,7 @@ def _workload(deployment: Json) -> Workload:
         rolling=status.get("observedGeneration") != deployment["metadata"]["generation"]
         or status.get("updatedReplicas", 0) != status.get("replicas", 0),
         problem=_explain(failure["reason"], failure.get("message")) if failure else None,
+        problem_since=datetime.fromisoformat(failure["lastTransitionTime"]) if failure else None,
     )
 
 

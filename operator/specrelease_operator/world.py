@@ -69,8 +69,13 @@ class Workload:
     rolling: bool = False
     """Whether it is still replacing pods after an edit of the template."""
     problem: str | None = None
+    problem_since: datetime | None = None
     speculating: int = 0
     """Those of its replicas that are a stock engine's and always speculate."""
+
+    @property
+    def is_over_quota(self) -> bool:
+        return "exceeded quota" in (self.problem or "")
 
 
 @dataclass(frozen=True)
@@ -166,6 +171,11 @@ class World:
 
     def replicas_of(self, revision: str) -> int:
         return self.workloads[revision].replicas if revision in self.workloads else 0
+
+    def lacks_room(self, revision: str) -> bool:
+        """On the nodes, or in the namespace's quota."""
+        is_over_quota = self.workloads.get(revision, Workload(0)).is_over_quota
+        return is_over_quota or any(pod.is_unschedulable for pod in self.pods_of(revision))
 
     def serving(self, revision: str) -> int:
         """Ready pods, less those that a scale-down is about to take."""

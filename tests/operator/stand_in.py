@@ -163,12 +163,13 @@ class Cluster:
 
     def _obey(self, pod, directive):
         meter, trial = pod.report.meter, directive.grant.trial
+        fresh = Meter(trial=trial, paces=() if directive.grant.timed else None)
         measured = receipt(pod.report.hardware, **self.receipt_changes)
         self.report(
             pod,
             rung=directive.rung,
             disables=(),
-            meter=meter if meter.trial == trial else Meter(trial=trial),
+            meter=meter if meter.trial == trial else fresh,
             receipt=measured if directive.certify else None,
         )
 

@@ -36,7 +36,7 @@ def _why_it_is_no_yardstick(plan: Plan, stable: Revision) -> str | None:
     """A serving revision that is gone or broken must not keep its replacement out."""
     pods = [pod for pod in plan.world.pods_of(stable.name) if pod.serves]
     if not pods:
-        return "it has no ready pod"
+        return "it has no ready pod" if _is_away_for_good(plan, stable) else None
     traffic = total(plan.progress.tallies, candidate=False)
     if 2 * traffic.errors > traffic.requests >= plan.spec.canary.gate.min_requests:
         return "most of its requests fail"
@@ -44,6 +44,21 @@ def _why_it_is_no_yardstick(plan: Plan, stable: Revision) -> str | None:
     if meters and all(meter.trial == plan.trial and meter.paces is None for meter in meters):
         return "its pods are uncertified, or too old to time themselves"
     return None
+
+
+def _is_away_for_good(plan: Plan, stable: Revision) -> bool:
+    """And not only scaled to zero with the candidate, or having a pod replaced."""
+    world, patience = plan.world, plan.spec.rollout.progress_deadline_seconds
+    if not world.serving(plan.current.name):
+        return False
+    if not world.replicas_of(stable.name) or world.workloads[stable.name].problem:
+        return True
+    return any(
+        (pod.problem and not pod.is_unschedulable)
+        or plan.seconds_since(pod.unready_since or plan.now) > patience
+        for pod in world.pods_of(stable.name)
+        if not pod.stopping
+    )
 
 
 def _paces(plan: Plan, revision: Revision) -> list[Pace]:

@@ -10,6 +10,7 @@ from specrelease_operator.decide.ladder import ceiling, remembered, rung_of
 from specrelease_operator.decide.plan import Obstacle, Plan
 from specrelease_operator.decide.stages import awaited_concurrency, current_stage, has_looks_left
 from specrelease_operator.decide.stock.directives import for_its_kind
+from specrelease_operator.world import Pod
 
 CANARY_GRANT_SECONDS = 30
 
@@ -23,7 +24,7 @@ def direct_pods(plan: Plan) -> None:
             receipt = receipts.get(report.hardware or "")
             grant = _grant(plan, revision, report) if receipt else Grant(trial=plan.trial)
             if report.protocol < grant.least_protocol:
-                grant = _within_protocol(plan, pod.name, grant)
+                grant = _within_protocol(plan, pod, grant)
             directive = Directive(
                 release_id=revision.release_id or "",
                 rung=_rung(plan, revision, grant),
@@ -37,11 +38,13 @@ def direct_pods(plan: Plan) -> None:
         _remember_raised_pods(plan, revision)
 
 
-def _within_protocol(plan: Plan, pod: str, grant: Grant) -> Grant:
-    """What was promoted goes on as it was, and a canary is held at K=0."""
-    message = f"the image of pod {pod} is too old to replay requests or to time them for this stage"
+def _within_protocol(plan: Plan, pod: Pod, grant: Grant) -> Grant:
+    """What was promoted goes on as it was, and is no yardstick. A canary is held at K=0."""
+    if pod.revision != plan.current.name:
+        return grant.replace(replay=None, timed=False)
+    message = f"the image of pod {pod.name} is too old to replay or time requests for this stage"
     plan.obstacles.append(Obstacle("RuntimeTooOld", message, stalls=True))
-    return Grant(mode=Mode.ON if grant.mode is Mode.ON else Mode.OFF, trial=grant.trial)
+    return Grant(trial=grant.trial)
 
 
 def _remember_raised_pods(plan: Plan, revision: Revision) -> None:

@@ -32,7 +32,7 @@ class Bounds:
 
 def place_pods(plan: Plan) -> None:
     world = plan.world
-    if plan.on_trial and any(pod.is_unschedulable for pod in world.pods_of(plan.current.name)):
+    if plan.on_trial and world.lacks_room(plan.current.name):
         plan.progress = plan.progress.replace(cluster_is_full=True)
     bounds = Bounds.of(plan.spec, is_full=plan.progress.cluster_is_full)
     least = bounds.least_serving
@@ -120,7 +120,9 @@ def _step_toward(plan: Plan, wanted: dict[str, int], bounds: Bounds) -> dict[str
     # Revisions that are not wanted at all come first, to be the first to shrink.
     replicas = {name: world.replicas_of(name) for name in world.workloads if name not in wanted}
     replicas |= {name: world.replicas_of(name) for name in wanted}
-    reached = {selected, plan.split and plan.split.revision} if selected else set(replicas)
+    # A route may be missing or refuse our weights, so only one that holds them counts.
+    routed = world.split.revision if plan.split and world.split else None
+    reached = {selected, routed} if selected else set(replicas)
     serving = {name: world.serving(name) if name in reached else 0 for name in replicas}
     spare = max(sum(serving.values()) - bounds.least_serving, 0)
     for name, count in replicas.items():
@@ -155,16 +157,20 @@ def _is_overdue(plan: Plan, pod: Pod) -> bool:
 
 
 def _report_obstacles(plan: Plan, bounds: Bounds) -> None:
+    hint = " (spec.rollout.maxUnavailable allows no serving pod to make room)"
+    hint *= bounds.least_serving == plan.spec.replicas
     for pod in plan.world.pods:
         if problem := _problem_of(plan, pod):
-            if pod.is_unschedulable and bounds.least_serving == plan.spec.replicas:
-                problem += " (spec.rollout.maxUnavailable allows no serving pod to make room)"
-            message = f"pod {pod.name}: {problem}"
+            message = f"pod {pod.name}: {problem}{hint * pod.is_unschedulable}"
             plan.obstacles.append(Obstacle("PodFailing", message, _is_overdue(plan, pod)))
         elif pod.report and pod.report.obstacle and not pod.stopping:
             message = f"pod {pod.name}: {pod.report.obstacle}"
             plan.obstacles.append(Obstacle("PodCannotSpeculate", message, stalls=True))
     for workload in plan.world.workloads.values():
         if workload.problem:
-            plan.obstacles.append(Obstacle("PodsNotCreated", workload.problem, stalls=True))
+            waited = plan.seconds_since(workload.problem_since or plan.now)
+            is_overdue = waited > plan.spec.rollout.progress_deadline_seconds
+            stalls = is_overdue or not workload.is_over_quota
+            message = workload.problem + hint * workload.is_over_quota
+            plan.obstacles.append(Obstacle("PodsNotCreated", message, stalls))
     plan.obstacles += [Obstacle("WriteRefused", why, stalls=True) for why in plan.world.refusals]

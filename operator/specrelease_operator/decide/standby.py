@@ -10,7 +10,7 @@ def standby_pods(plan: Plan, wanted: dict[str, int]) -> dict[str, int]:
         return {}
     stable, prior = line[:2]
     is_over = plan.seconds_since(since) >= seconds
-    if is_over or any(pod.is_unschedulable for pod in world.pods_of(stable.name)):
+    if is_over or world.lacks_room(stable.name):
         return {}
     pods = min(world.replicas_of(prior.name), plan.spec.replicas)
     return {prior.name: pods} if pods else {}

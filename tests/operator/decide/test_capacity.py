@@ -1,10 +1,13 @@
 from dataclasses import replace
 
+import pytest
+
 from specrelease_api.ladder import Cause, Rung, Trigger
 from specrelease_api.status import Latch, Phase
 from tests.operator.stand_in import Cluster, bundle
 
 UNSCHEDULABLE = "Unschedulable: 0/1 nodes are available: 1 Insufficient nvidia.com/gpu."
+OVER_QUOTA = 'FailedCreate: pods "chat-1" is forbidden: exceeded quota: gpus, requested: ...'
 
 
 class Full(Cluster):
@@ -23,6 +26,30 @@ class Full(Cluster):
         return plan
 
 
+class Quota(Cluster):
+    """Pods past its GPUs are never made."""
+
+    gpus = 4
+
+    def step(self):
+        before = set(self.pods)
+        plan = super().step()
+        for name in [name for name in self.pods if name not in before]:
+            if len(self.pods) > self.gpus:
+                del self.pods[name]
+        return plan
+
+    def world(self):
+        world = super().world()
+        workloads = {
+            name: replace(it, problem=OVER_QUOTA, problem_since=Cluster.now)
+            if len(self.pods_of(name)) < it.replicas and len(self.pods) >= self.gpus
+            else it
+            for name, it in world.workloads.items()
+        }
+        return replace(world, workloads=workloads)
+
+
 def least_serving(plans):
     return min(
         sum(pod.serves and plan.selected in (None, pod.revision) for pod in plan.world.pods)
@@ -30,8 +57,9 @@ def least_serving(plans):
     )
 
 
-def test_on_a_full_cluster_a_rollout_and_its_rollback_stay_within_max_unavailable():
-    cluster = Full()
+@pytest.mark.parametrize("kind", [Full, Quota])
+def test_on_a_full_cluster_a_rollout_and_its_rollback_stay_within_max_unavailable(kind):
+    cluster = kind()
     first = cluster.promote(bundle(1), replicas=4)
     since = len(cluster.plans)
     second = cluster.promote(bundle(2))
@@ -41,11 +69,22 @@ def test_on_a_full_cluster_a_rollout_and_its_rollback_stay_within_max_unavailabl
     assert least_serving(cluster.plans[since:]) == 3
 
 
-def test_where_no_pod_may_make_way_status_names_the_setting():
-    cluster = Full()
+@pytest.mark.parametrize("kind", [Full, Quota])
+def test_where_no_pod_may_make_way_status_names_the_setting(kind):
+    cluster = kind()
     first = cluster.promote(bundle(1), replicas=4, rollout={"maxUnavailable": 0})
     assert "spec.rollout.maxUnavailable" in cluster.apply(bundle(2)).message
     assert cluster.replicas[first] == 4
+
+
+@pytest.mark.parametrize("kind", [Full, Quota])
+def test_a_want_of_room_stalls_only_at_the_deadline(kind):
+    cluster = kind()
+    cluster.promote(bundle(1), replicas=4, rollout={"maxUnavailable": 0})
+    cluster.apply(bundle(2))
+    assert cluster.condition("Stalled").status == "False"
+    cluster.wait(600)
+    assert cluster.condition("Stalled").status == "True"
 
 
 def test_scaling_in_mid_canary_keeps_the_attempt_and_the_shares(canary):
@@ -94,8 +133,9 @@ def test_warm_pods_give_way_to_the_next_candidate(cluster):
     assert shared and not any(plan.world.serving(first) for plan in shared)
 
 
-def test_warm_pods_give_way_on_a_full_cluster():
-    cluster = Full()
+@pytest.mark.parametrize("kind", [Full, Quota])
+def test_warm_pods_give_way_on_a_full_cluster(kind):
+    cluster = kind()
     cluster.gpus = 3
     first = warm(cluster)
     cluster.settle()

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -82,3 +83,42 @@ def test_on_replayed_traffic_both_revisions_replay_even_if_the_serving_one_is_he
     (serving,) = changed.pods_of(changed.status.stable.revision)
     grant = changed.plan.directives[serving.name].grant
     assert (grant.mode, bool(grant.replay)) == (Mode.OFF, True)
+
+
+def test_scaling_to_zero_and_back_does_not_skip_the_comparison(changed):
+    run(changed, (pace(3, 40),), (pace(3, 50),))
+    assert changed.apply(replicas=0).phase is Phase.CANARY
+    assert changed.apply(replicas=1).phase is Phase.CANARY
+
+
+def test_a_serving_pod_that_is_replaced_does_not_skip_the_comparison(changed):
+    run(changed, (pace(3, 40),), (pace(3, 50),))
+    (pod,) = changed.pods_of(changed.status.stable.revision)
+    changed.pods[pod.name] = replace(pod, stopping=True)
+    assert changed.settle().phase is Phase.CANARY
+
+
+@pytest.mark.parametrize(
+    ("problem", "at_first"),
+    [("CrashLoopBackOff", Phase.PROMOTED), ("Unschedulable", Phase.CANARY), (None, Phase.CANARY)],
+)
+def test_a_serving_revision_that_does_not_come_back_keeps_no_fix_out(changed, problem, at_first):
+    run(changed, (pace(3, 40),), (pace(3, 50),))
+    changed.broken_revisions, changed.problem = {changed.status.stable.revision}, problem
+    del changed.pods[changed.pods_of(changed.status.stable.revision)[0].name]
+    assert changed.settle().phase is at_first
+    assert changed.wait(600).phase is Phase.PROMOTED
+
+
+def test_a_stage_that_leaves_the_serving_revision_no_pod_is_not_compared(changed):
+    changed.apply(canary={"stages": [{"name": "full", "exposure": 50}]})
+    assert changed.measure(10, gain=0.5).phase is Phase.PROMOTED
+
+
+def test_serving_pods_too_old_to_time_themselves_stall_nothing(changed):
+    (pod,) = changed.pods_of(changed.status.stable.revision)
+    changed.report(pod, protocol=1)
+    changed.settle()
+    assert changed.condition("Stalled").status == "False"
+    assert changed.plan.directives[pod.name].grant.mode is Mode.ON
+    assert run(changed, (pace(3, 50),), None).phase is Phase.PROMOTED

@@ -89,3 +89,23 @@ def test_a_route_is_remembered_until_our_backend_is_out_of_it():
     assert (cluster.plan.split, cluster.selected) == (None, None)
     cluster.route = Route("public")
     assert cluster.settle().route is None
+
+
+class Unwritten(Cluster):
+    """A route that never takes our weights."""
+
+    route = Route("public")
+
+    def world(self):
+        return replace(super().world(), route=self.route)
+
+
+@pytest.mark.parametrize(
+    "route", [Route("public"), Route("public", "it is gone"), Route("public", least_percent=100)]
+)
+def test_the_serving_revision_keeps_its_pods_until_the_route_has_taken_its_traffic(route):
+    cluster = Unwritten()
+    cluster.route = route
+    first = cluster.promote(bundle(1), replicas=8, service={"httpRoute": "public"})
+    cluster.apply(bundle(2), canary={"stages": [{"name": "full", "exposure": 5, "weight": 75}]})
+    assert (cluster.selected, cluster.replicas[first]) == (first, 6)
