@@ -96,7 +96,7 @@ def test_no_stream_fails_on_the_way_in_through_a_canary_down_the_ladder_and_out(
         since = len(streams.ended)
         wait_for(model, lambda: model in [name for *_, name in streams.ended[since:]])
 
-    with Streams(url, [BODY], pause=0.02) as streams:
+    with Streams(url, [BODY], pause=0.05) as streams:
         reaches("old")
         kubectl("label", "service", "llm", f"{RELEASE_LABEL}=tiny")
         status = kubectl.follow("tiny", lambda s: s.stage and s.progress.stages[-1].pairs)
