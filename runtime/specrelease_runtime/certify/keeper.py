@@ -7,7 +7,7 @@ from specrelease_api.receipts import Profile
 from specrelease_runtime.certify.bench import Steps
 from specrelease_runtime.certify.profiler import Grid, Profiler
 from specrelease_runtime.certify.surface import ProfileError, Samples, read_profile
-from specrelease_runtime.engine.round import describe
+from specrelease_runtime.engine.round import Fault, describe
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.kernels.build import kernel_build
 from specrelease_runtime.safety.ladder import Ladder
@@ -29,6 +29,7 @@ class ProfileKeeper:
         self._key = target.model.kernels.hardware_class, kernel_build(), target.settings.identity
         self._given: Profile | None = None
         self._measuring: tuple[Profiler, Steps[Samples]] | None = None
+        self._fault: Fault | None = None
 
     @property
     def is_due(self) -> bool:
@@ -62,7 +63,12 @@ class ProfileKeeper:
             self._measuring = profiler, profiler.beside(self._ladder)
         profiler, steps = self._measuring
         try:
-            if next(steps, None) is not None:
+            is_running = next(steps, None) is not None
+            # Running out of memory at some shape only ends the support there.
+            if profiler.fault and profiler.fault.reason.is_correctness:
+                self._fault = profiler.fault
+                steps.close()
+            elif is_running:
                 return True
         except Exception as error:  # Live requests must outlive any fault in measuring.
             profiler.failure = describe(error)
@@ -74,6 +80,11 @@ class ProfileKeeper:
             return False
         self._install(profiler.profile())
         return True
+
+    def take_fault(self) -> Fault | None:
+        """A correctness fault that measuring met, which counts as one on live traffic does."""
+        fault, self._fault = self._fault, None
+        return fault
 
     def stop(self) -> None:
         """Give up a measurement under way, and its pages."""

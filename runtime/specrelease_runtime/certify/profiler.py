@@ -21,7 +21,7 @@ from specrelease_runtime.depth.profile import Point
 from specrelease_runtime.engine.ledger import CacheState, Ledger
 from specrelease_runtime.engine.pages import PageTable
 from specrelease_runtime.engine.request import Request
-from specrelease_runtime.engine.round import Permit, Round
+from specrelease_runtime.engine.round import Fault, Permit, Round
 from specrelease_runtime.engine.scheduler import Entry, Plan
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import Target
@@ -92,6 +92,7 @@ class Profiler:
     progress: float = 0.0
     failure: str | None = None
     """What stopped a round. Nothing is measured after it."""
+    fault: Fault | None = None
 
     def __post_init__(self) -> None:
         self._policy = Fixed(0)
@@ -155,7 +156,7 @@ class Profiler:
                 self.engine.cancel(ledger.request.id)
         self._policy.depth = depth
         round_ = Round() if self.failure else self.engine.step(Permit.ON)
-        self.failure = self.failure or round_.failure
+        self.failure, self.fault = self.failure or round_.failure, self.fault or round_.fault
         self.seconds += round_.seconds
         self._fastest = min(self._fastest, round_.seconds or self._fastest)
         yield True

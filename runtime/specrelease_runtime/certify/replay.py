@@ -13,7 +13,7 @@ from specrelease_api.control import Grant, Meter, Mode
 from specrelease_api.ladder import Rung
 from specrelease_api.receipts import Profile
 from specrelease_runtime.certify.closed_loop import ClosedLoop
-from specrelease_runtime.engine.round import Round
+from specrelease_runtime.engine.round import Round, describe
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.link import Workload
 from specrelease_runtime.safety.blocks import Blocks
@@ -33,10 +33,11 @@ class Replay:
         self._loop: ClosedLoop | None = None
         self._exposure = _fresh_exposure()
         self._clock = 0.0
+        self._failure: str | None = None
 
     @property
     def obstacle(self) -> str | None:
-        return self._workload.problem if self._workload else None
+        return self._failure or (self._workload.problem if self._workload else None)
 
     def built_in_loop(self, profile: Profile) -> ClosedLoop | None:
         requests = self.workloads.get(None, Workload(None)).requests
@@ -45,8 +46,8 @@ class Replay:
     def regrant(self, grant: Grant) -> Grant:
         """Returns what is left of the grant for live requests."""
         if (grant.trial, grant.replay) != (self._grant.trial, self._grant.replay):
-            self._stop()
-            self._exposure = _fresh_exposure()
+            self.stop()
+            self._exposure, self._failure = _fresh_exposure(), None
         self._grant = grant
         if grant.replay is None:
             return grant
@@ -56,10 +57,18 @@ class Replay:
 
     def step(self, rung: Rung, profile: Profile | None) -> Round | None:
         """One round, unless there is nothing to replay."""
+        try:
+            return None if self._failure else self._step(rung, profile)
+        except Exception as error:  # The pod must outlive any fault in measuring.
+            self._failure = f"the replay stopped with {describe(error)}"
+            self.stop()
+            return None
+
+    def _step(self, rung: Rung, profile: Profile | None) -> Round | None:
         replay, workload = self._grant.replay, self._workload
         is_withheld = self._grant.mode is not Mode.OFF and rung is not Rung.ENABLED
         if replay is None or workload is None or not workload.requests or is_withheld:
-            self._stop()
+            self.stop()
             return None
         if self._loop is None:
             self._loop = ClosedLoop(self._make_engine(profile), workload.requests)
@@ -73,11 +82,24 @@ class Replay:
         self._exposure.record(round_, permit, started, self._clock)
         return round_
 
-    def make_way(self, live: Engine) -> None:
-        """Give up every page if the next live round might need them."""
-        wanted = live.scheduler.pages_wanted(live.target.settings.max_depth) if self._loop else 0
+    def make_way(self, live: Engine, more_pages: int = 0) -> None:
+        """Stop if the next live round might need its pages, or leave too few for an audit."""
+        if self._loop is None:
+            return
+        wanted = live.scheduler.pages_wanted(live.target.settings.max_depth) + more_pages
         if wanted > live.target.pool.available:
-            self._stop()
+            self.stop()
+
+    def stop(self) -> None:
+        """Give up every page. The next step starts with new requests."""
+        if (loop := self._loop) is None:
+            return
+        self._loop = None
+        self._exposure.interrupt()
+        for ledger in loop.engine.scheduler:
+            self._exposure.forget(ledger.request.id)
+        loop.clear()
+        self._ladder.leave(loop.engine)
 
     def meter(self, live: Meter) -> Meter:
         """What clients sent and received stays as it was; the measurements are the replay's."""
@@ -93,16 +115,6 @@ class Replay:
     @property
     def _workload(self) -> Workload | None:
         return self.workloads.get(self._grant.replay.workload) if self._grant.replay else None
-
-    def _stop(self) -> None:
-        if (loop := self._loop) is None:
-            return
-        self._loop = None
-        self._exposure.interrupt()
-        for ledger in loop.engine.scheduler:
-            self._exposure.forget(ledger.request.id)
-        loop.clear()
-        self._ladder.leave(loop.engine)
 
 
 def _fresh_exposure() -> Exposure:

@@ -1,5 +1,6 @@
 """The live audit: the target alone scores a share of the requests that used drafts."""
 
+import logging
 import random
 import time
 from collections import Counter, deque
@@ -8,12 +9,13 @@ from dataclasses import replace
 
 from specrelease_runtime.engine.request import Output, Request
 from specrelease_runtime.engine.rescore import Transcript, rescore
-from specrelease_runtime.engine.round import Fault
+from specrelease_runtime.engine.round import Fault, describe
 from specrelease_runtime.engine.step import Engine
 
 BUSY_TIME_SHARE = 0.05
 """The most of the engine's time that audits take while requests are waiting for it."""
 _MOST_WAITING = 8
+_log = logging.getLogger(__name__)
 
 
 class Audit:
@@ -32,6 +34,15 @@ class Audit:
     @property
     def has_work(self) -> bool:
         return bool(self._waiting)
+
+    @property
+    def pages_wanted(self) -> int:
+        """What the next step would take from the pool."""
+        if self._scoring or not self._waiting:
+            return 0
+        transcript = self._waiting[0]
+        length = len(transcript.request.prompt) + len(transcript.tokens)
+        return self._engine.target.pool.pages_for(length)
 
     def select(self, request: Request) -> Request:
         chosen = request.audited or self._random.random() < self._share
@@ -57,8 +68,13 @@ class Audit:
             self.results["skipped"] += 1
 
     def make_way(self) -> None:
-        """Give the pages back, and start again later, if the next round might need them."""
+        """Pause if the next round might need the pages."""
         if self._scoring and self._spare_pages() < 0:
+            self.pause()
+
+    def pause(self) -> None:
+        """Give the pages back, and start again later."""
+        if self._scoring:
             self._scoring.close()
             self._scoring = None
 
@@ -69,18 +85,17 @@ class Audit:
         if not self._waiting or (busy and started < self._rest_until):
             return None
         if not self._scoring:
-            transcript = self._waiting[0]
-            length = len(transcript.request.prompt) + len(transcript.tokens)
-            if self._spare_pages() < target.pool.pages_for(length):
+            if self._spare_pages() < self.pages_wanted:
                 return None
-            self._scoring = rescore(target, transcript, self._tolerance)
+            self._scoring = rescore(target, self._waiting[0], self._tolerance)
         fault: Fault | None = None
         try:
             next(self._scoring)
         except StopIteration as done:
             fault = done.value
             self._conclude("mismatch" if fault else "match")
-        except (RuntimeError, MemoryError):  # Out of memory, which is no verdict on the output.
+        except Exception as error:  # Such as running out of memory, which is no verdict.
+            _log.warning("an audit was skipped for %s", describe(error))
             self._conclude("skipped")
         self._rest_until = started + (time.monotonic() - started) / BUSY_TIME_SHARE
         return fault

@@ -3,6 +3,7 @@
 Only a server that was started to allow drills runs any of this.
 """
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -68,7 +69,8 @@ class DrilledEngine(Engine):
             round_ = super().step(permit)
         finally:
             self.policy = live
-        if self.fault == Reason.TPOT_ABOVE_OBJECTIVE:
+        # An edit to the release may unset the objective in the middle of its drill.
+        if self.fault == Reason.TPOT_ABOVE_OBJECTIVE and self.slo_seconds < math.inf:
             tokens = sum(len(it.tokens) for it in round_.outputs if it.request_id == self._victim)
             time.sleep(1.2 * self.slo_seconds * tokens)
         return round_

@@ -113,11 +113,13 @@ class Supervisor:
             worked |= self._certification.step()
         elif self._is_profiling:
             worked |= self._profiles.step()
+            if fault := self._profiles.take_fault():
+                self._fail(fault)
         # An audit is one of speculation's costs, so it must not slow the baseline.
         elif self._audit.has_work and not self._exposure.in_baseline:
             worked = True
+            self._replay.make_way(self.engine, self._audit.pages_wanted)
             if fault := self._audit.step():
-                self.engine.recompute()
                 self._fail(fault)
         worked = worked or self._replayed_round()
         if time.monotonic() >= self._status_at + _STATUS_SECONDS:
@@ -158,21 +160,24 @@ class Supervisor:
         for output in round_.outputs:
             self._audit.record(output)
         self._send(round_)
-        if round_.fault:
-            self._fail(round_.fault)
-        elif round_.failure:
-            _log.error("a round failed with %s", round_.failure)
-            # What fails at K=0 too may be a client's doing.
-            self._holds.excuse(Reason.VERIFICATION_FAILED)
+        self._answer_for(round_)
         self._watch.record(round_, ended)
         return True
 
     def _replayed_round(self) -> bool:
         profile = self._profiles.profile
         round_ = None if self._is_certifying else self._replay.step(self._rung, profile)
-        if round_ and round_.fault:
-            self._fail(round_.fault)
+        if round_:
+            self._answer_for(round_)
         return round_ is not None
+
+    def _answer_for(self, round_: Round) -> None:
+        if round_.fault:
+            self._fail(round_.fault)
+        elif round_.failure:
+            _log.error("a round failed with %s", round_.failure)
+            # What fails at K=0 too may be a request's own doing.
+            self._holds.excuse(Reason.VERIFICATION_FAILED)
 
     def _submit(self, submit: Submit) -> None:
         for request in submit.requests:
@@ -215,6 +220,10 @@ class Supervisor:
                 target, self._ladder, prompts, self._tolerance, peak
             )
             self._certifying = certify
+        if self._is_profiling or self._is_certifying:
+            # Neither gets a turn until the measuring is over, so neither may keep its pages.
+            self._replay.stop()
+            self._audit.pause()
 
     def _look(self) -> None:
         obstacles = {
@@ -231,7 +240,11 @@ class Supervisor:
         self._holds.lift(time.time(), uneasy)
 
     def _fail(self, fault: Fault) -> None:
-        self._disable(REASONS[fault.reason].cause(fault.message, fault.observed, fault.threshold))
+        reason = REASONS[fault.reason]
+        if reason in (Reason.CACHE_INVARIANT, Reason.AUDIT_MISMATCH):
+            for engine in self._ladder.engines:  # They share pages.
+                engine.recompute()
+        self._disable(reason.cause(fault.message, fault.observed, fault.threshold))
 
     def _disable(self, cause: Cause) -> None:
         orders, engine, decision = self._orders, self.engine, self._decisions.cite()

@@ -157,7 +157,8 @@ class _Front:
             # With no operator to tell, a proposer that will not load is a failure to start.
             if report.obstacle:
                 raise FatalError(report.obstacle)
-            if report.rung is Rung.ENABLED:
+            # A fault in the first profile latches it, and then it serves at K=0.
+            if report.rung is Rung.ENABLED or any(it.lowers for it in report.disables):
                 self._open()
             return
         if report.rung is not before.rung:
