@@ -13,7 +13,7 @@ from pathlib import Path
 
 from demo.story import ROOT
 from specrelease_sandbox.cluster import Sandbox
-from tests.chaos.checks import CHECKS
+from tests.chaos.checks import CHECKS, NEEDED
 from tests.chaos.run import Run
 from tests.runtime.tiny import write_checkpoint
 
@@ -38,8 +38,10 @@ def main():
         print(f"\n{part}" + (f": {counts.total()}" if part == "faults" else ""))
         print(*(f"{count:7}  {what}" for what, count in counts.most_common()), sep="\n")
     violations = [f"{run}: {it}" for run, result in results.items() for it in result["violations"]]
+    seen = {what for result in results.values() for what, n in result["evidence"].items() if n}
+    violations += [f"too short to judge: there were no {it}" for it in NEEDED if it not in seen]
     print(f"\nviolations: {len(violations)}", *violations, sep="\n")
-    return bool(violations or not results)
+    return bool(violations)
 
 
 def play(home, seed, faults, gap):

@@ -126,6 +126,13 @@ CHECKS = (
     no_stream_fails_or_changes,
     the_release_converges,
 )
+# With none of one of these, a check has passed for want of anything to look at.
+NEEDED = (
+    "canary streams with drafts",
+    "streams under a latch",
+    "DisableEvents",
+    "streams equal to K=0",
+)
 
 
 def latched_spans(record):

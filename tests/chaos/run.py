@@ -26,6 +26,7 @@ NAME = "chaos"
 EXPOSURE = 25
 _CLIENTS, _PROMPTS, _TOKENS = 2, 3, 96
 _LOOK_SECONDS = 1
+_CANARY_SECONDS = 90
 _CONVERGE_SECONDS = 180
 
 
@@ -159,7 +160,9 @@ class Run:
         status, roll = self._status, dice.random()
         if not self._is_answered() or status.phase in (Phase.PENDING, Phase.CERTIFYING):
             return
-        if status.phase in (Phase.DISABLED, Phase.ROLLED_BACK) and roll < 0.7:
+        if status.phase is Phase.CANARY and not self._has_been_exposed(status):
+            return
+        if status.phase in (Phase.DISABLED, Phase.ROLLED_BACK) and roll < 0.85:
             self._command(RETRY)
         elif status.phase is Phase.CANARY and roll < 0.3:
             self._command(PROMOTE)
@@ -169,6 +172,13 @@ class Run:
             self._say("a new bundle")
             verifier = {"auditPercent": 1 + next(self._bundles) / 100}
             self._probes.patch({"spec": {"bundle": {"verifier": verifier}}})
+
+    def _has_been_exposed(self, status):
+        """A canary takes a while to earn its first block, and until then proves nothing."""
+        start = status.progress.stages[0].started_at.timestamp()
+        replies = (it for it in self.record.replies if it.release_id == status.release_id)
+        drafted = sum(it.began > start and it.speculated > 0 for it in replies)
+        return drafted >= 3 or time.time() > start + _CANARY_SECONDS
 
     def _is_answered(self):
         stored = self._probes.stored()
