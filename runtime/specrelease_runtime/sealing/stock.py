@@ -69,8 +69,10 @@ def fetch_verified(sealed: Bundle, part: Target | Proposer) -> Path:
             files = source.weight_files()
             hub.snapshot_download(source.name, revision=source.commit, allow_patterns=files)
     found = [source.weights_digest(trust_hub=False), *_metadata_digests(source)]
-    is_target = isinstance(part, Target)
-    pinned = [part.checkpoint, part.config, part.tokenizer] if is_target else [part.artifact]
+    if isinstance(part, Target):
+        pinned = [part.checkpoint, part.config, part.tokenizer]
+    else:
+        pinned = [part.artifact]
     if found[: len(pinned)] != pinned:
         raise SourceError(f"{source.name} has changed since it was sealed")
     return source.folder

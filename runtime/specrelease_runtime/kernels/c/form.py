@@ -4,6 +4,7 @@ import platform
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -72,7 +73,7 @@ class CKernels(Kernels):
     def _narrowed(self, plain: Matrix) -> Matrix:
         """The same unpacked matrix with its scales and room for its strays, if those are few."""
         starts = torch.empty(plain.outputs + 1, dtype=torch.int64)
-        fields = vars(plain) | {"scales": _empty(plain.outputs)}
+        fields: dict[str, Any] = vars(plain) | {"scales": _empty(plain.outputs)}
         narrow = _Narrow(**fields, strays=_empty(0, 3), stray_starts=starts)
         count = self._form.survey(_matrix(narrow), _address(plain.data, torch.bfloat16))
         if count > _MOST_STRAYS * plain.data.numel():
