@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 KERNEL_SOURCES := $(wildcard runtime/specrelease_runtime/kernels/c/*.[ch])
 
-.PHONY: setup demo test lint crds engine-definitions test-gpu check-images check-install
+.PHONY: setup demo test lint generate engine-definitions test-gpu check-images check-install
 .PHONY: bench bench-depth bench-gpu bench-llama-cpp bench-remote bench-rollback
 .PHONY: calibrate calibrate-evaluate calibrate-real chaos exactness soak
 
@@ -28,8 +28,8 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-crds: setup
-	$(BIN)/python scripts/generate_crds.py
+generate: setup
+	$(BIN)/python -m scripts.generate
 
 # These two need a CUDA device, and no network or model.
 test-gpu: setup

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import yaml
 
-from demo.kubectl import Kubectl, holds
+from demo.kubectl import Kubectl
 from demo.story import ROOT
 from specrelease_api.ladder import Rung
 from specrelease_api.names import ROLLBACK
 from specrelease_api.status import Phase
-from specrelease_evidence.gate import show
 from specrelease_sandbox.cluster import Sandbox
 from tests.end_to_end.streams import Streams
 
@@ -39,15 +38,13 @@ def run(sandbox, proposer):
     with Streams(sandbox.url("chat"), COPYING, clients=1) as streams:
         began = time.time()
         status = kubectl.follow(
-            "chat", lambda it: it.phase is not Phase.CANARY or holds(it, "Stalled")
+            "chat", lambda it: it.phase is not Phase.CANARY or it.holds("Stalled")
         )
         stage = status.progress.stages[-1]
         print(f"{status.phase} after {time.time() - began:.0f} s: {stage.message}")
-        print(
-            f"{stage.look.pairs} pairs, goodput {show(stage.look.gain)}, exposure {stage.exposure}%"
-        )
+        print(f"{stage.look.pairs} pairs, goodput {stage.look.gain}, exposure {stage.exposure}%")
         if status.phase is Phase.PROMOTED:
-            kubectl.follow("chat", lambda it: it.stable.pods == 1 and not holds(it, "Reconciling"))
+            kubectl.follow("chat", lambda it: it.stable.pods == 1 and not it.holds("Reconciling"))
             began = time.time()
             kubectl("annotate", "specrel", "chat", f"{ROLLBACK}=true")
         kubectl.follow("chat", lambda status: status.state is Rung.UNLOADED)

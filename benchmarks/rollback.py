@@ -24,7 +24,7 @@ import requests
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from demo.kubectl import Kubectl, holds, wait_for  # noqa: E402
+from demo.kubectl import Kubectl, wait_for  # noqa: E402
 from demo.traffic import Traffic  # noqa: E402
 from specrelease_api.ladder import Rung  # noqa: E402
 from specrelease_api.names import API_VERSION, PROMOTE, RETRY, ROLLBACK  # noqa: E402
@@ -76,7 +76,7 @@ def time_rollbacks(kubectl, url, trials):
     traffic, times = Traffic(url, NAME), []
     traffic.start_clients(2)
     for trial in range(trials):
-        status = kubectl.follow(NAME, lambda it: it.state is Rung.ENABLED and holds(it, "Promoted"))
+        status = kubectl.follow(NAME, lambda it: it.state is Rung.ENABLED and it.holds("Promoted"))
         time.sleep(1)  # For the retry's own work to end.
         note = ("annotate", "--overwrite", "specrel", NAME, f"note={trial}")
         bare = timed(lambda note=note: kubectl(*note))
@@ -220,7 +220,7 @@ def measure(sandbox, options):
     }
     template = {"spec": {"containers": [{"name": "runtime", "env": [ONE_THREAD]}]}}
     create(kubectl, release(NAME, MODEL, replicas=2, template=template, **quiet))
-    kubectl.follow(NAME, lambda it: holds(it, "Promoted") and not holds(it, "Reconciling"))
+    kubectl.follow(NAME, lambda it: it.holds("Promoted") and not it.holds("Reconciling"))
     url, operator, have = sandbox.url(NAME), Operator(), 1
     start_stand_ins(fleet)
     print(f"kubectl rollout undo: {time_undo(kubectl):.1f} s")

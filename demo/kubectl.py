@@ -91,7 +91,3 @@ class Kubectl:
 
     def _unwritten_events(self, release: str) -> object:
         return self.get("specrel", release)["status"].get("unwrittenEvents")
-
-
-def holds(status: ReleaseStatus, condition: str) -> bool:
-    return any((c.type, c.status) == (condition, "True") for c in status.conditions)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from demo.kubectl import DemoFailed, Kubectl, holds, wait_for
+from demo.kubectl import DemoFailed, Kubectl, wait_for
 from demo.traffic import Ask, Traffic
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import Rung, steps_down
@@ -48,12 +48,12 @@ class Story:
 
     def promote_on_evidence(self) -> ReleaseStatus:
         self._run("apply", "-f", "examples/cpu.yaml")
-        self._follow(lambda s: holds(s, "Ready"))
+        self._follow(lambda s: s.holds("Ready"))
         self.traffic.url = self.sandbox.url(NAME)
         wait_for("the proxy to find the pod", lambda: not self.traffic.ask(Ask(0, 1)).error)
         self.say(f"{_CLIENTS} streaming clients start at {self.traffic.url}")
         self.traffic.start_clients(_CLIENTS)
-        status = self._follow(lambda s: holds(s, "Promoted") or holds(s, "Stalled"))
+        status = self._follow(lambda s: s.holds("Promoted") or s.holds("Stalled"))
         require(status.phase is Phase.PROMOTED, f"it was not promoted: {status.message}")
         for stage in status.progress.stages if status.progress else ():
             self.figures[f"Stage {stage.name}"] = f"{stage.message}; exposure {stage.exposure:.0f}%"
@@ -73,7 +73,7 @@ class Story:
         self._run("apply", "-f", "demo/releases/deeper.yaml")
         attempt = self._follow(lambda s: s.release_id).attempt
         self._run("annotate", "specrel", NAME, f"{PROMOTE}={attempt}")
-        status = self._follow(lambda s: holds(s, "Promoted") and s.state is Rung.ENABLED)
+        status = self._follow(lambda s: s.holds("Promoted") and s.state is Rung.ENABLED)
         wait_for("the proxy to drop the old pod", lambda: self._is_served_by(status.release_id))
         streams = self.traffic.open_streams(_LONG_STREAMS, _LONG_STREAM_TOKENS)
         self.say(f"{len(streams)} long streams are open")
@@ -152,5 +152,5 @@ class Story:
 
 def _is_over(status: ReleaseStatus) -> bool:
     """Whether a canary has ended in some other way than a rollback."""
-    stuck = holds(status, "Stalled") and status.phase is not Phase.DISABLED
+    stuck = status.holds("Stalled") and status.phase is not Phase.DISABLED
     return stuck or status.phase is Phase.PROMOTED

@@ -29,3 +29,8 @@ class DisableEventSpec(Cause):
     """When it was confirmed."""
     last_speculative_round_time: datetime | None = None
     """When any of the revision's pods last published a round with drafts."""
+
+    def continues(self, earlier: "DisableEventSpec") -> bool:
+        """Whether both are steps of one descent, for one cause."""
+        same = ("scope", "release_id", "failure_epoch", "reason_code", "pod")
+        return all(getattr(self, name) == getattr(earlier, name) for name in same)

@@ -56,6 +56,9 @@ class Interval(Value):
     upper: float
     """The upper bound."""
 
+    def __str__(self) -> str:
+        return f"{self.estimate:+.1f}% ({self.lower:+.1f}% to {self.upper:+.1f}%)"
+
 
 class Load(Value):
     """Requests decoding in one pod, without the quietest and the busiest tenth of the pairs."""
@@ -438,3 +441,12 @@ class ReleaseStatus(Value):
     """DisableEvents that are decided on, and are written next."""
     failure_epoch: int | None = None
     """Counts the descents of the ladder."""
+
+    def holds(self, condition: str) -> Condition | None:
+        """The condition, if it is True."""
+        return next(
+            (it for it in self.conditions if (it.type, it.status) == (condition, "True")), None
+        )
+
+    def revision(self, name: str) -> Revision | None:
+        return next((it for it in self.revisions if it.name == name), None)

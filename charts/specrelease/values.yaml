@@ -17,7 +17,7 @@ operator:
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""
-  # Admits nothing to the operator's pods but requests to their health port.
+  # Admits nothing to the operator's pods but requests to their port for health and metrics.
   networkPolicy: true
 
 runtime:
@@ -39,6 +39,22 @@ prometheus:
   # Each names a Secret in the operator's namespace, which is read again for every query.
   bearerToken: {secretName: "", key: token}
   ca: {secretName: "", key: ca.crt}
+
+# Names a Secret in the operator's namespace with a URL that takes Slack's format.
+# Each disable is posted there.
+webhook: {secretName: "", key: url}
+
+monitoring:
+  # These two need the Prometheus Operator, and the labels that your Prometheus selects them by.
+  podMonitors: {enabled: false, labels: {}, interval: 15s}
+  rules:
+    enabled: false
+    labels: {}
+    runbookUrl: ""
+    # For every release. Each limit is on the quantile, over five minutes.
+    slo: {quantile: 0.95, maxTtftSeconds: 2.5, maxTpotSeconds: 0.1, maxErrorPercent: 1}
+  # A ConfigMap, with the label that Grafana's sidecar looks for.
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}, annotations: {}}
 
 crds:
   # The CRDs are upgraded with the chart, and stay after it is uninstalled.

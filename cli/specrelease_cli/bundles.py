@@ -4,10 +4,11 @@ import re
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from typer import Option
+
+from specrelease_cli.errors import fail
 
 if TYPE_CHECKING:
     from specrelease_api.bundle import Bundle
@@ -83,12 +84,6 @@ def sealed(document: dict[str, Any]) -> "Bundle":
     except SourceError as error:
         fail(str(error))
     return result.bundle or fail(*(f"{it.reason}: {it.message}" for it in result.faults))
-
-
-def fail(*messages: str) -> NoReturn:
-    for message in messages:
-        typer.echo(f"error: {message}", err=True)
-    raise typer.Exit(1)
 
 
 def _locate(model: str) -> str:

@@ -1,39 +1,77 @@
 """The cluster that kubectl would talk to."""
 
+import asyncio
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import yaml
 from aiohttp import ClientError
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
 
-from specrelease_operator.cluster import ApiError, Namespace
+from specrelease_cli.errors import CliError
+from specrelease_cli.options import Place
+from specrelease_operator.cluster import ApiError, Kind, Namespace, in_cluster
+
+_T = TypeVar("_T")
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_COMPLETION_SECONDS = 2
 
 
-class ClusterError(Exception):
-    pass
+def on_cluster(place: Place, work: Callable[[Namespace], Awaitable[_T]]) -> _T:
+    """Raises CliError, also for what goes wrong in `work`."""
+
+    async def connected() -> _T:
+        async with _connect(place) as cluster:
+            return await work(cluster)
+
+    return asyncio.run(connected())
+
+
+async def names_in(cluster: Namespace) -> list[str]:
+    return [item["metadata"]["name"] async for item in cluster.each(Kind.SpeculativeRelease)]
+
+
+def release_names(place: Place) -> list[str]:
+    """For completion, which must be quick and silent."""
+    with suppress(CliError):
+        return on_cluster(place, lambda it: asyncio.wait_for(names_in(it), _COMPLETION_SECONDS))
+    return []
 
 
 @asynccontextmanager
-async def connect(namespace: str | None, context: str | None) -> AsyncIterator[Namespace]:
-    """Raises ClusterError, also for what goes wrong in the body."""
-    loader: Any = config  # Its functions carry no annotations.
-    configuration = Configuration()
-    path = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube/config")
+async def _connect(place: Place) -> AsyncIterator[Namespace]:
+    configuration, default = await _configure(place)
     try:
         try:
-            loaded = await loader.load_kube_config(path, context, configuration)
-            default = loaded.current_context["context"].get("namespace", "default")
             async with ApiClient(configuration) as client:
-                yield Namespace(client, namespace or default)
+                yield Namespace(client, place.namespace or default)
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-    except loader.ConfigException as error:
-        raise ClusterError(f"{path}: {error}") from None
     except ApiError as error:
-        raise ClusterError(str(error)) from None
+        raise CliError(str(error)) from None
     except (ClientError, TimeoutError) as error:
-        raise ClusterError(f"cannot reach {configuration.host}: {error}") from None
+        raise CliError(f"cannot reach {configuration.host}: {error or 'it is silent'}") from None
+
+
+async def _configure(place: Place) -> tuple[Configuration, str]:
+    """With the namespace to use where none is given."""
+    loader: Any = config  # Its functions carry no annotations.
+    given, usual = place.kubeconfig or os.environ.get("KUBECONFIG"), Path.home() / ".kube/config"
+    path, configuration = given or str(usual), Configuration()
+    try:
+        if not (given or place.context) and (own := _namespace_of_this_pod(unless=usual)):
+            return in_cluster(), own
+        loaded = await loader.load_kube_config(path, place.context, configuration)
+    except (loader.ConfigException, yaml.YAMLError, OSError, TypeError, AttributeError) as error:
+        # A YAML error's own words would quote the file, with its credentials.
+        why = error if isinstance(error, loader.ConfigException | OSError) else "not a kubeconfig"
+        raise CliError(f"{path}: {why}") from None
+    return configuration, loaded.current_context["context"].get("namespace", "default")
+
+
+def _namespace_of_this_pod(*, unless: Path) -> str | None:
+    return _OWN_NAMESPACE.read_text() if _OWN_NAMESPACE.exists() and not unless.exists() else None

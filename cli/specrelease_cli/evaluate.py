@@ -7,11 +7,13 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
+from specrelease_cli.errors import fail
+from specrelease_cli.text import printable
 from specrelease_evidence.traces import TimeFormat
 
 if TYPE_CHECKING:
@@ -70,7 +72,7 @@ def evaluate(
     try:
         if report_only:
             if not (out / MANIFEST).exists():
-                _fail(f"{out} holds no experiment")
+                fail(f"{out} holds no experiment")
             with folder.locked():
                 raise typer.Exit(_report(folder))
         if not dry_run and not (baseline and candidate):
@@ -86,9 +88,9 @@ def evaluate(
             stopped = asyncio.run(_until_stopped(Run(schedule, endpoints, folder, _say)))
             verdict = _report(folder) if (out / MANIFEST).exists() else None
     except EvaluationError as error:
-        _fail(str(error))
+        fail(str(error))
     except OSError as error:
-        _fail(f"{error.filename or out}: {error.strerror}")
+        fail(f"{error.filename or out}: {error.strerror}")
     raise typer.Exit(stopped or verdict or 0)
 
 
@@ -134,7 +136,7 @@ def _design(name: str | None) -> "Design":
     with _reading(name):
         documents = read_documents(name) if name else [{}]
     if len(documents) != 1:
-        _fail(f"{name}: it holds {len(documents)} documents, and a design is one")
+        fail(f"{name}: it holds {len(documents)} documents, and a design is one")
     try:
         text = json.dumps(documents[0], default=str)
         design = Design.model_validate_json(text, strict=True)
@@ -147,9 +149,9 @@ def _design(name: str | None) -> "Design":
         problems = [str(Problem(it["loc"], it["msg"])).removeprefix(": ") for it in errors]
         for old, new in words.items():
             problems = [problem.replace(old, new) for problem in problems]
-        _fail(*(f"{name}: {problem}" for problem in problems))
+        fail(*(f"{name}: {problem}" for problem in problems))
     except (ValueError, TypeError) as error:
-        _fail(f"{name}: {error}")
+        fail(f"{name}: {error}")
     return design
 
 
@@ -161,7 +163,7 @@ def _reading(name: Path | str | None) -> Iterator[None]:
     try:
         yield
     except (UnreadableData, UnreadableFile) as error:
-        _fail(f"{name}: {error}")
+        fail(f"{name}: {error}")
 
 
 async def _until_stopped(run: "Run") -> int:
@@ -191,7 +193,7 @@ def _report(folder: "Folder") -> int:
     from specrelease_evidence.evaluation.page import page_of
     from specrelease_evidence.evaluation.report import report_of
 
-    manifest = folder.manifest() or _fail(f"{folder.path} holds no experiment")
+    manifest = folder.manifest() or fail(f"{folder.path} holds no experiment")
     report = report_of(manifest, folder.trials(manifest))
     folder.write(REPORT, json.dumps(report.to_json(), indent=2) + "\n")
     folder.write(PAGE, page_of(report))
@@ -200,22 +202,12 @@ def _report(folder: "Folder") -> int:
     for decision in report.decisions:
         typer.echo(f"{decision.candidate}: {decision.verdict}")
         for reason in decision.reasons:
-            typer.echo(f"  {_printable(reason)}")
+            typer.echo(f"  {printable(reason)}")
     if report.ending == "interrupted":
         _say("The run was interrupted. The same command goes on from here.")
     typer.echo(f"The report is {folder.path / PAGE}, with its figures in {REPORT}")
     return _EXIT_CODES[report.best_verdict]
 
 
-def _printable(text: str) -> str:
-    return "".join(it if it.isprintable() else " " for it in text)
-
-
 def _say(message: str) -> None:
-    typer.echo(_printable(message), err=True)
-
-
-def _fail(*messages: str) -> NoReturn:
-    for message in messages:
-        _say(f"error: {message}")
-    raise typer.Exit(1)
+    typer.echo(printable(message), err=True)

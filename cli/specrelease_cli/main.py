@@ -1,19 +1,49 @@
 """The table of verbs."""
 
+from typing import Any
+
 import typer
+from typer.core import TyperGroup
 
-from specrelease_cli import drill, evaluate, profile, sandbox, seal, serve, validate
+from specrelease_cli import drill, evaluate, init, profile, sandbox, seal, serve, validate
+from specrelease_cli.errors import CliError
+from specrelease_cli.on_call import verbs
+from specrelease_cli.options import PLACE_FLAGS
+from specrelease_cli.text import printable
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-app.add_typer(sandbox.app, name="sandbox")
-app.command()(drill.drill)
-app.command()(evaluate.evaluate)
-app.command()(profile.profile)
-app.command()(seal.seal)
-app.command()(serve.serve)
-app.command()(validate.validate)
+_PANELS: dict[str, tuple[Any, ...]] = {
+    "See": (verbs.status, verbs.why, verbs.history, verbs.diff, verbs.report),
+    "Steer": (verbs.rollback, verbs.promote, verbs.retry, verbs.pause, verbs.resume),
+    "Prepare": (init.init, validate.validate, seal.seal, drill.drill),
+    "Without a cluster": (serve.serve, profile.profile, evaluate.evaluate),
+}
 
 
-@app.callback()
-def specrelease() -> None:
-    """Turn speculative decoding on safely."""
+class _Verbs(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """kubectl's flags may also come before the verb."""
+        at = 0
+        while at < len(args) and args[at].startswith(PLACE_FLAGS):
+            at += 2 if args[at] in PLACE_FLAGS else 1
+        return super().parse_args(ctx, [*args[at : at + 1], *args[:at], *args[at + 1 :]])
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CliError as error:
+            for message in error.args:
+                typer.echo(f"error: {printable(message)}", err=True)
+            raise typer.Exit(error.code) from None
+
+
+app = typer.Typer(
+    cls=_Verbs,
+    help="Turn speculative decoding on safely.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Without a cluster")
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)

@@ -9,7 +9,8 @@ import typer
 from typer import Option
 
 from specrelease_cli import bundles
-from specrelease_cli.bundles import Verifier, fail
+from specrelease_cli.bundles import Verifier
+from specrelease_cli.errors import fail
 
 if TYPE_CHECKING:
     from specrelease_api.bundle import Bundle

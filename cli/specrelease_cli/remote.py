@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from specrelease_cli.bundles import fail
+from specrelease_cli.errors import fail
 
 if TYPE_CHECKING:
     from specrelease_api.drafter import Drafters

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from specrelease_cli import bundles, remote
-from specrelease_cli.bundles import Verifier, fail
+from specrelease_cli.bundles import Verifier
+from specrelease_cli.errors import fail
 from specrelease_cli.profile import read_profile_file
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from specrelease_api.canary import Gate
-from specrelease_api.ladder import Cause, Trigger
+from specrelease_api.ladder import Cause
+from specrelease_api.reasons import OperatorReason
 from specrelease_api.status import Interval, Load, Look, Verdict
 from specrelease_evidence import intervals
 from specrelease_evidence.table import Table
@@ -58,16 +59,18 @@ def _slowdown(
     gain: Interval | None, tail: Interval | None, ttft: Interval | None, gate: Gate
 ) -> Cause | None:
     if gain and gain.upper < 0:
-        message = f"speculation lowers goodput: {show(gain)}"
-        return harm_of("GoodputBelowBaseline", message, gain.upper, 0)
+        message = f"speculation lowers goodput: {gain}"
+        return OperatorReason.GOODPUT_BELOW_BASELINE.cause(message, gain.upper, 0)
     if tail and tail.lower > gate.max_tail_increase_percent:
-        message = f"speculation raises the tail of time per token: {show(tail)}"
-        return harm_of(
-            "TailLatencyAboveMargin", message, tail.lower, gate.max_tail_increase_percent
+        message = f"speculation raises the tail of time per token: {tail}"
+        return OperatorReason.TAIL_ABOVE_MARGIN.cause(
+            message, tail.lower, gate.max_tail_increase_percent
         )
     if ttft and ttft.lower > gate.max_ttft_increase_percent:
-        message = f"speculation raises time to first token: {show(ttft)}"
-        return harm_of("TtftAboveMargin", message, ttft.lower, gate.max_ttft_increase_percent)
+        message = f"speculation raises time to first token: {ttft}"
+        return OperatorReason.TTFT_ABOVE_MARGIN.cause(
+            message, ttft.lower, gate.max_ttft_increase_percent
+        )
     return None
 
 
@@ -84,7 +87,9 @@ def _more_errors(
     if increase <= gate.max_error_increase_points:
         return None
     message = f"the error rate is at least {increase:.1f} points above {base_name}"
-    return harm_of("ErrorRateAboveMargin", message, increase, gate.max_error_increase_points)
+    return OperatorReason.ERROR_RATE_ABOVE_MARGIN.cause(
+        message, increase, gate.max_error_increase_points
+    )
 
 
 def _proof(gain: Interval | None, tail: Interval | None, gate: Gate) -> tuple[Verdict, str]:
@@ -92,7 +97,7 @@ def _proof(gain: Interval | None, tail: Interval | None, gate: Gate) -> tuple[Ve
         return Verdict.UNAVAILABLE, "the blocks hold too little decoding to measure goodput"
     if gain.lower <= gate.min_gain_percent:
         needed = f"{gate.min_gain_percent:+g}%"
-        return Verdict.INSUFFICIENT, f"the gain of {show(gain)} is not surely above {needed}"
+        return Verdict.INSUFFICIENT, f"the gain of {gain} is not surely above {needed}"
     if tail is None:
         return (
             Verdict.UNAVAILABLE,
@@ -102,20 +107,6 @@ def _proof(gain: Interval | None, tail: Interval | None, gate: Gate) -> tuple[Ve
         allowed = f"{gate.max_tail_increase_percent:+g}%"
         return (
             Verdict.INSUFFICIENT,
-            f"the tail's change of {show(tail)} is not surely below {allowed}",
+            f"the tail's change of {tail} is not surely below {allowed}",
         )
-    return Verdict.PASS, f"goodput {show(gain)}, tail {show(tail)}"
-
-
-def harm_of(reason_code: str, message: str, observed: float, threshold: float) -> Cause:
-    return Cause(
-        trigger=Trigger.GATE,
-        reason_code=reason_code,
-        message=message,
-        observed_value=observed,
-        threshold=threshold,
-    )
-
-
-def show(change: Interval) -> str:
-    return f"{change.estimate:+.1f}% ({change.lower:+.1f}% to {change.upper:+.1f}%)"
+    return Verdict.PASS, f"goodput {gain}, tail {tail}"

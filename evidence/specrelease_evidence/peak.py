@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from specrelease_api.canary import Gate
 from specrelease_api.ladder import Cause
+from specrelease_api.reasons import OperatorReason
 from specrelease_api.receipts import Saturation
 from specrelease_api.status import Peak, Verdict
 from specrelease_evidence import intervals
-from specrelease_evidence.gate import Judgement, due_look, harm_of, look_at, show
+from specrelease_evidence.gate import Judgement, due_look, look_at
 from specrelease_evidence.table import Table
 
 NEAR = 0.8
@@ -81,10 +82,10 @@ def wants_pairs(peak: Peak, gate: Gate) -> bool:
 def _judge(table: Table, floor: float, alpha: float) -> Judgement:
     if (gain := intervals.gain(table, alpha)) is None:
         return Judgement(look_at(table, Verdict.UNAVAILABLE, "goodput could not be measured"))
-    verdict, message, harm = Verdict.PASS, f"goodput {show(gain)}", None
+    verdict, message, harm = Verdict.PASS, f"goodput {gain}", None
     if gain.lower <= floor:
         verdict, message = Verdict.INSUFFICIENT, f"{message} is not surely above {floor:+g}%"
     if gain.upper < min(floor, 0):
-        verdict, why = Verdict.FAIL, f"speculation lowers goodput at peak load: {show(gain)}"
-        harm = harm_of("GoodputBelowBaselineAtPeak", why, gain.upper, floor)
+        verdict, why = Verdict.FAIL, f"speculation lowers goodput at peak load: {gain}"
+        harm = OperatorReason.GOODPUT_BELOW_BASELINE_AT_PEAK.cause(why, gain.upper, floor)
     return Judgement(look_at(table, verdict, message).replace(gain=gain), harm)

@@ -10,9 +10,10 @@ from collections.abc import Iterable, Sequence
 
 from specrelease_api.blocks import Block, Pair
 from specrelease_api.canary import Gate
+from specrelease_api.reasons import OperatorReason
 from specrelease_api.status import Verdict
 from specrelease_evidence import gate as same_pods
-from specrelease_evidence.gate import Judgement, show
+from specrelease_evidence.gate import Judgement
 from specrelease_evidence.table import Table
 
 EQUAL_LOAD = 0.9
@@ -52,11 +53,15 @@ def judge(table: Table, gate: Gate) -> Judgement:
     doubt = None
     if look.verdict is Verdict.PASS and (ratio := _load(table, arm=0)) < EQUAL_LOAD:
         doubt = f"{look.message}, but its pods had {ratio:.0%} of the target-only pods' load"
-    elif harm and harm.reason_code != "ErrorRateAboveMargin":
+    elif harm and harm.reason_code != OperatorReason.ERROR_RATE_ABOVE_MARGIN:
         if (ratio := _load(table, arm=1)) < EQUAL_LOAD:
             doubt = f"{harm.message}, but the target-only pods had {ratio:.0%} of its pods' load"
-        elif harm.reason_code == "GoodputBelowBaseline" and look.gain and look.gain.upper > -spread:
-            doubt = f"goodput {show(look.gain)} is within the {spread:g}% by which pods may differ"
+        elif (
+            harm.reason_code == OperatorReason.GOODPUT_BELOW_BASELINE
+            and look.gain
+            and look.gain.upper > -spread
+        ):
+            doubt = f"goodput {look.gain} is within the {spread:g}% by which pods may differ"
     if doubt is None:
         return judgement
     return Judgement(look.replace(verdict=Verdict.INSUFFICIENT, message=doubt))

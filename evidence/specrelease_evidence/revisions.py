@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from specrelease_api.blocks import Pace
 from specrelease_api.canary import Gate
 from specrelease_api.ladder import Cause
+from specrelease_api.reasons import OperatorReason
 from specrelease_api.status import Comparison, Verdict
 from specrelease_evidence import intervals
-from specrelease_evidence.gate import RUNNING_ALPHA, harm_of, show
+from specrelease_evidence.gate import RUNNING_ALPHA
 
 
 def compare(
@@ -25,15 +26,17 @@ def compare(
     if goodput is None:
         message = f"{samples} of {intervals.LEAST_SAMPLES} samples at a load that both have run at"
     elif goodput.upper < floor:
-        message = f"goodput is below the serving revision's: {show(goodput)}"
-        harm = harm_of("SlowerThanServing", message, goodput.upper, floor)
+        message = f"goodput is below the serving revision's: {goodput}"
+        harm = OperatorReason.SLOWER_THAN_SERVING.cause(message, goodput.upper, floor)
     elif ttft and ttft.lower > gate.max_ttft_increase_percent:
-        message = f"time to first token is above the serving revision's: {show(ttft)}"
-        harm = harm_of("TtftAboveMargin", message, ttft.lower, gate.max_ttft_increase_percent)
+        message = f"time to first token is above the serving revision's: {ttft}"
+        harm = OperatorReason.TTFT_ABOVE_MARGIN.cause(
+            message, ttft.lower, gate.max_ttft_increase_percent
+        )
     elif goodput.lower <= floor:
-        message = f"goodput {show(goodput)} is not surely above {floor:+g}%"
+        message = f"goodput {goodput} is not surely above {floor:+g}%"
     else:
-        verdict, message = Verdict.PASS, f"goodput {show(goodput)}"
+        verdict, message = Verdict.PASS, f"goodput {goodput}"
     comparison = Comparison(
         verdict=Verdict.FAIL if harm else verdict,
         message=message,

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,7 @@ class Actor:
     namespace: Namespace
     links: Links
     lease: Lease
+    on_disable: Callable[[DisableEventSpec], None]
 
     async def begin(self) -> tuple[str, ...]:
         """What comes before status. Returns why a seal or a receipt could not be stored."""
@@ -90,6 +92,7 @@ class Actor:
             event = DisableEventSpec.model_validate(stored)
             if why := await self._create(self.manifests.disable_event(event)):
                 return unwritten[index:], [why]
+            self.on_disable(event)
         return (), []
 
     async def _create(self, manifest: Json) -> str | None:
@@ -111,12 +114,11 @@ class Actor:
 
     async def _announce(self) -> None:
         for notice in self.plan.notices:
-            name = f"{self.namespace.name}/{self.manifests.name}"
-            log.info("%s: %s: %s", name, notice.reason, notice.message)
+            log.info("%s: %s", notice.reason, notice.message)
             try:
                 await self.namespace.create(self.manifests.event(notice, self.plan.now))
             except ApiError as error:
-                log.warning("%s: cannot write an Event: %s", name, error)
+                log.warning("cannot write an Event: %s", error)
 
     async def _remove_annotations(self, version: str) -> None:
         if changes := self.plan.annotation_patch:

@@ -14,15 +14,19 @@ import aiohttp
 import kopf
 from aiohttp import web
 from kubernetes.aio.client import ApiClient
+from prometheus_client import CONTENT_TYPE_LATEST, disable_created_metrics, generate_latest
 
+from specrelease_api.logs import start_logging
 from specrelease_api.names import RELEASE_LABEL
 from specrelease_operator.cluster import Kind, Namespace, in_cluster
 from specrelease_operator.lease import LeadersClient, LeadershipLost, Lease
+from specrelease_operator.metrics import LEADER
 from specrelease_operator.objects import LISTED_KINDS
 from specrelease_operator.reconciler import Reconcilers
 from specrelease_operator.retention import keep_sweeping
 from specrelease_operator.settings import Settings
 from specrelease_operator.tokens import ControlKey, load_control_key
+from specrelease_operator.webhook import Webhook
 
 _T = TypeVar("_T")
 log = logging.getLogger("specrelease_operator")
@@ -55,9 +59,11 @@ async def main() -> None:
         health = await _serve_health()
         await _unless_terminated(lease.acquire())
         log.info("leading in term %d", lease.term)
+        LEADER.set(1)
+        webhook = Webhook(settings.webhook_file, session)
         try:
             async with LeadersClient(in_cluster(), lease) as fenced:
-                await _lead(Reconcilers(fenced, session, lease, key, settings))
+                await _lead(Reconcilers(fenced, session, lease, key, settings, webhook))
         except* LeadershipLost:
             log.warning("another replica leads now; starting over as a standby")
         finally:
@@ -79,11 +85,14 @@ async def _lead(reconcilers: Reconcilers) -> None:
     settings = reconcilers.settings
     try:
         async with asyncio.TaskGroup() as group:
-            holding = group.create_task(reconcilers.lease.hold())
-            sweeping = group.create_task(keep_sweeping(reconcilers.client, settings))
+            duties = [
+                group.create_task(reconcilers.lease.hold()),
+                group.create_task(keep_sweeping(reconcilers.client, settings)),
+                group.create_task(reconcilers.webhook.keep_posting()),
+            ]
             await watch(reconcilers, settings.watched)
-            holding.cancel()
-            sweeping.cancel()
+            for duty in duties:
+                duty.cancel()
     finally:
         await reconcilers.stop()
 
@@ -153,8 +162,13 @@ async def _serve_health() -> web.AppRunner:
     async def healthy(_: web.Request) -> web.Response:
         return web.Response(text="ok")
 
+    async def metrics(_: web.Request) -> web.Response:
+        body = await asyncio.to_thread(generate_latest)  # Of many releases, it takes a while.
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    disable_created_metrics()  # type: ignore[no-untyped-call]
     app = web.Application()
-    app.router.add_get("/health", healthy)
+    app.add_routes([web.get("/health", healthy), web.get("/metrics", metrics)])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, port=HEALTH_PORT).start()
@@ -162,8 +176,7 @@ async def _serve_health() -> web.AppRunner:
 
 
 if __name__ == "__main__":
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("kopf.objects").setLevel(logging.WARNING)
+    start_logging("specrelease_operator")
     # A full collection over a thousand releases would hold a rollback up, so make them rare.
     gc.freeze()
     gc.set_threshold(20_000, 20, 50)

@@ -12,7 +12,10 @@ import aiohttp
 from kubernetes.aio.client import ApiClient
 from pydantic import ValidationError
 
-from specrelease_api.status import Condition
+from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.ladder import Trigger
+from specrelease_api.logs import log_release, own_log_fields
+from specrelease_api.status import Condition, ReleaseStatus
 from specrelease_api.wire import Json
 from specrelease_operator.act import Actor
 from specrelease_operator.cluster import ApiError, Kind, Namespace
@@ -20,11 +23,13 @@ from specrelease_operator.decide import decide
 from specrelease_operator.lease import LeadershipLost, Lease
 from specrelease_operator.links import Links
 from specrelease_operator.manifests import Manifests
+from specrelease_operator.metrics import RECONCILE_SECONDS, RECONCILES, RELEASES
 from specrelease_operator.objects import LISTED_KINDS, Objects, Reader
 from specrelease_operator.observe import control_addresses, observe
 from specrelease_operator.prometheus import Readings
 from specrelease_operator.settings import Settings
 from specrelease_operator.tokens import ControlKey
+from specrelease_operator.webhook import Webhook
 from specrelease_operator.world import World
 
 log = logging.getLogger(__name__)
@@ -50,6 +55,7 @@ class Reconcilers:
     lease: Lease
     key: ControlKey
     settings: Settings
+    webhook: Webhook
     turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_LISTS_AT_ONCE))
     running: dict[tuple[str, str], "Reconciler"] = field(default_factory=dict)
 
@@ -75,7 +81,7 @@ class Reconciler:
     def __init__(self, shared: Reconcilers, namespace: Namespace, name: str) -> None:
         self._shared = shared
         self._namespace = namespace
-        self._name = name
+        self._key = namespace.name, name
         self._links: Links | None = None
         self._refusals: tuple[str, ...] = ()
         self._tick = _TICK_SECONDS
@@ -90,27 +96,31 @@ class Reconciler:
             self.woken.set()
 
     async def _run(self) -> None:
+        own_log_fields(namespace=self._key[0], release=self._key[1])
         backoff = 0.0
         try:
             while True:
                 self.woken.clear()
                 try:
-                    objects = await self._read()
-                    if objects is None and not self.woken.is_set():
-                        return
-                    pause = await self._reconcile(objects) if objects else 0
+                    with RECONCILE_SECONDS.time():
+                        objects = await self._read()
+                        if objects is None and not self.woken.is_set():
+                            return
+                        pause = await self._reconcile(objects) if objects else 0
                     backoff = 0
+                    RECONCILES.labels("done").inc()
                 except Exception as error:  # One release's trouble must not stop the others.
                     backoff = min(2 * backoff or _CONFLICT_SECONDS, _LONGEST_BACKOFF_SECONDS)
                     pause = backoff
-                    self._log(error)
+                    _count_failure(error)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.woken.wait(), pause)
         finally:
             self._readings.follow({})
             if self._links is not None:
                 self._links.follow({})
-            del self._shared.running[self._namespace.name, self._name]
+            RELEASES.forget(self._key)
+            del self._shared.running[self._key]
 
     async def _read(self) -> Objects | None:
         """Now and then all is read again, in case a watch has missed something."""
@@ -136,12 +146,14 @@ class Reconciler:
 
         def actor_for(world: World) -> Actor:
             plan = decide(world, datetime.now(UTC))
-            return Actor(plan, objects, manifests, self._namespace, links, shared.lease)
+            log_release(plan.status.release_id, plan.failure_epoch)
+            return Actor(plan, objects, manifests, self._namespace, links, shared.lease, self._tell)
 
         actor = actor_for(world)
         if unstored := await actor.begin():
             actor = actor_for(world.with_no_news_to_store(unstored))
         self._refusals = (*unstored, *await actor.finish())
+        RELEASES.observe(self._key, actor.plan.status)
         self._readings.follow(actor.plan.queries)
         links.forget_other_trials(actor.plan.trial)
 
@@ -153,8 +165,6 @@ class Reconciler:
 
     async def _stall(self, release: Json, reason: str, message: str) -> None:
         status, generation = release["status"], release["metadata"]["generation"]
-        if (status.get("message"), status["observedGeneration"]) == (message, generation):
-            return
         stalled = Condition(
             type="Stalled",
             status="True",
@@ -163,6 +173,9 @@ class Reconciler:
             observed_generation=generation,
             last_transition_time=datetime.now(UTC),
         )
+        RELEASES.observe(self._key, ReleaseStatus(conditions=(stalled,)))
+        if (status.get("message"), status["observedGeneration"]) == (message, generation):
+            return
         status = status | {
             "message": message,
             "observedGeneration": generation,
@@ -173,21 +186,33 @@ class Reconciler:
     def _links_for(self, objects: Objects) -> Links:
         token = self._shared.key.token_for(objects.release["metadata"]["uid"])
         if self._links is None or self._links.token != token:
-            if self._links is not None:
-                self._links.follow({})  # The release was deleted and made again.
+            if self._links is not None:  # The release was deleted and made again.
+                self._links.follow({})
+                RELEASES.forget(self._key)
             self._links = Links(self._shared.session, token, self.woken.set)
         self._links.follow(control_addresses(objects))
         return self._links
 
-    def _log(self, error: Exception) -> None:
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
-        release = f"{self._namespace.name}/{self._name}"
-        is_conflict = isinstance(error, ApiError) and error.is_conflict
-        if isinstance(error, aiohttp.ClientError | TimeoutError):
-            log.warning("%s: cannot reach the API server: %r", release, error)
-        elif not (is_conflict or isinstance(error, LeadershipLost)):
-            log.error("%s: will try again", release, exc_info=error)
+    def _tell(self, event: DisableEventSpec) -> None:
+        """Of a disable, once. Readiness is none: it tells of what already ran at K=0."""
+        if event.trigger is not Trigger.READINESS and RELEASES.mark(self._key, event):
+            fields = {"releaseId": event.release_id, "failureEpoch": event.failure_epoch}
+            whose = {"fields": fields | {"scope": event.scope, "pod": event.pod}}
+            log.warning("disabled for %s: %s", event.reason_code, event.message, extra=whose)
+            self._shared.webhook.offer(self._key, event)
+
+
+def _count_failure(error: Exception) -> None:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, LeadershipLost) or (isinstance(error, ApiError) and error.is_conflict):
+        RECONCILES.labels("conflict").inc()
+        return
+    RECONCILES.labels("failed").inc()
+    if isinstance(error, aiohttp.ClientError | TimeoutError):
+        log.warning("cannot reach the API server: %r", error)
+    else:
+        log.error("will try again", exc_info=error)
 
 
 def _unreadable(error: ValidationError) -> str:

@@ -20,6 +20,8 @@ class Settings:
     event_days: int = 90
     most_events: int = 1000
     """DisableEvents, for each release."""
+    webhook_file: str = ""
+    """Holds the URL that disables are posted to."""
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -34,4 +36,5 @@ class Settings:
             prometheus=Endpoint.from_environment(),
             event_days=int(given("EVENT_DAYS")),
             most_events=int(given("MOST_EVENTS")),
+            webhook_file=os.environ.get("SPECRELEASE_WEBHOOK_FILE", ""),
         )

@@ -86,6 +86,8 @@ class Ready:
     limits: Limits
     hardware: str
     row_invariant: bool
+    graph_rows: int
+    """The most rows that a CUDA graph holds."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,8 +2,8 @@
 
 import contextlib
 import importlib
+import logging
 import os
-import sys
 
 from specrelease_runtime.signals import exit_on_signal
 
@@ -12,10 +12,12 @@ def main(program: str = "specrelease_runtime.server.front") -> None:
     """`program` names a module whose `run` takes the pod's configuration."""
     exit_on_signal()
     # Slow to import, so only now.
+    from specrelease_api.logs import start_logging
     from specrelease_runtime.server.environment import configure, parse_arguments
     from specrelease_runtime.server.serving import FatalError
 
     arguments = parse_arguments()
+    start_logging("specrelease_runtime")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         importlib.import_module(program).run(configure(arguments))
@@ -23,7 +25,7 @@ def main(program: str = "specrelease_runtime.server.front") -> None:
         line = " ".join(str(error).split())
         with contextlib.suppress(OSError):
             arguments.termination_file.write_text(line + "\n")
-        print(line, file=sys.stderr, flush=True)
+        logging.getLogger("specrelease_runtime").critical("%s", line)
         # A download's threads must not keep a failed container alive.
         os._exit(1)
 

@@ -1,7 +1,6 @@
 """The engine process. The front starts it, with the number of their socket as its argument."""
 
 import gc
-import logging
 import os
 import pickle
 import select
@@ -11,6 +10,8 @@ import sys
 import threading
 from typing import Any
 
+from specrelease_api.bundle import release_id
+from specrelease_api.logs import log_release, start_logging
 from specrelease_runtime.engine.round import describe
 from specrelease_runtime.link import HEADER, Boot, Event, Fatal, Ready, encode
 
@@ -48,6 +49,7 @@ def _serve(front: _Front) -> None:
     from specrelease_runtime.safety.supervisor import Supervisor
 
     boot: Boot = front.receive()
+    log_release(release_id(boot.bundle), boot.failure_epoch)
     try:
         target = load_target(boot.folder, settings_of(boot.bundle, boot.vocabulary))
     except Exception as error:  # No request has been seen, so the message is safe to show.
@@ -57,7 +59,8 @@ def _serve(front: _Front) -> None:
     # Collections, which unloading forces, then skip all that lives as long as the process.
     gc.freeze()
     kernels = target.model.kernels
-    front.send(Ready(target.limits, kernels.hardware_class, kernels.row_invariant))
+    graph_rows = max(kernels.graph_buckets, default=0)
+    front.send(Ready(target.limits, kernels.hardware_class, kernels.row_invariant, graph_rows))
     while True:
         wait = 0.0 if supervisor.turn() else _IDLE_SECONDS
         while front.poll(wait):
@@ -76,7 +79,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=_die_with_the_front, daemon=True).start()
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    start_logging("specrelease_runtime")
     front = _Front(int(sys.argv[1]))
     try:
         _serve(front)

@@ -1,6 +1,8 @@
 """Values that several tests start from."""
 
-from specrelease_api.blocks import Block, Pair, bucket_of
+import math
+
+from specrelease_api.blocks import Block, Moments, Pace, Pair, bucket_of
 from specrelease_api.ladder import LADDER
 from specrelease_api.receipts import (
     CorrectnessReport,
@@ -63,3 +65,12 @@ def pairs(count, gain, noise=0.02, load=1, **speculative):
         )
         for index in range(count)
     )
+
+
+def pace(level, goodput, count=20, ttft=0.1):
+    def moments(value):
+        return sum(
+            (Moments.of(math.log(value) + 0.05 * (-1) ** i) for i in range(count)), Moments()
+        )
+
+    return Pace(level=level, goodput=moments(goodput), ttft=moments(ttft))

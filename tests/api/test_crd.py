@@ -1,6 +1,6 @@
 import pytest
 
-from scripts.generate_crds import generated_files
+from scripts.generate import generated_files
 from specrelease_api.crd import definitions
 
 
@@ -17,7 +17,7 @@ def schema(crd):
 
 def test_the_generated_files_are_not_stale():
     stale = [path.name for path, text in generated_files().items() if path.read_text() != text]
-    assert not stale, "run `make crds`"
+    assert not stale, "run `make generate`"
 
 
 @pytest.mark.parametrize("crd", definitions(), ids=lambda crd: crd["spec"]["names"]["kind"])

@@ -4,7 +4,6 @@ import math
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from demo.kubectl import holds
 from specrelease_api.ladder import Rung, Scope, highest, lowest, steps_down
 from specrelease_api.names import PROMOTE, RETRY
 from specrelease_api.status import Phase
@@ -106,7 +105,7 @@ def the_release_converges(record, seen):
     if status.phase not in (Phase.PROMOTED, Phase.DISABLED, Phase.ROLLED_BACK):
         yield f"it is still {status.phase}: {status.message}"
     descending = any(it.descent and not it.descent.finished for it in status.revisions)
-    if holds(status, "Reconciling") or descending or status.unwritten_events:
+    if status.holds("Reconciling") or descending or status.unwritten_events:
         yield f"it is still changing: {status.message}"
     if len(record.serving_at_end) < record.replicas:
         yield f"{len(record.serving_at_end)} pods serve"

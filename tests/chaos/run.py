@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from demo.kubectl import DemoFailed, holds, wait_for
+from demo.kubectl import DemoFailed, wait_for
 from demo.traffic import Ask, Stream
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.drill import TOKEN_VARIABLE
@@ -101,7 +101,7 @@ class Run:
             "spec": spec(str(model)) | {"maxState": Rung.TARGET_ONLY},
         }
         self._probes.call("POST", f"{OURS}/speculativereleases", release)
-        wait_for("a pod", lambda: self._look() and holds(self._status, "Ready"))
+        wait_for("a pod", lambda: self._look() and self._status.holds("Ready"))
         self._url = self._sandbox.url(NAME)
         for prompt in range(_PROMPTS):
             reply = wait_for("an answer", partial(self._answer, prompt))
@@ -239,7 +239,7 @@ class Run:
             it.descent and not it.descent.finished for it in status.revisions
         ):
             during = "rollback"
-        elif status.phase is Phase.PROMOTED and not holds(status, "Reconciling"):
+        elif status.phase is Phase.PROMOTED and not status.holds("Reconciling"):
             during = "steady service"
         self.record.faults.append(Fault(kind, time.time(), during, killed))
         self._say(f"  fault {len(self.record.faults)}: {kind}")

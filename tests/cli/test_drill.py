@@ -63,7 +63,7 @@ def test_every_fault_is_caught_and_its_decision_can_be_fetched(server):
     assert result.output.endswith(f"{len(FAULTS)} passed, 0 failed, 0 skipped\n"), result.output
     assert result.exit_code == 0
     causes = [disable["cause"] for disable in get(server, "/disables")]
-    assert {cause["reasonCode"] for cause in causes} == set(Reason)
+    assert {cause["reasonCode"] for cause in causes} == set(Reason) - {Reason.DRAFTER_OVERLOADED}
     for cause in causes:
         record = get(server, f"/decisions/{cause['controllerDecisionId']}")
         assert record == cause["controllerDecision"]

@@ -2,7 +2,6 @@
 
 import pytest
 
-from demo.kubectl import holds
 from demo.story import NAME, Story
 from specrelease_api.ladder import Rung, steps_down
 
@@ -31,7 +30,7 @@ def test_a_good_bundle_is_promoted_on_measured_evidence(story):
     assert 0 < full.exposure <= 90
     assert full.look.pairs >= 10
     assert full.look.gain.lower > 5
-    assert holds(status, "Ready")
+    assert status.holds("Ready")
 
 
 def test_a_slower_bundle_is_disabled_by_itself(story, kubectl):

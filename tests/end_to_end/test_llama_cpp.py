@@ -5,7 +5,7 @@ import json
 import pytest
 import requests
 
-from demo.kubectl import holds, wait_for
+from demo.kubectl import wait_for
 from specrelease_api.engines import DRIVERS
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, RELEASE_LABEL, ROLLBACK, SPECULATIVE_LABEL
@@ -100,7 +100,7 @@ def test_no_stream_fails_on_the_way_in_through_a_canary_down_the_ladder_and_out(
         reaches("old")
         kubectl("label", "service", "llm", f"{RELEASE_LABEL}=tiny")
         status = kubectl.follow("tiny", lambda s: s.stage and s.progress.stages[-1].pairs)
-        assert 0 < status.progress.stages[-1].exposure < 90 and holds(status, "Limited")
+        assert 0 < status.progress.stages[-1].exposure < 90 and status.holds("Limited")
         assert kinds(kubectl) == ["false", "true"]
 
         kubectl("annotate", "specrel", "tiny", f"{PROMOTE}={status.attempt}")

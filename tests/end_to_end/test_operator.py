@@ -13,7 +13,7 @@ from kubernetes.aio.client import ApiClient, Configuration
 from typer.testing import CliRunner
 from yarl import URL
 
-from demo.kubectl import DemoFailed, holds, wait_for
+from demo.kubectl import DemoFailed, wait_for
 from demo.story import ROOT
 from demo.traffic import Ask, Stream
 from specrelease_api.drill import TOKEN_VARIABLE
@@ -68,7 +68,7 @@ def pod_uids(kubectl):
 
 
 def is_steady(status):
-    return holds(status, "Ready") and not holds(status, "Reconciling")
+    return status.holds("Ready") and not status.holds("Reconciling")
 
 
 def promote_again(kubectl):
@@ -93,7 +93,7 @@ def probes(sandbox):
 @pytest.mark.parametrize(
     ("document", "words"),
     [
-        (release(bundle=BUNDLE | {"proposer": {"method": "eagle"}}), 'Unsupported value: "eagle"'),
+        (release(bundle=BUNDLE | {"proposer": {"method": "guess"}}), 'Unsupported value: "guess"'),
         (release(bundle=BUNDLE | {"proposer": {"method": "draft"}}), "draft needs a model"),
         (release(canary={"stages": [{"name": "a", "exposure": 0}]}), "nothing would be proven"),
         (release(canary={"stages": [{"name": "a", "exposure": 5}] * 2}), "names must differ"),
@@ -133,7 +133,7 @@ def test_a_service_of_someone_else_is_left_alone_and_reported(kubectl, tmp_path_
     kubectl("create", "service", "clusterip", NAME, "--tcp=80")
     bundle = BUNDLE | {"target": {"model": str(model)}}
     kubectl("apply", "-f", "-", stdin=release(bundle=bundle))
-    status = kubectl.follow(NAME, lambda status: holds(status, "Stalled"))
+    status = kubectl.follow(NAME, lambda status: status.holds("Stalled"))
     assert "Service tiny: it exists, and belongs to something else" in status.message
     assert kubectl.get("service", NAME)["spec"]["ports"][0]["port"] == 80
 
@@ -145,22 +145,22 @@ def test_a_service_of_someone_else_is_left_alone_and_reported(kubectl, tmp_path_
 
 def test_a_template_that_the_api_server_refuses_is_reported(kubectl):
     kubectl.patch(NAME, {"template": {"spec": {"nodeSelecter": {"a": "b"}}}})
-    assert "nodeSelecter" in kubectl.follow(NAME, lambda status: holds(status, "Stalled")).message
+    assert "nodeSelecter" in kubectl.follow(NAME, lambda status: status.holds("Stalled")).message
     kubectl.patch(NAME, {"template": None})
-    kubectl.follow(NAME, lambda status: not holds(status, "Stalled"))
+    kubectl.follow(NAME, lambda status: not status.holds("Stalled"))
 
 
 def test_a_seal_that_cannot_be_stored_is_reported_and_blocks_no_rollback(kubectl):
     kubectl("create", "quota", "full", "--hard=count/controllerrevisions.apps=1")
     bundle = kubectl.get("specrel", NAME)["spec"]["bundle"]
     kubectl.patch(NAME, {"bundle": {"proposer": {"maxDepth": 2}}})
-    status = kubectl.follow(NAME, lambda status: holds(status, "Stalled"))
+    status = kubectl.follow(NAME, lambda status: status.holds("Stalled"))
     assert (status.phase, "quota" in status.message) == (Phase.PENDING, True)
     kubectl("annotate", "specrel", NAME, f"{ROLLBACK}=true")
     kubectl.follow(NAME, lambda status: status.commands[-1].annotation == ROLLBACK)
     kubectl.patch(NAME, {"bundle": {"proposer": {"maxDepth": None}}})
     kubectl("delete", "quota", "full")
-    kubectl.follow(NAME, lambda status: holds(status, "Promoted"))
+    kubectl.follow(NAME, lambda status: status.holds("Promoted"))
     assert kubectl.get("specrel", NAME)["spec"]["bundle"] == bundle
 
 
@@ -215,7 +215,9 @@ async def test_a_plan_made_from_a_stale_release_is_refused_before_it_has_any_eff
         assert plan.latches and plan.disable_events
         manifests = Manifests(objects.release, world.spec, "", None)
         with pytest.raises(ApiError, match="has been modified"):
-            await Actor(plan, objects, manifests, namespace, links, mock.AsyncMock()).finish()
+            await Actor(
+                plan, objects, manifests, namespace, links, mock.AsyncMock(), print
+            ).finish()
     assert probes.events() == events and not probes.stored()["status"].get("latches")
 
 
@@ -247,7 +249,7 @@ def test_a_drilled_pod_recovers_until_its_fault_recurs_and_latches_the_release(k
     assert result.output.endswith("3 passed, 0 failed, 0 skipped\n"), result.output
     assert "back-off of 1 s" in result.output and "latched at TARGET_ONLY" in result.output
 
-    status = kubectl.follow(NAME, lambda status: holds(status, "Stalled"))
+    status = kubectl.follow(NAME, lambda status: status.holds("Stalled"))
     assert (status.phase, pod_uids(kubectl)) == (Phase.DISABLED, pods)
     specs = [item["spec"] for item in kubectl.parts("disableevents", NAME)]
     drilled = [spec for spec in specs if spec.get("drill")]

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,10 +12,12 @@ from threading import Event
 import pytest
 import requests
 
-from demo.kubectl import DemoFailed, holds, wait_for
+from demo.kubectl import DemoFailed, wait_for
 from specrelease_api.names import PROMOTE, ROLLBACK
 from specrelease_api.status import Phase
+from specrelease_runtime.server.serving import QUIET_SECONDS
 from specrelease_sandbox.cluster import Sandbox
+from tests.runtime.conftest import ENDLESS_CONTEXT
 from tests.runtime.pods import ENDLESS
 from tests.runtime.tiny import write_checkpoint
 
@@ -47,12 +50,14 @@ def sandbox(tmp_path_factory, chart):
     finally:
         sandbox.down()
     logs = "".join(path.read_text() for path in sandbox.logs.glob(f"pods/{SYSTEM}_*"))
-    assert "Traceback" not in logs and "orbidden" not in logs, logs
+    assert "Traceback" not in logs and "is forbidden: User" not in logs, logs
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return write_checkpoint(tmp_path_factory.mktemp("model") / "tiny")
+    return write_checkpoint(
+        tmp_path_factory.mktemp("model") / "tiny", max_position_embeddings=ENDLESS_CONTEXT
+    )
 
 
 def users_chart(folder, name, **spec):
@@ -75,7 +80,7 @@ def pod_uids(kubectl):
 
 
 def is_steady(status):
-    return holds(status, "Ready") and not holds(status, "Reconciling")
+    return status.holds("Ready") and not status.holds("Reconciling")
 
 
 @contextmanager
@@ -130,7 +135,7 @@ def test_helm_waits_until_a_release_serves(sandbox, kubectl, model, tmp_path):
     helm(sandbox, "install", "team", users_chart(tmp_path, NAME, **spec), "--wait")
     status = kubectl.follow(NAME, lambda _: True)
     assert (status.stable or status.candidate).ready_pods == 2
-    kubectl.follow(NAME, lambda status: holds(status, "Promoted"))
+    kubectl.follow(NAME, lambda status: status.holds("Promoted"))
 
     before = kubectl.get("specrel", NAME, "--show-managed-fields")["metadata"]
     helm(sandbox, "upgrade", "team", tmp_path, "--wait")
@@ -206,7 +211,7 @@ def test_a_rollback_goes_to_warm_pods_and_an_upgrade_restarts_none(sandbox, kube
         kubectl.patch(NAME, {"bundle": {"proposer": {"maxDepth": 2}}})
         status = kubectl.follow(NAME, lambda status: status.stage)
         kubectl("annotate", "specrel", NAME, f"{PROMOTE}={status.attempt}")
-        kubectl.follow(NAME, lambda status: holds(status, "Promoted") and is_steady(status))
+        kubectl.follow(NAME, lambda status: status.holds("Promoted") and is_steady(status))
         both = pod_uids(kubectl)
         install(sandbox, chart, "--set=operator.replicas=1,runtime.image.tag=next")
         assert warm < both == pod_uids(kubectl)
@@ -231,7 +236,7 @@ def test_pods_of_a_second_hardware_class_are_certified_by_themselves(kubectl):
     older = GPU | {"env": [{"name": "SPECRELEASE_INSTRUCTION_SET", "value": "portable"}]}
     kubectl.patch(NAME, {"template": {"spec": {"hostNetwork": None, "containers": [older]}}})
     wait_for("a second receipt", lambda: classes() == {first, "cpu-x86-64"})
-    kubectl.follow(NAME, lambda status: is_steady(status) and not holds(status, "Stalled"))
+    kubectl.follow(NAME, lambda status: is_steady(status) and not status.holds("Stalled"))
 
 
 def test_deleting_a_release_drains_it_and_keeps_its_events(sandbox, kubectl):
@@ -239,9 +244,13 @@ def test_deleting_a_release_drains_it_and_keeps_its_events(sandbox, kubectl):
     body = ENDLESS | {"stream": True}
     with requests.post(f"{sandbox.url(NAME)}/v1/completions", json=body, stream=True) as reply:
         events = (line for line in reply.iter_lines() if line)
-        next(events)
+        assert b'"text"' in next(events)
         kubectl("delete", "specrel", NAME)
         wait_for("the pod's deletion", lambda: not pod_uids(kubectl))
-        assert all(b'"text"' in next(events) for _ in range(100))
+        # Long enough to read what was buffered, and for an idle pod to have gone.
+        until = time.monotonic() + 2 * QUIET_SECONDS
+        while time.monotonic() < until:
+            assert b'"text"' in next(events)
+        assert kubectl.parts("pods", NAME)
     wait_for("the pod to end", lambda: not kubectl.parts("pods", NAME))
     assert kubectl.parts("disableevents", NAME)

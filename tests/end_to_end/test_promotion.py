@@ -12,7 +12,7 @@ import pytest
 import requests
 import yaml
 
-from demo.kubectl import holds, wait_for
+from demo.kubectl import wait_for
 from demo.story import ROOT
 from specrelease_api.checks import CheckState
 from specrelease_api.ladder import Rung
@@ -89,7 +89,7 @@ def test_with_no_client_stages_run_on_replayed_traffic_and_ask_prometheus(
     assert "on replayed traffic" in status.message
     assert [(it.state, it.value) for it in status.progress.checks] == [(CheckState.MET, 1)]
     kubectl("annotate", "specrel", NAME, f"{PROMOTE}={status.attempt}")
-    kubectl.follow(NAME, lambda status: holds(status, "Promoted"))
+    kubectl.follow(NAME, lambda status: status.holds("Promoted"))
 
 
 def test_a_sealed_release_runs_elsewhere_on_its_receipt_unless_that_was_altered(kubectl, sandbox):
@@ -187,7 +187,7 @@ def test_two_pods_share_a_drafter_that_fails_alone_and_follows_the_ladder(
     apply(kubectl, "specrelease.io/v1alpha1", "SpeculativeRelease", name, **spec)
     attempt = kubectl.follow(name, lambda status: status.phase is Phase.CANARY).attempt
     kubectl("annotate", "specrel", name, f"{PROMOTE}={attempt}")
-    release_id = kubectl.follow(name, lambda status: holds(status, "Promoted")).release_id
+    release_id = kubectl.follow(name, lambda status: status.holds("Promoted")).release_id
 
     def drafters():
         names = (pod["metadata"]["name"] for pod in kubectl.parts("pods", name))

@@ -13,7 +13,7 @@ from specrelease_api.release import ReleaseSpec
 from specrelease_api.status import ReleaseStatus
 from specrelease_operator.decide import decide
 from specrelease_operator.world import Pod, SealJob, Workload, World
-from tests.api.samples import pairs, receipt
+from tests.api.samples import pace, pairs, receipt
 
 ONE_STAGE = {"stages": [{"name": "full", "exposure": 25}]}
 
@@ -73,8 +73,15 @@ class Cluster:
 
     def promote(self, bundle_, **spec):
         self.apply(bundle_, **spec)
+        self.keep_pace()
         self.measure(10, gain=0.5)
         return self.revision
+
+    def keep_pace(self):
+        """Every pod that is timed runs as fast as the others."""
+        for pod in list(self.pods.values()):
+            if pod.report and pod.report.meter.paces is not None:
+                self.report(pod, meter=pod.report.meter.replace(paces=(pace(3, 50),)))
 
     def wait(self, seconds):
         self.now += timedelta(seconds=seconds)

@@ -2,7 +2,8 @@
 
 {{- define "specrelease.secrets" }}
 {{- $secrets := dict }}
-{{- range $name, $secret := dict "token" .Values.prometheus.bearerToken "ca" .Values.prometheus.ca }}
+{{- $all := dict "prometheus-token" .Values.prometheus.bearerToken "prometheus-ca" .Values.prometheus.ca "webhook" (.Values.webhook | default dict) }}
+{{- range $name, $secret := $all }}
 {{- if $secret.secretName }}{{ $_ := set $secrets $name $secret }}{{ end }}
 {{- end }}
 {{- toJson $secrets }}
@@ -34,7 +35,7 @@ volumes:
     secret:
       secretName: {{ quote $secret.secretName }}
       items: [{key: {{ quote $secret.key }}, path: value}]
-      # A missing Secret holds up checks, and never the operator.
+      # A missing Secret holds up checks or posts, and never the operator.
       optional: true
   {{- end }}
 {{- end }}
@@ -64,13 +65,13 @@ env:
   - name: SPECRELEASE_PROMETHEUS_TIMEOUT
     value: {{ .Values.prometheus.timeoutSeconds | int | quote }}
   {{- range $name, $secret := $secrets }}
-  - name: SPECRELEASE_PROMETHEUS_{{ upper $name }}_FILE
-    value: /run/prometheus/{{ $name }}/value
+  - name: SPECRELEASE_{{ upper $name | replace "-" "_" }}_FILE
+    value: /run/specrelease/{{ $name }}/value
   {{- end }}
 {{- with $secrets }}
 volumeMounts:
   {{- range $name, $secret := . }}
-  - {name: {{ $name }}, mountPath: /run/prometheus/{{ $name }}, readOnly: true}
+  - {name: {{ $name }}, mountPath: /run/specrelease/{{ $name }}, readOnly: true}
   {{- end }}
 {{- end }}
 resources: {{ toJson .Values.operator.resources }}

@@ -11,6 +11,7 @@ spec:
   template:
     metadata:
       labels: {{- include "specrelease.labels" . | nindent 8 }}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080"}
     spec:
       {{- include "specrelease.pod" . | trim | nindent 6 }}
       topologySpreadConstraints:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, BadParameter, Option
 
+from specrelease_cli.errors import CliError
+
 if TYPE_CHECKING:
     from specrelease_cli.drill.subjects import Pod, Server
 
@@ -37,8 +39,7 @@ def drill(
         )
         results = _run(subject, chosen)
     except DrillError as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(2) from None
+        raise CliError(str(error), code=2) from None
     typer.echo(", ".join(f"{results.count(it)} {it}" for it in ("passed", "failed", "skipped")))
     raise typer.Exit(int("failed" in results))
 

@@ -2,7 +2,6 @@
 
 import re
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from specrelease_api.bundle import abbreviate
@@ -10,19 +9,14 @@ from specrelease_evidence.evaluation import plots
 from specrelease_evidence.evaluation.design import Traffic
 from specrelease_evidence.evaluation.report import Change, Report
 from specrelease_evidence.evaluation.verdicts import NAMES
+from specrelease_evidence.pages import templates_of
 
 _MOST_PLOTS_OF_A_KIND = 8
 _NOTHING = "\N{EN DASH}"
 
 
 def page_of(report: Report) -> str:
-    environment = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates_of("specrelease_evidence.evaluation")
     environment.filters |= {
         "abbreviated": abbreviate,
         "change": _change,

@@ -5,7 +5,8 @@ A bundle that pins its receipt is never certified again: it runs on that receipt
 
 from specrelease_api.bundle import Bundle, abbreviate
 from specrelease_api.compatibility import Facts, Fault, check, check_pinned_receipt
-from specrelease_api.ladder import Cause, Rung, Trigger
+from specrelease_api.ladder import Cause, Rung
+from specrelease_api.reasons import OperatorReason
 from specrelease_api.receipts import Receipt, receipt_key
 from specrelease_api.status import Revision
 from specrelease_operator.decide.latches import set_latch
@@ -112,11 +113,9 @@ def _correctness_failure(receipt: Receipt) -> Cause | None:
     report = receipt.correctness
     if report.requests and not report.failures:
         return None
-    return Cause(
-        trigger=Trigger.CORRECTNESS,
-        reason_code="CertificationFailed",
-        message=f"speculation changed the output of {report.failures} of {report.requests} "
+    return OperatorReason.CERTIFICATION_FAILED.cause(
+        f"speculation changed the output of {report.failures} of {report.requests} "
         f"requests on {receipt.hardware}",
-        observed_value=report.failures,
+        observed=report.failures,
         threshold=0,
     )

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from specrelease_api.checks import CheckState, CheckStatus, Prometheus, Slo
-from specrelease_api.ladder import Cause, Trigger
+from specrelease_api.ladder import Cause
+from specrelease_api.reasons import OperatorReason
 from specrelease_operator.decide.plan import Plan
 from specrelease_operator.world import Reading
 
@@ -130,10 +131,9 @@ def _crossed(guard: _Guard, value: float) -> float | None:
 
 
 def _harm(guard: _Guard, status: CheckStatus) -> Cause:
-    return Cause(
-        trigger=Trigger.GATE,
-        reason_code="SloGuardFailed" if guard.is_slo else "CheckFailed",
-        message=f"check {guard.name} failed {status.breaches} readings: {status.message}",
-        observed_value=status.value,
+    reason = OperatorReason.SLO_GUARD_FAILED if guard.is_slo else OperatorReason.CHECK_FAILED
+    return reason.cause(
+        f"check {guard.name} failed {status.breaches} readings: {status.message}",
+        observed=status.value,
         threshold=_crossed(guard, status.value or 0),
     )

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from specrelease_api.blocks import Block, Pair
-from specrelease_api.ladder import Cause, Trigger
+from specrelease_api.reasons import OperatorReason
 from specrelease_api.status import HoldbackReport, Revision
 from specrelease_evidence import holdback
 from specrelease_operator.decide.plan import Plan
@@ -64,12 +64,10 @@ def _goodput(block: Block) -> float:
 
 def _raise(plan: Plan, revision: Revision, report: HoldbackReport) -> None:
     loss = plan.spec.canary.gate.allowed_loss_percent
-    cause = Cause(
-        trigger=Trigger.PERFORMANCE,
-        reason_code="HoldbackBelowBaseline",
-        message=f"speculation now lowers goodput by more than {loss:g}%; "
+    cause = OperatorReason.HOLDBACK_BELOW_BASELINE.cause(
+        f"speculation now lowers goodput by more than {loss:g}%; "
         f"the holdback's recent pairs average {report.recent_gain:+.1f}%",
-        observed_value=report.recent_gain,
+        observed=report.recent_gain,
         threshold=-loss,
     )
     # Whatever lets it speculate again is judged on new pairs alone.

@@ -3,7 +3,8 @@
 from datetime import UTC, datetime
 
 from specrelease_api.disable_event import DisableEventSpec
-from specrelease_api.ladder import LADDER, Cause, Rung, Scope, Trigger, highest, steps_down
+from specrelease_api.ladder import LADDER, Cause, Rung, Scope, highest, steps_down
+from specrelease_api.reasons import OperatorReason
 from specrelease_api.status import Descent, Latch, PodRung, Revision
 from specrelease_operator.decide.plan import Obstacle, Plan
 from specrelease_operator.decide.triggers import suspension_of
@@ -35,8 +36,7 @@ def ceiling(plan: Plan, revision: Revision) -> tuple[Rung, Cause | None]:
         rung = latch.rung if plan.stable else highest(latch.rung, Rung.UNLOADED)
         holds.append((rung, latch.cause))
     if (rung := plan.spec.max_state) is not Rung.ENABLED:
-        message = f"spec.maxState is {rung}"
-        holds.append((rung, Cause(trigger=Trigger.MANUAL, reason_code="MaxState", message=message)))
+        holds.append((rung, OperatorReason.MAX_STATE.cause(f"spec.maxState is {rung}")))
     if suspension := suspension_of(plan, revision):
         holds.append((suspension.rung, suspension.cause))
     return max(holds, key=lambda hold: LADDER.index(hold[0]), default=(Rung.ENABLED, None))

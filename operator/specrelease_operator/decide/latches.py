@@ -1,10 +1,11 @@
 """Setting a latch: the one way in which a release is sent down the ladder for good."""
 
 from specrelease_api.ladder import Cause, Rung, Trigger
+from specrelease_api.reasons import OperatorReason
 from specrelease_api.status import Latch, Revision
 from specrelease_operator.decide.plan import Notice, Plan
 
-BY_HAND = Cause(trigger=Trigger.MANUAL, reason_code="ManualRollback", message="rolled back by hand")
+BY_HAND = OperatorReason.MANUAL_ROLLBACK.cause("rolled back by hand")
 
 
 def set_latch(plan: Plan, revision: Revision, rung: Rung, cause: Cause) -> Latch | None:

@@ -1,5 +1,6 @@
 """Keeps each stage's report as it stood when the stage ended, beyond the end of its attempt."""
 
+from specrelease_api.reasons import OperatorReason
 from specrelease_api.status import KeptReport, Outcome, Progress, StageReport, Verdict
 from specrelease_operator.decide.plan import Plan
 
@@ -46,5 +47,5 @@ def _outcome(plan: Plan, attempt: int, progress: Progress, stage: StageReport) -
     if promoted_by := plan.current.promoted_by:
         return Outcome.PROMOTED_BY_HAND if promoted_by == "Hand" else Outcome.PASSED
     latch = plan.latch_of(plan.current)
-    inconclusive = latch is not None and latch.cause.reason_code == "Inconclusive"
+    inconclusive = latch is not None and latch.cause.reason_code == OperatorReason.INCONCLUSIVE
     return Outcome.INCONCLUSIVE if inconclusive else Outcome.DISABLED

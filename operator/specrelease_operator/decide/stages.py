@@ -5,7 +5,8 @@ from typing import Literal
 
 from specrelease_api.blocks import MOST_PAIRS
 from specrelease_api.canary import OnInconclusive, Stage
-from specrelease_api.ladder import Cause, Rung, Trigger
+from specrelease_api.ladder import Rung
+from specrelease_api.reasons import OperatorReason
 from specrelease_api.status import StageReport, Verdict
 from specrelease_evidence import peak
 from specrelease_operator.decide.assessment import assess
@@ -126,8 +127,7 @@ def _promote(plan: Plan, by: Literal["Gate", "Hand"]) -> None:
 def _end_inconclusive(plan: Plan, report: StageReport) -> None:
     message = f"stage {report.name} is inconclusive: {report.message}"
     if rung := _INCONCLUSIVE_RUNGS.get(plan.spec.canary.on_inconclusive):
-        cause = Cause(trigger=Trigger.GATE, reason_code="Inconclusive", message=message)
-        set_latch(plan, plan.current, rung, cause)
+        set_latch(plan, plan.current, rung, OperatorReason.INCONCLUSIVE.cause(message))
     else:
         advice = "it is inconclusive and on Hold: promote, retry or roll back by annotation"
         plan.obstacles.append(Obstacle("Inconclusive", advice, stalls=True))

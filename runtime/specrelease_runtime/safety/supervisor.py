@@ -9,6 +9,7 @@ from functools import partial
 
 from specrelease_api.control import LocalDisable, Mode, Report
 from specrelease_api.ladder import Cause, Rung, lowest
+from specrelease_api.logs import log_release
 from specrelease_api.reasons import REASONS, Reason
 from specrelease_api.receipts import Profile
 from specrelease_runtime import assembly
@@ -151,6 +152,7 @@ class Supervisor:
             return False
         self._replay.make_way(engine)
         self._audit.make_way()
+        counts = engine.scheduler.reused_tokens, engine.scheduler.preemptions
         round_ = engine.step(permit)
         ended = time.monotonic()
         if round_.drafts:
@@ -159,6 +161,8 @@ class Supervisor:
         self._last_round_end = ended
         for output in round_.outputs:
             self._audit.record(output)
+        if counts != (engine.scheduler.reused_tokens, engine.scheduler.preemptions):
+            self._report()  # A client that has its reply finds these in the metrics.
         self._send(round_)
         self._answer_for(round_)
         self._watch.record(round_, ended)
@@ -262,6 +266,7 @@ class Supervisor:
         if disable is None:
             return
         self._disables.append(disable)
+        log_release(engine.target.settings.release_id, epoch)
         self._orders = orders.disabled() if disable.lowers else orders.noted()
         if self._remote and disable.lowers:
             self._remote.client.enter(epoch)

@@ -14,6 +14,7 @@ from typing import TypeVar
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.control import Directive, LocalDisable, Report
 from specrelease_api.ladder import Rung
+from specrelease_api.logs import log_release
 from specrelease_runtime.certify.prompts import PROMPTS
 from specrelease_runtime.certify.workload import Workloads
 from specrelease_runtime.engine.round import Round
@@ -69,6 +70,7 @@ class _Front:
         self._engine = engine
         self._disables = Disables(config.control.state_folder if config.control else None)
         self.state = PodState(release_id(config.bundle), self._disables)
+        log_release(self.state.release_id, self._disables.failure_epoch)
         self._standalone = None if config.control else Standalone(self.state, self.obey, config)
         self._metrics = Metrics(self.state)
         end_drill = self._standalone.end_drill if self._standalone else lambda: None
@@ -130,6 +132,7 @@ class _Front:
 
     def _become_ready(self, ready: Ready, text: Text) -> None:
         state, limits = self.state, ready.limits
+        self._metrics.graph_rows = ready.graph_rows
         self._completions = Completions(
             self._config, state.release_id, text, limits, self._engine, self._metrics
         )
@@ -149,6 +152,7 @@ class _Front:
     def _confirm(self, report: Report) -> None:
         before = self.state.report
         self.state.confirm(report)
+        log_release(self.state.release_id, self._disables.failure_epoch)
         for disable in report.disables:
             _tell_of(disable)
         if self._standalone:
@@ -181,9 +185,12 @@ class _Front:
 
 
 def _tell_of(disable: LocalDisable) -> None:
-    cause, record = disable.cause, disable.model_dump_json(exclude_none=True)
+    cause = disable.cause
     if disable.lowers:
-        _log.error("disabled for %s: %s: %s", cause.reason_code, cause.message, record)
+        fields = {"failureEpoch": disable.failure_epoch, "disable": disable.to_json()}
+        _log.error(
+            "disabled for %s: %s", cause.reason_code, cause.message, extra={"fields": fields}
+        )
     else:
         _log.info("at K=0 for %s: %s", cause.reason_code, cause.message)
 

@@ -28,6 +28,7 @@ _PASSING_STATES = (CacheState.ALIGNED, CacheState.FINISHED)
 class Metrics(Collector):
     def __init__(self, state: PodState) -> None:
         self.registry = CollectorRegistry()
+        self.graph_rows = 0
         self._state = state
         self._census = Census()
         counter, histogram = self._counter, self._histogram
@@ -60,6 +61,7 @@ class Metrics(Collector):
         self._shadow = counter("shadow_proposals", "Proposals scored.", result=("match", "miss"))
         self._rounds = counter("rounds", "Rounds published, by the depth chosen.", depth=("0",))
         self._round_seconds = histogram("round_duration", "The time of one round.", SHORT_BUCKETS)
+        self._launches = counter("launches", "The target's passes.", launch=("graph", "eager"))
         self._failed_rounds = counter("failed_rounds", "Rounds that were not published.")
         self._discarded = counter("discarded_results", "Results that came late or twice.")
         self._disables = counter("local_disables", "Disables by the pod.", reason=LOWERING)
@@ -85,6 +87,7 @@ class Metrics(Collector):
         self._shadow.labels("match").inc(round_.shadow_matches)
         self._shadow.labels("miss").inc(round_.shadow_proposals - round_.shadow_matches)
         self._rounds.labels(str(round_.depth)).inc()
+        self._launches.labels("graph" if round_.rows <= self.graph_rows else "eager").inc()
         self._round_seconds.observe(round_.seconds)
         self._discarded.inc(round_.discarded)
 
@@ -101,6 +104,8 @@ class Metrics(Collector):
         )
         info.add_metric([report.release_id, report.hardware or ""], 1)
         yield info
+        in_use = {report.profile_generation: 1} if report.profile_generation else {}
+        yield family(GaugeMetricFamily, "profile_info", "The profile in use.", "profile", in_use)
         rungs = {
             rung.value: rung is report.rung for rung in LADDER if rung is not Rung.PRIOR_RELEASE
         }

@@ -6,6 +6,8 @@ import logging
 from aiohttp import web
 from prometheus_client import disable_created_metrics
 
+from specrelease_api.bundle import release_id
+from specrelease_api.logs import log_release, start_logging
 from specrelease_runtime.server.config import Config
 
 # Proxies learn late that a pod is going, and send it requests meanwhile.
@@ -20,11 +22,11 @@ class FatalError(Exception):
 
 
 def prepare(config: Config) -> None:
+    start_logging("specrelease_runtime")
+    log_release(release_id(config.bundle), failure_epoch=0)
     # An empty key would leave the server open, and no header can carry white space at its end.
     if (key := config.api_key) is not None and (not key or key != key.strip()):
         raise FatalError("the API key is empty, or has white space or a line break around it")
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("specrelease_runtime").setLevel(logging.INFO)
     # Its complaints about malformed HTTP quote the bytes that were sent.
     logging.getLogger("aiohttp.server").addFilter(_without_traceback)
     disable_created_metrics()  # type: ignore[no-untyped-call]

@@ -1,21 +1,11 @@
-import math
 from dataclasses import replace
 
 import pytest
 
-from specrelease_api.blocks import Moments, Pace
 from specrelease_api.control import Mode
 from specrelease_api.status import Phase, Verdict
+from tests.api.samples import pace
 from tests.operator.stand_in import ONE_STAGE, bundle
-
-
-def pace(level, goodput, count=20, ttft=0.1):
-    def moments(value):
-        return sum(
-            (Moments.of(math.log(value) + 0.05 * (-1) ** i) for i in range(count)), Moments()
-        )
-
-    return Pace(level=level, goodput=moments(goodput), ttft=moments(ttft))
 
 
 def run(cluster, candidate, serving):

@@ -179,6 +179,7 @@ def test_max_state_lowers_every_revision_and_lifts_without_a_retry(canary):
 def test_a_correctness_fault_in_one_pod_takes_the_release_down(serving, promoted, target, state):
     serving.apply(bundle(2, target), replicas=4)
     if promoted:
+        serving.keep_pace()
         serving.measure(10, gain=0.5)
     pod = serving.pods_of(serving.revision)[0]
     serving.disable_locally(pod)

@@ -126,6 +126,7 @@ def test_a_later_one_must_serve_without_more_errors(serving, errors, phase):
     assert serving.apply(PLAIN).phase is Phase.CANARY
     serving.count(stable_pod, requests=400)
     serving.count(candidate_pod(serving), requests=100, errors=errors)
+    serving.keep_pace()
     assert serving.settle().phase is phase
 
 

@@ -49,7 +49,8 @@ def test_the_driver_owns_flags_that_the_server_has_under_all_their_names(server)
 
 @pytest.mark.parametrize("method", ["ngram", "draft"])
 def test_it_drafts_and_gives_the_checkpoints_own_greedy_tokens(server, tmp_path, method):
-    target, draft = write_ascii_checkpoint(tmp_path / "target"), tmp_path / "draft.gguf"
+    characters = 4 if method == "ngram" else 94  # With few, the output must repeat itself.
+    target, draft = write_ascii_checkpoint(tmp_path / "target", characters), tmp_path / "draft.gguf"
     write_gguf(write_ascii_checkpoint(tmp_path / "draft", noise=0.05), draft, "q8_0")
     model = {"model": str(draft), "minConfidence": 0} if method == "draft" else {}
     bundle = sealed(target, {"method": method} | model, dtype="float32").bundle

@@ -28,13 +28,14 @@ def walk(ladder, goal):
 def test_each_rung_is_passed_in_order_both_ways_and_the_memory_comes_back(engine, tmp_path):
     folder = write_checkpoint(tmp_path, hidden_size=512, intermediate_size=4096)
     ladder = Ladder(engine, lambda: DraftProposer.load(folder, engine.target))
+    held = (folder / "model.safetensors").stat().st_size * 12 / 16  # In 12 bits a weight.
     request = make_request(max_tokens=60)
     received = start(engine, request)
     for _ in range(2):
         assert walk(ladder, Rung.ENABLED) == list(reversed(LADDER[:4]))
         assert advance(engine, received, 3).drafts
         assert walk(ladder, Rung.UNLOADED) == list(LADDER[1:5])
-        assert ladder.freed_bytes > 0.9 * (folder / "model.safetensors").stat().st_size
+        assert ladder.freed_bytes > 0.9 * held
     assert finish(engine, received)[0] == decode_plainly(engine.target.model, request)
 
 

@@ -1,0 +1,79 @@
+"""`specrelease init`: write a release for a model."""
+
+import re
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from specrelease_cli.errors import CliError
+from specrelease_cli.options import Format, NamespaceOption
+
+_STOCK_BATCH = 32
+
+
+def init(
+    model: Annotated[str, Argument(help="A Hugging Face repository, or a path in the pod.")],
+    name: Annotated[str | None, Option(help="The release's name. Unset, the model's.")] = None,
+    proposer: Annotated[str, Option(help="ngram, none, or a draft model.")] = "ngram",
+    replicas: Annotated[int, Option(help="The pods that serve.")] = 1,
+    gpus: Annotated[int, Option(min=0, help="NVIDIA GPUs for each pod.")] = 0,
+    engine: Annotated[str, Option(help="specrelease, vllm, sglang or llama.cpp.")] = "specrelease",
+    token_secret: Annotated[
+        str | None, Option(help="A Secret whose key `token` opens a gated model.")
+    ] = None,
+    namespace: NamespaceOption = None,
+    output: Annotated[Format, Option("--output", "-o", help="How to print it.")] = Format.YAML,
+) -> None:
+    """Print a release for a model, to edit or to apply. It needs no cluster."""
+    from specrelease_api.names import API_VERSION
+    from specrelease_api.validation import validate
+    from specrelease_api.wire import without_nulls
+    from specrelease_cli.output import print_documents
+
+    method = {"method": proposer}
+    drafts = method if proposer in ("none", "ngram") else {"method": "draft", "model": proposer}
+    bundle = {"target": {"model": model}, "proposer": drafts, "runtime": _runtime(engine, gpus)}
+    release = without_nulls(
+        {
+            "apiVersion": API_VERSION,
+            "kind": "SpeculativeRelease",
+            "metadata": {"name": name or _name_for(model), "namespace": namespace},
+            "spec": {
+                "replicas": replicas,
+                "bundle": bundle,
+                "template": _template(gpus, token_secret),
+            },
+        }
+    )
+    if problems := validate(release):
+        raise CliError(*map(str, problems))
+    print_documents(output, release)
+
+
+def _name_for(model: str) -> str:
+    from specrelease_api.names import MAX_RELEASE_NAME
+
+    words = re.findall(r"[a-z0-9]+", model.rstrip("/").rpartition("/")[2].lower())
+    name = "-".join(words if words and words[0][0].isalpha() else ["model", *words])
+    return name[:MAX_RELEASE_NAME].rstrip("-")
+
+
+def _runtime(engine: str, gpus: int) -> dict[str, Any] | None:
+    """On a stock engine, promotion needs a batch cap to know the peak by."""
+    runtime: dict[str, Any] = (
+        {} if engine == "specrelease" else {"engine": engine, "maxBatch": _STOCK_BATCH}
+    )
+    return runtime | ({"topology": {"tp": gpus}} if gpus > 1 else {}) or None
+
+
+def _template(gpus: int, secret: str | None) -> dict[str, Any] | None:
+    if not (gpus or secret):
+        return None
+    token = {"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": secret, "key": "token"}}}
+    container = {
+        "name": "runtime",
+        "resources": {"limits": {"nvidia.com/gpu": gpus}} if gpus else None,
+        "env": [token] if secret else None,
+    }
+    toleration = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
+    return {"spec": {"containers": [container], "tolerations": [toleration] if gpus else None}}

@@ -1,0 +1,129 @@
+"""A release as the cluster has it now."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Self
+
+from aiohttp import ClientError
+from pydantic import ValidationError
+
+from specrelease_api.bundle import revision_name
+from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.ladder import LADDER
+from specrelease_api.names import RELEASE_LABEL
+from specrelease_api.release import ReleaseSpec
+from specrelease_api.status import ReleaseStatus, Revision, StageReport
+from specrelease_api.wire import Json
+from specrelease_cli.connection import names_in, on_cluster
+from specrelease_cli.errors import CliError
+from specrelease_cli.options import Place
+from specrelease_operator.cluster import ApiError, Kind, Namespace
+from specrelease_operator.objects import is_owned
+
+_NAMES_OFFERED = 8
+_LEAST_SERVER_ERROR = 500
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    namespace: str
+    name: str
+    release: Json | None
+    """None once it is deleted, which its DisableEvents outlive."""
+    status: ReleaseStatus = field(default_factory=ReleaseStatus)
+    parts: dict[Kind, list[Json]] = field(default_factory=dict)
+    flags: str = ""
+    """What a suggested command needs, to reach the same cluster."""
+
+    @classmethod
+    async def read(cls, cluster: Namespace, name: str, *kinds: Kind, flags: str = "") -> Self:
+        release = await cluster.get(Kind.SpeculativeRelease, name)
+        listings = (cluster.find(kind, f"{RELEASE_LABEL}={name}") for kind in kinds)
+        parts = dict(zip(kinds, await asyncio.gather(*listings), strict=True))
+        if release is None and not parts.get(Kind.DisableEvent):
+            raise CliError(await _not_found(cluster, name))
+        try:
+            status = ReleaseStatus.model_validate(release["status"] if release else {})
+        except ValidationError as error:
+            where = ".".join(map(str, error.errors()[0]["loc"]))
+            raise CliError(
+                f"cannot read status.{where}; is the operator newer than this?"
+            ) from None
+        return cls(cluster.name, name, release, status, parts, flags)
+
+    async def again(self, cluster: Namespace) -> Self | None:
+        """None while the API server is away, which must not end a wait."""
+        try:
+            return await self.read(cluster, self.name, *self.parts, flags=self.flags)
+        except ApiError as error:
+            if error.status < _LEAST_SERVER_ERROR:
+                raise
+        except (ClientError, TimeoutError):
+            pass
+        return None
+
+    @property
+    def stored(self) -> Json:
+        if self.release is None:
+            raise CliError(f"{self.name} is deleted; why and history still read its DisableEvents")
+        return self.release
+
+    @property
+    def spec(self) -> ReleaseSpec:
+        """Without the fields that only a newer operator knows."""
+        return ReleaseSpec.model_validate(self.stored["spec"], extra="ignore")
+
+    @property
+    def current(self) -> Revision | None:
+        """The revision in `spec`, once the operator has seen it."""
+        if self.release is None:
+            return None
+        return self.status.revision(revision_name(self.release["spec"]["bundle"]))
+
+    @property
+    def running_stage(self) -> StageReport | None:
+        status = self.status
+        ended = {it.stage.name for it in status.reports if it.attempt == status.attempt}
+        entered = status.progress.stages if status.progress else ()
+        return entered[-1] if entered and entered[-1].name not in ended else None
+
+    @property
+    def is_observed(self) -> bool:
+        return bool(self.status.observed_generation == self.stored["metadata"]["generation"])
+
+    @property
+    def events(self) -> list[DisableEventSpec]:
+        """Oldest first, with those that the operator has yet to write."""
+        written = [item["spec"] for item in self.parts.get(Kind.DisableEvent, [])]
+        waiting = [it for it in self.status.unwritten_events if it not in written]
+        events = map(DisableEventSpec.model_validate, (*written, *waiting))
+        return sorted(events, key=lambda event: (event.time, LADDER.index(event.state_after)))
+
+    @property
+    def seals(self) -> dict[str, Json]:
+        """Each ControllerRevision, by the name of its revision."""
+        items = self.parts.get(Kind.ControllerRevision, [])
+        ours = (it for it in items if self.release and is_owned(it, self.release))
+        return {revision_name(it["data"]["bundle"]): it for it in ours}
+
+    def role_of(self, revision: str) -> str:
+        status = self.status
+        roles = {"stable": status.stable, "candidate": status.candidate, "prior": status.prior}
+        return next((role for role, it in roles.items() if it and it.revision == revision), "old")
+
+    def command(self, verb: str, *flags: str) -> str:
+        words = "kubectl specrelease", verb, self.name, "-n", self.namespace, self.flags, *flags
+        return " ".join(filter(None, words))
+
+
+def take_snapshot(place: Place, name: str, *kinds: Kind) -> Snapshot:
+    return on_cluster(place, lambda it: Snapshot.read(it, name, *kinds, flags=place.flags))
+
+
+async def _not_found(cluster: Namespace, name: str) -> str:
+    message = f"namespace {cluster.name} has no release {name}"
+    with suppress(ApiError):
+        if others := (await names_in(cluster))[:_NAMES_OFFERED]:
+            return f"{message}; it has {', '.join(others)}"
+    return f"{message}; kubectl get specrel -A lists them all"

@@ -1,0 +1,106 @@
+"""`status`: a release at a glance."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from specrelease_api.bundle import abbreviate
+from specrelease_api.ladder import LADDER, Rung
+from specrelease_api.status import Look
+from specrelease_cli.connection import on_cluster
+from specrelease_cli.on_call.overview import Overview, PodLine, StageLine, overview_of
+from specrelease_cli.on_call.snapshot import Snapshot, take_snapshot
+from specrelease_cli.options import Format, Place
+from specrelease_cli.output import fields, plain, print_documents, print_view, table, toned
+from specrelease_operator.cluster import Kind, Namespace
+
+_POLL_SECONDS = 1
+_OUT_OF_DATE = "the API server does not answer; this may be out of date"
+
+
+def show(place: Place, name: str, form: Format | None, *, watch: bool) -> None:
+    if watch:
+        on_cluster(place, lambda cluster: _watch(_changes(cluster, name, place.flags), form))
+    elif form:
+        print_documents(form, overview_of(take_snapshot(place, name, Kind.Pod)).to_json())
+    else:
+        print_view(view_of(overview_of(take_snapshot(place, name, Kind.Pod))))
+
+
+async def _changes(cluster: Namespace, name: str, flags: str) -> AsyncIterator[Overview]:
+    snapshot = await Snapshot.read(cluster, name, Kind.Pod, flags=flags)
+    yield (shown := overview_of(snapshot))
+    while True:
+        await asyncio.sleep(_POLL_SECONDS)
+        fresh = await snapshot.again(cluster)
+        latest = overview_of(fresh) if fresh else shown.replace(message=_OUT_OF_DATE)
+        if latest != shown:
+            yield (shown := latest)
+
+
+async def _watch(changes: AsyncIterator[Overview], form: Format | None) -> None:
+    """A terminal is redrawn, and a pipe gets each change after the last."""
+    if form is None and Console().is_terminal:
+        with Live(auto_refresh=False) as screen:
+            async for overview in changes:
+                screen.update(view_of(overview), refresh=True)
+    async for overview in changes:
+        if form:
+            print_documents(form, overview.to_json(), in_stream=True)
+        else:
+            print_view(Group(view_of(overview), "\n---"))
+
+
+def view_of(it: Overview) -> RenderableType:
+    identity = f", release ID {abbreviate(it.release_id)}" if it.release_id else ""
+    serving = plain("serving", "green") if it.serving else plain("NOT SERVING", "bold red")
+    gain = None if it.holdback_gain is None else f"{it.holdback_gain:+.1f}% lately, over K=0"
+    summary = fields(
+        (
+            ("Release", f"{it.namespace}/{it.name}, attempt {it.attempt or 1}{identity}"),
+            ("Bundle", it.bundle),
+            ("Phase", Text.assemble(toned(it.phase or "Pending"), ", ", serving)),
+            ("Rung", it.state and ladder(it.state)),
+            ("Message", it.message),
+            ("Holdback", gain),
+            ("Waiting for", it.waiting_for),
+            ("Next", it.next_step and plain(it.next_step, "cyan")),
+        )
+    )
+    checks = ((check.name, toned(check.state), check.message) for check in it.checks)
+    return Group(
+        summary,
+        table(("Stage", "State", "Exposure", "Requests", "Pairs", "Gain"), map(_stage, it.stages)),
+        table(("Check", "State", "Reading"), checks),
+        table(("Pod", "Role", "State", "Rung"), map(_pod, it.pods)),
+    )
+
+
+def ladder(rung: Rung) -> Text:
+    """Such as `[--o---] TARGET_ONLY`."""
+    steps = "".join("o" if it is rung else "-" for it in LADDER)
+    return plain(f"[{steps}] {rung}", "green" if rung is Rung.ENABLED else "yellow")
+
+
+def gain_of(look: Look | None) -> Text | None:
+    if look is None or (gain := look.gain) is None:
+        return None
+    return plain(str(gain), "green" if gain.lower > 0 else "red" if gain.upper < 0 else "")
+
+
+def _stage(line: StageLine) -> tuple[object, ...]:
+    limit = "" if line.exposure_limit is None else f" of {line.exposure_limit:g}%"
+    if (report := line.report) is None:
+        return line.name, plain(line.state, "dim"), f"-{limit}", None, None, None
+    shares = f"{report.exposure:.1f}%{limit}", f"{report.weight:.0f}%"
+    return line.name, toned(line.state), *shares, report.pairs, gain_of(report.look)
+
+
+def _pod(pod: PodLine) -> tuple[object, ...]:
+    rung = ladder(pod.rung) if pod.rung else None
+    if rung and pod.directed_to:
+        rung.append(f", going to {pod.directed_to}")
+    return pod.name, pod.role, pod.state, rung

@@ -1,0 +1,178 @@
+"""`rollback`, `promote`, `retry`, `pause` and `resume`: ask, hear the answer, and wait."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import typer
+
+from specrelease_api.ladder import LADDER, Rung, parse_rung
+from specrelease_api.names import ACKNOWLEDGED, PROMOTE, RETRY, ROLLBACK
+from specrelease_api.status import Phase
+from specrelease_api.wire import Json
+from specrelease_cli.connection import on_cluster
+from specrelease_cli.errors import CliError
+from specrelease_cli.on_call.snapshot import Snapshot
+from specrelease_cli.options import Format, Place
+from specrelease_cli.output import print_documents
+from specrelease_cli.text import printable
+from specrelease_operator.cluster import Kind, Namespace
+
+_POLL_SECONDS = 0.2
+_LONGEST_POLL_SECONDS = 2
+_ANSWER_SECONDS = 5
+_UNANSWERED = "the operator has not answered yet; it will act on this once it runs"
+
+
+class Order(Protocol):
+    def patch(self, before: Snapshot) -> Json: ...
+
+    def answer(self, before: Snapshot, now: Snapshot) -> str | None:
+        """None until the operator has taken it. Raises CliError if it was refused."""
+
+    def is_done(self, answered: Snapshot, now: Snapshot) -> bool:
+        """Raises CliError once it never will be."""
+
+
+@dataclass(frozen=True)
+class Pausing:
+    paused: bool
+
+    def patch(self, before: Snapshot) -> Json:
+        return {"spec": {"canary": {"paused": self.paused}}}
+
+    def answer(self, before: Snapshot, now: Snapshot) -> str | None:
+        if not now.is_observed:
+            return None
+        if now.spec.canary.paused is not self.paused:
+            raise CliError("something else has set spec.canary.paused back; change it in Git")
+        if self.paused and now.status.phase is not Phase.CANARY:
+            return "paused: no canary is running, and the next will wait for resume"
+        return f"paused in stage {now.status.stage}" if self.paused else "resumed"
+
+    def is_done(self, answered: Snapshot, now: Snapshot) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class _Annotation:
+    key: str
+
+    def value(self, before: Snapshot) -> str:
+        if before.status.attempt is None or not before.is_observed:
+            raise CliError("the operator has not seen the latest spec; is it running?")
+        return str(before.status.attempt)
+
+    def patch(self, before: Snapshot) -> Json:
+        return {"metadata": {"annotations": {self.key: self.value(before)}}}
+
+    def answer(self, before: Snapshot, now: Snapshot) -> str | None:
+        asked, annotations = (self.key, self.value(before)), _annotations(before)
+        # The same command may have been recorded just now, and not yet removed.
+        is_pending = annotations.get(self.key) == asked[1]
+        old = {
+            it.time
+            for it in before.status.commands
+            if it.removed or not is_pending or annotations.get(ACKNOWLEDGED) == it.time.isoformat()
+        }
+        for command in now.status.commands:
+            if (command.annotation, command.value) == asked and command.time not in old:
+                if not command.accepted:
+                    raise CliError(f"refused: {command.message}")
+                return command.message
+        return None
+
+
+@dataclass(frozen=True)
+class _Rollback(_Annotation):
+    rung: Rung
+
+    def value(self, before: Snapshot) -> str:
+        """It must not weaken one that the operator has yet to take."""
+        pending = _annotations(before).get(ROLLBACK, "")
+        rung = Rung.PRIOR_RELEASE if pending.lower() == "true" else parse_rung(pending)
+        return pending if rung and not self.rung.is_below(rung) else self.rung
+
+    def is_done(self, answered: Snapshot, now: Snapshot) -> bool:
+        revisions = now.status.revisions
+        descending = any(it.descent and not it.descent.finished for it in revisions)
+        return not (descending or now.status.unwritten_events)
+
+
+@dataclass(frozen=True)
+class _Advance(_Annotation):
+    stops_at_canary: bool
+
+    def is_done(self, answered: Snapshot, now: Snapshot) -> bool:
+        status, spec = now.status, now.spec
+        if status.attempt != answered.status.attempt:
+            raise CliError(f"attempt {status.attempt} has taken the place of this one")
+        if status.phase in (Phase.DISABLED, Phase.ROLLED_BACK, Phase.REJECTED):
+            raise CliError(f"it is {status.phase}: {status.message}", f"see {now.command('why')}")
+        rises = spec.bundle.speculates and spec.replicas
+        promoted = status.holds("Promoted") and (not rises or status.state is spec.max_state)
+        return bool(promoted or (self.stops_at_canary and status.phase is Phase.CANARY))
+
+
+PROMOTION = _Advance(PROMOTE, stops_at_canary=False)
+NEW_ATTEMPT = _Advance(RETRY, stops_at_canary=True)
+
+
+def rollback_to(text: str | None) -> Order:
+    rung = Rung.PRIOR_RELEASE if text is None else parse_rung(text)
+    if rung is None or rung is Rung.ENABLED:
+        raise typer.BadParameter(f"--to takes one of {', '.join(LADDER[1:])}")
+    return _Rollback(ROLLBACK, rung)
+
+
+def send(place: Place, name: str, order: Order, seconds: float | None, form: Format | None) -> None:
+    """With no `seconds`, it waits only a moment for the answer."""
+
+    def say(line: str) -> None:
+        typer.echo(f"{name}: {printable(line)}", err=form is not None)
+
+    async def steer(cluster: Namespace) -> None:
+        before = last = await Snapshot.read(cluster, name, flags=place.flags)
+        await cluster.merge(Kind.SpeculativeRelease, name, order.patch(before))
+        answer, answered, shown = None, None, None
+        async for last in _follow(cluster, before, _ANSWER_SECONDS if seconds is None else seconds):
+            if answered is None and (answer := order.answer(before, last)):
+                answered = last
+                say(answer)
+            if answered and seconds is not None and _standing(last) != shown:
+                say(shown := _standing(last))
+            if answered and (seconds is None or order.is_done(answered, last)):
+                break
+        else:
+            if seconds is not None:
+                why = f"{_standing(last)}; it goes on" if answered else _UNANSWERED
+                raise CliError(f"timed out after {seconds:g} s: {why}")
+            say(_UNANSWERED)
+        if form:
+            known = {"phase", "state", "stage", "attempt", "releaseId", "message"}
+            status = {key: it for key, it in last.status.to_json().items() if key in known}
+            print_documents(form, {"name": name, "answer": answer} | status)
+
+    on_cluster(place, steer)
+
+
+async def _follow(cluster: Namespace, start: Snapshot, seconds: float) -> AsyncIterator[Snapshot]:
+    deadline, pause = time.monotonic() + seconds, _POLL_SECONDS
+    while True:
+        if snapshot := await start.again(cluster):
+            yield snapshot
+        if (left := deadline - time.monotonic()) <= 0:
+            return
+        await asyncio.sleep(min(pause, left))
+        pause = min(1.1 * pause, _LONGEST_POLL_SECONDS)
+
+
+def _standing(snapshot: Snapshot) -> str:
+    status = snapshot.status
+    return f"{status.phase}{f' at {status.state}' if status.state else ''}: {status.message}"
+
+
+def _annotations(snapshot: Snapshot) -> dict[str, str]:
+    return dict(snapshot.stored["metadata"].get("annotations", {}))

@@ -1,0 +1,205 @@
+"""The verbs' flags. Each imports its work only when it runs, so that help comes at once."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from specrelease_cli.options import (
+    ContextOption,
+    KubeconfigOption,
+    NameArgument,
+    NamespaceOption,
+    OutputOption,
+    Place,
+    TimeoutOption,
+    WaitOption,
+)
+
+_TIMEOUT: Any = "15m"  # A default is parsed like what is typed.
+_RUNGS = ("draining", "target-only", "proposer-quiesced", "unloaded", "prior-release")
+_BUNDLE = "A file, - for standard input, or NAME, NAME@stable, NAME@prior or NAME@REVISION."
+
+
+def status(
+    name: NameArgument,
+    watch: Annotated[bool, Option("--watch", "-w", help="Follow it until Ctrl-C.")] = False,
+    namespace: NamespaceOption = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+    output: OutputOption = None,
+) -> None:
+    """Show the stages, each pod's rung, the gain, and what the release waits for."""
+    from specrelease_cli.on_call import status
+
+    status.show(Place(namespace, context, kubeconfig), name, output, watch=watch)
+
+
+def why(
+    name: NameArgument,
+    namespace: NamespaceOption = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+    output: OutputOption = None,
+) -> None:
+    """Explain the last disable, and name the next step."""
+    from specrelease_cli.on_call import why
+
+    why.show(Place(namespace, context, kubeconfig), name, output)
+
+
+def history(
+    name: NameArgument,
+    namespace: NamespaceOption = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+    output: OutputOption = None,
+) -> None:
+    """List the revisions, and all that has happened to them."""
+    from specrelease_cli.on_call import history
+
+    history.show(Place(namespace, context, kubeconfig), name, output)
+
+
+def diff(
+    old: Annotated[str, Argument(help=_BUNDLE)],
+    new: Annotated[
+        str | None, Argument(help="The same. Unset, show the latest change of the release OLD.")
+    ] = None,
+    namespace: NamespaceOption = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+    output: OutputOption = None,
+) -> None:
+    """Compare two bundles. Exits with 1 if they differ, and with 2 on an error."""
+    from specrelease_cli.on_call import diff
+
+    diff.show(Place(namespace, context, kubeconfig), old, new, output)
+
+
+def report(
+    name: NameArgument,
+    out: Annotated[
+        Path | None, Option(help="Unset, standard output, or on a terminal a new file.")
+    ] = None,
+    namespace: NamespaceOption = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+) -> None:
+    """Write the release and its timeline as one HTML page."""
+    from specrelease_cli.on_call import report
+
+    report.write(Place(namespace, context, kubeconfig), name, out)
+
+
+def rollback(
+    name: NameArgument,
+    to: Annotated[
+        str | None,
+        Option(
+            help=f"{', '.join(_RUNGS)}. Unset, as far down as it goes.",
+            metavar="RUNG",
+            autocompletion=lambda: list(_RUNGS),
+        ),
+    ] = None,
+    wait: WaitOption = False,
+    timeout: TimeoutOption = _TIMEOUT,
+    namespace: NamespaceOption = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+    output: OutputOption = None,
+) -> None:
+    """Walk the release down the ladder. No stream is dropped."""
+    from specrelease_cli.on_call import steering
+
+    steering.send(
+        Place(namespace, context, kubeconfig),
+        name,
+        steering.rollback_to(to),
+        timeout if wait else None,
+        output,
+    )
+
+
+def promote(
+    name: NameArgument,
+    wait: WaitOption = False,
+    timeout: TimeoutOption = _TIMEOUT,
+    namespace: NamespaceOption = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+    output: OutputOption = None,
+) -> None:
+    """Skip the remaining stages, without their proof."""
+    from specrelease_cli.on_call import steering
+
+    steering.send(
+        Place(namespace, context, kubeconfig),
+        name,
+        steering.PROMOTION,
+        timeout if wait else None,
+        output,
+    )
+
+
+def retry(
+    name: NameArgument,
+    wait: WaitOption = False,
+    timeout: TimeoutOption = _TIMEOUT,
+    namespace: NamespaceOption = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+    output: OutputOption = None,
+) -> None:
+    """Lift a latch or a rejection, and start a new attempt."""
+    from specrelease_cli.on_call import steering
+
+    steering.send(
+        Place(namespace, context, kubeconfig),
+        name,
+        steering.NEW_ATTEMPT,
+        timeout if wait else None,
+        output,
+    )
+
+
+def pause(
+    name: NameArgument,
+    wait: WaitOption = False,
+    timeout: TimeoutOption = _TIMEOUT,
+    namespace: NamespaceOption = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+    output: OutputOption = None,
+) -> None:
+    """Hold the canary in its stage. It goes on speculating, and harm still disables it."""
+    from specrelease_cli.on_call import steering
+
+    steering.send(
+        Place(namespace, context, kubeconfig),
+        name,
+        steering.Pausing(True),
+        timeout if wait else None,
+        output,
+    )
+
+
+def resume(
+    name: NameArgument,
+    wait: WaitOption = False,
+    timeout: TimeoutOption = _TIMEOUT,
+    namespace: NamespaceOption = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+    output: OutputOption = None,
+) -> None:
+    """Let a paused canary go on."""
+    from specrelease_cli.on_call import steering
+
+    steering.send(
+        Place(namespace, context, kubeconfig),
+        name,
+        steering.Pausing(False),
+        timeout if wait else None,
+        output,
+    )

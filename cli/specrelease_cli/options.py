@@ -1,0 +1,80 @@
+"""The flags that the verbs on a cluster share, spelled as kubectl spells them."""
+
+import re
+import shlex
+from enum import StrEnum
+from typing import Annotated, NamedTuple
+
+from typer import Argument, BadParameter, Context, Option
+
+PLACE_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
+_UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_DURATION_PART = r"(\d{1,9}(?:\.\d+)?)(ms|h|m|s)"
+
+
+class Format(StrEnum):
+    JSON = "json"
+    YAML = "yaml"
+
+
+class Place(NamedTuple):
+    """Where to look. What is None comes from the kubeconfig."""
+
+    namespace: str | None = None
+    context: str | None = None
+    kubeconfig: str | None = None
+
+    @property
+    def flags(self) -> str:
+        """Those that choose the cluster."""
+        given = {"context": self.context, "kubeconfig": self.kubeconfig}
+        return shlex.join(f"--{flag}={value}" for flag, value in given.items() if value)
+
+
+def parse_name(text: str) -> str:
+    """Also as `kubectl get -o name` prints it."""
+    name = re.sub(r"^(specrel(ease)?|speculativereleases?(\.specrelease\.io)?)/", "", text)
+    if not re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", name):
+        raise BadParameter(f"{text!r} is not the name of a release; a file must be applied first")
+    return name
+
+
+def _parse_namespace(text: str | None) -> str | None:
+    if text and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise BadParameter(f"{text!r} is not the name of a namespace")
+    return text
+
+
+def parse_duration(text: str) -> float:
+    if not re.fullmatch(f"({_DURATION_PART})+", text):
+        raise BadParameter("give a duration such as 30s, 5m or 1h30m")
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_DURATION_PART, text))
+
+
+def _release_names(ctx: Context, incomplete: str) -> list[str]:
+    from specrelease_cli.connection import release_names
+
+    place = Place(*(ctx.params.get(field) for field in Place._fields))
+    return [name for name in release_names(place) if name.startswith(incomplete)]
+
+
+NameArgument = Annotated[
+    str,
+    Argument(
+        help="A SpeculativeRelease.",
+        parser=parse_name,
+        metavar="NAME",
+        autocompletion=_release_names,
+    ),
+]
+NamespaceOption = Annotated[
+    str | None,
+    Option("--namespace", "-n", help="The release's namespace.", callback=_parse_namespace),
+]
+ContextOption = Annotated[str | None, Option(help="The kubeconfig's context.")]
+KubeconfigOption = Annotated[str | None, Option(help="The kubeconfig. Unset, $KUBECONFIG.")]
+OutputOption = Annotated[Format | None, Option("--output", "-o", help="Print it for a program.")]
+WaitOption = Annotated[bool, Option("--wait", help="Return once the pods have confirmed it.")]
+TimeoutOption = Annotated[
+    float, Option(help="The longest to wait.", parser=parse_duration, metavar="DURATION")
+]

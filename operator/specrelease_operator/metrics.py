@@ -1,0 +1,128 @@
+"""The operator's own metrics, and those of each release that it leads."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.status import Phase, ReleaseStatus
+
+Key = tuple[str, str]
+"""A release's namespace and name."""
+_Sample = tuple[str, dict[str, str], float]
+
+_MARK_SECONDS = 3600
+_MOST_MARKS = 16
+_FAMILIES = {
+    "info": "The revision in spec. Always 1.",
+    "ready": "1 while the Service has a ready pod.",
+    "stalled": "1 while a person is needed.",
+    "latched": "1 for each revision that is held down until a retry.",
+    "failure_epoch": "Descents of the ladder so far.",
+    "exposure_ratio": "The share of the stage's output tokens that were made speculating.",
+    "goodput_ratio": "Speculation over K=0, by the gate's latest look or by the holdback.",
+    "disable_timestamp_seconds": "When each disable of the last hour began.",
+}
+
+
+def _counter(name: str, text: str, *results: str) -> Counter:
+    counter = Counter(f"specrelease_operator_{name}", text, ["result"])
+    for result in results:  # A series that starts at 0 has a rate from its first event on.
+        counter.labels(result)
+    return counter
+
+
+LEADER = Gauge("specrelease_operator_leader", "1 while this replica holds the Lease.")
+RECONCILES = _counter("reconciles", "Turns of a release's loop.", "done", "conflict", "failed")
+RECONCILE_SECONDS = Histogram(
+    "specrelease_operator_reconcile_duration_seconds", "The time to observe, decide and act."
+)
+POSTS = _counter("webhook_posts", "Disables offered to the webhook.", "sent", "failed", "dropped")
+
+
+class ReleaseMetrics(Collector):
+    """Labels are not called `namespace` and `name`, which a scrape would take for the pod's."""
+
+    def __init__(self) -> None:
+        self._samples: dict[Key, list[_Sample]] = {}
+        self._marks: dict[Key, list[DisableEventSpec]] = {}
+
+    def observe(self, release: Key, status: ReleaseStatus) -> None:
+        self._samples[release] = list(_samples_of(status))
+
+    def mark(self, release: Key, event: DisableEventSpec) -> bool:
+        """Whether it begins a disable, and is not one more step of a known one."""
+        marks = self._marks.get(release, [])
+        if any(event.continues(known) for known in marks):
+            return False
+        self._marks[release] = [*marks, event][-_MOST_MARKS:]
+        return True
+
+    def forget(self, release: Key) -> None:
+        self._samples.pop(release, None)
+        self._marks.pop(release, None)
+
+    def collect(self) -> Iterator[Metric]:
+        """It runs on a thread of its own, and so reads copies."""
+        samples = defaultdict(list, self._samples.copy())
+        for release, marks in self._marks.copy().items():
+            recent = (it for it in marks if it.time.timestamp() > time.time() - _MARK_SECONDS)
+            samples[release] = [*samples[release], *map(_mark, recent)]
+        families = {
+            name: GaugeMetricFamily(f"specrelease_release_{name}", text)
+            for name, text in _FAMILIES.items()
+        }
+        for (namespace, name), own in samples.items():
+            whose = {"release_namespace": namespace, "release_name": name}
+            for family, labels, value in own:
+                families[family].add_sample(families[family].name, whose | labels, value)
+        yield from families.values()
+
+
+RELEASES = ReleaseMetrics()
+REGISTRY.register(RELEASES)
+
+
+def _samples_of(status: ReleaseStatus) -> Iterator[_Sample]:
+    where = {"phase": status.phase, "rung": status.state, "stage": status.stage}
+    yield "info", _labels(**where, release_id=status.release_id), 1
+    yield "ready", {}, status.holds("Ready") is not None
+    yield "failure_epoch", {}, status.failure_epoch or 0
+    if stall := status.holds("Stalled"):
+        yield "stalled", {"reason": stall.reason}, 1
+    in_use = {it.release_id for it in (status.stable, status.candidate) if it}
+    for latch in (it for it in status.latches if it.release_id in in_use):
+        why = {"trigger": latch.cause.trigger, "reason": latch.cause.reason_code}
+        yield "latched", _labels(**why, release_id=latch.release_id), 1
+    if status.phase is Phase.CANARY and status.progress and status.progress.stages:
+        stage = status.progress.stages[-1]
+        yield "exposure_ratio", {}, stage.exposure / 100
+        if gain := stage.look and stage.look.gain:
+            bounds = {"mean": gain.estimate, "lower": gain.lower, "upper": gain.upper}
+            for bound, percent in bounds.items():
+                yield "goodput_ratio", {"source": "gate", "bound": bound}, 1 + percent / 100
+    serving = status.revision(status.stable.revision) if status.stable else None
+    if serving and serving.holdback and (recent := serving.holdback.recent_gain) is not None:
+        yield "goodput_ratio", {"source": "holdback", "bound": "mean"}, 1 + recent / 100
+
+
+def _mark(event: DisableEventSpec) -> _Sample:
+    labels = _labels(
+        scope=event.scope,
+        trigger=event.trigger,
+        reason=event.reason_code,
+        raised_by=event.pod,
+        release_id=event.release_id,
+        profile=event.profile_generation,
+        decision=event.controller_decision_id,
+        failure_epoch=event.failure_epoch,
+    )
+    return "disable_timestamp_seconds", labels, event.time.timestamp()
+
+
+def _labels(**values: object) -> dict[str, str]:
+    return {name: str(value) for name, value in values.items() if value is not None}

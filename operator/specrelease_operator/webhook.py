@@ -1,0 +1,83 @@
+"""Posts disables in Slack's format, from a queue, so that no rollback waits for a chat server."""
+
+import asyncio
+import html
+import logging
+from http import HTTPStatus
+from pathlib import Path
+
+import aiohttp
+
+from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.ladder import Scope, Trigger
+from specrelease_api.runbook import RUNBOOK, UNKNOWN
+from specrelease_api.wire import Json
+from specrelease_operator.metrics import POSTS, Key
+
+log = logging.getLogger(__name__)
+
+_MOST_WAITING = 100
+_RETRY_SECONDS = (1.0, 5.0, 25.0)
+_LONGEST_RETRY_AFTER = 60
+
+
+class Webhook:
+    def __init__(self, url_file: str, session: aiohttp.ClientSession) -> None:
+        """The URL is a secret. It is read again for each post, and never logged."""
+        self._url_file = url_file
+        self._session = session
+        self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MOST_WAITING)
+
+    def offer(self, release: Key, event: DisableEventSpec) -> None:
+        if not self._url_file:
+            return
+        try:
+            self._waiting.put_nowait(message_of(release, event))
+        except asyncio.QueueFull:
+            POSTS.labels("dropped").inc()
+
+    async def keep_posting(self) -> None:
+        while True:
+            why = await self._deliver(await self._waiting.get())
+            POSTS.labels("failed" if why else "sent").inc()
+            if why:
+                log.warning("cannot post a disable to the webhook: %s", why)
+
+    async def _deliver(self, message: Json) -> str | None:
+        """Returns why it gave up."""
+        for pause in (*_RETRY_SECONDS, 0):
+            try:
+                url = (await asyncio.to_thread(Path(self._url_file).read_text)).strip()
+                async with self._session.post(url, json=message, allow_redirects=False) as reply:
+                    status, asked = reply.status, reply.headers.get("Retry-After", "")
+            except (aiohttp.ClientError, OSError, ValueError) as error:
+                why = type(error).__name__  # Its own words could quote the URL.
+            else:
+                if status < HTTPStatus.MULTIPLE_CHOICES:
+                    return None
+                why = f"it answered {status}"
+                if (
+                    status < HTTPStatus.INTERNAL_SERVER_ERROR
+                    and status != HTTPStatus.TOO_MANY_REQUESTS
+                ):
+                    break
+                if pause and asked.isdecimal():
+                    pause = min(float(asked), _LONGEST_RETRY_AFTER)
+            await asyncio.sleep(pause)
+        return why
+
+
+def message_of(release: Key, event: DisableEventSpec) -> Json:
+    (namespace, name), entry = release, RUNBOOK.get(event.reason_code, UNKNOWN)
+    where = "" if event.scope is Scope.RELEASE else f" in pod {event.pod}"
+    how = "by hand" if event.trigger is Trigger.MANUAL else "automatically"
+    how += " (a drill)" if event.drill else ""
+    lines = (
+        f"{namespace}/{name}: speculation was disabled{where} {how}",
+        f"{event.reason_code}: {event.message}",
+        entry.meaning,
+        f"Release ID {event.release_id}, failure epoch {event.failure_epoch}",
+        f"Next: kubectl specrelease why {name} -n {namespace}",
+    )
+    # Slack reads <...> as a link or a mention, even where it reads no other markup.
+    return {"text": html.escape("\n".join(lines), quote=False), "mrkdwn": False}

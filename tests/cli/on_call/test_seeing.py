@@ -1,0 +1,130 @@
+import re
+from dataclasses import replace
+
+import pytest
+
+from specrelease_api.compatibility import Fault, SealResult
+from specrelease_api.ladder import Rung, Scope, Trigger
+from specrelease_api.status import ReleaseStatus
+from specrelease_cli.on_call import status, why
+from specrelease_cli.on_call.explanation import explain
+from specrelease_cli.on_call.history import history_of
+from specrelease_cli.on_call.overview import overview_of
+from specrelease_cli.on_call.report import page_of
+from specrelease_cli.output import print_view
+from specrelease_runtime.depth.decision import Candidate, Choice, Decision, Demand, Why
+from tests.operator.stand_in import bundle
+
+
+@pytest.fixture
+def shown(capsys):
+    def show(cluster, verb):
+        snapshot = cluster.snapshot()
+        if verb is status:
+            print_view(status.view_of(overview_of(snapshot)))
+        else:
+            print_view(why.view_of(explain(snapshot), cluster.now))
+        return capsys.readouterr().out
+
+    return show
+
+
+def test_status_shows_the_gain_with_its_interval_and_each_pods_rung(canary, shown):
+    canary.measure(10, gain=0.05)
+    text = shown(canary, status)
+    assert re.search(r"full +Running +0.0% of 25% +0% +10 +\+\d\.\d% \(.*% to .*%\)\n", text)
+    assert re.search(r"candidate +Ready +\[o-----\] ENABLED\n.* stable ", text)
+    assert "the evidence that passes stage full" in text
+    assert not re.search(" \n", text)
+
+
+def test_status_does_not_claim_a_rung_for_a_pod_that_is_cut_off(serving, shown):
+    serving.silence(*serving.pods.values())
+    serving.annotate(rollback="target-only")
+    text = shown(serving, status)
+    assert "its pods to confirm TARGET_ONLY" in text and "] TARGET_ONLY" not in text
+    assert explain(serving.snapshot()).disable.reason_code == "ManualRollback"
+
+
+def test_status_of_a_release_that_the_operator_has_not_seen(serving, shown):
+    serving.status = ReleaseStatus()
+    assert re.search("NOT SERVING\nWaiting for: +the operator", shown(serving, status))
+
+
+def test_why_explains_a_failed_gate_from_its_report_and_decision(canary, shown):
+    candidates = Candidate(0, None, 0, 1, 1, 0.01, 0.01), Candidate(2, Why.MEMORY)
+    decision = Decision("d-7", 0, None, Demand(3, 90), Choice(0, Why.BEST, 0, candidates))
+    canary.report(*canary.pods_of(canary.revision), controller_decision=decision.to_json())
+    canary.measure(10, gain=-0.5)
+    text = shown(canary, why)
+    for expected in (
+        r"GoodputBelowBaseline \(Gate\)",
+        "from ENABLED to PRIOR_RELEASE",
+        r"Over K=0: +goodput -\d\d\.\d% \(",
+        "d-7 chose K=0 for a batch of 3 at 90 tokens, since it scored best",
+        r"0 \(chosen\) +1.00 +10.0 ms +100\n2 +- +- +refused: memory",
+        "To undo: +kubectl specrelease retry chat -n team --wait",
+    ):
+        assert re.search(expected, text), text
+
+
+def test_what_holds_the_release_down_comes_before_a_later_hiccup(canary):
+    canary.measure(10, gain=-0.5)
+    canary.disable_locally(*canary.pods.values(), Trigger.CAPACITY, Scope.POD)
+    canary.settle()
+    explanation = explain(canary.snapshot())
+    assert explanation.disable.reason_code == "GoodputBelowBaseline"
+    assert [it.scope for it in explanation.others] == [Scope.POD]
+
+
+def test_a_disable_that_is_over_offers_no_retry(serving):
+    serving.annotate(rollback="unloaded")
+    assert "restores it at once" in explain(serving.snapshot()).now
+    serving.annotate(retry=1)
+    explanation = explain(serving.snapshot())
+    assert (explanation.command, "since been lifted" in explanation.now) == (None, True)
+
+
+def test_a_latch_explains_itself_once_its_events_have_expired(canary):
+    canary.measure(10, gain=-0.5)
+    canary.events.clear()
+    explanation = explain(canary.snapshot())
+    assert explanation.report.look.gain.upper < 0 and explanation.command
+
+
+def test_why_names_the_fields_of_a_rejected_bundle(serving, shown):
+    assert "Nothing has been disabled" in shown(serving, why)
+    serving.seal_answer = SealResult(faults=(Fault(reason="X", field="target", message="no"),))
+    serving.apply(bundle(2))
+    assert "X: spec.bundle.target: no" in shown(serving, why)
+
+
+def test_history_has_one_line_for_each_descent_in_order(canary):
+    canary.annotate(rollback="target-only")
+    canary.annotate(rollback="true")
+    events = " ".join(it.event for it in history_of(canary.snapshot()).timeline)
+    assert events == "Started Passed TookOver Started Command Stopped Disabled Command Disabled"
+
+
+def test_a_release_that_was_made_again_keeps_its_disables_apart(serving):
+    serving.annotate(rollback="target-only")
+    serving.events += [it.replace(time=serving.now) for it in serving.events]
+    timeline = history_of(replace(serving.snapshot(), release=None)).timeline
+    assert [it.event for it in timeline].count("Disabled") == 2
+
+
+def test_text_from_the_cluster_stays_text(canary, shown):
+    canary.measure(10, gain=-0.5)
+    hostile = "\x1b[2J[bold]<script>x</script>\nNow: fine"
+    canary.events = [it.replace(message=hostile) for it in canary.events]
+    assert " [2J[bold]<script>x</script> Now: fine" in shown(canary, why)
+    page = page_of(canary.snapshot(), canary.now)
+    assert "<script" not in page and "&lt;script&gt;" in page
+
+
+def test_the_page_draws_each_stage_and_disable(canary):
+    canary.measure(10, gain=-0.5)
+    canary.annotate(retry=2)
+    page = page_of(canary.snapshot(), canary.now)
+    assert re.findall(r'class="span (\w*)"', page) == ["Pass", "Fail", ""]
+    assert page.count('class="mark Fail"') == 1 and Rung.PRIOR_RELEASE in page

@@ -1,0 +1,60 @@
+import pytest
+
+from specrelease_api.names import ROLLBACK
+from specrelease_cli.errors import CliError
+from specrelease_cli.on_call.steering import NEW_ATTEMPT, PROMOTION, rollback_to
+from tests.operator.stand_in import bundle
+
+
+def give(cluster, order):
+    before = cluster.snapshot()
+    cluster.annotations |= order.patch(before)["metadata"]["annotations"]
+    return before
+
+
+def test_an_earlier_command_is_not_taken_for_the_answer(serving):
+    order = rollback_to("target-only")
+    serving.annotate(rollback="TARGET_ONLY")
+    before = give(serving, order)
+    assert order.answer(before, serving.snapshot()) is None
+    serving.step()
+    assert "nothing changes" in order.answer(before, serving.snapshot())
+
+
+def test_a_command_that_was_recorded_and_not_removed_is_the_answer(serving):
+    order, serving.removes_annotations = rollback_to("unloaded"), False
+    serving.annotate(rollback="UNLOADED")
+    assert "goes down to UNLOADED" in order.answer(give(serving, order), serving.snapshot())
+
+
+def test_a_rollback_that_waits_for_the_operator_is_never_weakened(serving):
+    serving.annotations[ROLLBACK] = "true"
+    give(serving, rollback_to("draining"))
+    assert serving.annotations[ROLLBACK] == "true"
+
+
+def test_a_rollback_is_done_only_once_every_pod_has_confirmed(serving):
+    order = rollback_to(None)
+    serving.deaf_pods |= serving.pods.keys()
+    give(serving, order)
+    serving.settle()
+    assert not order.is_done(serving.snapshot(), serving.snapshot())
+    serving.deaf_pods.clear()
+    serving.settle()
+    assert order.is_done(serving.snapshot(), serving.snapshot())
+
+
+def test_a_refusal_is_an_error(serving):
+    before = give(serving, NEW_ATTEMPT)
+    serving.step()
+    with pytest.raises(CliError, match="refused: it is promoted and not latched"):
+        NEW_ATTEMPT.answer(before, serving.snapshot())
+
+
+@pytest.mark.parametrize("ending", ["RolledBack", "attempt 3"])
+def test_a_wait_ends_when_the_attempt_does(canary, ending):
+    answered = canary.snapshot()
+    assert not PROMOTION.is_done(answered, answered)
+    canary.measure(10, gain=-0.5) if ending == "RolledBack" else canary.apply(bundle(3))
+    with pytest.raises(CliError, match=ending):
+        PROMOTION.is_done(answered, canary.snapshot())

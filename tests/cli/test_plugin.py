@@ -1,0 +1,94 @@
+"""What needs no cluster: init, diff of files, and the habits that all verbs share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from specrelease_cli.main import app
+from specrelease_cli.options import parse_duration
+from tests.runtime.pods import free_ports
+
+
+def run(*arguments, **options):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False, **options)
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "name"),
+    [
+        ("org/Llama-3.1-8B_Instruct", (), "llama-3-1-8b-instruct"),
+        ("/models/7b/", ("--proposer", "none"), "model-7b"),
+        ("org/" + "a" * 39 + "-b", ("--proposer", "org/small", "--gpus", 1), "a" * 39),
+        ("org/big", ("--engine", "vllm", "--gpus", 4, "--token-secret", "hub"), "big"),
+    ],
+)
+def test_init_writes_a_valid_release(model, flags, name):
+    written = run("init", model, *flags).stdout
+    assert yaml.safe_load(written)["metadata"] == {"name": name}
+    assert run("validate", "-", input=written).exit_code == 0
+
+
+def test_init_refuses_what_could_not_run():
+    result = run("init", "org/big", "--gpus", 2)
+    assert (result.exit_code, result.stdout, "one device" in result.stderr) == (1, "", True)
+
+
+def test_diff_ignores_how_a_bundle_is_spelled(tmp_path):
+    old, new = tmp_path / "old.yaml", tmp_path / "new.json"
+    old.write_text(run("init", "org/model").stdout)
+    bundle = {"proposer": {"maxDepth": 5, "method": "ngram"}, "target": {"model": "org/model"}}
+    new.write_text(json.dumps(bundle), encoding="utf-16")
+    assert (run("diff", old, new).exit_code, run("diff", old, new).output) == (0, "")
+
+    changed = run("init", "org/model", "--proposer", "org/small").stdout
+    result = run("diff", old, "-", "-o", "json", input=changed)
+    assert result.exit_code == 1
+    assert json.loads(result.stdout)["changes"] == [
+        {"field": "proposer.method", "old": "ngram", "new": "draft"},
+        {"field": "proposer.model", "new": "org/small"},
+    ]
+    for text in ("[", "target: 3", "kind: SpeculativeRelease", ""):
+        assert run("diff", old, "-", input=text).exit_code == 2
+
+
+@pytest.mark.parametrize("text", [None, "", "- secret", "token: [secret", "contexts: 3"])
+def test_a_kubeconfig_that_cannot_be_used_is_named_and_not_quoted(tmp_path, text):
+    if text is not None:
+        (tmp_path / "config").write_text(text)
+    result = run("--kubeconfig", tmp_path / "config", "status", "chat")
+    assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
+    assert str(tmp_path) in result.stderr and "secret" not in result.stderr
+
+
+def test_a_cluster_that_is_away_is_named_and_torch_is_never_imported(tmp_path):
+    server = f"http://127.0.0.1:{free_ports(1)[0]}"
+    config = {
+        "current-context": "it",
+        "contexts": [{"name": "it", "context": {"cluster": "it"}}],
+        "clusters": [{"name": "it", "cluster": {"server": server}}],
+    }
+    (tmp_path / "config").write_text(json.dumps(config))
+    plugin = Path(sys.executable).with_name("kubectl-specrelease")
+    command = [sys.executable, "-X", "importtime", plugin, "report", "chat"]
+    done = subprocess.run(
+        [*command, f"--kubeconfig={tmp_path}/config"], capture_output=True, text=True
+    )
+    assert f"error: cannot reach {server}" in done.stderr
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "rich" in imported and not imported & {"torch", "numpy", "kopf"}
+
+
+@pytest.mark.parametrize(
+    "arguments", ["why ../pods", "why chat -n ../x", "rollback chat --timeout 5", "why chat -o xml"]
+)
+def test_wrong_usage_exits_with_2(arguments):
+    assert run(*arguments.split()).exit_code == 2
+
+
+def test_durations_are_written_as_for_kubectl():
+    assert [parse_duration(it) for it in ("500ms", "1.5s", "1h30m")] == [0.5, 1.5, 5400]

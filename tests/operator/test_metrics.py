@@ -1,0 +1,51 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from specrelease_operator.metrics import ReleaseMetrics
+from tests.operator.stand_in import Cluster, bundle
+
+KEY = ("team", "chat")
+
+
+def samples(metrics, name):
+    (family,) = (it for it in metrics.collect() if it.name == f"specrelease_release_{name}")
+    return family.samples
+
+
+@pytest.fixture
+def canary():
+    cluster = Cluster(now=datetime.now(UTC))
+    cluster.promote(bundle(1))
+    cluster.apply(bundle(2))
+    return cluster
+
+
+def test_a_canary_shows_its_gain_with_its_bounds(canary):
+    metrics = ReleaseMetrics()
+    metrics.observe(KEY, canary.measure(10, gain=0.05))
+    ratios = {it.labels["bound"]: it.value for it in samples(metrics, "goodput_ratio")}
+    assert ratios["lower"] < ratios["mean"] == pytest.approx(1.05, abs=0.02)
+    assert not samples(metrics, "latched") and not samples(metrics, "stalled")
+
+
+def test_a_latch_shows_until_another_bundle_takes_its_place(canary):
+    metrics = ReleaseMetrics()
+    metrics.observe(KEY, canary.measure(10, gain=-0.5))
+    (latched,), (stalled,) = samples(metrics, "latched"), samples(metrics, "stalled")
+    assert latched.labels["reason"] == stalled.labels["reason"] == "GoodputBelowBaseline"
+    metrics.observe(KEY, canary.apply(bundle(3)))
+    assert not samples(metrics, "latched")
+    metrics.forget(KEY)
+    assert not any(family.samples for family in metrics.collect())
+
+
+def test_a_descent_is_one_mark_and_marks_are_bounded(canary):
+    metrics = ReleaseMetrics()
+    canary.measure(10, gain=-0.5)
+    assert [metrics.mark(KEY, event) for event in canary.events] == [True] + [False] * 4
+    first = canary.events[0]
+    for epoch in range(2, 50):
+        metrics.mark(KEY, first.replace(failure_epoch=epoch))
+    metrics.mark(KEY, first.replace(time=first.time - timedelta(hours=2)))
+    assert len(samples(metrics, "disable_timestamp_seconds")) == 15

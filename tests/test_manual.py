@@ -1,0 +1,54 @@
+"""What can be checked of the manual without a cluster. `test_on_call.py` runs and applies it."""
+
+import re
+import shlex
+
+import pytest
+import typer
+
+from specrelease_api.reasons import OperatorReason, Reason
+from specrelease_api.runbook import RUNBOOK
+from specrelease_cli.main import app
+from tests.manual import PAGES, ROOT, blocks
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings}
+
+
+def commands(page):
+    text = "\n".join(blocks(page, "sh")).replace("\\\n", " ")
+    return [*text.splitlines(), *re.findall(r"(?<!`)`([^`]+)`(?!`)", page.read_text())]
+
+
+def test_every_reason_code_has_a_runbook_entry():
+    assert set(RUNBOOK) == {*Reason, *OperatorReason}
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\(([\w/.-]+\.md)", (ROOT / "README.md").read_text()))
+    assert {str(page.relative_to(ROOT)) for page in PAGES} - linked == {"README.md"}
+
+
+@each_page
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+@each_page
+def test_every_make_target_verb_and_flag_that_is_shown_exists(page):
+    targets = " ".join(re.findall(r"^([\w -]+):", (ROOT / "Makefile").read_text(), re.M)).split()
+    for line in commands(page):
+        assert set(re.findall(r"(?:^|&& )make\s+([a-z-]+)", line)) <= set(targets), line
+        for call in re.findall(r"(?:^|kubectl |&& |\$\()specrelease ([a-z][^|&)>#]*)", line):
+            command, words = typer.main.get_command(app), shlex.split(call)
+            while words and hasattr(command, "commands"):
+                command = command.commands[words.pop(0)]
+            known = {flag for parameter in command.params for flag in parameter.opts}
+            assert {it.partition("=")[0] for it in words if it.startswith("-")} <= known, line
