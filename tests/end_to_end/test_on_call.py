@@ -50,6 +50,7 @@ def folder(tmp_path_factory):
 def shell(sandbox, folder):
     """Returns what the script printed, and checks which of its commands failed."""
     env = os.environ | sandbox.env()
+    env["SPECRELEASE_SANDBOX"] = str(sandbox.logs.parent)
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
 
     def run(script, failing=()):
@@ -144,9 +145,7 @@ def test_the_commands_of_the_other_pages_run(shell):
 def test_the_plugin_has_kubectls_habits(shell):
     overview = json.loads(shell("kubectl specrelease -n default status specrel/chat -o json"))
     assert (overview["name"], overview["serving"]) == ("chat", True)
-    watched = shell("head -n 3 <(timeout 30 kubectl specrelease status chat --watch -o yaml)")
-    assert watched.startswith("---\nnamespace: default\nname: chat\n")
-    assert shell("kubectl __complete specrelease why c").startswith("chat\n:4\n")
+    assert shell("kubectl __complete specrelease why c 2> /dev/null") == "chat\n:4\n"
     for call, code, words in (
         ("status caht", 1, "has no release caht; it has chat"),
         ("status chat --context nowhere", 1, "nowhere"),
@@ -156,6 +155,18 @@ def test_the_plugin_has_kubectls_habits(shell):
     ):
         command = f"kubectl specrelease {call}"
         assert words in shell(command, failing=(f"{code}: {command}",))
+
+
+def test_a_watch_prints_each_change_and_ends_with_the_release(sandbox, kubectl, shell):
+    command = [Path(sys.executable).with_name("specrelease"), "status", "chat", "--watch"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, env=os.environ | sandbox.env(), **pipes) as watch:
+        assert any("RolledBack" in line for line in watch.stdout)
+        shell("kubectl specrelease retry chat")
+        assert any("attempt 4" in line for line in watch.stdout)
+        kubectl("delete", "specrel", "chat")
+        assert "has no release chat" in watch.stdout.read()
+    assert watch.returncode == 1
 
 
 def test_the_api_server_takes_every_example(kubectl):
@@ -172,8 +183,7 @@ def test_the_api_server_takes_every_example(kubectl):
     kubectl("apply", "--dry-run=server", "-f", str(ROOT / "examples"))
 
 
-def test_a_deleted_release_can_still_be_asked_why(shell, kubectl):
-    kubectl("delete", "specrel", "chat")
+def test_a_deleted_release_can_still_be_asked_why(shell):
     assert re.search(
         r"ManualRollback(.*\n)+Now: +The release is deleted", shell("specrelease why chat")
     )

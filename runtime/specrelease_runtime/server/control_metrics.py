@@ -28,7 +28,11 @@ def controller_metrics(signals: Signals) -> Iterator[Metric]:
     feasible = sum(it.refused is None for it in choice.candidates) if choice else 0
     for name, text, value in (
         ("depth", "The K in force.", choice.depth if choice else None),
-        ("feasible_depths", "Depths that the last decision could choose.", feasible or None),
+        (
+            "feasible_depths",
+            "Depths that the last decision could choose.",
+            choice and max(feasible, 1),
+        ),
         ("memory_headroom_bytes", "Memory left for drafts.", signals.headroom_bytes),
         ("profile_drift", "Recent round times over the profile's envelope.", signals.drift),
         ("stability_margin", "1 minus the arrival rate times C2.", load.margin),
