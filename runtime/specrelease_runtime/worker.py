@@ -12,7 +12,7 @@ from typing import Any
 
 from specrelease_api.bundle import release_id
 from specrelease_api.logs import log_release, start_logging
-from specrelease_runtime.engine.round import describe
+from specrelease_runtime.engine.fault import describe
 from specrelease_runtime.link import HEADER, Boot, Event, Fatal, Ready, encode
 
 _IDLE_SECONDS = 0.02

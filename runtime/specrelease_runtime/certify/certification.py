@@ -17,9 +17,9 @@ from specrelease_runtime.certify.bench import Bench, Steps
 from specrelease_runtime.certify.closed_loop import ClosedLoop
 from specrelease_runtime.certify.profiler import Grid, Profiler
 from specrelease_runtime.certify.saturation import SaturationRun
+from specrelease_runtime.engine.fault import describe
 from specrelease_runtime.engine.request import Request, Sampling
 from specrelease_runtime.engine.rescore import Transcript, rescore
-from specrelease_runtime.engine.round import describe
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.proposers.scripted import ScriptedProposer

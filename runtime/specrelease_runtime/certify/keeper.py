@@ -7,7 +7,7 @@ from specrelease_api.receipts import Profile
 from specrelease_runtime.certify.bench import Steps
 from specrelease_runtime.certify.profiler import Grid, Profiler
 from specrelease_runtime.certify.surface import ProfileError, Samples, read_profile
-from specrelease_runtime.engine.round import Fault, describe
+from specrelease_runtime.engine.fault import Fault, describe
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.kernels.build import kernel_build
 from specrelease_runtime.safety.ladder import Ladder
@@ -65,7 +65,7 @@ class ProfileKeeper:
         try:
             is_running = next(steps, None) is not None
             # Running out of memory at some shape only ends the support there.
-            if profiler.fault and profiler.fault.reason.is_correctness:
+            if profiler.fault and profiler.fault.kind.is_correctness:
                 self._fault = profiler.fault
                 steps.close()
             elif is_running:

@@ -18,10 +18,11 @@ from specrelease_runtime.certify.bench import REQUEST_IDS, Steps
 from specrelease_runtime.certify.surface import Sample, Samples, points_of, write_profile
 from specrelease_runtime.depth.policies import Fixed
 from specrelease_runtime.depth.profile import Point
+from specrelease_runtime.engine.fault import Fault
 from specrelease_runtime.engine.ledger import CacheState, Ledger
 from specrelease_runtime.engine.pages import PageTable
 from specrelease_runtime.engine.request import Request
-from specrelease_runtime.engine.round import Fault, Permit, Round
+from specrelease_runtime.engine.round import Permit, Round
 from specrelease_runtime.engine.scheduler import Entry, Plan
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import Target

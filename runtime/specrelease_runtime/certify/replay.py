@@ -13,7 +13,8 @@ from specrelease_api.control import Grant, Meter, Mode
 from specrelease_api.ladder import Rung
 from specrelease_api.receipts import Profile
 from specrelease_runtime.certify.closed_loop import ClosedLoop
-from specrelease_runtime.engine.round import Round, describe
+from specrelease_runtime.engine.fault import describe
+from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.link import Workload
 from specrelease_runtime.safety.blocks import Blocks

@@ -10,9 +10,9 @@ from itertools import pairwise, takewhile
 from operator import eq
 from typing import NamedTuple
 
+from specrelease_runtime.engine.fault import FaultError, FaultKind
 from specrelease_runtime.engine.pages import PageTable
 from specrelease_runtime.engine.request import Finish, Logprobs, Request
-from specrelease_runtime.engine.round import FaultError, Reason
 
 
 class CacheState(StrEnum):
@@ -158,7 +158,7 @@ def _finish(ledger: Ledger, tokens: tuple[int, ...]) -> Finish | None:
     if len(tokens) > ledger.remaining or not stops.isdisjoint(tokens[:-1]):
         message = "tokens follow the end of the request"
         most = min([ledger.remaining, *(at for at, it in enumerate(tokens, 1) if it in stops)])
-        raise FaultError(Reason.INVALID_VERDICT, message, len(tokens), most)
+        raise FaultError(FaultKind.INVALID_VERDICT, message, len(tokens), most)
     if tokens and tokens[-1] in stops:
         return Finish.STOP
     return Finish.LENGTH if len(tokens) == ledger.remaining else None
@@ -169,13 +169,13 @@ def _check_caches(ledger: Ledger, rows: int, drafts: tuple[int, ...], draft_read
     if not 0 <= draft <= target < target + rows <= known:
         message = f"the prefixes are out of order: {ledger.lengths} with {rows} rows to read"
         crossed = _outside(draft, 0, target) or _outside(rows, 1, known - target)
-        raise FaultError(Reason.CACHE_INVARIANT, message, *crossed)
+        raise FaultError(FaultKind.CACHE_INVARIANT, message, *crossed)
     if ledger.state in DECODING and target != known - 1:
         message = "the target's cache lacks more than the frontier"
-        raise FaultError(Reason.CACHE_INVARIANT, message, known - target, 1)
+        raise FaultError(FaultKind.CACHE_INVARIANT, message, known - target, 1)
     if drafts and (crossed := _outside(draft_read, known, known + len(drafts))):
         message = "the proposer had not read exactly the request's tokens"
-        raise FaultError(Reason.INVALID_PROPOSAL, message, *crossed)
+        raise FaultError(FaultKind.INVALID_PROPOSAL, message, *crossed)
 
 
 def _check_verdict(
@@ -185,11 +185,11 @@ def _check_verdict(
     if not 0 <= accepted <= len(drafts) or tokens[:accepted] != drafts[:accepted]:
         message = "the accepted tokens are not a prefix of the proposal"
         agreed = sum(takewhile(bool, map(eq, tokens, drafts)))
-        raise FaultError(Reason.INVALID_VERDICT, message, *_outside(accepted, 0, agreed))
+        raise FaultError(FaultKind.INVALID_VERDICT, message, *_outside(accepted, 0, agreed))
     frontiers = len(tokens) - accepted
     if frontiers != due and not (finish and accepted and frontiers == 0):
         message = "one frontier must follow the last known token and its accepted drafts"
-        raise FaultError(Reason.INVALID_VERDICT, message, frontiers, int(due))
+        raise FaultError(FaultKind.INVALID_VERDICT, message, frontiers, int(due))
 
 
 def _outside(value: int, least: int, most: int) -> tuple[int, ...]:
@@ -200,4 +200,6 @@ def _outside(value: int, least: int, most: int) -> tuple[int, ...]:
 def _check_path(*states: CacheState) -> None:
     for before, after in pairwise(states):
         if after not in _TRANSITIONS[before]:
-            raise FaultError(Reason.CACHE_INVARIANT, f"a cache cannot go from {before} to {after}")
+            raise FaultError(
+                FaultKind.CACHE_INVARIANT, f"a cache cannot go from {before} to {after}"
+            )

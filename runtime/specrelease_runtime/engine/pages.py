@@ -6,7 +6,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from specrelease_runtime.engine.round import FaultError, Reason
+from specrelease_runtime.engine.fault import FaultError, FaultKind
 
 
 @dataclass(slots=True)
@@ -117,7 +117,9 @@ class PagePool:
             for page in range(self.size)
         )
         if astray:
-            raise FaultError(Reason.CACHE_INVARIANT, "pages are neither free nor owned", astray, 0)
+            raise FaultError(
+                FaultKind.CACHE_INVARIANT, "pages are neither free nor owned", astray, 0
+            )
 
     def _evict(self) -> None:
         page, _ = self._idle.popitem(last=False)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from specrelease_runtime.engine.fault import Fault, FaultKind
 from specrelease_runtime.engine.pages import PageTable
 from specrelease_runtime.engine.request import Output, Request
-from specrelease_runtime.engine.round import Fault, Reason
 from specrelease_runtime.engine.sampling import Place, draw, pick_logprobs, read_logprobs, shape
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.engine.target import Target
@@ -81,7 +81,7 @@ def _compare(
         error = abs(score.chosen - transcript.logprobs[position - len(request.prompt)])
         if error > tolerance:
             message = "a token's log-probability is not what the target alone gives"
-            return Fault(Reason.AUDIT_MISMATCH, message, min(error, 1e9), tolerance)
+            return Fault(FaultKind.AUDIT_MISMATCH, message, min(error, 1e9), tolerance)
 
     sampling = request.sampling
     # The least error can move a token across a filter's edge, and this penalty multiplies errors.
@@ -98,5 +98,5 @@ def _compare(
         wrong = sum(a != b for a, b in zip(samples.tolist(), sent, strict=True))
     if wrong:
         message = "tokens were sent that the target alone would not have sampled"
-        return Fault(Reason.AUDIT_MISMATCH, message, wrong, 0)
+        return Fault(FaultKind.AUDIT_MISMATCH, message, wrong, 0)
     return None

@@ -1,11 +1,10 @@
 """What a round may do, and the record of what it did."""
 
-import traceback
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
-from pathlib import Path
+from enum import Enum, auto
 from typing import NamedTuple
 
+from specrelease_runtime.engine.fault import Fault
 from specrelease_runtime.engine.request import Output
 
 
@@ -15,50 +14,6 @@ class Permit(Enum):
     SHADOW = auto()
     """K=0, with one proposal for each request scored against the target's token."""
     ON = auto()
-
-
-class Reason(StrEnum):
-    """Why speculation cannot be trusted or afforded. The values are public reason codes."""
-
-    CACHE_INVARIANT = "CacheInvariantViolated"
-    INVALID_PROPOSAL = "InvalidProposal"
-    INVALID_VERDICT = "InvalidVerdict"
-    AUDIT_MISMATCH = "AuditMismatch"
-    PROPOSER_FAILED = "ProposerFailed"
-    VERIFICATION_FAILED = "VerificationFailed"
-
-    @property
-    def is_correctness(self) -> bool:
-        return self not in (Reason.PROPOSER_FAILED, Reason.VERIFICATION_FAILED)
-
-
-@dataclass(frozen=True, slots=True)
-class Fault:
-    reason: Reason
-    message: str
-    observed: float | None = None
-    threshold: float | None = None
-
-
-class FaultError(Exception):
-    """Stops a round before anything of it is published."""
-
-    def __init__(
-        self,
-        reason: Reason,
-        message: str,
-        observed: float | None = None,
-        threshold: float | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.fault = Fault(reason, message, observed, threshold)
-
-
-def describe(error: BaseException) -> str:
-    """An error's type and place. Its own message might quote a prompt."""
-    frames = traceback.extract_tb(error.__traceback__)
-    place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
-    return type(error).__name__ + place
 
 
 class Stages(NamedTuple):

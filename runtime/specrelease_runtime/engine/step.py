@@ -14,18 +14,11 @@ from specrelease_runtime.depth.decision import Choice, Demand, Why
 from specrelease_runtime.depth.policies import DepthPolicy
 from specrelease_runtime.depth.signals import Signals
 from specrelease_runtime.engine.drafts import Drafts, segment_for
+from specrelease_runtime.engine.fault import Fault, FaultError, FaultKind, describe
 from specrelease_runtime.engine.ledger import Commit, Ledger, Verdict, apply, settle
 from specrelease_runtime.engine.memory import MemoryLedger
 from specrelease_runtime.engine.request import Finish, Output, Request
-from specrelease_runtime.engine.round import (
-    Fault,
-    FaultError,
-    Permit,
-    Reason,
-    Round,
-    Stages,
-    describe,
-)
+from specrelease_runtime.engine.round import Permit, Round, Stages
 from specrelease_runtime.engine.scheduler import Entry, Plan, Scheduler, can_speculate
 from specrelease_runtime.engine.settings import Prefill
 from specrelease_runtime.engine.target import Target
@@ -130,7 +123,7 @@ class Engine:
                 answers = list(zip(asked, self.proposer.propose(asked), strict=True))
             except Exception as error:
                 message = f"the proposer raised {describe(error)}"
-                raise FaultError(Reason.PROPOSER_FAILED, message) from None
+                raise FaultError(FaultKind.PROPOSER_FAILED, message) from None
             for entry, proposal in answers:
                 self._check_proposal(entry, proposal)
                 proposals[entry.ledger] = proposal
@@ -260,9 +253,9 @@ class Engine:
             raise RuntimeError(f"round after round fails with {describe(error)}") from None
         fault = error.fault if isinstance(error, FaultError) else None
         if not fault and any(entry.depth for entry in plan):
-            fault = Fault(Reason.VERIFICATION_FAILED, f"verifying raised {describe(error)}")
+            fault = Fault(FaultKind.VERIFICATION_FAILED, f"verifying raised {describe(error)}")
         self.drop_branches()
-        if fault and fault.reason is Reason.CACHE_INVARIANT:
+        if fault and fault.kind is FaultKind.CACHE_INVARIANT:
             self.recompute()
         for entry in plan:
             entry.ledger.failed_rounds += 1
@@ -289,10 +282,10 @@ class Engine:
     def _check_proposal(self, entry: Entry, proposal: Proposal) -> None:
         if len(proposal.drafts) > entry.depth:
             message = "the proposer made more drafts than were planned"
-            raise FaultError(Reason.INVALID_PROPOSAL, message, len(proposal.drafts), entry.depth)
+            raise FaultError(FaultKind.INVALID_PROPOSAL, message, len(proposal.drafts), entry.depth)
         lowest = -len(proposal.unread or ())
         if not all(lowest <= token < self.target.limits.vocabulary for token in proposal.drafts):
-            raise FaultError(Reason.INVALID_PROPOSAL, "a draft is outside the vocabulary")
+            raise FaultError(FaultKind.INVALID_PROPOSAL, "a draft is outside the vocabulary")
 
     def _check_pages(self, entry: Entry) -> None:
         pool = self.target.pool
@@ -300,7 +293,7 @@ class Engine:
         written = entry.pages[entry.start // pool.page_tokens : needed]
         if entry.rows < 1 or len(entry.pages) < needed or not all(map(pool.is_private, written)):
             message = "a request would write to rows that are not its own"
-            raise FaultError(Reason.CACHE_INVARIANT, message)
+            raise FaultError(FaultKind.CACHE_INVARIANT, message)
 
 
 def _nothing(segment: object) -> int:

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from specrelease_runtime.engine.fault import FaultError, FaultKind
 from specrelease_runtime.engine.ledger import Verdict
-from specrelease_runtime.engine.round import FaultError, Reason
 from specrelease_runtime.engine.sampling import (
     Place,
     Stream,
@@ -63,7 +63,7 @@ def judge(
     for index, (branch, commit) in enumerate(zip(branches, commits, strict=True)):
         if commit.kv_length != (expected := branch.kv_length + commit.accepted):
             message = "the synchronised KV length is not that of the accepted drafts"
-            raise FaultError(Reason.CACHE_INVARIANT, message, commit.kv_length, expected)
+            raise FaultError(FaultKind.CACHE_INVARIANT, message, commit.kv_length, expected)
         scores = read_logprobs(picked[index][: len(commit.tokens)]) if index in picked else ()
         verdicts.append(Verdict(commit.tokens, commit.accepted, scores))
     return verdicts

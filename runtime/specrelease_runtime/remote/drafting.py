@@ -12,9 +12,9 @@ from tokenizers import Tokenizer
 
 from specrelease_api.bundle import Bundle, Remote
 from specrelease_runtime.assembly import settings_of
+from specrelease_runtime.engine.fault import describe
 from specrelease_runtime.engine.ledger import Ledger
 from specrelease_runtime.engine.request import Request
-from specrelease_runtime.engine.round import describe
 from specrelease_runtime.engine.scheduler import Entry
 from specrelease_runtime.engine.settings import Algorithm, Settings
 from specrelease_runtime.engine.target import place_target

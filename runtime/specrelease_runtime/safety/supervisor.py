@@ -17,8 +17,9 @@ from specrelease_runtime.certify.certification import Certification
 from specrelease_runtime.certify.keeper import ProfileKeeper
 from specrelease_runtime.certify.replay import Replay
 from specrelease_runtime.certify.surface import measurements_of
+from specrelease_runtime.engine.fault import Fault
 from specrelease_runtime.engine.request import Finish, Output
-from specrelease_runtime.engine.round import Fault, Round
+from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.link import (
@@ -244,7 +245,7 @@ class Supervisor:
         self._holds.lift(time.time(), uneasy)
 
     def _fail(self, fault: Fault) -> None:
-        reason = REASONS[fault.reason]
+        reason = REASONS[fault.kind]
         if reason in (Reason.CACHE_INVARIANT, Reason.AUDIT_MISMATCH):
             for engine in self._ladder.engines:  # They share pages.
                 engine.recompute()

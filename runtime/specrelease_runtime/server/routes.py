@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from specrelease_api.drill import DRILL_PATH
 from specrelease_api.pod import token_hash
 from specrelease_api.wire import Json
-from specrelease_runtime.engine.round import describe
+from specrelease_runtime.engine.fault import describe
 from specrelease_runtime.server.completions import Completions
 from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.control import bears

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from specrelease_runtime.engine.fault import FaultError, FaultKind
 from specrelease_runtime.engine.ledger import CacheState, Ledger, Verdict, apply, settle
 from specrelease_runtime.engine.request import Finish, Request
-from specrelease_runtime.engine.round import FaultError, Reason
 from specrelease_runtime.kernels.acceptance import Branch, accept_on_host
 
 EOS = 99
@@ -76,22 +76,22 @@ def test_any_run_of_rounds_keeps_the_three_prefixes(budget, rounds):
 
 
 @pytest.mark.parametrize(
-    ("rows", "read", "verdict", "reason"),
+    ("rows", "read", "verdict", "kind"),
     [
-        pytest.param(1, 13, Verdict((1, 9, 5), 2), Reason.INVALID_VERDICT, id="not a prefix"),
-        pytest.param(1, 13, Verdict((1, 2), 2), Reason.INVALID_VERDICT, id="no frontier"),
-        pytest.param(1, 13, Verdict((1, 8, 8), 1), Reason.INVALID_VERDICT, id="two frontiers"),
-        pytest.param(1, 13, Verdict(), Reason.INVALID_VERDICT, id="no token"),
-        pytest.param(1, 13, Verdict((EOS, 2), 0), Reason.INVALID_VERDICT, id="past EOS"),
-        pytest.param(1, 13, Verdict((*DRAFTS, 5), 4), Reason.INVALID_VERDICT, id="past the cap"),
-        pytest.param(2, 13, Verdict((8,), 0), Reason.CACHE_INVARIANT, id="unknown rows"),
-        pytest.param(1, 9, Verdict((8,), 0), Reason.INVALID_PROPOSAL, id="stale draft cache"),
+        pytest.param(1, 13, Verdict((1, 9, 5), 2), FaultKind.INVALID_VERDICT, id="not a prefix"),
+        pytest.param(1, 13, Verdict((1, 2), 2), FaultKind.INVALID_VERDICT, id="no frontier"),
+        pytest.param(1, 13, Verdict((1, 8, 8), 1), FaultKind.INVALID_VERDICT, id="two frontiers"),
+        pytest.param(1, 13, Verdict(), FaultKind.INVALID_VERDICT, id="no token"),
+        pytest.param(1, 13, Verdict((EOS, 2), 0), FaultKind.INVALID_VERDICT, id="past EOS"),
+        pytest.param(1, 13, Verdict((*DRAFTS, 5), 4), FaultKind.INVALID_VERDICT, id="past the cap"),
+        pytest.param(2, 13, Verdict((8,), 0), FaultKind.CACHE_INVARIANT, id="unknown rows"),
+        pytest.param(1, 9, Verdict((8,), 0), FaultKind.INVALID_PROPOSAL, id="stale draft cache"),
     ],
 )
-def test_a_round_that_breaks_an_invariant_is_refused(rows, read, verdict, reason):
+def test_a_round_that_breaks_an_invariant_is_refused(rows, read, verdict, kind):
     with pytest.raises(FaultError) as raised:
         settle(decoding(budget=4), rows, DRAFTS, read, verdict)
-    assert raised.value.fault.reason is reason
+    assert raised.value.fault.kind is kind
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
+from specrelease_runtime.engine.fault import FaultError
 from specrelease_runtime.engine.pages import PagePool, PageTable
-from specrelease_runtime.engine.round import FaultError
 
 TOKENS = list(range(12))
 

@@ -3,9 +3,10 @@ from dataclasses import replace
 
 import pytest
 
+from specrelease_runtime.engine.fault import FaultKind
 from specrelease_runtime.engine.ledger import CacheState
 from specrelease_runtime.engine.request import Finish, Sampling
-from specrelease_runtime.engine.round import Permit, Reason
+from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Prefill
 from specrelease_runtime.model.decoder import Model, load_model
 from specrelease_runtime.proposers.interface import Proposal
@@ -202,15 +203,15 @@ def test_each_request_is_checked_against_the_release(target_model, fields, compl
 
 
 @pytest.mark.parametrize(
-    ("answer", "reason"),
+    ("answer", "kind"),
     [
-        (lambda entry: Proposal(entry.end, (1,) * 9), Reason.INVALID_PROPOSAL),
-        (lambda entry: Proposal(entry.end, (TOKENIZER_SIZE,)), Reason.INVALID_PROPOSAL),
-        (lambda entry: Proposal(entry.end - 1, (1,)), Reason.INVALID_PROPOSAL),
-        (lambda entry: {}[f"the prompt {entry.ledger.tokens}"], Reason.PROPOSER_FAILED),
+        (lambda entry: Proposal(entry.end, (1,) * 9), FaultKind.INVALID_PROPOSAL),
+        (lambda entry: Proposal(entry.end, (TOKENIZER_SIZE,)), FaultKind.INVALID_PROPOSAL),
+        (lambda entry: Proposal(entry.end - 1, (1,)), FaultKind.INVALID_PROPOSAL),
+        (lambda entry: {}[f"the prompt {entry.ledger.tokens}"], FaultKind.PROPOSER_FAILED),
     ],
 )
-def test_a_fault_for_one_request_publishes_nothing_for_any(target_model, answer, reason, expected):
+def test_a_fault_for_one_request_publishes_nothing_for_any(target_model, answer, kind, expected):
     class Faulty(NgramProposer):
         def propose(self, entries):
             return [*super().propose(entries[:-1]), answer(entries[-1])]
@@ -221,7 +222,7 @@ def test_a_fault_for_one_request_publishes_nothing_for_any(target_model, answer,
     advance(engine, received, 3, Permit.OFF)
     before = [ledger.lengths for ledger in engine.scheduler]
     round_ = advance(engine, received)
-    assert (round_.fault.reason, round_.outputs) == (reason, ())
+    assert (round_.fault.kind, round_.outputs) == (kind, ())
     assert "prompt" not in round_.fault.message
     assert [ledger.lengths for ledger in engine.scheduler] == before
     assert finish(engine, received, Permit.OFF) == expected
@@ -232,7 +233,7 @@ def test_a_wrong_cache_length_is_a_fault_and_the_cache_is_built_again(target_mod
     received = start(engine, *REQUESTS)
     advance(engine, received, 5)
     engine.scheduler.find(2).target_length += 1
-    assert advance(engine, received).fault.reason is Reason.CACHE_INVARIANT
+    assert advance(engine, received).fault.kind is FaultKind.CACHE_INVARIANT
     assert finish(engine, received, Permit.OFF) == expected
 
 

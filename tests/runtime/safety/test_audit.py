@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from specrelease_runtime.engine import verifier
+from specrelease_runtime.engine.fault import FaultKind
 from specrelease_runtime.engine.request import Sampling
-from specrelease_runtime.engine.round import Permit, Reason
+from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.sampling import shape
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.safety import audit as audit_module
@@ -62,7 +63,7 @@ def test_one_corrupted_kv_row_that_passes_every_length_check_is_caught(
 
     serve(engine, audit, [make_request(0, SAMPLINGS[2], 40)], corrupt)
     (fault,) = verdicts(audit)
-    assert fault.reason is Reason.AUDIT_MISMATCH
+    assert fault.kind is FaultKind.AUDIT_MISMATCH
     assert fault.observed > fault.threshold == 0
 
 

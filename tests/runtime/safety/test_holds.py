@@ -4,7 +4,7 @@ from specrelease_api.control import Directive, Seen
 from specrelease_api.ladder import Rung, Scope, Trigger
 from specrelease_api.reasons import Reason
 from specrelease_api.triggers import Triggers
-from specrelease_runtime.engine import round as engine
+from specrelease_runtime.engine.fault import FaultKind
 from specrelease_runtime.safety.holds import Holds
 
 
@@ -28,7 +28,7 @@ def holds():
 
 
 def test_every_fault_of_the_engine_has_a_public_reason():
-    assert set(engine.Reason) <= set(Reason)
+    assert set(FaultKind) <= set(Reason)
 
 
 def test_a_suspension_lifts_only_after_its_back_off_and_once_the_reading_is_clear(holds):

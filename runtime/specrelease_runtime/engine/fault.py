@@ -1,0 +1,50 @@
+"""What stops a round or fails an audit, told without quoting any request."""
+
+import traceback
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+
+class FaultKind(StrEnum):
+    """Why speculation cannot be trusted or afforded. Each value is a public reason code."""
+
+    CACHE_INVARIANT = "CacheInvariantViolated"
+    INVALID_PROPOSAL = "InvalidProposal"
+    INVALID_VERDICT = "InvalidVerdict"
+    AUDIT_MISMATCH = "AuditMismatch"
+    PROPOSER_FAILED = "ProposerFailed"
+    VERIFICATION_FAILED = "VerificationFailed"
+
+    @property
+    def is_correctness(self) -> bool:
+        return self not in (FaultKind.PROPOSER_FAILED, FaultKind.VERIFICATION_FAILED)
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    kind: FaultKind
+    message: str
+    observed: float | None = None
+    threshold: float | None = None
+
+
+class FaultError(Exception):
+    """Stops a round before anything of it is published."""
+
+    def __init__(
+        self,
+        kind: FaultKind,
+        message: str,
+        observed: float | None = None,
+        threshold: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.fault = Fault(kind, message, observed, threshold)
+
+
+def describe(error: BaseException) -> str:
+    """An error's type and place. Its own message might quote a prompt."""
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else ""
+    return type(error).__name__ + place
