@@ -16,6 +16,9 @@ _HISTOGRAMS = {
     "maxTpotSeconds": "specrelease_time_per_output_token_seconds",
     "maxRequestSeconds": "specrelease_request_duration_seconds",
 }
+# After the revision comes `spec-` or a ReplicaSet's hash, which has no r, or else `drafter-`.
+# Kubernetes may cut that word short, and PromQL has no lookahead.
+_NOT_A_DRAFTER = ".[^r].*"
 _QUOTED_CHARACTERS = 300
 # Beyond the interval, for a slow answer.
 _STALE_SECONDS = 60
@@ -70,8 +73,8 @@ def _guards(plan: Plan, settings: Prometheus) -> Iterator[_Guard]:
     values = {
         "namespace": world.namespace,
         "release": world.name,
-        "candidatePods": f"{world.name}-{plan.current.name}-.*",
-        "stablePods": f"{world.name}-{stable.name}-.*",
+        "candidatePods": f"{world.name}-{plan.current.name}-{_NOT_A_DRAFTER}",
+        "stablePods": f"{world.name}-{stable.name}-{_NOT_A_DRAFTER}",
     }
     for check in settings.checks:
         query = _PLACEHOLDER.sub(lambda match: values[match[1]], check.query)
@@ -81,7 +84,7 @@ def _guards(plan: Plan, settings: Prometheus) -> Iterator[_Guard]:
     narrowed = {status.name for status in plan.progress.checks if status.candidate_only}
     for field, limit in settings.slo.to_json().items():
         if field.startswith("max"):
-            name, every_pod = f"slo.{field}", f"{world.name}-[0-9a-f]{{10}}-.*"
+            name, every_pod = f"slo.{field}", f"{world.name}-[0-9a-f]{{10}}-{_NOT_A_DRAFTER}"
             pods = values["candidatePods"] if name in narrowed else every_pod
             labels = f'namespace="{world.namespace}",pod=~"{pods}"'
             yield _Guard(name, _slo_query(settings.slo, field, labels), None, limit, is_slo=True)

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -35,7 +36,27 @@ def start(**prometheus):
 
 def test_only_our_own_names_are_filled_in():
     cluster = start()
-    assert cluster.plan.queries == {f'x{{pod=~"chat-{cluster.revision}-.*",a="$1 $releases"}}': 30}
+    pods = f"chat-{cluster.revision}-.[^r].*"
+    assert cluster.plan.queries == {f'x{{pod=~"{pods}",a="$1 $releases"}}': 30}
+
+
+@pytest.mark.parametrize(
+    ("settings", "side"),
+    [
+        ({"checks": [CHECK]}, "candidate"),
+        ({"checks": [CHECK | {"query": 'x{pod=~"$stablePods"}'}]}, "stable"),
+        (SLO, "candidate"),
+        (SLO, "stable"),
+    ],
+)
+def test_a_pattern_for_pods_matches_those_that_serve_and_no_drafter(settings, side):
+    cluster = start(**settings)
+    (pattern,) = re.findall(r'pod=~"(.*?)"', min(cluster.plan.queries))
+    revision = getattr(cluster.status, side).revision
+    # The last two are as Kubernetes cuts them for the longest name of a release.
+    serving = ["d7f9c5b6d4-rx2kq", "spec-d7f9c5b6d4-rx2kq", "d7f9c5rx2kq", "spec-drx2kq"]
+    ends = [*serving, "drafter-d7f9c5b6d4-rx2kq", "drafterx2kq"]
+    assert [it for it in ends if re.fullmatch(pattern, f"chat-{revision}-{it}")] == serving
 
 
 def test_a_proven_gain_waits_for_a_reading_within_bounds():
