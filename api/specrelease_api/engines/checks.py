@@ -114,7 +114,7 @@ def _arguments(bundle: Bundle) -> dict[str, Sequence[str]]:
 def _owner(driver: Driver, flag: str) -> str | None:
     """Python's argparse takes any unambiguous beginning of a flag, with or without a dotted key."""
     stem = flag if flag.startswith(driver.speculative) else flag.partition(".")[0]
-    may_be_short = driver.abbreviates and stem.startswith("--") and "." not in stem
+    may_be_short = driver.abbreviates and "." not in stem
     for group, owner in driver.owned.items():
         for owned in group.split():
             if owned in (flag, stem) or (may_be_short and owned.startswith(stem)):

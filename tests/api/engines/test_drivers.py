@@ -131,6 +131,8 @@ def test_a_flag_is_refused_under_all_its_names_or_else_passes_through(engine):
         ("vllm", ["--speculative-conf", "{}"]),
         ("vllm", ["--speculative-conf.method", "ngram"]),
         ("vllm", ["-sc.method", "ngram"]),
+        ("vllm", ["-s", '{"method": "ngram", "rejection_sample_method": "synthetic"}']),
+        ("vllm", ["-t", "2"]),
         ("vllm", ["--speculative-config.prompt_lookup_max=4"]),
         ("vllm", ["--config", "/etc/more.yaml"]),
         ("vllm", ["another/model"]),
