@@ -59,6 +59,5 @@ class Bench:
             yield from self.round(depth)
 
     def clear(self) -> None:
-        for request_id in self._transcripts:
-            self.engine.cancel(request_id)
+        self.engine.cancel_all()
         self._transcripts.clear()

@@ -199,7 +199,7 @@ class Certification:
             return (yield from run.measure())
         finally:
             self._bench.failed_rounds += run.failed_rounds
-            loop.clear()
+            loop.engine.cancel_all()
             self._ladder.leave(loop.engine)
 
     def _climb(self) -> Steps[None]:

@@ -25,7 +25,3 @@ class ClosedLoop:
         for request in fresh:
             self.engine.add(request)
         return [request.id for request in fresh]
-
-    def clear(self) -> None:
-        for ledger in list(self.engine.scheduler):
-            self.engine.cancel(ledger.request.id)

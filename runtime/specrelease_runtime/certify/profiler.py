@@ -98,7 +98,7 @@ class Profiler:
     def __post_init__(self) -> None:
         self._policy = Fixed(0)
         self.engine = _Rig(self.target, self._policy)
-        self._chance = random.Random(0)
+        self._random = random.Random(0)
         self._fastest = float("inf")
 
     def profile(self) -> Profile:
@@ -126,7 +126,7 @@ class Profiler:
                 self.progress = min(max(done, self.seconds / self._budget), 1.0)
             # A short budget may end within a block, and cheap shapes gain most from another.
             if self.grid.seconds is not None:
-                self._chance.shuffle(shapes)
+                self._random.shuffle(shapes)
         return self.samples
 
     @property
@@ -135,20 +135,19 @@ class Profiler:
         return self.grid.seconds or max(least, min(_SHORT_ROUNDS * self._fastest, most))
 
     def _visit(self, batch: int, context: int) -> Steps[None]:
-        engine, depths = self.engine, self.grid.depths
+        depths = self.grid.depths
         try:
             if not self._start(batch, context):
                 return
             # Untimed, to warm what this shape touches. The very first round warms everything.
             yield from self._round(min(depths[-1], 1) if self.samples else depths[-1])
-            for depth in self._chance.sample(depths, len(depths)):
+            for depth in self._random.sample(depths, len(depths)):
                 round_ = yield from self._round(depth)
                 if round_.rows == batch * (depth + 1) and len(round_.outputs) == batch:
                     sample = self._sample(round_, batch, context, depth)
                     self.samples.setdefault((batch, context, depth), []).append(sample)
         finally:
-            for ledger in list(engine.scheduler):
-                engine.cancel(ledger.request.id)
+            self.engine.cancel_all()
 
     def _round(self, depth: int) -> Steps[Round]:
         for ledger in list(self.engine.scheduler):
@@ -175,7 +174,7 @@ class Profiler:
             return False
         pool.grow(scratch, pages * pool.page_tokens)
         cycle = itertools.cycle(scratch.pages)
-        tokens = self._chance.choices(range(target.limits.vocabulary), k=min(context, 64))
+        tokens = self._random.choices(range(target.limits.vocabulary), k=min(context, 64))
         prompt = tuple(tokens * -(-context // len(tokens)))[:context]
         written = list(scratch.pages)
         for _ in range(batch):
@@ -224,13 +223,13 @@ def _shapes(
     limits, shapes = target.limits, []
     # In a context too short for the worst case, most drafts are rejected and most rounds fit.
     longest = max(limits.max_context - _growth(depths), 1)
-    for batch in _ladder_of(1, limits.max_batch, batch_step):
+    for batch in _geometric(1, limits.max_batch, batch_step):
         top = min(longest, limits.kv_tokens // batch)
-        shapes += [(batch, it) for it in _ladder_of(_SHORTEST_CONTEXT, top, context_step) if it]
+        shapes += [(batch, it) for it in _geometric(_SHORTEST_CONTEXT, top, context_step) if it]
     return tuple(sorted(shapes, key=lambda it: it[0] * (it[1] + 1024)))
 
 
-def _ladder_of(value: int, last: int, step: int) -> Iterator[int]:
+def _geometric(value: int, last: int, step: int) -> Iterator[int]:
     while value == 1 < last or 2 * value <= last:
         yield value
         value *= step

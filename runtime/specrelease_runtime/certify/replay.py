@@ -99,7 +99,7 @@ class Replay:
         self._exposure.interrupt()
         for ledger in loop.engine.scheduler:
             self._exposure.forget(ledger.request.id)
-        loop.clear()
+        loop.engine.cancel_all()
         self._ladder.leave(loop.engine)
 
     def meter(self, live: Meter) -> Meter:

@@ -44,7 +44,7 @@ class Posterior:
     rates: list[float]
     """The mean chance that a draft is accepted, once it is reached."""
     survival: list[float]
-    """The chance that it and all before it are accepted: its row's marginal utility."""
+    """The chance that it and all before it are accepted, so that its row becomes a token."""
     lower: list[float]
     """A lower confidence bound on the survival."""
 

@@ -45,7 +45,7 @@ class Entry:
 
 
 Plan = tuple[Entry, ...]
-Utility = Callable[[Ledger], Sequence[float]]
+Chances = Callable[[Ledger], Sequence[float]]
 """For each of a request's drafts, the chance that its row becomes a token."""
 
 
@@ -129,7 +129,7 @@ class Scheduler:
         return Demand(batch, context // batch, prompt_rows, room, crowded)
 
     def deepen(
-        self, plan: Plan, depth: int, room: int | None = None, utility: Utility | None = None
+        self, plan: Plan, depth: int, room: int | None = None, chances_of: Chances | None = None
     ) -> Plan:
         """Reserve pages for up to `depth` drafts for each request, and at most `room` in all."""
         if not depth:
@@ -138,7 +138,7 @@ class Scheduler:
         depths = [min(depth, it.remaining - 1) if can_speculate(it) else 0 for it in ledgers]
         room = sum(depths) if room is None else room
         if sum(depths) > room or len(plan) * self._pool.pages_for(depth) > self._pool.available:
-            depths = self._ration(plan, depths, room, utility)
+            depths = self._ration(plan, depths, room, chances_of)
         return tuple(map(self._reserve, plan, depths))
 
     def drop_branch(self, ledger: Ledger) -> None:
@@ -157,13 +157,13 @@ class Scheduler:
         return sum(not ledger.table.pages for ledger in self._queue)
 
     def _ration(
-        self, plan: Plan, wanted: Sequence[int], room: int, utility: Utility | None
+        self, plan: Plan, wanted: Sequence[int], room: int, chances_of: Chances | None
     ) -> list[int]:
         """The rows most likely to become tokens go first; then those of whoever wasted least."""
         bids = []
         for place, (entry, most) in enumerate(zip(plan, wanted, strict=True)):
             ledger = entry.ledger
-            chances = utility(ledger)[:most] if utility and most else [1.0] * most
+            chances = chances_of(ledger)[:most] if chances_of and most else [1.0] * most
             standing = ledger.request.priority, ledger.wasted_rows, place
             bids += [(-chance, depth, *standing) for depth, chance in enumerate(chances)]
         depths = [0] * len(plan)

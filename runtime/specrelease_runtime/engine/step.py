@@ -91,8 +91,8 @@ class Engine:
             depth=depth,
             rows=published.rows,
             seconds=seconds,
-            shadow_proposals=sum(it[3] for it in outcomes) if shadow else 0,
-            shadow_matches=sum(it[4] for it in outcomes) if shadow else 0,
+            shadow_proposals=sum(compared for *_, compared, _ in outcomes) if shadow else 0,
+            shadow_matches=sum(right for *_, right in outcomes) if shadow else 0,
             discarded=published.discarded,
             stages=stages,
             proposer_rows=drafts.proposer_rows,
@@ -108,7 +108,7 @@ class Engine:
         if plan and self.proposer and permit is not Permit.OFF:
             if eligibility or any(can_speculate(entry.ledger) for entry in plan):
                 choice = _SHADOW if permit is Permit.SHADOW else self.policy.choose(demand)
-            plan = self.scheduler.deepen(plan, choice.depth, demand.room, self._utility)
+            plan = self.scheduler.deepen(plan, choice.depth, demand.room, self._chances)
         if eligibility and not choice.depth:
             for entry in plan:
                 entry.ledger.may_speculate &= entry.ledger.generated > 0
@@ -190,9 +190,8 @@ class Engine:
         limits = self.target.limits
         if request.release_id != self.target.settings.release_id:
             raise ValueError("the request was made for another release")
-        if not request.prompt or not 0 < request.max_tokens <= limits.max_context - len(
-            request.prompt
-        ):
+        room = limits.max_context - len(request.prompt)
+        if not request.prompt or not 0 < request.max_tokens <= room:
             raise ValueError(f"a request must have a prompt and fit {limits.max_context} tokens")
         tokens = [*request.prompt, *(token for token, _ in request.sampling.logit_bias)]
         if not 0 <= min(tokens) <= max(tokens) < limits.vocabulary:
@@ -201,6 +200,10 @@ class Engine:
 
     def cancel(self, request_id: int) -> None:
         if ledger := self.scheduler.find(request_id):
+            self._remove(ledger)
+
+    def cancel_all(self) -> None:
+        for ledger in list(self.scheduler):
             self._remove(ledger)
 
     def drop_branches(self) -> None:
@@ -219,7 +222,7 @@ class Engine:
         self.proposer = proposer
         self.memory.refresh()
 
-    def _utility(self, ledger: Ledger) -> Sequence[float]:
+    def _chances(self, ledger: Ledger) -> Sequence[float]:
         return self.policy.acceptance.posterior(segment_for(ledger)).lower
 
     def _is_timely(self, ledger: Ledger, now: float) -> bool:

@@ -63,10 +63,10 @@ def test_scarce_rows_go_to_the_drafts_most_likely_to_become_tokens():
     play(scheduler)
     rates = [0.1, 0.9, 0.7]
 
-    def utility(ledger):
+    def chances_of(ledger):
         return [rates[ledger.request.id] ** depth for depth in range(1, 5)]
 
-    plan = scheduler.deepen(scheduler.schedule(), 4, room=4, utility=utility)
+    plan = scheduler.deepen(scheduler.schedule(), 4, room=4, chances_of=chances_of)
     assert [(entry.rows, entry.depth) for entry in plan] == [(1, 0), (1, 3), (1, 1)]
 
 
