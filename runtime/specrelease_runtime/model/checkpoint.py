@@ -25,9 +25,6 @@ class Checkpoint:
         self.config: ModelConfig = parse_config(self._json("config.json"))
         self._files = {name: path for path in self._shards() for name in _tensor_names(path)}
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._files
-
     def read(self, name: str, shape: tuple[int, ...]) -> Tensor:
         """Map one tensor. The file is opened anew, so that its pages leave with the tensor."""
         if name not in self._files:

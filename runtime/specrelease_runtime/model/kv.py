@@ -34,11 +34,6 @@ class KVStore:
         """The size when full. On a CPU, only pages that have been written are resident."""
         return self.pages.keys.nbytes + self.pages.values.nbytes
 
-    def copy_page(self, source: int, destination: int) -> None:
-        """Copy a whole page in every layer, as before writing to one that is shared."""
-        for tensor in (self.pages.keys, self.pages.values):
-            tensor[:, destination] = tensor[:, source]
-
     def row(self, page: int, slot: int) -> tuple[Tensor, Tensor]:
         """Writable [layers, kv_heads, head_dim] views of one position's keys and values."""
         return self.pages.keys[:, page, :, slot], self.pages.values[:, page, :, slot]

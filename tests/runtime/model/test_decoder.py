@@ -100,7 +100,8 @@ def test_a_copied_page_serves_like_its_source_and_a_changed_row_does_not(kernels
     model = load_model(folder, kernels=kernels)
     kv = model.allocate_kv(2)
     model.forward(Batch([Segment(TOKENS[:9], 0, [0])]), kv)
-    kv.copy_page(0, 1)
+    for tensor in (kv.pages.keys, kv.pages.values):
+        tensor[:, 1] = tensor[:, 0]
     step = Batch([Segment(TOKENS[9:10], 9, [page]) for page in (0, 1)])
     assert torch.equal(*model.forward(step, kv))
     kv.row(page=1, slot=8)[0].neg_()
