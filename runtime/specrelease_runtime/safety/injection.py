@@ -46,11 +46,8 @@ class DrilledEngine(Engine):
         if before == order.fault:
             return
         # The live policy might choose K=0, and should learn nothing from a drill.
-        depth, is_unprofiled = (
-            self.target.settings.max_depth,
-            self.fault == Reason.SHAPE_NOT_PROFILED,
-        )
-        self._forced = Adaptive(depth) if is_unprofiled else Fixed(depth)
+        depth = self.target.settings.max_depth
+        self._forced = Adaptive(depth) if self.fault == Reason.SHAPE_NOT_PROFILED else Fixed(depth)
         self._forced.log, self._triggers = self.policy.log, orders.triggers
         if self.fault == Reason.PROFILE_REFUSED:
             keeper.use(Profile(hardware="other hardware", kernel_build="", surface={}))

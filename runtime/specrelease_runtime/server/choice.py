@@ -79,10 +79,8 @@ class Choice:
             if self.finish and self._ends_at(self._tokenizer.decode(self._pending).rstrip(_BROKEN)):
                 self.finish = Finish.STOP
         keep = 0 if self.finish else self._unsettled()
-        text, self._held = (
-            self._held[: len(self._held) - keep],
-            self._held[len(self._held) - keep :],
-        )
+        settled = len(self._held) - keep
+        text, self._held = self._held[:settled], self._held[settled:]
         return Delta(self.index, text, tuple(scored), self.finish)
 
     def _decode(self, token: int) -> str:

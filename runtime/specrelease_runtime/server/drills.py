@@ -198,15 +198,18 @@ class Drills:
 
 def _why_unarmed(fault: str, triggers: Triggers) -> str | None:
     performance = triggers.performance
-    settings: dict[str, tuple[str, float | None]] = {
-        Reason.TPOT_ABOVE_OBJECTIVE: ("maxTpotSeconds", performance.max_tpot_seconds),
-        Reason.DURATION_ABOVE_OBJECTIVE: ("maxRequestSeconds", performance.max_request_seconds),
-        Reason.STABILITY_MARGIN_LOW: ("minStabilityMargin", performance.min_stability_margin),
-    }
-    is_off = performance.max_goodput_loss_percent == 100
-    settings[Reason.GOODPUT_BELOW_BASELINE] = "maxGoodputLossPercent", not is_off
-    name, value = settings.get(fault, ("", 1))
-    return None if value else f"performance.{name} leaves it off"
+    match fault:
+        case Reason.TPOT_ABOVE_OBJECTIVE if not performance.max_tpot_seconds:
+            name = "maxTpotSeconds"
+        case Reason.DURATION_ABOVE_OBJECTIVE if not performance.max_request_seconds:
+            name = "maxRequestSeconds"
+        case Reason.STABILITY_MARGIN_LOW if not performance.min_stability_margin:
+            name = "minStabilityMargin"
+        case Reason.GOODPUT_BELOW_BASELINE if performance.max_goodput_loss_percent == 100:
+            name = "maxGoodputLossPercent"
+        case _:
+            return None
+    return f"performance.{name} leaves it off"
 
 
 def _content(outputs: Sequence[Output]) -> list[object]:
