@@ -14,7 +14,7 @@ from typing import Any
 SIZE_LIMIT = 1 << 30
 _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh9": bz2.open,
+    **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ": lzma.open,
 }
 _OTHER_FORMATS = {

@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import json
 import subprocess
@@ -72,11 +73,13 @@ LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
         LINES.replace("8", "8.0").encode(),
         b"# exported\n" + LINES.encode() + b"\x1a",
         gzip.compress(LINES.encode(), mtime=0),
+        bz2.compress(LINES.encode(), compresslevel=1),
+        bz2.compress(LINES.encode(), compresslevel=9),
         json.dumps(ROWS, indent=2).encode(),
         json.dumps({"data": ROWS}).encode(),
         "\n".join(json.dumps(row, indent="\t") for row in ROWS).encode(),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_file_reads_the_same_however_it_was_saved(read, raw):
     assert [(it.content, it.segment, it.options) for it in read(raw)] == [
