@@ -65,12 +65,12 @@ class Engine:
                 headers=self._headers | {"Content-Type": "application/json"},
                 timeout=_PATIENT,
             ) as response:
-                reply.outcome = "completed" if response.ok else "failed"
                 if response.content_type == "text/event-stream":
                     async for chunk in response.content.iter_any():
                         reply.pass_on(chunk, time.time())
                 else:
                     document = reply.read(await response.read())
+                reply.complete(response.status)
         except UNREACHABLE:
             reply.outcome = "failed"
         reply.ended = time.time()

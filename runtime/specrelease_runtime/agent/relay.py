@@ -77,7 +77,7 @@ async def _whole(answer: aiohttp.ClientResponse, reply: Reply, *, measured: bool
     except UNREACHABLE:
         reply.outcome = "failed"
         raise _unreachable() from None
-    reply.outcome = _outcome(answer.status)
+    reply.complete(answer.status)
     if measured and answer.ok:
         reply.read(body)
     headers = _end_to_end(answer.headers, "content-length")
@@ -102,8 +102,8 @@ async def _stream(
         reply.outcome = "failed"
         if request.transport:
             request.transport.close()
-    elif reply.outcome != "failed":
-        reply.outcome = _outcome(answer.status)
+    else:
+        reply.complete(answer.status)
     return response
 
 
@@ -113,12 +113,6 @@ async def _next_chunk(answer: aiohttp.ClientResponse) -> bytes | None:
         return await answer.content.readany()
     except UNREACHABLE:
         return None
-
-
-def _outcome(status: int) -> str:
-    if status == web.HTTPTooManyRequests.status_code:
-        return "shed"
-    return "completed" if status < 400 else "refused" if status < 500 else "failed"
 
 
 def _unreachable() -> ApiError:

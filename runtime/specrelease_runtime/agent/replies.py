@@ -3,12 +3,14 @@
 import json
 import re
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 
 from specrelease_api.engines.driver import Drafts, Driver
 from specrelease_api.wire import Json
 
 _EVENT_END = b"\n\n"
+_LAST_EVENT = b"data: [DONE]" + _EVENT_END
 # Inside a string a quotation mark is escaped, so generated text cannot look like these keys.
 _TELLING = re.compile(rb'"(completion_tokens|predicted_n|error)":')
 _MOST_HELD_BYTES = 1 << 24
@@ -51,18 +53,27 @@ class Reply:
         if events := whole.count(b"data: {"):
             self.events += events
             self.first_token = self.first_token or now
+        if whole.endswith(_LAST_EVENT):
+            self.complete()  # Clients hang up here, and do not wait for the end of the body.
         if not _TELLING.search(whole):
             return whole
         return b"".join(it + _EVENT_END for it in whole.split(_EVENT_END)[:-1] if self._keeps(it))
+
+    def complete(self, status: int = HTTPStatus.OK) -> None:
+        """An error that the reply itself has told of stands."""
+        if self.outcome == "cancelled":
+            self.outcome = _outcome(status)
 
     def rest(self) -> bytes:
         rest, self._held = self._held, b""
         return rest
 
     def read(self, body: bytes) -> Json:
-        document = as_object(body)
-        if document.get("error"):
-            self.outcome = "failed"
+        document = _as_object(body)
+        if error := document.get("error"):
+            # A stream has sent its status already, so a client's mistake shows only in this code.
+            code = error.get("code") if isinstance(error, dict) else None
+            self.outcome = _outcome(code) if isinstance(code, int) and code >= 400 else "failed"
         if isinstance(tokens := self.driver.tokens_in_reply(document), int):
             self.counted, self.drafts = tokens, self.driver.drafts_in_reply(document)
         return document
@@ -74,9 +85,15 @@ class Reply:
         return not (self.hides_usage and document.get("usage") and not document.get("choices"))
 
 
+def _outcome(status: int) -> str:
+    if status == HTTPStatus.TOO_MANY_REQUESTS:
+        return "shed"
+    return "completed" if status < 400 else "refused" if status < 500 else "failed"
+
+
 def with_usage(body: bytes) -> bytes | None:
     """A request for a stream that would not count its tokens, changed so that it does."""
-    request = as_object(body)
+    request = _as_object(body)
     options = request.get("stream_options") or {}
     if request.get("stream") is not True or not isinstance(options, dict):
         return None
@@ -85,7 +102,7 @@ def with_usage(body: bytes) -> bytes | None:
     return json.dumps(request | {"stream_options": {"include_usage": True}}).encode()
 
 
-def as_object(text: bytes) -> Json:
+def _as_object(text: bytes) -> Json:
     try:
         document: Any = json.loads(text)
     except (ValueError, RecursionError):

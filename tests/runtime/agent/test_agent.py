@@ -57,9 +57,13 @@ async def pod(monkeypatch):
             request.transport.abort()
             return response
         rest = TEXT + USAGE * body.get("stream_options", {}).get("include_usage", 0) + DONE
+        if "error" in body:
+            rest = b"data: %b\n\n" % json.dumps({"error": body["error"]}).encode() + DONE
         for start in range(0, len(rest), 7):
             await response.write(rest[start : start + 7])
             await asyncio.sleep(0)
+        if body.get("linger"):
+            await go_on.wait()
         return response
 
     async def other(request):
@@ -122,6 +126,34 @@ async def test_only_the_engines_faults_are_errors_and_a_cut_stream_looks_cut(pod
     assert (await pod.ask()).status == (await pod.client.get("/health")).status == 503
     await until(lambda: pod.report().meter.requests == 5)
     assert pod.report().meter.errors == 3
+
+
+@pytest.mark.parametrize(
+    ("error", "outcome"),
+    [
+        ({"code": 400}, "refused"),
+        ({"code": 429}, "shed"),
+        ({"code": 500}, "failed"),
+        ({"code": 200}, "failed"),
+        ({"code": "oom"}, "failed"),
+        ("oom", "failed"),
+    ],
+)
+async def test_an_error_within_a_stream_counts_as_its_code_would_have(pod, error, outcome):
+    await (await pod.ask(stream=True, error=error)).read()
+    metrics = await (await pod.client.get("/metrics")).text()
+    assert f'specrelease_requests_total{{outcome="{outcome}"}} 1.0' in metrics
+    own, _ = await pod.agent.engine.ask("/v1/completions", {"stream": True, "error": error})
+    assert own.outcome == outcome
+
+
+async def test_a_client_that_hangs_up_on_the_last_event_has_been_served(pod):
+    stream = await pod.ask(stream=True, linger=True)
+    await stream.content.readuntil(DONE)
+    stream.close()
+    await until(lambda: pod.report().meter.requests)
+    metrics = await (await pod.client.get("/metrics")).text()
+    assert 'specrelease_requests_total{outcome="completed"} 1.0' in metrics
 
 
 async def test_other_routes_pass_through_behind_the_key_and_the_size_limit(pod):
