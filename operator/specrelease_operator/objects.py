@@ -4,8 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from specrelease_api.bundle import Bundle
-from specrelease_api.drafter import DRAFTER
-from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL, REVISION_LABEL, RUNTIME_CONTAINER
+from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL, REVISION_LABEL
 from specrelease_api.receipts import Receipt
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import ApiError, Kind, Namespace
@@ -39,12 +38,15 @@ class Objects:
     """The Service, where it is someone else's and labelled for this release."""
 
     def of(self, kind: Kind) -> list[Json]:
-        """Without the drafters' own."""
-        return [item for item in self.owned if item["kind"] == kind.name and not _drafts(item)]
+        return [item for item in self.owned if item["kind"] == kind.name]
 
-    def of_drafters(self, kind: Kind) -> list[Json]:
-        items = self.pods if kind is Kind.Pod else self.owned
-        return [item for item in items if item["kind"] == kind.name and _drafts(item)]
+    def deployments_of(self, component: str) -> list[Json]:
+        return [it for it in self.of(Kind.Deployment) if label(it, COMPONENT_LABEL) == component]
+
+    def pods_of(self, component: str) -> list[Json]:
+        """Without those that have ended: an evicted pod stays listed, with its last state."""
+        ours = (pod for pod in self.pods if label(pod, COMPONENT_LABEL) == component)
+        return [pod for pod in ours if pod["status"].get("phase") not in ("Failed", "Succeeded")]
 
     def seals(self) -> dict[str, Bundle]:
         return {
@@ -54,9 +56,6 @@ class Objects:
 
     def receipts(self) -> tuple[tuple[str, Receipt], ...]:
         return kept_receipts(self.release["metadata"]["name"], self.of(Kind.ConfigMap))
-
-    def runtime_pods(self) -> list[Json]:
-        return [pod for pod in self.pods if label(pod, COMPONENT_LABEL) == RUNTIME_CONTAINER]
 
 
 class Reader:
@@ -122,10 +121,6 @@ class Reader:
         if stored is None:
             return None, Route(name, "it does not exist in this namespace")
         return stored, Backends.of(release).read(stored)
-
-
-def _drafts(item: Json) -> bool:
-    return label(item, COMPONENT_LABEL) == DRAFTER
 
 
 def _adopted(release: Json, labelled: list[Json]) -> Json | None:

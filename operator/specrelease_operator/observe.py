@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from specrelease_api.bundle import revision_name
 from specrelease_api.compatibility import SealResult
+from specrelease_api.drafter import DRAFTER
 from specrelease_api.names import (
     COMPONENT_LABEL,
     REVISION_LABEL,
@@ -31,7 +32,7 @@ _DETAIL_LIMIT = 300
 def control_addresses(objects: Objects) -> dict[str, str]:
     return {
         pod["metadata"]["name"]: pod["status"]["podIP"]
-        for pod in objects.runtime_pods() + objects.of_drafters(Kind.Pod)
+        for pod in objects.pods_of(RUNTIME_CONTAINER) + objects.pods_of(DRAFTER)
         if _is_running(pod) and "podIP" in pod["status"]
     }
 
@@ -61,16 +62,10 @@ def observe(
         seal_job=_seal_job(job, objects.pods) if job else None,
         receipts=objects.receipts(),
         evidence=objects.evidence,
-        workloads=_workloads(objects.of(Kind.Deployment)),
-        pods=tuple(
-            _pod(pod, links)
-            for pod in objects.runtime_pods()
-            if pod["status"].get("phase") not in ("Failed", "Succeeded")
-        ),
-        drafters=tuple(_pod(pod, links) for pod in objects.of_drafters(Kind.Pod)),
-        drafter_workloads={
-            label(it, REVISION_LABEL): _workload(it) for it in objects.of_drafters(Kind.Deployment)
-        },
+        workloads=_workloads(objects.deployments_of(RUNTIME_CONTAINER)),
+        pods=tuple(_pod(pod, links) for pod in objects.pods_of(RUNTIME_CONTAINER)),
+        drafters=tuple(_pod(pod, links) for pod in objects.pods_of(DRAFTER)),
+        drafter_workloads=_workloads(objects.deployments_of(DRAFTER)),
         drafter_key=drafter_key(links.token),
         has_service="service" in selections,
         selected=selections.get("service"),

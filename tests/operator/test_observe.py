@@ -1,0 +1,33 @@
+import pytest
+
+from specrelease_api.drafter import DRAFTER
+from specrelease_api.names import COMPONENT_LABEL, RUNTIME_CONTAINER
+from specrelease_operator.links import Links
+from specrelease_operator.objects import Objects
+from specrelease_operator.observe import control_addresses, observe
+from tests.api.samples import BUNDLE
+
+RELEASE = {
+    "metadata": {"name": "chat", "namespace": "default", "generation": 1},
+    "spec": {"bundle": BUNDLE},
+}
+
+
+def pod(component, phase):
+    labels, created = {COMPONENT_LABEL: component}, "2026-01-01T00:00:00Z"
+    containers = [{"name": RUNTIME_CONTAINER, "state": {"running": {}}}]
+    return {
+        "metadata": {"name": phase, "labels": labels, "creationTimestamp": created},
+        "status": {"phase": phase, "podIP": "127.0.0.1", "containerStatuses": containers},
+    }
+
+
+@pytest.mark.parametrize(
+    ("component", "kept"), [(RUNTIME_CONTAINER, "pods"), (DRAFTER, "drafters")]
+)
+def test_a_pod_that_has_ended_is_neither_waited_for_nor_dialled(component, kept):
+    pods = [pod(component, phase) for phase in ("Running", "Failed", "Succeeded")]
+    objects = Objects(RELEASE, [], pods, {})
+    world = observe(objects, Links(None, "token", lambda: None), {}, ())
+    assert [it.name for it in getattr(world, kept)] == ["Running"]
+    assert control_addresses(objects).keys() == {"Running"}
