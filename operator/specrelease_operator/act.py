@@ -2,11 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
-
-from kubernetes.utils import parse_quantity
 
 from specrelease_api.control import Directive
 from specrelease_api.disable_event import DisableEventSpec
@@ -15,9 +12,10 @@ from specrelease_api.wire import Json
 from specrelease_operator.adoption import as_patch, leads_to_release, redirected
 from specrelease_operator.cluster import ApiError, Kind, Namespace
 from specrelease_operator.decide.plan import Plan
+from specrelease_operator.drift import is_up_to_date
 from specrelease_operator.lease import Lease
 from specrelease_operator.links import Link, Links
-from specrelease_operator.manifests import MANIFEST_DIGEST, Manifests
+from specrelease_operator.manifests import Manifests
 from specrelease_operator.objects import Objects, is_owned, label
 from specrelease_operator.receipts import RECEIPT, outdated_receipts
 from specrelease_operator.route import Backends
@@ -25,10 +23,6 @@ from specrelease_operator.route import Backends
 log = logging.getLogger(__name__)
 
 _MOST_UNWRITTEN = 200  # Status must stay small enough to store, however long events are refused.
-
-
-class _Refused(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -96,13 +90,7 @@ class Actor:
         return (), []
 
     async def _create(self, manifest: Json) -> str | None:
-        try:
-            await self.namespace.create(manifest)
-        except ApiError as error:
-            if not error.is_refusal:
-                raise
-            return f"{' '.join(_key(manifest))}: {error}"
-        return None
+        return await _refusal(manifest, self.namespace.create(manifest))
 
     async def _store_status(self, unwritten: tuple[Json, ...]) -> str:
         """Returns the release's resource version."""
@@ -131,13 +119,13 @@ class Actor:
         if services and plan.status.route:
             selected = plan.split.revision if plan.split else plan.selected
             services.append(manifests.candidate_service(selected))
-        workloads = [manifests.seal_job(plan.world.revision)] if plan.wants_seal_job else []
-        workloads += manifests.guards() if plan.replicas else []
+        others = [manifests.seal_job(plan.world.revision)] if plan.wants_seal_job else []
+        others += manifests.guards() if plan.replicas else []
         for name in plan.replicas.keys() & plan.seals.keys():
-            workloads.append(manifests.seal(name, plan.seals[name]))
+            others.append(manifests.seal(name, plan.seals[name]))
             pods = plan.replicas[name], plan.speculating.get(name, 0)
-            workloads += manifests.deployments(name, plan.seals[name], *pods)
-        workloads += manifests.drafters(plan.drafter_replicas, plan.seals)
+            others += manifests.deployments(name, plan.seals[name], *pods)
+        others += manifests.drafters(plan.drafter_replicas, plan.seals)
 
         # Traffic comes first, so that no Service selects a pod by accident or loses its last one.
         live = {_key(item): item for item in self.objects.owned}
@@ -146,7 +134,7 @@ class Actor:
         refusals += await self._ensure_all(services[bool(adopted) :], live)
         if services and not refusals:
             refusals += await self._set_weights()
-        refusals += await self._ensure_all(workloads, live)
+        refusals += await self._ensure_all(others, live)
         for item in live.values():
             if self._is_obsolete(item, all_written=not refusals):
                 await self.namespace.delete(item)
@@ -159,19 +147,14 @@ class Actor:
 
     async def _redirect(self, service: Json, wanted: Json) -> list[str]:
         """Its owner's pods keep the traffic until ours can take all of it."""
-        plan, name = self.plan, " ".join(_key(service))
+        plan, port = self.plan, self.plan.spec.service.port
         if (changed := redirected(service, wanted)) is None:
-            return [f"{name}: it has no port {plan.spec.service.port}; set spec.service.port"]
+            return [_about(service, f"it has no port {port}; set spec.service.port")]
         ready = sum(plan.world.serving(it) for it in plan.replicas if plan.selected in (None, it))
         if changed == service or not (leads_to_release(service) or ready >= plan.spec.replicas > 0):
             return []
-        try:
-            await self.namespace.merge(Kind.Service, _key(service)[1], as_patch(service, changed))
-        except ApiError as error:
-            if not error.is_refusal:
-                raise
-            return [f"{name}: {error}"]
-        return []
+        write = self.namespace.merge(Kind.Service, _key(service)[1], as_patch(service, changed))
+        return [why] if (why := await _refusal(service, write)) else []
 
     async def _set_weights(self) -> list[str]:
         if (route := self.objects.http_route) is None:
@@ -185,39 +168,27 @@ class Actor:
         except ApiError as error:
             if error.is_conflict:
                 raise
-            return [f"{' '.join(_key(route))}: {error}"]
+            return [_about(route, error)]
         return []
 
     async def _ensure_all(self, wanted: list[Json], live: dict[tuple[str, str], Json]) -> list[str]:
         """Takes each of them out of `live`, and returns why any was refused."""
-        refusals = []
-        for manifest in wanted:
-            try:
-                await self._ensure(manifest, live.pop(_key(manifest), None))
-            except _Refused as refusal:
-                refusals.append(f"{' '.join(_key(manifest))}: {refusal}")
-        return refusals
+        return [why for it in wanted if (why := await self._ensure(it, live.pop(_key(it), None)))]
 
-    async def _ensure(self, manifest: Json, live: Json | None) -> None:
+    async def _ensure(self, manifest: Json, live: Json | None) -> str | None:
         kind, name = _key(manifest)
         if live is None:
             live = await self.namespace.get(Kind[kind], name)
             if live is not None and not is_owned(live, self.objects.release):
-                raise _Refused("it exists, and belongs to something else")
+                return _about(manifest, "it exists, and belongs to something else")
         if live is not None:
-            same = _digest(live) == _digest(manifest)
-            if same and (Kind[kind] is Kind.Job or _is_intact(live, manifest)):
-                return
+            if is_up_to_date(live, manifest):
+                return None
             if Kind[kind] is Kind.Job:  # A Job's pod cannot be edited.
                 await self.namespace.delete(live)
-                return
+                return None
             manifest["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
-        try:
-            await self.namespace.apply(manifest)
-        except ApiError as error:
-            if error.is_refusal:
-                raise _Refused(error) from error
-            raise
+        return await _refusal(manifest, self.namespace.apply(manifest))
 
     def _is_obsolete(self, item: Json, *, all_written: bool) -> bool:
         """Of the objects that the plan has no manifest for."""
@@ -233,28 +204,16 @@ def _key(item: Json) -> tuple[str, str]:
     return item["kind"], item["metadata"]["name"]
 
 
-def _digest(item: Json) -> object:
-    return item["metadata"].get("annotations", {}).get(MANIFEST_DIGEST)
-
-
-def _is_intact(live: Json, manifest: Json) -> bool:
-    """What others add is theirs, unless it changes who is selected or let in."""
-    have, want = live.get("spec", {}), manifest.get("spec", {})
-    same_rules = len(have.get("ingress", [])) == len(want.get("ingress", []))
-    same_pods = all(have.get(key) == want.get(key) for key in ("selector", "podSelector"))
-    return same_rules and same_pods and covers(live, manifest)
-
-
-def covers(live: Any, wanted: Any) -> bool:
-    """Whether all that we set is still there, among what the API server has added."""
-    if isinstance(wanted, dict) and isinstance(live, dict):
-        return all(covers(live.get(key), value) for key, value in wanted.items())
-    if isinstance(wanted, list) and isinstance(live, list):
-        return all(any(covers(have, item) for have in live) for item in wanted)
-    # The API server leaves out empty values, and respells a quantity such as 0.5 as "500m".
-    if live == wanted or (live is None and not wanted):
-        return True
+async def _refusal(item: Json, write: Awaitable[object]) -> str | None:
+    """Why the API server will not take the write. Other errors are raised, to be retried."""
     try:
-        return len(set(map(parse_quantity, (str(live), str(wanted))))) == 1
-    except ValueError:
-        return False
+        await write
+    except ApiError as error:
+        if not error.is_refusal:
+            raise
+        return _about(item, error)
+    return None
+
+
+def _about(item: Json, problem: object) -> str:
+    return f"{' '.join(_key(item))}: {problem}"

@@ -54,7 +54,7 @@ class Manifests:
 
     def guards(self) -> list[Json]:
         """The disruption budget and the network policy, where the release wants them."""
-        budget, policy = self.spec.disruption_budget, self.spec.network_policy
+        budget = self.spec.disruption_budget
         pods, wanted = {"matchLabels": self._labels(RUNTIME_CONTAINER, None)}, []
         if budget.enabled:
             spec: Json = {
@@ -65,13 +65,7 @@ class Manifests:
             wanted.append(
                 self._owned(Kind.PodDisruptionBudget, self.name, "guard", None, spec=spec)
             )
-        if policy is not None:
-            clients = {"ports": [{"port": HTTP_PORT}]}
-            clients |= {"from": list(policy.clients)} if policy.clients else {}
-            control = {"ports": [{"port": CONTROL_PORT}], "from": [self._operator_pods()]}
-            spec = {"podSelector": pods, "policyTypes": ["Ingress"], "ingress": [clients, control]}
-            wanted.append(self._owned(Kind.NetworkPolicy, self.name, "guard", None, spec=spec))
-        return wanted
+        return wanted + self._network_policy(self.name, "guard", RUNTIME_CONTAINER)
 
     def deployments(
         self, revision: str, sealed: Bundle, replicas: int, speculating: int
@@ -110,19 +104,10 @@ class Manifests:
 
     def drafters(self, replicas: dict[str, int], seals: dict[str, Bundle]) -> list[Json]:
         """Their Deployments, and a network policy beside the serving pods'."""
-        wanted = []
-        if replicas and (policy := self.spec.network_policy) is not None:
-            targets = {"podSelector": {"matchLabels": self._labels(RUNTIME_CONTAINER, None)}}
-            scrapers = {"from": list(policy.clients)} if policy.clients else {}
-            ingress = [
-                {"ports": [{"port": HTTP_PORT}]} | scrapers,
-                {"ports": [{"port": CONTROL_PORT}], "from": [self._operator_pods()]},
-                {"ports": [{"port": DRAFTER_PORT}], "from": [targets]},
-            ]
-            pods = {"matchLabels": self._labels(DRAFTER, None)}
-            spec: Json = {"podSelector": pods, "policyTypes": ["Ingress"], "ingress": ingress}
-            name = f"{self.name}-{DRAFTER}"
-            wanted.append(self._owned(Kind.NetworkPolicy, name, DRAFTER, None, spec=spec))
+        targets = {"podSelector": {"matchLabels": self._labels(RUNTIME_CONTAINER, None)}}
+        asks = {"ports": [{"port": DRAFTER_PORT}], "from": [targets]}
+        policy = self._network_policy(f"{self.name}-{DRAFTER}", DRAFTER, DRAFTER, asks)
+        wanted = policy if replicas else []
         for revision, count in replicas.items():
             seal, labels = f"{self.name}-{revision}", self._labels(DRAFTER, revision)
             spec = {
@@ -201,6 +186,19 @@ class Manifests:
             lastTimestamp=time,
             count=1,
         )
+
+    def _network_policy(self, name: str, component: str, of_pods: str, *more: Json) -> list[Json]:
+        if (policy := self.spec.network_policy) is None:
+            return []
+        clients: Json = {"ports": [{"port": HTTP_PORT}]}
+        clients |= {"from": list(policy.clients)} if policy.clients else {}
+        control = {"ports": [{"port": CONTROL_PORT}], "from": [self._operator_pods()]}
+        spec = {
+            "podSelector": {"matchLabels": self._labels(of_pods, None)},
+            "policyTypes": ["Ingress"],
+            "ingress": [clients, control, *more],
+        }
+        return [self._owned(Kind.NetworkPolicy, name, component, None, spec=spec)]
 
     def _operator_pods(self) -> Json:
         namespace = {"kubernetes.io/metadata.name": self.settings.namespace}

@@ -64,12 +64,12 @@ class Reader:
     Our own write makes its kind stale before it is sent, so nothing older than it is ever seen.
     """
 
-    def __init__(self, namespace: Namespace, name: str, turns: asyncio.Semaphore) -> None:
-        """`turns` is shared, so that a thousand releases do not all list at once."""
+    def __init__(self, namespace: Namespace, name: str, slots: asyncio.Semaphore) -> None:
+        """`slots` is shared, so that a thousand releases do not all list at once."""
         self.stale = set(LISTED_KINDS)
         self._namespace = namespace
         self._name = name
-        self._turns = turns
+        self._slots = slots
         self._listings: dict[Kind, list[Json]] = {}
         namespace.before_write = self.mark_stale
 
@@ -98,7 +98,7 @@ class Reader:
         )
 
     async def _list(self, kind: Kind) -> None:
-        async with self._turns:
+        async with self._slots:
             self.stale.discard(kind)  # First, so that a change in the meantime is not lost.
             try:
                 items = await self._namespace.find(kind, f"{RELEASE_LABEL}={self._name}")

@@ -23,7 +23,7 @@ from specrelease_operator.links import Links
 from specrelease_operator.objects import Objects, is_owned, label
 from specrelease_operator.route import CANDIDATE_SERVICE
 from specrelease_operator.tokens import drafter_key
-from specrelease_operator.world import Pod, Reading, SealJob, Split, Workload, World
+from specrelease_operator.world import Deployment, Pod, Reading, SealJob, Split, World
 
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 _DETAIL_LIMIT = 300
@@ -62,10 +62,10 @@ def observe(
         seal_job=_seal_job(job, objects.pods) if job else None,
         receipts=objects.receipts(),
         evidence=objects.evidence,
-        workloads=_workloads(objects.deployments_of(RUNTIME_CONTAINER)),
+        deployments=_by_revision(objects.deployments_of(RUNTIME_CONTAINER)),
         pods=tuple(_pod(pod, links) for pod in objects.pods_of(RUNTIME_CONTAINER)),
         drafters=tuple(_pod(pod, links) for pod in objects.pods_of(DRAFTER)),
-        drafter_workloads=_workloads(objects.deployments_of(DRAFTER)),
+        drafter_deployments=_by_revision(objects.deployments_of(DRAFTER)),
         drafter_key=drafter_key(links.token),
         has_service="service" in selections,
         selected=selections.get("service"),
@@ -112,25 +112,25 @@ def _problem(pod: Json) -> str | None:
     return None
 
 
-def _workloads(deployments: list[Json]) -> dict[str, Workload]:
-    workloads: dict[str, Workload] = {}
-    for deployment in deployments:
-        revision, own = label(deployment, REVISION_LABEL), _workload(deployment)
-        other = workloads.get(revision, Workload(0))
+def _by_revision(stored: list[Json]) -> dict[str, Deployment]:
+    deployments: dict[str, Deployment] = {}
+    for deployment in stored:
+        revision, own = label(deployment, REVISION_LABEL), _deployment(deployment)
+        other = deployments.get(revision, Deployment(0))
         speculates = label(deployment, SPECULATIVE_LABEL) == "true"
-        workloads[revision] = Workload(
+        deployments[revision] = Deployment(
             replicas=own.replicas + other.replicas,
             rolling=own.rolling or other.rolling,
             problem=own.problem or other.problem,
             problem_since=own.problem_since or other.problem_since,
             speculating=own.replicas if speculates else other.speculating,
         )
-    return workloads
+    return deployments
 
 
-def _workload(deployment: Json) -> Workload:
+def _deployment(deployment: Json) -> Deployment:
     status, failure = deployment.get("status", {}), _condition(deployment, "ReplicaFailure")
-    return Workload(
+    return Deployment(
         replicas=deployment["spec"]["replicas"],
         rolling=status.get("observedGeneration") != deployment["metadata"]["generation"]
         or status.get("updatedReplicas", 0) != status.get("replicas", 0),

@@ -20,13 +20,13 @@ def stock_template(template: Json, sealed: Bundle, names: list[str], *, speculat
     own, *sidecars = spec["containers"]
     shared = {key: own[key] for key in ("envFrom", "volumeMounts", "securityContext") if key in own}
     kind = [literal(pod.SPECULATIVE_VARIABLE, "1")] if speculative else []
-    helper = shared | {
+    of_agent = shared | {
         "image": sealed.runtime.agent_image,
         "env": merge([_LARGEST_BODY, *kind], own["env"]),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     ours = {port["name"]: port for port in own["ports"] if port.get("name") in ("http", "control")}
-    agent = helper | {
+    agent = of_agent | {
         "name": "agent",
         "command": list(pod.AGENT_COMMAND),
         "ports": list(ours.values()),
@@ -35,7 +35,7 @@ def stock_template(template: Json, sealed: Bundle, names: list[str], *, speculat
         "readinessProbe": _get(pod.READY_PATH, pod.CONTROL_PORT)
         | {"periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 1},
     }
-    stage = helper | {"name": "stage", "command": list(pod.STAGE_COMMAND)}
+    stage = of_agent | {"name": "stage", "command": list(pod.STAGE_COMMAND)}
     others = [port for port in own["ports"] if port not in ours.values()]
     engine = _engine(own | {"ports": others}, sealed, names, speculative=speculative)
     memory = {"name": _SHARED_MEMORY, "emptyDir": {"medium": "Memory"}}

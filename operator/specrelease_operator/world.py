@@ -62,7 +62,7 @@ class Pod:
 
 
 @dataclass(frozen=True)
-class Workload:
+class Deployment:
     """A revision's Deployment, or a stock engine's two."""
 
     replicas: int
@@ -132,10 +132,10 @@ class World:
     """Each with the key that it is kept under."""
     evidence: dict[str, Receipt | None] = field(default_factory=dict)
     """Receipts that came with the release, by their ConfigMap's name. None is unreadable."""
-    workloads: dict[str, Workload] = field(default_factory=dict)
+    deployments: dict[str, Deployment] = field(default_factory=dict)
     pods: tuple[Pod, ...] = ()
     drafters: tuple[Pod, ...] = ()
-    drafter_workloads: dict[str, Workload] = field(default_factory=dict)
+    drafter_deployments: dict[str, Deployment] = field(default_factory=dict)
     drafter_key: str = field(default="", repr=False)
     has_service: bool = False
     selected: str | None = None
@@ -170,16 +170,20 @@ class World:
         return highest(Rung.UNLOADED, *(pod.drafter_rung for pod in self.drafters_of(revision)))
 
     def replicas_of(self, revision: str) -> int:
-        return self.workloads[revision].replicas if revision in self.workloads else 0
+        return self.deployments[revision].replicas if revision in self.deployments else 0
 
     def lacks_room(self, revision: str) -> bool:
         """On the nodes, or in the namespace's quota."""
-        is_over_quota = self.workloads.get(revision, Workload(0)).is_over_quota
+        is_over_quota = self.deployments.get(revision, Deployment(0)).is_over_quota
         return is_over_quota or any(pod.is_unschedulable for pod in self.pods_of(revision))
 
     def serving(self, revision: str) -> int:
         """Ready pods, less those that a scale-down is about to take."""
         return min(sum(pod.serves for pod in self.pods_of(revision)), self.replicas_of(revision))
+
+
+def by_age(pods: list[Pod]) -> list[Pod]:
+    return sorted(pods, key=lambda pod: (pod.created_at, pod.name))
 
 
 def _unprobed(report: Report) -> AgentReport | None:

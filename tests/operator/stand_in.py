@@ -12,7 +12,7 @@ from specrelease_api.names import GROUP
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.status import ReleaseStatus
 from specrelease_operator.decide import decide
-from specrelease_operator.world import Pod, SealJob, Workload, World
+from specrelease_operator.world import Deployment, Pod, SealJob, World
 from tests.api.samples import pace, pairs, receipt
 
 ONE_STAGE = {"stages": [{"name": "full", "exposure": 25}]}
@@ -130,7 +130,7 @@ class Cluster:
             seals=self.seals,
             seal_job=self.job,
             receipts=self.receipts,
-            workloads={name: Workload(count) for name, count in self.replicas.items()},
+            deployments={name: Deployment(count) for name, count in self.replicas.items()},
             pods=tuple(self.pods.values()),
             has_service=bool(self.replicas),
             selected=self.selected,

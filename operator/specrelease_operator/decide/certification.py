@@ -12,7 +12,7 @@ from specrelease_api.status import Revision
 from specrelease_operator.decide.latches import set_latch
 from specrelease_operator.decide.plan import Notice, Obstacle, Plan
 from specrelease_operator.decide.stock.evidence import probe_pods
-from specrelease_operator.world import Pod
+from specrelease_operator.world import Pod, by_age
 
 
 def certify(plan: Plan) -> None:
@@ -49,7 +49,7 @@ def passes(sealed: Bundle, receipt: Receipt) -> bool:
 def _one_pod_of_each_uncertified_class(plan: Plan, revision: Revision) -> dict[str, Pod]:
     certified = passing_receipts(plan, revision)
     oldest: dict[str, Pod] = {}
-    for pod in sorted(plan.world.pods_of(revision.name), key=lambda p: (p.created_at, p.name)):
+    for pod in by_age(plan.world.pods_of(revision.name)):
         hardware = pod.report.hardware if pod.report else None
         if hardware and hardware not in certified and not pod.stopping:
             oldest.setdefault(hardware, pod)

@@ -51,7 +51,7 @@ def _is_away_for_good(plan: Plan, stable: Revision) -> bool:
     world, patience = plan.world, plan.spec.rollout.progress_deadline_seconds
     if not world.serving(plan.current.name):
         return False
-    if not world.replicas_of(stable.name) or world.workloads[stable.name].problem:
+    if not world.replicas_of(stable.name) or world.deployments[stable.name].problem:
         return True
     return any(
         (pod.problem and not pod.is_unschedulable)

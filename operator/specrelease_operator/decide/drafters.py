@@ -6,7 +6,7 @@ from specrelease_api.ladder import Rung, highest, lowest
 from specrelease_api.status import Revision
 from specrelease_operator.decide.ladder import ceiling, rung_of
 from specrelease_operator.decide.plan import Obstacle, Plan
-from specrelease_operator.world import Pod
+from specrelease_operator.world import Pod, by_age
 
 
 def tend_drafters(plan: Plan) -> None:
@@ -59,8 +59,8 @@ def _introduce(plan: Plan, revision: Revision, serving: list[Pod]) -> None:
     drafters = plan.world.drafters_of(revision.name)
     # One that only the operator cannot hear, as when it has just started, keeps its targets.
     listed = serving + [it for it in drafters if it.serves and it.report is None]
-    addresses = [Address(host=it.address, port=DRAFTER_PORT) for it in _by_age(listed)]
-    for place, pod in enumerate(_by_age(plan.world.pods_of(revision.name))):
+    addresses = [Address(host=it.address, port=DRAFTER_PORT) for it in by_age(listed)]
+    for place, pod in enumerate(by_age(plan.world.pods_of(revision.name))):
         if not (pod.report and (directive := plan.directives.get(pod.name))):
             continue
         first = place % max(len(addresses), 1)
@@ -75,16 +75,12 @@ def _introduce(plan: Plan, revision: Revision, serving: list[Pod]) -> None:
         plan.directives[pod.name] = directive
 
 
-def _by_age(pods: list[Pod]) -> list[Pod]:
-    return sorted(pods, key=lambda pod: (pod.created_at, pod.name))
-
-
 def _report_absence(plan: Plan, revision: Revision, drafters: list[Pod]) -> None:
     patience = plan.spec.rollout.progress_deadline_seconds
     present = [pod for pod in drafters if not pod.stopping]
     problems = [pod.problem or (pod.report and pod.report.obstacle) for pod in present]
-    workload = plan.world.drafter_workloads.get(revision.name)
-    refusal = workload and workload.problem
+    deployment = plan.world.drafter_deployments.get(revision.name)
+    refusal = deployment and deployment.problem
     why = refusal or next(filter(None, problems), "it is starting")
     overdue = any(plan.seconds_since(pod.created_at) > patience for pod in present)
     is_broken = bool(refusal) or (overdue and any(problems))

@@ -37,10 +37,10 @@ def place_pods(plan: Plan) -> None:
     bounds = Bounds.of(plan.spec, is_full=plan.progress.cluster_is_full)
     least = bounds.least_serving
     bounds = Bounds(max(bounds.most_pods, least + least_room(plan)), least)
-    live = {name: workload.replicas for name, workload in world.workloads.items()}
+    live = {name: deployment.replicas for name, deployment in world.deployments.items()}
     if _is_leaving_the_upper_rungs(plan):
         plan.replicas, plan.selected, plan.split = live, world.selected, world.split
-        plan.speculating = {name: it.speculating for name, it in world.workloads.items()}
+        plan.speculating = {name: it.speculating for name, it in world.deployments.items()}
         plan.carrying = {name for name, pods in plan.speculating.items() if pods}
         return
     wanted = _wanted(plan, bounds)
@@ -52,7 +52,7 @@ def place_pods(plan: Plan) -> None:
         _available(plan, name) != wanted.get(name, 0) or replicas != wanted.get(name, 0)
         for name, replicas in plan.replicas.items()
         if name not in plan.standby or world.selected in (None, name)
-    ) or any(workload.rolling for workload in world.workloads.values())
+    ) or any(deployment.rolling for deployment in world.deployments.values())
     divide_pods(plan, wanted, bounds)
     _report_obstacles(plan, bounds)
 
@@ -86,7 +86,7 @@ def _wanted(plan: Plan, bounds: Bounds) -> dict[str, int]:
         if deployable:
             return {current.name: alone}
         # Nothing is promoted, and the bundle in `spec` cannot run: whatever serves goes on.
-        holder = max(plan.world.workloads, key=plan.world.replicas_of, default=None)
+        holder = max(plan.world.deployments, key=plan.world.replicas_of, default=None)
         return {holder: replicas} if holder else {}
     if current == stable or not deployable or plan.is_withdrawn(current) or not replicas:
         return {stable.name: alone}
@@ -108,7 +108,7 @@ def _selected(plan: Plan, wanted: dict[str, int], bounds: Bounds) -> str | None:
     shares_the_service = len(wanted) > 1 and not plan.spec.service.http_route
     if stable is None or (shares_the_service and plan.progress.stages):
         return None
-    leaving = any(world.serving(name) for name in world.workloads.keys() - wanted.keys())
+    leaving = any(world.serving(name) for name in world.deployments.keys() - wanted.keys())
     is_alone = world.selected == stable.name and world.split is None
     needed = bounds.least_serving if leaving and not is_alone else 1
     return stable.name if world.serving(stable.name) >= max(needed, 1) else None
@@ -118,7 +118,7 @@ def _step_toward(plan: Plan, wanted: dict[str, int], bounds: Bounds) -> dict[str
     """One move: drop what the availability bound allows, then add what the surge bound allows."""
     world, selected = plan.world, plan.selected
     # Revisions that are not wanted at all come first, to be the first to shrink.
-    replicas = {name: world.replicas_of(name) for name in world.workloads if name not in wanted}
+    replicas = {name: world.replicas_of(name) for name in world.deployments if name not in wanted}
     replicas |= {name: world.replicas_of(name) for name in wanted}
     # A route may be missing or refuse our weights, so only one that holds them counts.
     routed = world.split.revision if plan.split and world.split else None
@@ -166,11 +166,11 @@ def _report_obstacles(plan: Plan, bounds: Bounds) -> None:
         elif pod.report and pod.report.obstacle and not pod.stopping:
             message = f"pod {pod.name}: {pod.report.obstacle}"
             plan.obstacles.append(Obstacle("PodCannotSpeculate", message, stalls=True))
-    for workload in plan.world.workloads.values():
-        if workload.problem:
-            waited = plan.seconds_since(workload.problem_since or plan.now)
+    for deployment in plan.world.deployments.values():
+        if deployment.problem:
+            waited = plan.seconds_since(deployment.problem_since or plan.now)
             is_overdue = waited > plan.spec.rollout.progress_deadline_seconds
-            stalls = is_overdue or not workload.is_over_quota
-            message = workload.problem + hint * workload.is_over_quota
+            stalls = is_overdue or not deployment.is_over_quota
+            message = deployment.problem + hint * deployment.is_over_quota
             plan.obstacles.append(Obstacle("PodsNotCreated", message, stalls))
     plan.obstacles += [Obstacle("WriteRefused", why, stalls=True) for why in plan.world.refusals]

@@ -41,13 +41,13 @@ class Quota(Cluster):
 
     def world(self):
         world = super().world()
-        workloads = {
+        deployments = {
             name: replace(it, problem=OVER_QUOTA, problem_since=Cluster.now)
             if len(self.pods_of(name)) < it.replicas and len(self.pods) >= self.gpus
             else it
-            for name, it in world.workloads.items()
+            for name, it in world.deployments.items()
         }
-        return replace(world, workloads=workloads)
+        return replace(world, deployments=deployments)
 
 
 def least_serving(plans):

@@ -10,7 +10,7 @@ from specrelease_api.control import PROTOCOL, Meter, Mode, Report
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_api.status import Phase, Verdict
 from specrelease_operator.decide.placement import Bounds
-from specrelease_operator.world import Pod, Workload
+from specrelease_operator.world import Deployment, Pod
 from specrelease_runtime.agent.turns import rung_of
 from tests.api.samples import block
 from tests.operator.stand_in import Cluster, bundle
@@ -32,8 +32,10 @@ class StockCluster(Cluster):
 
     def world(self):
         counts = self.replicas.items()
-        both = {name: Workload(n, speculating=self.speculating.get(name, 0)) for name, n in counts}
-        return replace(super().world(), workloads=both)
+        both = {
+            name: Deployment(n, speculating=self.speculating.get(name, 0)) for name, n in counts
+        }
+        return replace(super().world(), deployments=both)
 
     def step(self):
         plan = super().step()

@@ -17,14 +17,15 @@ from specrelease_api.receipts import (
 from specrelease_api.status import Revision
 from specrelease_evidence import pods
 from specrelease_operator.decide.plan import Obstacle, Plan
+from specrelease_operator.world import by_age
 
 
 def probe_pods(plan: Plan, revision: Revision) -> Receipt | None:
     """Asks the oldest loaded pod of each kind, and returns the receipt once all have answered."""
     sealed, probes = plan.seals[revision.name], []
-    by_age = sorted(plan.world.pods_of(revision.name), key=lambda pod: (pod.created_at, pod.name))
+    present = [pod for pod in by_age(plan.world.pods_of(revision.name)) if not pod.stopping]
     for kind in (False, True) if sealed.speculates else (False,):
-        loaded = (pod for pod in by_age if pod.report and pod.report.hardware and not pod.stopping)
+        loaded = (pod for pod in present if pod.report and pod.report.hardware)
         pod = next((pod for pod in loaded if pod.speculative == kind), None)
         probes.append(pod.report.agent.probe if pod and pod.report and pod.report.agent else None)
         plan.certifying_pods |= {pod.name} if pod else set()

@@ -67,8 +67,8 @@ def _aim(plan: Plan, revision: Revision, pods: int, canaries: int) -> Kinds:
 
 def _live(plan: Plan, name: str) -> tuple[Kinds, Kinds]:
     """The Deployments' sizes, and how many of each one's pods serve."""
-    workload = plan.world.workloads.get(name)
-    sizes = (workload.replicas - workload.speculating, workload.speculating) if workload else (0, 0)
+    both = plan.world.deployments.get(name)
+    sizes = (both.replicas - both.speculating, both.speculating) if both else (0, 0)
     serving = [pod.speculative for pod in plan.world.pods_of(name) if pod.serves]
     return sizes, (min(serving.count(False), sizes[0]), min(serving.count(True), sizes[1]))
 

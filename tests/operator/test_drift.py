@@ -1,6 +1,6 @@
 import pytest
 
-from specrelease_operator.act import covers
+from specrelease_operator.drift import covers
 
 
 @pytest.mark.parametrize(
