@@ -16,6 +16,7 @@ from specrelease_api.bundle import release_id
 from specrelease_api.control import Directive, Report
 from specrelease_api.ladder import Rung
 from specrelease_runtime.agent import turns
+from specrelease_runtime.agent.blocks import ClockBlocks
 from specrelease_runtime.agent.engine import Engine
 from specrelease_runtime.agent.metrics import Metrics
 from specrelease_runtime.agent.probe import probe
@@ -23,7 +24,6 @@ from specrelease_runtime.agent.relay import Relay
 from specrelease_runtime.agent.replay import Replay
 from specrelease_runtime.agent.replies import Reply
 from specrelease_runtime.agent.routes import add_pod_routes, serving_app
-from specrelease_runtime.agent.windows import Windows
 from specrelease_runtime.safety.orders import Orders
 from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.control import control_app
@@ -72,7 +72,7 @@ class Agent:
         self._speculative = speculative
         self._hardware = config.bundle.runtime.engine
         self._orders = Orders(self.state.boot_id, failure_epoch=0)
-        self._windows = Windows(speculative=speculative)
+        self._blocks = ClockBlocks(speculative=speculative)
         self._replay = Replay(engine, self._may_replay, self._on_replayed)
         self._probing: asyncio.Task[None] | None = None
         self._probed: Probe | None = None
@@ -84,7 +84,7 @@ class Agent:
         if self._probing and self._orders.certify != before.certify:
             self._probing.cancel()
             self._probing = self._probed = None
-        self._windows.regrant(self._orders.grant, time.time())
+        self._blocks.regrant(self._orders.grant, time.time())
 
     async def follow_orders(self) -> None:
         while not await self.engine.is_healthy():  # noqa: ASYNC110
@@ -100,9 +100,9 @@ class Agent:
             await asyncio.sleep(_TICK_SECONDS)
 
     def _tick(self) -> None:
-        orders, windows, now = self._orders, self._windows, time.monotonic()
+        orders, blocks, now = self._orders, self._blocks, time.monotonic()
         goal = orders.goal(now)
-        windows.advance(time.time())
+        blocks.advance(time.time())
         self._take_turn(goal, now)
         if orders.certify and not self._probing:
             self._probing = asyncio.create_task(self._probe())
@@ -119,8 +119,8 @@ class Agent:
             stamp=orders.stamp,
             obstacle=self._replay.problem,
             last_speculative_round=self._last_speculation,
-            meter=windows.meter,
-            pairs=tuple(windows.take_pairs()),
+            meter=blocks.meter,
+            pairs=tuple(blocks.take_pairs()),
             agent=AgentReport(withheld=not self.takes_requests, probe=self._probed),
         )
         self.state.confirm(report)
@@ -132,20 +132,20 @@ class Agent:
             self._probed = await probe(self.engine)
 
     def _take_turn(self, goal: Rung, now: float) -> None:
-        windows, was_in = self._windows, self.takes_requests
+        blocks, was_in = self._blocks, self.takes_requests
         self.takes_requests = not self._speculative or turns.takes_requests(
             self._orders.grant,
             goal,
             in_turn=was_in,
-            spent=windows.meter.speculated_tokens + self.relay.open_requests * windows.mean_tokens,
-            washout_seconds=windows.washout_seconds,
+            spent=blocks.meter.speculated_tokens + self.relay.open_requests * blocks.mean_tokens,
+            washout_seconds=blocks.washout_seconds,
         )
         if self.takes_requests != was_in:
             _log.info("taking requests" if self.takes_requests else "leaving the traffic")
         if self.takes_requests:
             self._left_at = now
         elif not self._orders.grant.replay:
-            windows.interrupt()
+            blocks.interrupt()
 
     def _is_quiet(self, since: float) -> bool:
         """Proxies cannot be asked whether they have stopped sending, so this waits and sees."""
@@ -154,24 +154,24 @@ class Agent:
 
     def _on_arrival(self) -> None:
         if self._orders.grant.replay:
-            self._windows.interrupt()
+            self._blocks.interrupt()
         else:
-            self._windows.arrive(time.time())
+            self._blocks.arrive(time.time())
 
     def _on_end(self, reply: Reply) -> None:
         self.engine.note(reply)
         self.metrics.observe(reply)
-        self._windows.count(reply, replayed=False)
+        self._blocks.count(reply, replayed=False)
         if self._speculative and reply.tokens:
             self._last_speculation = reply.ended
         if not self._orders.grant.replay:
-            self._windows.measure(reply, self.relay.open_requests)
+            self._blocks.measure(reply, self.relay.open_requests)
 
     def _may_replay(self) -> bool:
         if may := not self.relay.open_requests and not self.state.terminating:
-            self._windows.arrive(time.time())
+            self._blocks.arrive(time.time())
         return may
 
     def _on_replayed(self, reply: Reply) -> None:
-        self._windows.count(reply, replayed=True)
-        self._windows.measure(reply, self._replay.open_requests)
+        self._blocks.count(reply, replayed=True)
+        self._blocks.measure(reply, self._replay.open_requests)

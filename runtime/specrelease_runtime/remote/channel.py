@@ -46,9 +46,9 @@ class Channel:
         self._sent, self._received = itertools.count(), itertools.count()
 
     def frame(self, message: Message) -> bytes:
-        return self.seal(message.model_dump_json(exclude_defaults=True).encode())
+        return self.encrypt(message.model_dump_json(exclude_defaults=True).encode())
 
-    def seal(self, text: bytes) -> bytes:
+    def encrypt(self, text: bytes) -> bytes:
         body = self._outward.encrypt(next(self._sent).to_bytes(12), text, None)
         return LENGTH.pack(len(body)) + body
 

@@ -18,7 +18,7 @@ from specrelease_runtime.remote.channel import (
     greeting,
     length_of,
 )
-from specrelease_runtime.remote.drafting import Drafting, Job
+from specrelease_runtime.remote.drafting import Drafting, QueuedAsk
 from specrelease_runtime.remote.envelope import Answer, Ask, Refusal
 from specrelease_runtime.server.serving import SHORT_BUCKETS
 
@@ -42,7 +42,7 @@ class Desk:
         self._drafting: Drafting | None = None
         self._links: set[asyncio.Task[None]] = set()
         self._numbers = itertools.count()
-        self._queue: asyncio.Queue[tuple[Job, asyncio.Future[Answer]]] = asyncio.Queue()
+        self._queue: asyncio.Queue[tuple[QueuedAsk, asyncio.Future[Answer]]] = asyncio.Queue()
         self._asks = Counter(f"{_PREFIX}_asks", "Asks answered.", ["refusal"], registry=registry)
         for refusal in ("", *Refusal):
             self._asks.labels(refusal)
@@ -86,15 +86,15 @@ class Desk:
             waiting += [self._queue.get_nowait() for _ in range(self._queue.qsize())]
             await self._answer([it for it in waiting if not it[1].cancelled()])
 
-    async def _answer(self, waiting: list[tuple[Job, asyncio.Future[Answer]]]) -> None:
+    async def _answer(self, waiting: list[tuple[QueuedAsk, asyncio.Future[Answer]]]) -> None:
         if self._drafting is None or not waiting:
             return
-        jobs = [job for job, _ in waiting]
-        answers = await asyncio.wrap_future(self._worker.submit(self._drafting.answer, jobs))
-        if any(job.ask.requests for job in jobs):
+        batch = [queued for queued, _ in waiting]
+        answers = await asyncio.wrap_future(self._worker.submit(self._drafting.answer, batch))
+        if any(queued.ask.requests for queued in batch):
             self._batches.observe(answers[0].drafter_compute_ms / 1000)
-        for (job, future), answer in zip(waiting, answers, strict=True):
-            if job.ask.requests:
+        for (queued, future), answer in zip(waiting, answers, strict=True):
+            if queued.ask.requests:
                 self._waits.observe(answer.drafter_queue_ms / 1000)
             if not future.cancelled():
                 future.set_result(answer)
@@ -136,5 +136,5 @@ class Desk:
                 refusal=Refusal.OTHER_RELEASE,
             )
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._queue.put_nowait((Job(link, ask, time.monotonic()), answer))
+        self._queue.put_nowait((QueuedAsk(link, ask, time.monotonic()), answer))
         return await answer

@@ -40,7 +40,7 @@ Key = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class QueuedAsk:
     link: int
     ask: Ask
     arrived: float
@@ -83,37 +83,39 @@ class Drafting:
     def __len__(self) -> int:
         return len(self._sessions)
 
-    def answer(self, jobs: Sequence[Job]) -> list[Answer]:
+    def answer(self, batch: Sequence[QueuedAsk]) -> list[Answer]:
         started = time.monotonic()
         refusals: dict[int, Refusal] = {}
         wanted: dict[Key, int] = {}
-        for job in jobs:
+        for queued in batch:
             # Even a late ask's tokens are kept, since the next will go on from them.
-            for request_id in job.ask.ended:
-                self._end((job.link, request_id))
-            known = [it for it in job.ask.requests if self._update((job.link, it.request_id), it)]
-            if started > job.arrived + job.ask.deadline_ms / 1000:
-                refusals[job.link] = Refusal.OVERLOADED
+            for request_id in queued.ask.ended:
+                self._end((queued.link, request_id))
+            known = [
+                it for it in queued.ask.requests if self._update((queued.link, it.request_id), it)
+            ]
+            if started > queued.arrived + queued.ask.deadline_ms / 1000:
+                refusals[queued.link] = Refusal.OVERLOADED
             else:
-                wanted |= {(job.link, it.request_id): it.max_depth for it in known}
+                wanted |= {(queued.link, it.request_id): it.max_depth for it in known}
         try:
             self._draft({key: depth for key, depth in wanted.items() if key in self._sessions})
         except Exception as error:
             _log.error("drafting failed with %s", describe(error))
-            refusals = {job.link: Refusal.FAILED for job in jobs}
+            refusals = {queued.link: Refusal.FAILED for queued in batch}
             self._distrust_cache()
         compute = time.monotonic() - started
         return [
             Answer(
-                failure_epoch=job.ask.failure_epoch,
-                target_iteration=job.ask.target_iteration,
-                drafter_queue_ms=1000 * (started - job.arrived),
+                failure_epoch=queued.ask.failure_epoch,
+                target_iteration=queued.ask.target_iteration,
+                drafter_queue_ms=1000 * (started - queued.arrived),
                 drafter_compute_ms=1000 * compute,
-                neighbours=sum(link != job.link for link, _ in wanted),
-                refusal=refusals.get(job.link),
-                results=() if job.link in refusals else self._results(job),
+                neighbours=sum(link != queued.link for link, _ in wanted),
+                refusal=refusals.get(queued.link),
+                results=() if queued.link in refusals else self._results(queued),
             )
-            for job in jobs
+            for queued in batch
         ]
 
     def drop(self, link: int) -> None:
@@ -175,10 +177,10 @@ class Drafting:
             self._evict(victim)
         return True
 
-    def _results(self, job: Job) -> tuple[DraftResult, ...]:
+    def _results(self, queued: QueuedAsk) -> tuple[DraftResult, ...]:
         results = []
-        for request in job.ask.requests:
-            session = self._sessions.get((job.link, request.request_id))
+        for request in queued.ask.requests:
+            session = self._sessions.get((queued.link, request.request_id))
             results.append(
                 DraftResult(
                     request_id=request.request_id,

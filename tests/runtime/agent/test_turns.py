@@ -3,9 +3,9 @@ import pytest
 from specrelease_api.control import Grant, Mode, Replayed
 from specrelease_api.engines import DRIVERS
 from specrelease_api.ladder import Rung
+from specrelease_runtime.agent.blocks import ClockBlocks
 from specrelease_runtime.agent.replies import Reply
 from specrelease_runtime.agent.turns import LAG_SECONDS, takes_requests
-from specrelease_runtime.agent.windows import Windows
 
 BLOCKS = Grant(mode=Mode.BLOCKS, trial="t", block_seconds=10, pod_tokens_per_second=100)
 
@@ -38,16 +38,16 @@ def test_no_allowance_lets_in_a_pod_that_is_not_to_speculate_for_clients(grant, 
 
 
 def test_a_block_counts_only_if_the_pod_was_full_from_its_start_to_its_end():
-    windows = Windows(speculative=True)
-    windows.regrant(BLOCKS, now=0)
+    blocks = ClockBlocks(speculative=True)
+    blocks.regrant(BLOCKS, now=0)
     for second in range(9, 45):
-        windows.arrive(second)
+        blocks.arrive(second)
         reply = Reply(DRIVERS["vllm"], second, first_token=second + 0.1, ended=second + 0.9)
         reply.counted, reply.outcome = 41, "completed"
-        windows.measure(reply, beside=0)
-    windows.interrupt()
-    windows.advance(50)
-    halves = windows.take_pairs()
+        blocks.measure(reply, beside=0)
+    blocks.interrupt()
+    blocks.advance(50)
+    halves = blocks.take_pairs()
     assert [(it.ended_at, it.baseline.seconds) for it in halves] == [(30, 0), (40, 0)]
     block = halves[0].speculative
     assert (block.requests, block.tokens, block.request_seconds) == (10, 400, pytest.approx(8))

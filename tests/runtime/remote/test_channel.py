@@ -10,7 +10,7 @@ def ends(key="key"):
 
 def test_a_frame_hides_its_text_and_opens_once_at_the_other_end():
     target, drafter = ends()
-    body = target.seal(b"a prompt")[LENGTH.size :]
+    body = target.encrypt(b"a prompt")[LENGTH.size :]
     assert b"prompt" not in body and drafter.open(body) == b"a prompt"
     for wrong_end in (drafter, target, ends()[1]):
         with pytest.raises(LinkError):
@@ -20,7 +20,7 @@ def test_a_frame_hides_its_text_and_opens_once_at_the_other_end():
 def test_a_frame_of_another_key_or_altered_does_not_open():
     for (target, drafter), suffix in ((ends("other"), b""), (ends(), b"!")):
         with pytest.raises(LinkError):
-            drafter.open(target.seal(b"a prompt")[LENGTH.size :] + suffix)
+            drafter.open(target.encrypt(b"a prompt")[LENGTH.size :] + suffix)
 
 
 def test_another_version_is_named():

@@ -37,7 +37,7 @@ class Drafter:
                 texts = (
                     it if isinstance(it, str) else it.model_dump_json(warnings=False) for it in sent
                 )
-                return b"".join(self.seal(text.encode()) for text in texts)
+                return b"".join(self.encrypt(text.encode()) for text in texts)
 
         monkeypatch.setattr(desk, "Channel", Tampered)
         self._listening = threading.Event()

@@ -18,7 +18,7 @@ _FILLING_TIMES = 3
 _REQUESTS_KEPT = 50
 
 
-class Windows:
+class ClockBlocks:
     def __init__(self, *, speculative: bool) -> None:
         self.mean_seconds = self.mean_tokens = 0.0
         """Of recent requests."""
