@@ -61,6 +61,7 @@ exactness soak: setup
 
 chaos: setup
 	$(BIN)/python -m tests.chaos --seed $(or $(SEEDS),1 2 3 4 5) --faults 40
+	$(BIN)/python -m tests.chaos.takeover
 
 bench-llama-cpp: setup
 	$(BIN)/python -m benchmarks.llama_cpp

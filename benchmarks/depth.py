@@ -94,8 +94,7 @@ class Arm:
         self.drafts += round_.drafts
 
     def finish(self, tokens):
-        for ledger in list(self.engine.scheduler):
-            self.engine.cancel(ledger.request.id)
+        self.engine.cancel_all()
         marks = np.interp(np.linspace(0, tokens, SLICES + 1), self.tokens, self.seconds)
         return {
             "slices": np.diff(marks).tolist(),

@@ -19,7 +19,7 @@ from specrelease_runtime.kernels.acceptance import Branch
 from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.kernels.select import select_kernels
 from specrelease_runtime.kernels.shaping import Filter, Trial
-from specrelease_runtime.model.batch import Batch, Segment
+from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.config import parse_config
 from specrelease_runtime.model.decoder import PAGE_SIZE, Model
 from specrelease_runtime.model.weights import build_weights
@@ -83,8 +83,8 @@ class Streams:
         """Forward, sample at temperature 1, and accept."""
         rows, kernels = depth + 1, self.model.kernels
         pairs = zip(self.tokens[:count], self.tables, strict=False)
-        segments = [Segment(tokens[:rows], self.context, table, rows) for tokens, table in pairs]
-        logits = self.model.forward(Batch(segments), self.kv)
+        extents = [Extent(tokens[:rows], self.context, table, rows) for tokens, table in pairs]
+        logits = self.model.forward(Batch(extents), self.kv)
         draws = [Draw(1.0, seed, position=row) for seed in range(count) for row in range(rows)]
         kernels.accept(kernels.sample(logits, draws), self.branches(count, depth))
 
@@ -100,7 +100,7 @@ class Streams:
         return samples.flatten().cuda()
 
     def prefill(self) -> None:
-        self.model.forward(Batch([Segment(self.tokens[0], 0, self.tables[0])]), self.kv)
+        self.model.forward(Batch([Extent(self.tokens[0], 0, self.tables[0])]), self.kv)
 
 
 def repadding_milliseconds(streams: Streams, count: int) -> float:

@@ -2411,6 +2411,10 @@ spec:
                             type: integer
                             description: Of that directive. Until the pod echoes it, an earlier one may
                               still raise the pod.
+                          suspendedAt:
+                            enum: *id004
+                            type: string
+                            description: Where it holds itself, for now.
                         required:
                         - pod
                         - rung

@@ -159,10 +159,14 @@ ROWS = {
             {f"{{{{{REVISION}}}}}": share("draft_tokens_total", ACCEPTED, REVISION)},
         ),
         Panel(
-            "Accepted, by pod",
+            "Accepted, by segment",
             "percentunit",
-            "Pods differ where their traffic does.",
-            {"{{pod}}": share("draft_tokens_total", ACCEPTED, "pod")},
+            "First drafts, by the request's sampler and the length of its context.",
+            {
+                "{{sampler}}, {{context}}": over(
+                    "avg", series("segment_acceptance_ratio"), "sampler, context"
+                )
+            },
         ),
     ),
     "Cost": (

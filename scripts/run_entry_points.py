@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import requests
@@ -34,7 +34,8 @@ def running(container, env, volumes, *arguments):
         try:
             yield lambda: process.poll() is None or sys.exit(f"{container} has exited")
         finally:
-            os.killpg(process.pid, signal.SIGTERM)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGTERM)
 
 
 def run_operator(work, container):
@@ -54,7 +55,7 @@ def run_operator(work, container):
     (account := work / "account").mkdir()
     (account / "token").write_text(kubectl("create", "token", "specrelease"))
     (account / "ca.crt").write_text(kubectl.get("configmap/kube-root-ca.crt")["data"]["ca.crt"])
-    mount = {"/var/run/secrets/kubernetes.io/serviceaccount": account}
+    mount = {"/run/secrets/kubernetes.io/serviceaccount": account}
     with running(container, env, mount) as is_alive:
 
         def leads():

@@ -276,6 +276,8 @@ class PodRung(Value):
     """What it was last directed to."""
     stamp: int | None = None
     """Of that directive. Until the pod echoes it, an earlier one may still raise the pod."""
+    suspended_at: Rung | None = None
+    """Where it holds itself, for now."""
 
 
 class Suspension(Value):
@@ -447,6 +449,10 @@ class ReleaseStatus(Value):
         return next(
             (it for it in self.conditions if (it.type, it.status) == (condition, "True")), None
         )
+
+    def is_true(self, condition: str) -> bool | None:
+        """None if it is absent."""
+        return next((it.status == "True" for it in self.conditions if it.type == condition), None)
 
     def revision(self, name: str) -> Revision | None:
         return next((it for it in self.revisions if it.name == name), None)

@@ -64,8 +64,7 @@ class Ours:
 
     def start_streams(self, prompts):
         """Read the prompts, and return how many rows that took: early streams decode meanwhile."""
-        for ledger in list(self._engine.scheduler):
-            self._engine.cancel(ledger.request.id)
+        self._engine.cancel_all()
         self._engine.target.pool.forget_prefixes()
         rows, waiting = 0, set()
         for prompt in prompts:

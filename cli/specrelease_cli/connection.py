@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
 from aiohttp import ClientError
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
@@ -54,7 +53,7 @@ async def _connect(place: Place) -> AsyncIterator[Namespace]:
     except ApiError as error:
         raise CliError(str(error)) from None
     except (ClientError, TimeoutError) as error:
-        raise CliError(f"cannot reach {configuration.host}: {error or 'it is silent'}") from None
+        raise CliError(f"cannot reach {configuration.host}: {str(error) or 'no answer'}") from None
 
 
 async def _configure(place: Place) -> tuple[Configuration, str]:
@@ -66,7 +65,7 @@ async def _configure(place: Place) -> tuple[Configuration, str]:
         if not (given or place.context) and (own := _namespace_of_this_pod(unless=usual)):
             return in_cluster(), own
         loaded = await loader.load_kube_config(path, place.context, configuration)
-    except (loader.ConfigException, yaml.YAMLError, OSError, TypeError, AttributeError) as error:
+    except Exception as error:  # The loader trusts the file to have the right shape.
         # A YAML error's own words would quote the file, with its credentials.
         why = error if isinstance(error, loader.ConfigException | OSError) else "not a kubeconfig"
         raise CliError(f"{path}: {why}") from None

@@ -31,9 +31,13 @@ class Place(NamedTuple):
         return shlex.join(f"--{flag}={value}" for flag, value in given.items() if value)
 
 
+def without_kind(text: str) -> str:
+    """As in `specrel/chat`, or what `kubectl get -o name` prints."""
+    return re.sub(r"^(specrel(ease)?|speculativereleases?(\.specrelease\.io)?)/", "", text)
+
+
 def parse_name(text: str) -> str:
-    """Also as `kubectl get -o name` prints it."""
-    name = re.sub(r"^(specrel(ease)?|speculativereleases?(\.specrelease\.io)?)/", "", text)
+    name = without_kind(text)
     if not re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", name):
         raise BadParameter(f"{text!r} is not the name of a release; a file must be applied first")
     return name

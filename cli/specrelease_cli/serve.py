@@ -66,7 +66,7 @@ def serve(
     ] = None,
 ) -> None:
     """Serve a model over the OpenAI API, with no cluster."""
-    from specrelease_runtime.signals import exit_on_signal
+    from specrelease_runtime.exiting import exit_on_signal
 
     exit_on_signal()
     bundles.require_runtime("serving")

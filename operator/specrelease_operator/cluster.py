@@ -15,6 +15,7 @@ from specrelease_api.wire import Json
 FIELD_MANAGER = "specrelease"
 _TIMEOUT_SECONDS = 10
 _PAGE_ITEMS = 250
+_QUOTED_CHARACTERS = 200
 
 
 class Kind(Enum):
@@ -164,8 +165,19 @@ class Namespace:
         )
         response = await client.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
         text = (await response.read()).decode(errors="replace")
-        if response.status >= HTTPStatus.BAD_REQUEST:
-            is_status = text.startswith("{")
-            raise ApiError(response.status, from_json(text)["message"] if is_status else text)
-        document: Json = from_json(text)  # It shares equal strings between documents.
-        return document
+        return _document(response.status, text)
+
+
+def _document(status: int, text: str) -> Json:
+    """A proxy before the API server may answer with anything."""
+    try:
+        document: Any = from_json(text)  # It shares equal strings between documents.
+    except ValueError:
+        document = None
+    is_ours = isinstance(document, dict) and "kind" in document
+    if status >= HTTPStatus.BAD_REQUEST:
+        words = document.get("message") if is_ours else None
+        raise ApiError(status, words or f"HTTP {status}: {text[:_QUOTED_CHARACTERS].strip()}")
+    if not is_ours:
+        raise ApiError(HTTPStatus.BAD_GATEWAY, "what answered is not a Kubernetes API server")
+    return dict(document)

@@ -19,7 +19,7 @@ _MARK_SECONDS = 3600
 _MOST_MARKS = 16
 _FAMILIES = {
     "info": "The revision in spec. Always 1.",
-    "ready": "1 while the Service has a ready pod.",
+    "ready": "1 while the Service has a ready pod. Absent at 0 replicas.",
     "stalled": "1 while a person is needed.",
     "latched": "1 for each revision that is held down until a retry.",
     "failure_epoch": "Descents of the ladder so far.",
@@ -51,8 +51,11 @@ class ReleaseMetrics(Collector):
         self._samples: dict[Key, list[_Sample]] = {}
         self._marks: dict[Key, list[DisableEventSpec]] = {}
 
-    def observe(self, release: Key, status: ReleaseStatus) -> None:
-        self._samples[release] = list(_samples_of(status))
+    def observe(self, release: Key, status: ReleaseStatus, *, wants_pods: bool = True) -> None:
+        samples = list(_samples_of(status))
+        if wants_pods and (is_ready := status.is_true("Ready")) is not None:
+            samples.append(("ready", {}, is_ready))
+        self._samples[release] = samples
 
     def mark(self, release: Key, event: DisableEventSpec) -> bool:
         """Whether it begins a disable, and is not one more step of a known one."""
@@ -90,7 +93,6 @@ REGISTRY.register(RELEASES)
 def _samples_of(status: ReleaseStatus) -> Iterator[_Sample]:
     where = {"phase": status.phase, "rung": status.state, "stage": status.stage}
     yield "info", _labels(**where, release_id=status.release_id), 1
-    yield "ready", {}, status.holds("Ready") is not None
     yield "failure_epoch", {}, status.failure_epoch or 0
     if stall := status.holds("Stalled"):
         yield "stalled", {"reason": stall.reason}, 1

@@ -56,7 +56,7 @@ class Reconcilers:
     key: ControlKey
     settings: Settings
     webhook: Webhook
-    turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_LISTS_AT_ONCE))
+    slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_LISTS_AT_ONCE))
     running: dict[tuple[str, str], "Reconciler"] = field(default_factory=dict)
 
     def wake(self, namespace: str, name: str, changed: Kind | None = None) -> None:
@@ -86,7 +86,7 @@ class Reconciler:
         self._refusals: tuple[str, ...] = ()
         self._tick = _TICK_SECONDS
         self._resync_at = 0.0
-        self.reader = Reader(namespace, name, shared.turns)
+        self.reader = Reader(namespace, name, shared.slots)
         self.woken = asyncio.Event()
         self._readings = Readings(shared.settings.prometheus, namespace.name, self.woken.set)
         self.task = asyncio.create_task(self._run())
@@ -153,7 +153,7 @@ class Reconciler:
         if unstored := await actor.begin():
             actor = actor_for(world.with_no_news_to_store(unstored))
         self._refusals = (*unstored, *await actor.finish())
-        RELEASES.observe(self._key, actor.plan.status)
+        RELEASES.observe(self._key, actor.plan.status, wants_pods=world.spec.replicas > 0)
         self._readings.follow(actor.plan.queries)
         links.forget_other_trials(actor.plan.trial)
 

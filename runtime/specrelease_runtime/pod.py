@@ -5,7 +5,7 @@ import importlib
 import logging
 import os
 
-from specrelease_runtime.signals import exit_on_signal
+from specrelease_runtime.exiting import exit_on_signal
 
 
 def main(program: str = "specrelease_runtime.server.front") -> None:

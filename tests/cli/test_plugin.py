@@ -56,10 +56,10 @@ def test_diff_ignores_how_a_bundle_is_spelled(tmp_path):
         assert run("diff", old, "-", input=text).exit_code == 2
 
 
-@pytest.mark.parametrize("text", [None, "", "- secret", "token: [secret", "contexts: 3"])
+@pytest.mark.parametrize("text", [None, "", "- secret", "token: [secret", "contexts: 3", "\xff"])
 def test_a_kubeconfig_that_cannot_be_used_is_named_and_not_quoted(tmp_path, text):
     if text is not None:
-        (tmp_path / "config").write_text(text)
+        (tmp_path / "config").write_text(text, encoding="latin-1")
     result = run("--kubeconfig", tmp_path / "config", "status", "chat")
     assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
     assert str(tmp_path) in result.stderr and "secret" not in result.stderr

@@ -161,10 +161,12 @@ def test_a_watch_prints_each_change_and_ends_with_the_release(sandbox, kubectl, 
     command = [Path(sys.executable).with_name("specrelease"), "status", "chat", "--watch"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, env=os.environ | sandbox.env(), **pipes) as watch:
-        assert any("RolledBack" in line for line in watch.stdout)
-        shell("kubectl specrelease retry chat")
-        assert any("attempt 4" in line for line in watch.stdout)
-        kubectl("delete", "specrel", "chat")
+        try:
+            assert any("attempt 3" in line for line in watch.stdout)
+            shell("kubectl specrelease retry chat")
+            assert any("attempt 4" in line for line in watch.stdout)
+        finally:
+            kubectl("delete", "specrel", "chat")
         assert "has no release chat" in watch.stdout.read()
     assert watch.returncode == 1
 

@@ -49,3 +49,9 @@ def test_a_descent_is_one_mark_and_marks_are_bounded(canary):
         metrics.mark(KEY, first.replace(failure_epoch=epoch))
     metrics.mark(KEY, first.replace(time=first.time - timedelta(hours=2)))
     assert len(samples(metrics, "disable_timestamp_seconds")) == 15
+
+
+def test_a_release_that_wants_no_pods_is_not_unready(canary):
+    metrics = ReleaseMetrics()
+    metrics.observe(KEY, canary.apply(replicas=0), wants_pods=False)
+    assert not samples(metrics, "ready")

@@ -11,7 +11,7 @@ from specrelease_runtime.engine.settings import Settings
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import place_target
 from specrelease_runtime.kernels.noise import Draw
-from specrelease_runtime.model.batch import Batch, Segment
+from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.proposers.draft import DraftProposer
 from specrelease_runtime.proposers.ngram import NgramProposer
 from tests.runtime.tiny import TOKENIZER_SIZE
@@ -95,7 +95,7 @@ def decode_plainly(model, request, vocabulary=TOKENIZER_SIZE):
     kv = model.allocate_kv(1, len(request.prompt) + request.max_tokens)
     tokens, read = list(request.prompt), 0
     while received.finish is None:
-        logits = model.forward(Batch([Segment(tokens[read:], read, [0])]), kv)[:, :vocabulary]
+        logits = model.forward(Batch([Extent(tokens[read:], read, [0])]), kv)[:, :vocabulary]
         logprobs, read = kernels.log_softmax(logits)[0], len(tokens)
         shape(kernels, logits, [Place(request, tokens)])
         draw = Draw(sampling.temperature, sampling.seed, request.choice, position=len(tokens))

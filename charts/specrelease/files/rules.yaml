@@ -59,11 +59,12 @@ groups:
           description: >-
             Stop speculating, which drops no stream:
             `kubectl specrelease rollback {{ $labels.release }} -n {{ $labels.namespace }} --to target-only --wait`.
+            During a canary that stops only the candidate, and prints how to stop the rest.
 
       - alert: SpecreleaseSloMissed
         expr: >-
-          release:specrelease_slo_missed:bool
-          unless release:specrelease_goodput_ratio_upper:min < 1
+          release:specrelease_slo_missed:bool unless on (namespace, release)
+          ALERTS{alertname="SpecreleaseSpeculationBreaksSlo", alertstate="firing"}
         for: 10m
         labels: {severity: critical}
         annotations:

@@ -14,7 +14,7 @@ from specrelease_api.wire import Json, Value, without_nulls
 from specrelease_cli.documents import UnreadableFile, read_documents
 from specrelease_cli.errors import CliError
 from specrelease_cli.on_call.snapshot import Snapshot, take_snapshot
-from specrelease_cli.options import Format, Place, parse_name
+from specrelease_cli.options import Format, Place, parse_name, without_kind
 from specrelease_cli.output import plain, print_documents, print_view
 from specrelease_operator.cluster import Kind
 
@@ -81,7 +81,7 @@ def _leaves(node: Json, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def _side(place: Place, text: str) -> Side:
     """No release's name is `-`, or has a dot or a slash."""
-    name, _, which = text.partition("@")
+    name, _, which = without_kind(text).partition("@")
     if text == "-" or {".", "/"} & set(name):
         return _from_file(text)
     snapshot = take_snapshot(place, parse_name(name), Kind.ControllerRevision)

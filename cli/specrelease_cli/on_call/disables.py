@@ -3,9 +3,8 @@
 from datetime import datetime
 
 from specrelease_api.disable_event import DisableEventSpec
-from specrelease_api.ladder import Rung, Scope
-from specrelease_api.status import Latch
-from specrelease_cli.on_call.snapshot import Snapshot
+from specrelease_api.ladder import LADDER, Rung, Scope
+from specrelease_api.status import Latch, ReleaseStatus
 
 
 class Disable(DisableEventSpec):
@@ -32,11 +31,11 @@ class Disable(DisableEventSpec):
         return same and self.ended_at >= latch.time
 
 
-def disables_of(snapshot: Snapshot) -> list[Disable]:
+def disables_of(events: list[DisableEventSpec], status: ReleaseStatus) -> list[Disable]:
     """Oldest first. A latch stands in for events that are yet to come, or have expired."""
     disables: list[Disable] = []
     descents: dict[tuple[str, int], int] = {}
-    for event in snapshot.events:
+    for event in sorted(events, key=lambda it: (it.time, LADDER.index(it.state_after))):
         at = descents.get((event.release_id, event.failure_epoch))
         known = None if at is None else disables[at]
         # A release that was deleted and made again counts its epochs anew.
@@ -46,8 +45,8 @@ def disables_of(snapshot: Snapshot) -> list[Disable]:
         if event.scope is Scope.RELEASE:
             descents[event.release_id, event.failure_epoch] = len(disables)
         disables.append(Disable(**dict(event), ended_at=event.time))
-    untold = [it for it in snapshot.status.latches if not any(d.is_of(it) for d in disables)]
-    disables += [_from_latch(snapshot, latch) for latch in untold]
+    untold = [it for it in status.latches if not any(d.is_of(it) for d in disables)]
+    disables += [_from_latch(status, latch) for latch in untold]
     return sorted(disables, key=lambda disable: disable.time)
 
 
@@ -55,8 +54,8 @@ def _follows(event: DisableEventSpec, known: Disable) -> bool:
     return not known.state_after.is_below(event.state_before)
 
 
-def _from_latch(snapshot: Snapshot, latch: Latch) -> Disable:
-    status, revision = snapshot.status, snapshot.status.revision(latch.revision)
+def _from_latch(status: ReleaseStatus, latch: Latch) -> Disable:
+    revision = status.revision(latch.revision)
     rung = (revision.state if revision else None) or Rung.UNLOADED
     attempts = [it.attempt for it in status.reports if it.revision == latch.revision]
     return Disable(

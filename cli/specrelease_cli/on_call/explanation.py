@@ -1,15 +1,18 @@
 """Why a release is down, and what to do next."""
 
 from specrelease_api.compatibility import Fault
-from specrelease_api.ladder import Rung, Scope, Trigger
+from specrelease_api.ladder import Scope, Trigger
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.runbook import RUNBOOK, UNKNOWN
-from specrelease_api.status import StageReport
+from specrelease_api.status import Latch, Outcome, StageReport
 from specrelease_api.wire import Json, Value
-from specrelease_cli.on_call.disables import Disable, disables_of
+from specrelease_cli.on_call.disables import Disable
 from specrelease_cli.on_call.snapshot import Snapshot
 
 _OTHERS_SHOWN = 3
+_AFTER_A_REJECTION = (
+    "Fix those fields and apply it again. `specrelease validate --models FILE` checks a file first."
+)
 _CHOSEN_BECAUSE = {
     "configured": "the policy names it",
     "best": "it scored best",
@@ -29,7 +32,7 @@ class Explanation(Value):
     disable: Disable | None = None
     meaning: str | None = None
     report: StageReport | None = None
-    """The last stage of the attempt that was disabled."""
+    """The stage that the disable ended."""
     now: str
     advice: str | None = None
     command: str | None = None
@@ -38,24 +41,20 @@ class Explanation(Value):
 
 
 def explain(snapshot: Snapshot) -> Explanation:
-    if snapshot.current and (faults := snapshot.current.faults):
-        return Explanation(
-            faults=faults,
-            now=f"The bundle is rejected. {_traffic(snapshot)}",
-            advice="Fix those fields and apply it again. `specrelease validate --models FILE` "
-            "checks a file first.",
-        )
-    if not (disables := disables_of(snapshot)):
+    faults = snapshot.current.faults if snapshot.current else ()
+    disables = sorted(snapshot.disables, key=lambda it: _weight(snapshot, it))
+    if faults and not (disables and _holds(snapshot, disables[-1])):
+        now = f"The bundle is rejected. {_traffic(snapshot)}"
+        return Explanation(faults=faults, now=now, advice=_AFTER_A_REJECTION)
+    if not disables:
         return Explanation(now=f"Nothing has been disabled. {_traffic(snapshot)}")
-    # What holds the release now matters more than a later hiccup of one pod or request.
-    *rest, last = sorted(
-        disables, key=lambda it: (_holds(snapshot, it), it.scope is not Scope.REQUEST)
-    )
+    *rest, last = disables
     entry, (now, command) = RUNBOOK.get(last.reason_code, UNKNOWN), _standing(snapshot, last)
     return Explanation(
+        faults=faults,
         disable=last,
         meaning=entry.meaning,
-        report=_last_stage(snapshot, last),
+        report=_stage_ended_by(snapshot, last),
         now=f"{now} {_traffic(snapshot)}".strip(),
         advice=entry.advice,
         command=command,
@@ -70,51 +69,79 @@ def in_words(decision: Json) -> str:
     return f"{decision.get('id')} chose K={decision.get('depth')}{shape}, since {because}"
 
 
+def _weight(snapshot: Snapshot, disable: Disable) -> tuple[object, ...]:
+    """What holds the release now matters more than a later hiccup of one pod or request, and a
+    fault more than the rollback by hand that followed it."""
+    holds, trigger = _holds(snapshot, disable), disable.trigger
+    gravity = (trigger is Trigger.CORRECTNESS, trigger is not Trigger.MANUAL) if holds else ()
+    return holds, gravity, disable.scope is not Scope.REQUEST
+
+
 def _holds(snapshot: Snapshot, disable: Disable) -> bool:
     in_use = snapshot.role_of(disable.revision) in ("stable", "candidate")
-    return in_use and any(map(disable.is_of, snapshot.status.latches))
+    return in_use and bool(_latch_of(snapshot, disable) or _other_hold(snapshot, disable))
+
+
+def _latch_of(snapshot: Snapshot, disable: Disable) -> Latch | None:
+    """Its own, or the lower one that took its place within the same attempt."""
+    same = (it for it in snapshot.status.latches if it.release_id == disable.release_id)
+    if (latch := next(same, None)) is None or disable.is_of(latch):
+        return latch
+    last = next(it for it in snapshot.disables if it.is_of(latch))
+    is_fault = disable.trigger in (Trigger.CORRECTNESS, Trigger.GATE)
+    return (
+        latch
+        if is_fault and (disable.scope, disable.attempt) == (Scope.RELEASE, last.attempt)
+        else None
+    )
+
+
+def _other_hold(snapshot: Snapshot, disable: Disable) -> str | None:
+    revision = snapshot.status.revision(disable.revision)
+    descent = revision.descent if revision and disable.scope is Scope.RELEASE else None
+    if revision is None or descent is None or descent.failure_epoch != disable.failure_epoch:
+        return None
+    if disable.reason_code == OperatorReason.MAX_STATE:
+        return f"spec.maxState is still {snapshot.spec.max_state}."
+    if (pause := revision.suspension) is None:
+        return None
+    return f"It is suspended, and comes back by itself at {pause.until:%H:%M:%S} UTC."
 
 
 def _standing(snapshot: Snapshot, disable: Disable) -> tuple[str, str | None]:
     """Whether it still applies, and the command that lifts it."""
-    status, current = snapshot.status, snapshot.current
     if snapshot.release is None:
         return "The release is deleted.", None
-    if latch := next(filter(disable.is_of, status.latches), None):
-        held = f"It is latched at {latch.rung}"
+    if latch := _latch_of(snapshot, disable):
+        held, current = f"It is latched at {latch.rung}", snapshot.current
         if current is None or current.release_id != latch.release_id:
             return f"{held}. To lift that, put its bundle back in spec and retry.", None
         result = "restores it at once" if current.promoted_by else "starts from the first stage"
-        return f"{held}, until another bundle or a retry, which {result}.", snapshot.command(
-            "retry", "--wait"
-        )
-    if (
-        disable.reason_code == OperatorReason.MAX_STATE
-        and snapshot.spec.max_state is not Rung.ENABLED
-    ):
-        return f"spec.maxState is still {snapshot.spec.max_state}.", None
+        retry = snapshot.command("retry", "--wait")
+        return f"{held}, until another bundle or a retry, which {result}.", retry
     if disable.trigger is Trigger.READINESS:
-        return "Nothing is latched.", None
+        return "It held back only what was not ready.", None
     if disable.scope is Scope.POD:
         return "A pod comes back by itself, after a back-off.", None
-    revision = status.revision(disable.revision)
-    if revision and revision.descent and (pause := revision.suspension):
-        return f"It is suspended, and comes back by itself at {pause.until:%H:%M:%S} UTC.", None
-    return "It has since been lifted.", None
+    return _other_hold(snapshot, disable) or "It has since been lifted.", None
 
 
 def _traffic(snapshot: Snapshot) -> str:
     status = snapshot.status
-    if snapshot.release is None:
+    if snapshot.is_serving is None:
         return ""
-    if not status.holds("Ready"):
+    if not snapshot.is_serving:
         return "No pod is serving."
     serving = [it for it in (status.stable, status.candidate) if it and it.ready_pods]
     each = (f"{it.ready_pods} of revision {it.revision} at {it.state}" for it in serving)
     return f"Ready pods: {', and '.join(each)}." if serving else "Clients are being served."
 
 
-def _last_stage(snapshot: Snapshot, disable: Disable) -> StageReport | None:
-    trial = disable.attempt, disable.revision
-    kept = [it for it in snapshot.status.reports if (it.attempt, it.revision) == trial]
-    return kept[-1].stage if kept and disable.scope is Scope.RELEASE else None
+def _stage_ended_by(snapshot: Snapshot, disable: Disable) -> StageReport | None:
+    """A stage that led to a promotion says nothing of what went wrong later."""
+    trial = disable.attempt, disable.revision, Scope.RELEASE
+    for kept in snapshot.status.reports:
+        ended = kept.outcome in (Outcome.FAILED, Outcome.INCONCLUSIVE, Outcome.DISABLED)
+        if ended and (kept.attempt, kept.revision, disable.scope) == trial:
+            return kept.stage
+    return None

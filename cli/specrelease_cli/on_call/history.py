@@ -10,7 +10,6 @@ from specrelease_api.ladder import Rung
 from specrelease_api.names import GROUP
 from specrelease_api.status import Revision
 from specrelease_api.wire import Value
-from specrelease_cli.on_call.disables import disables_of
 from specrelease_cli.on_call.overview import describe
 from specrelease_cli.on_call.snapshot import Snapshot, take_snapshot
 from specrelease_cli.options import Format, Place
@@ -122,7 +121,7 @@ def _happenings(snapshot: Snapshot) -> Iterator[tuple[datetime, str, str, str]]:
     for revision in status.revisions:
         if revision.took_over_at:
             yield revision.took_over_at, revision.name, "TookOver", "it became the stable revision"
-    for it in disables_of(snapshot):
+    for it in snapshot.disables:
         yield (
             it.time,
             it.revision,

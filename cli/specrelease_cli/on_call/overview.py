@@ -4,7 +4,7 @@ from specrelease_api.bundle import Bundle, Method
 from specrelease_api.checks import CheckStatus
 from specrelease_api.ladder import Rung
 from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL, RUNTIME_CONTAINER
-from specrelease_api.status import Phase, StageReport, Verdict
+from specrelease_api.status import Phase, ReleaseStatus, StageReport, Verdict
 from specrelease_api.wire import Json, Value
 from specrelease_cli.on_call.snapshot import Snapshot
 from specrelease_operator.cluster import Kind
@@ -14,7 +14,7 @@ from specrelease_operator.objects import label
 class StageLine(Value):
     name: str
     state: str
-    """Running, Paused, the outcome that it ended with, Skipped or NotStarted."""
+    """Running, Paused, the outcome that it ended with, NotStarted, Skipped or NotNeeded."""
     exposure_limit: float | None
     report: StageReport | None = None
 
@@ -37,7 +37,7 @@ class Overview(Value):
     attempt: int | None
     release_id: str | None
     bundle: str
-    serving: bool
+    serving: bool | None
     message: str
     waiting_for: str | None
     next_step: str | None
@@ -59,7 +59,7 @@ def overview_of(snapshot: Snapshot) -> Overview:
         attempt=status.attempt,
         release_id=status.release_id,
         bundle=describe(snapshot.spec.bundle),
-        serving=status.holds("Ready") is not None,
+        serving=snapshot.is_serving,
         message=status.message or "",
         waiting_for=waiting_for,
         next_step=next_step,
@@ -81,9 +81,10 @@ def describe(bundle: Bundle) -> str:
 
 def _outlook(snapshot: Snapshot) -> tuple[str | None, str | None]:
     """What it waits for, and the command that a person would run next."""
-    status, current, why = snapshot.status, snapshot.current, snapshot.command("why")
-    if current is None or not snapshot.is_observed:
+    status, why = snapshot.status, snapshot.command("why")
+    if not snapshot.is_observed:
         return "the operator to see the latest spec", None
+    in_use = [it for it in status.revisions if snapshot.role_of(it.name) in ("stable", "candidate")]
     descents = [it.descent for it in status.revisions if it.descent]
     if goal := next((it.goal for it in descents if not it.finished), None):
         return f"its pods to confirm {goal}", why
@@ -91,15 +92,30 @@ def _outlook(snapshot: Snapshot) -> tuple[str | None, str | None]:
         return "a person: a retry, or another bundle", why
     if stall := status.holds("Stalled"):
         return f"a person: {stall.message}", None
-    if descents:
-        return None, why
-    if status.phase is not Phase.PROMOTED and snapshot.spec.canary.paused:
-        return "the canary to be resumed", snapshot.command("resume")
-    if status.phase is Phase.CANARY and status.progress:
-        return f"the evidence that passes stage {status.stage}", None
-    awaited = {Phase.PENDING: "the bundle to be sealed", Phase.CERTIFYING: "a certified pod"}
-    changing = "its pods to be replaced" if status.holds("Reconciling") else None
-    return awaited.get(status.phase or Phase.PENDING, changing), None
+    if setting := holding_setting(snapshot):
+        return setting, snapshot.command("resume") if snapshot.spec.canary.paused else None
+    is_down = any(it.descent or any(pod.suspended_at for pod in it.raised_pods) for it in in_use)
+    return _awaited(status, is_down=is_down), why if is_down else None
+
+
+def holding_setting(snapshot: Snapshot) -> str | None:
+    """What must change in `spec` for the release to go on."""
+    spec, is_promoted = snapshot.spec, snapshot.status.phase is Phase.PROMOTED
+    if spec.replicas == 0:
+        return "spec.replicas to be raised from 0"
+    if spec.max_state is not Rung.ENABLED and spec.bundle.speculates:
+        return f"spec.maxState to be raised from {spec.max_state}"
+    return "the canary to be resumed" if spec.canary.paused and not is_promoted else None
+
+
+def _awaited(status: ReleaseStatus, *, is_down: bool) -> str | None:
+    if status.phase is Phase.CANARY:
+        return f"the evidence that passes stage {status.stage}"
+    if status.phase is not Phase.PROMOTED:
+        return "a certified pod" if status.phase is Phase.CERTIFYING else "the bundle to be sealed"
+    if is_down:
+        return "a suspension to end"
+    return "its pods to be replaced" if status.holds("Reconciling") else None
 
 
 def _stages(snapshot: Snapshot) -> list[StageLine]:
@@ -112,7 +128,8 @@ def _stages(snapshot: Snapshot) -> list[StageLine]:
         state = outcomes.get(report.name, "Passed" if report.verdict is Verdict.PASS else running)
         limit = limits.pop(report.name, None)
         lines.append(StageLine(name=report.name, state=state, exposure_limit=limit, report=report))
-    rest = "Skipped" if snapshot.current and snapshot.current.promoted_by else "NotStarted"
+    promoted_by = snapshot.current.promoted_by if snapshot.current else None
+    rest = {"Hand": "Skipped", "Gate": "NotNeeded", None: "NotStarted"}[promoted_by]
     return lines + [StageLine(name=it, state=rest, exposure_limit=limits[it]) for it in limits]
 
 
@@ -125,11 +142,13 @@ def _pod(snapshot: Snapshot, pod: Json) -> PodLine:
     if component != RUNTIME_CONTAINER:
         return line
     raised = next((it for it in revision.raised_pods if it.pod == name), None) if revision else None
-    return line.replace(
-        role=snapshot.role_of(line.revision),
-        rung=raised.rung if raised else Rung.UNLOADED,
-        directed_to=raised.directed if raised and raised.directed is not raised.rung else None,
-    )
+    line = line.replace(role=snapshot.role_of(line.revision), rung=Rung.UNLOADED)
+    if raised is None:
+        return line
+    if raised.suspended_at:
+        return line.replace(rung=raised.suspended_at, state=f"{line.state}, suspended")
+    goal = raised.directed if raised.directed is not raised.rung else None
+    return line.replace(rung=raised.rung, directed_to=goal)
 
 
 def _state(pod: Json) -> str:

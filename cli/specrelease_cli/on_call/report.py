@@ -14,7 +14,6 @@ from specrelease_api.ladder import LADDER
 from specrelease_api.status import Interval, StageReport
 from specrelease_cli.errors import CliError
 from specrelease_cli.on_call import history
-from specrelease_cli.on_call.disables import disables_of
 from specrelease_cli.on_call.explanation import explain
 from specrelease_cli.on_call.overview import overview_of
 from specrelease_cli.on_call.snapshot import Snapshot, take_snapshot
@@ -70,7 +69,7 @@ def page_of(snapshot: Snapshot, now: datetime) -> str:
         lanes=list(dict.fromkeys(it.revision for it in past.timeline)),
         ticks=[start + span * step / _TICKS for step in range(_TICKS + 1)],
         stages=stages,
-        disables=disables_of(snapshot),
+        disables=snapshot.disables,
         margin=margin,
         ladder=LADDER,
         bundle=yaml.safe_dump(snapshot.stored["spec"]["bundle"], sort_keys=False),

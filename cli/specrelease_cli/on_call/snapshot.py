@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
+from http import HTTPStatus
 from typing import Self
 
 from aiohttp import ClientError
@@ -10,19 +12,18 @@ from pydantic import ValidationError
 
 from specrelease_api.bundle import revision_name
 from specrelease_api.disable_event import DisableEventSpec
-from specrelease_api.ladder import LADDER
 from specrelease_api.names import RELEASE_LABEL
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.status import ReleaseStatus, Revision, StageReport
 from specrelease_api.wire import Json
 from specrelease_cli.connection import names_in, on_cluster
 from specrelease_cli.errors import CliError
+from specrelease_cli.on_call.disables import Disable, disables_of
 from specrelease_cli.options import Place
 from specrelease_operator.cluster import ApiError, Kind, Namespace
 from specrelease_operator.objects import is_owned
 
 _NAMES_OFFERED = 8
-_LEAST_SERVER_ERROR = 500
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Snapshot:
         try:
             return await self.read(cluster, self.name, *self.parts, flags=self.flags)
         except ApiError as error:
-            if error.status < _LEAST_SERVER_ERROR:
+            if error.status < HTTPStatus.TOO_MANY_REQUESTS:
                 raise
         except (ClientError, TimeoutError):
             pass
@@ -93,12 +94,17 @@ class Snapshot:
         return bool(self.status.observed_generation == self.stored["metadata"]["generation"])
 
     @property
-    def events(self) -> list[DisableEventSpec]:
-        """Oldest first, with those that the operator has yet to write."""
+    def is_serving(self) -> bool | None:
+        """None where the operator does not say."""
+        return self.status.is_true("Ready")
+
+    @cached_property
+    def disables(self) -> list[Disable]:
+        """Oldest first, with the events that the operator has yet to write."""
         written = [item["spec"] for item in self.parts.get(Kind.DisableEvent, [])]
         waiting = [it for it in self.status.unwritten_events if it not in written]
         events = map(DisableEventSpec.model_validate, (*written, *waiting))
-        return sorted(events, key=lambda event: (event.time, LADDER.index(event.state_after)))
+        return disables_of(list(events), self.status)
 
     @property
     def seals(self) -> dict[str, Json]:
@@ -113,7 +119,10 @@ class Snapshot:
         return next((role for role, it in roles.items() if it and it.revision == revision), "old")
 
     def command(self, verb: str, *flags: str) -> str:
-        words = "kubectl specrelease", verb, self.name, "-n", self.namespace, self.flags, *flags
+        return self.kubectl(f"specrelease {verb}", *flags)
+
+    def kubectl(self, verb: str, *flags: str) -> str:
+        words = "kubectl", verb, self.name, "-n", self.namespace, self.flags, *flags
         return " ".join(filter(None, words))
 
 

@@ -18,6 +18,7 @@ from specrelease_cli.output import fields, plain, print_documents, print_view, t
 from specrelease_operator.cluster import Kind, Namespace
 
 _POLL_SECONDS = 1
+_SERVING = {True: (", serving", "green"), False: (", NOT SERVING", "bold red"), None: ("", "")}
 _OUT_OF_DATE = "the API server does not answer; this may be out of date"
 
 
@@ -56,13 +57,13 @@ async def _watch(changes: AsyncIterator[Overview], form: Format | None) -> None:
 
 def view_of(it: Overview) -> RenderableType:
     identity = f", release ID {abbreviate(it.release_id)}" if it.release_id else ""
-    serving = plain("serving", "green") if it.serving else plain("NOT SERVING", "bold red")
+    serving = _SERVING[it.serving]
     gain = None if it.holdback_gain is None else f"{it.holdback_gain:+.1f}% lately, over K=0"
     summary = fields(
         (
             ("Release", f"{it.namespace}/{it.name}, attempt {it.attempt or 1}{identity}"),
             ("Bundle", it.bundle),
-            ("Phase", Text.assemble(toned(it.phase or "Pending"), ", ", serving)),
+            ("Phase", Text.assemble(toned(it.phase or "Pending"), serving)),
             ("Rung", it.state and ladder(it.state)),
             ("Message", it.message),
             ("Holdback", gain),

@@ -1,6 +1,7 @@
 """`rollback`, `promote`, `retry`, `pause` and `resume`: ask, hear the answer, and wait."""
 
 import asyncio
+import json
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from specrelease_api.status import Phase
 from specrelease_api.wire import Json
 from specrelease_cli.connection import on_cluster
 from specrelease_cli.errors import CliError
+from specrelease_cli.on_call.overview import holding_setting
 from specrelease_cli.on_call.snapshot import Snapshot
 from specrelease_cli.options import Format, Place
 from specrelease_cli.output import print_documents
@@ -23,6 +25,7 @@ from specrelease_operator.cluster import Kind, Namespace
 _POLL_SECONDS = 0.2
 _LONGEST_POLL_SECONDS = 2
 _ANSWER_SECONDS = 5
+_NO_SPECULATION = {"spec": {"maxState": Rung.TARGET_ONLY}}
 _UNANSWERED = "the operator has not answered yet; it will act on this once it runs"
 
 
@@ -95,6 +98,15 @@ class _Rollback(_Annotation):
         rung = Rung.PRIOR_RELEASE if pending.lower() == "true" else parse_rung(pending)
         return pending if rung and not self.rung.is_below(rung) else self.rung
 
+    def answer(self, before: Snapshot, now: Snapshot) -> str | None:
+        """It addresses one revision, which need not be the one that does the harm."""
+        answer, stable = super().answer(before, now), now.status.stable
+        serving = now.status.revision(stable.revision) if stable else None
+        if not answer or not serving or serving.descent or serving.state is not Rung.ENABLED:
+            return answer
+        stop = now.kubectl("patch specrel", f"--type=merge -p '{json.dumps(_NO_SPECULATION)}'")
+        return f"{answer}; stable revision {serving.name} goes on speculating. To stop all: {stop}"
+
     def is_done(self, answered: Snapshot, now: Snapshot) -> bool:
         revisions = now.status.revisions
         descending = any(it.descent and not it.descent.finished for it in revisions)
@@ -111,6 +123,9 @@ class _Advance(_Annotation):
             raise CliError(f"attempt {status.attempt} has taken the place of this one")
         if status.phase in (Phase.DISABLED, Phase.ROLLED_BACK, Phase.REJECTED):
             raise CliError(f"it is {status.phase}: {status.message}", f"see {now.command('why')}")
+        is_promoting = status.progress and status.progress.skip_stages and spec.replicas
+        if status.phase is Phase.CERTIFYING and not is_promoting and (held := holding_setting(now)):
+            raise CliError(f"it will not go on by itself, but waits for {held}")
         rises = spec.bundle.speculates and spec.replicas
         promoted = status.holds("Promoted") and (not rises or status.state is spec.max_state)
         return bool(promoted or (self.stops_at_canary and status.phase is Phase.CANARY))

@@ -61,7 +61,8 @@ def _remember_raised_pods(plan: Plan, revision: Revision) -> None:
             if rung is not Rung.UNLOADED:
                 plan.directives[pod.name] = directive.replace(stamp=known.stamp)
         if rung is not Rung.UNLOADED:
-            raised.append(known.replace(rung=rung))
+            held = pod.report.rung if pod.report and pod.report.suspended_for else None
+            raised.append(known.replace(rung=rung, suspended_at=held))
     plan.amend(revision, raised_pods=tuple(raised))
 
 

@@ -99,7 +99,9 @@ def with_usage(body: bytes) -> bytes | None:
         return None
     if options.get("include_usage"):
         return None
-    return json.dumps(request | {"stream_options": {"include_usage": True}}).encode()
+    # That option does nothing without include_usage, and must not begin to.
+    options = {name: it for name, it in options.items() if name != "continuous_usage_stats"}
+    return json.dumps(request | {"stream_options": options | {"include_usage": True}}).encode()
 
 
 def _as_object(text: bytes) -> Json:

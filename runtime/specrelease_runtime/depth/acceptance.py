@@ -17,6 +17,7 @@ Outcome = tuple[Segment, int, int, int, int]
 
 EVERYTHING: Segment = ()
 _LEVEL = 2
+_SAMPLERS, _CONTEXTS = ("greedy", "cool", "hot"), ("short", "medium", "long")
 _PRIOR_WEIGHT = 4.0
 _FIRST_GUESS = 0.6
 # Evidence fades as newer evidence comes, and with time, so an unvisited segment grows uncertain.
@@ -123,6 +124,17 @@ class Acceptance:
             parent = self.posterior(segment[:-_LEVEL]).rates if segment else None
             known = self._posteriors[segment] = self._update(segment, parent)
         return known
+
+    def by_traffic(self) -> dict[tuple[str, str], float]:
+        """The recent share of first drafts that were right, by sampler and by context."""
+        sums: dict[tuple[str, str], tuple[float, float]] = {}
+        for segment, counts in self._accepts.items():
+            if segment[_LEVEL:]:
+                kind = _SAMPLERS[segment[-2]], _CONTEXTS[segment[-1]]
+                kept = 0.5 ** ((self._now - counts.at) / _HALF_LIFE_SECONDS)
+                right, tried = sums.get(kind, (0, 0))
+                sums[kind] = right + kept * counts.successes[0], tried + kept * counts.trials[0]
+        return {kind: right / tried for kind, (right, tried) in sums.items() if tried >= 1}
 
     def supply(self) -> dict[Segment, list[float]]:
         """By segment, the drafts at each depth that asking one request is expected to bring."""

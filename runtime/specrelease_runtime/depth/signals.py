@@ -25,6 +25,7 @@ class Signals:
     """The goodput of recent speculative rounds, over that of K=0 at the same shapes."""
     acceptance: tuple[float, ...] = ()
     """At each depth from 1, the chance that a draft which is reached is accepted."""
+    acceptance_by_traffic: Mapping[tuple[str, str], float] = field(default_factory=dict)
     reached: tuple[int, ...] = ()
     accepted: tuple[int, ...] = ()
     decision: Decision | None = None

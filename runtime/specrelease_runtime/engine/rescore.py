@@ -12,7 +12,7 @@ from specrelease_runtime.engine.request import Output, Request
 from specrelease_runtime.engine.sampling import Place, draw, pick_logprobs, read_logprobs, shape
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.engine.target import Target
-from specrelease_runtime.model.batch import Batch, Segment
+from specrelease_runtime.model.batch import Batch, Extent
 
 # Each row of logits is as long as the vocabulary, so few are held at once.
 _MOST_SCORED_ROWS = 64
@@ -53,8 +53,8 @@ def rescore(
             most = max(start, first - 1) + _MOST_SCORED_ROWS
             end = min(start + target.limits.prefill_rows, most, len(tokens) - 1)
             wanted = max(end - max(start, first - 1), 0)
-            segment = Segment(tokens[start:end], start, table.pages, wanted)
-            logits = target.model.forward(Batch([segment]), target.kv)
+            extent = Extent(tokens[start:end], start, table.pages, wanted)
+            logits = target.model.forward(Batch([extent]), target.kv)
             logits = logits[:, : target.limits.vocabulary]
             if wanted and (fault := _compare(target, transcript, tokens, logits, end, tolerance)):
                 return fault

@@ -24,7 +24,7 @@ from specrelease_runtime.engine.settings import Prefill
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.engine.verifier import judge
 from specrelease_runtime.kernels.noise import NO_TOKEN
-from specrelease_runtime.model.batch import Batch, Segment
+from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.proposers.interface import Proposal, Proposer, unread_of
 
 # One failed round may be speculation's doing, and a second bad luck. A third is the request's.
@@ -131,13 +131,13 @@ class Engine:
 
     def verify(self, plan: Plan, proposals: Sequence[Proposal]) -> Tensor:
         """The target's [rows, vocabulary] logits for each frontier and draft."""
-        segments = []
+        extents = []
         for entry, proposal in zip(plan, proposals, strict=True):
             self._check_pages(entry)
             tokens = [*entry.ledger.tokens[entry.start : entry.end], *proposal.drafts]
             wanted = len(proposal.drafts) + 1 if entry.samples else 0
-            segments.append(Segment(tokens, entry.start, entry.pages, wanted))
-        logits = self.target.model.forward(Batch(segments, unread_of(proposals)), self.target.kv)
+            extents.append(Extent(tokens, entry.start, entry.pages, wanted))
+        logits = self.target.model.forward(Batch(extents, unread_of(proposals)), self.target.kv)
         return logits[:, : self.target.limits.vocabulary]
 
     def accept(self, plan: Plan, proposals: Sequence[Proposal], logits: Tensor) -> list[Result]:
@@ -179,6 +179,7 @@ class Engine:
             drift=costs.drift if costs else None,
             utility=costs.utility if costs else None,
             acceptance=tuple(acceptance.posterior().rates[:depths]),
+            acceptance_by_traffic=acceptance.by_traffic(),
             reached=tuple(acceptance.reached[:depths]),
             accepted=tuple(acceptance.accepted[:depths]),
             decision=policy.decision,

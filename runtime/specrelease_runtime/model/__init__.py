@@ -2,7 +2,7 @@
 
     model = load_model(folder)                                   # model.decoder
     kv = model.allocate_kv(model.pages_that_fit(16), 16)         # model.kv
-    batch = Batch([Segment(prompt, start=0, pages=[0, 1])])      # model.batch
+    batch = Batch([Extent(prompt, start=0, pages=[0, 1])])      # model.batch
     tokens = model.kernels.sample(model.forward(batch, kv), [Draw()])
 
 This file, `config` and `batch` import no torch.

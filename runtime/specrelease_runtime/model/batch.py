@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, slots=True)
-class Segment:
+class Extent:
     """One sequence's part of a forward: a chunk of prefill, a decode step or a verification.
 
     The forward writes the KV rows of `tokens`, overwriting whatever those slots held, and reads
@@ -29,9 +29,9 @@ class Segment:
         object.__setattr__(self, "tokens", tuple(self.tokens))
         object.__setattr__(self, "pages", tuple(self.pages))
         if not self.tokens:
-            raise ValueError("a segment needs at least one token")
+            raise ValueError("an extent needs at least one token")
         if self.start < 0:
-            raise ValueError(f"a segment cannot start at position {self.start}")
+            raise ValueError(f"an extent cannot start at position {self.start}")
         if not 0 <= self.wanted <= len(self.tokens):
             raise ValueError(f"{len(self.tokens)} rows cannot give {self.wanted} rows of logits")
 
@@ -43,17 +43,17 @@ class Segment:
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """The segments of one forward. They may share pages to read, but no slot to write."""
+    """The extents of one forward. They may share pages to read, but no slot to write."""
 
-    segments: Sequence[Segment]
+    extents: Sequence[Extent]
     unread: "Unread | None" = None
     """What negative tokens stand for, where the kernels take such stand-ins."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "segments", tuple(self.segments))
-        if not self.segments:
-            raise ValueError("a batch needs at least one segment")
+        object.__setattr__(self, "extents", tuple(self.extents))
+        if not self.extents:
+            raise ValueError("a batch needs at least one extent")
 
     @property
     def rows(self) -> int:
-        return sum(len(segment.tokens) for segment in self.segments)
+        return sum(len(extent.tokens) for extent in self.extents)

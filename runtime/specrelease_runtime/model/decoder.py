@@ -17,7 +17,7 @@ from specrelease_runtime.kernels.interface import Kernels
 from specrelease_runtime.kernels.memory import free_bytes
 from specrelease_runtime.kernels.operands import Rows, Weights
 from specrelease_runtime.kernels.select import select_kernels
-from specrelease_runtime.model.batch import Batch, Segment
+from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.checkpoint import DTYPES, Checkpoint
 from specrelease_runtime.model.config import ModelConfig
 from specrelease_runtime.model.kv import KVStore
@@ -87,7 +87,7 @@ class Model:
     def forward(self, batch: Batch, kv: KVStore) -> Tensor:
         """Write the batch's KV rows and return [wanted rows, vocab_size] fp32 logits.
 
-        Rows are in the order of the segments. The tensor is on the device and is the caller's to
+        Rows are in the order of the extents. The tensor is on the device and is the caller's to
         change. A batch that does not fit raises `ValueError` before anything is written.
         """
         if kv.weights is not self.weights:
@@ -100,17 +100,17 @@ class Model:
 
     def _rows(self, batch: Batch, page_count: int, page_size: int) -> Rows:
         tokens, positions, sequences, tables, wanted = (array("i") for _ in range(5))
-        width = -(-max(segment.end for segment in batch.segments) // page_size)
+        width = -(-max(extent.end for extent in batch.extents) // page_size)
         lowest_token = -len(batch.unread) if batch.unread and self.kernels.takes_unread else 0
-        for index, segment in enumerate(batch.segments):
-            table = segment.pages[: -(-segment.end // page_size)]
-            self._check(segment, page_size, lowest_token)
-            tokens.extend(segment.tokens)
-            positions.extend(range(segment.start, segment.end))
-            sequences.extend([index] * len(segment.tokens))
+        for index, extent in enumerate(batch.extents):
+            table = extent.pages[: -(-extent.end // page_size)]
+            self._check(extent, page_size, lowest_token)
+            tokens.extend(extent.tokens)
+            positions.extend(range(extent.start, extent.end))
+            sequences.extend([index] * len(extent.tokens))
             tables.frombytes(struct.pack(f"{len(table)}i", *table))
             tables.frombytes(bytes(tables.itemsize * (width - len(table))))
-            wanted.extend(range(len(tokens) - segment.wanted, len(tokens)))
+            wanted.extend(range(len(tokens) - extent.wanted, len(tokens)))
         # Seen as unsigned, a negative page is too large.
         if np.frombuffer(tables, np.uint32).max() >= page_count:
             raise ValueError(f"a block table names a page outside the store's {page_count}")
@@ -123,13 +123,13 @@ class Model:
             unread=batch.unread,
         )
 
-    def _check(self, segment: Segment, page_size: int, lowest_token: int) -> None:
+    def _check(self, extent: Extent, page_size: int, lowest_token: int) -> None:
         config = self.config
-        if segment.end > config.max_positions:
-            raise ValueError(f"{segment.end} positions exceed the model's {config.max_positions}")
-        if segment.end > len(segment.pages) * page_size:
-            raise ValueError(f"{segment.end} positions do not fit in {len(segment.pages)} pages")
-        if min(segment.tokens) < lowest_token or max(segment.tokens) >= config.vocab_size:
+        if extent.end > config.max_positions:
+            raise ValueError(f"{extent.end} positions exceed the model's {config.max_positions}")
+        if extent.end > len(extent.pages) * page_size:
+            raise ValueError(f"{extent.end} positions do not fit in {len(extent.pages)} pages")
+        if min(extent.tokens) < lowest_token or max(extent.tokens) >= config.vocab_size:
             raise ValueError(f"a token ID is outside the vocabulary of {config.vocab_size}")
 
 

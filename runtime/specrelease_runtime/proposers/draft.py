@@ -17,7 +17,7 @@ from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.kernels.noise import NO_TOKEN
 from specrelease_runtime.kernels.unread import Unread
-from specrelease_runtime.model.batch import Batch, Segment
+from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.decoder import Model, load_model
 from specrelease_runtime.proposers.interface import Proposal
 
@@ -35,7 +35,7 @@ class _Branch:
     """The draft model's own probability for all of `drafts`."""
 
 
-_Work = list[tuple[_Branch, Segment]]
+_Work = list[tuple[_Branch, Extent]]
 
 
 class DraftProposer:
@@ -75,10 +75,10 @@ class DraftProposer:
         deferred = kernels.takes_unread and not self._min_confidence
         unread = Unread(kernels.device) if deferred else None
         while work:
-            logits = self._model.forward(Batch([segment for _, segment in work], unread), self._kv)
-            for branch, segment in work:
-                branch.read = segment.end
-            drafting = [branch for branch, segment in work if segment.wanted]
+            logits = self._model.forward(Batch([extent for _, extent in work], unread), self._kv)
+            for branch, extent in work:
+                branch.read = extent.end
+            drafting = [branch for branch, extent in work if extent.wanted]
             work = self._extend(drafting, logits[:, : self._vocabulary], unread)
         for branch in branches:
             self._note_prefix(branch)
@@ -109,7 +109,7 @@ class DraftProposer:
             budget -= max(end - start - _USUAL_BACKLOG, 0)
             wanted = int(entry.depth > 0 and end == entry.end)
             tokens = entry.ledger.tokens[start:end]
-            work.append((branch, Segment(tokens, start, entry.pages, wanted)))
+            work.append((branch, Extent(tokens, start, entry.pages, wanted)))
         for page in written:
             self._prefix_of.pop(page, None)
         return work
@@ -157,7 +157,7 @@ class DraftProposer:
             branch.confidence *= chance
             ended = len(branch.drafts) == entry.depth or token in entry.ledger.request.stop_tokens
             if not ended and branch.confidence >= self._min_confidence:
-                work.append((branch, Segment([token], branch.read, entry.pages)))
+                work.append((branch, Extent([token], branch.read, entry.pages)))
         return work
 
     def _chances(self, logits: Tensor, tokens: Tensor) -> list[float]:

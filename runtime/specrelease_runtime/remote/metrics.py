@@ -6,7 +6,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from specrelease_api.bundle import Coordination
 from specrelease_runtime.remote.tally import Fate, Outcome, Part, Tally
-from specrelease_runtime.server.control_metrics import PREFIX, family
+from specrelease_runtime.server.families import PREFIX, family
 
 _MODES = (Coordination.ORDINARY, Coordination.PARALLEL)
 

@@ -9,8 +9,8 @@ from specrelease_api.reasons import Reason
 from specrelease_runtime.depth.decision import Why
 from specrelease_runtime.depth.load import Sign
 from specrelease_runtime.depth.signals import Signals
+from specrelease_runtime.server.families import PREFIX, family
 
-PREFIX = "specrelease"
 READINESS = tuple(it.value for it in Reason if it.trigger is Trigger.READINESS)
 LOWERING = tuple(it.value for it in Reason if it not in READINESS)
 
@@ -45,20 +45,12 @@ def controller_metrics(signals: Signals) -> Iterator[Metric]:
     yield family(CounterMetricFamily, "decisions", "Choices of depth.", "why", whys)
     rates = {str(depth): rate for depth, rate in enumerate(signals.acceptance, 1)}
     yield family(GaugeMetricFamily, "acceptance", "The estimate at each depth.", "depth", rates)
+    text, labels = "The recent share of first drafts accepted.", ["sampler", "context"]
+    by_traffic = GaugeMetricFamily(f"{PREFIX}_segment_acceptance_ratio", text, labels=labels)
+    for kind, share in signals.acceptance_by_traffic.items():
+        by_traffic.add_metric(kind, share)
+    yield by_traffic
     ratio = signals.utility._asdict() if signals.utility else {}
     yield family(GaugeMetricFamily, "goodput_ratio", "Speculation over K=0.", "bound", ratio)
     signs = {sign.value: sign in load.signs for sign in Sign}
     yield family(GaugeMetricFamily, "saturation", "1 while the sign shows.", "sign", signs)
-
-
-def family(
-    kind: type[GaugeMetricFamily | CounterMetricFamily],
-    name: str,
-    text: str,
-    label: str,
-    values: Mapping[str, float],
-) -> Metric:
-    metric = kind(f"{PREFIX}_{name}", text, labels=[label])
-    for key, value in values.items():
-        metric.add_metric([key], value)
-    return metric

@@ -14,11 +14,10 @@ from specrelease_runtime.link import Census, Status
 from specrelease_runtime.remote.metrics import placement_metrics
 from specrelease_runtime.server.control_metrics import (
     LOWERING,
-    PREFIX,
     controller_metrics,
-    family,
     trigger_metrics,
 )
+from specrelease_runtime.server.families import PREFIX, family
 from specrelease_runtime.server.serving import LONG_BUCKETS, OUTCOMES, SHORT_BUCKETS
 from specrelease_runtime.server.state import PodState
 

@@ -13,7 +13,7 @@ from specrelease_cli.on_call.overview import overview_of
 from specrelease_cli.on_call.report import page_of
 from specrelease_cli.output import print_view
 from specrelease_runtime.depth.decision import Candidate, Choice, Decision, Demand, Why
-from tests.operator.stand_in import bundle
+from tests.operator.stand_in import ONE_STAGE, bundle
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_status_does_not_claim_a_rung_for_a_pod_that_is_cut_off(serving, shown):
 
 def test_status_of_a_release_that_the_operator_has_not_seen(serving, shown):
     serving.status = ReleaseStatus()
-    assert re.search("NOT SERVING\nWaiting for: +the operator", shown(serving, status))
+    assert re.search("Pending\nWaiting for: +the operator", shown(serving, status))
 
 
 def test_why_explains_a_failed_gate_from_its_report_and_decision(canary, shown):
@@ -128,3 +128,50 @@ def test_the_page_draws_each_stage_and_disable(canary):
     page = page_of(canary.snapshot(), canary.now)
     assert re.findall(r'class="span (\w*)"', page) == ["Pass", "Fail", ""]
     assert page.count('class="mark Fail"') == 1 and Rung.PRIOR_RELEASE in page
+
+
+@pytest.mark.parametrize(
+    ("spec", "awaited"),
+    [
+        ({}, "the evidence"),
+        ({"canary": ONE_STAGE | {"paused": True}}, "to be resumed"),
+        ({"maxState": "TARGET_ONLY"}, "spec.maxState"),
+        ({"replicas": 0}, "spec.replicas"),
+    ],
+)
+def test_an_old_rollback_does_not_hide_what_the_next_bundle_waits_for(canary, spec, awaited):
+    canary.annotate(rollback="true")
+    canary.apply(bundle(3), **spec)
+    overview = overview_of(canary.snapshot())
+    assert awaited in overview.waiting_for and "why" not in (overview.next_step or "")
+
+
+@pytest.mark.parametrize("then", ["rejection", "rollback"])
+def test_nothing_that_follows_hides_a_correctness_fault(serving, then):
+    serving.promote(bundle(2, "org/other"))
+    serving.disable_locally(*serving.pods.values())
+    serving.settle()
+    serving.seal_answer = SealResult(faults=(Fault(reason="X", field="target", message="no"),))
+    serving.apply(bundle(3)) if then == "rejection" else serving.annotate(rollback="true")
+    explanation = explain(serving.snapshot())
+    assert explanation.disable.trigger is Trigger.CORRECTNESS
+    assert "latched" in explanation.now
+    assert explanation.report is None  # Its only stage had passed.
+
+
+def test_max_state_comes_before_a_later_event_of_one_pod(serving):
+    serving.apply(maxState="TARGET_ONLY")
+    serving.disable_locally(*serving.pods.values(), Trigger.CAPACITY, Scope.POD)
+    serving.settle()
+    assert "spec.maxState is still TARGET_ONLY" in explain(serving.snapshot()).now
+
+
+def test_a_pod_that_holds_itself_down_shows_its_own_rung(serving):
+    serving.apply(replicas=2)
+    pod = serving.pods_of(serving.revision)[0]
+    serving.deaf_pods.add(pod.name)
+    serving.report(pod, rung=Rung.TARGET_ONLY, suspended_for="ProposerFailed")
+    serving.settle()
+    overview = overview_of(serving.snapshot())
+    assert [it.rung for it in overview.pods] == [Rung.TARGET_ONLY, Rung.ENABLED]
+    assert overview.waiting_for == "a suspension to end"

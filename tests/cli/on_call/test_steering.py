@@ -3,7 +3,7 @@ import pytest
 from specrelease_api.names import ROLLBACK
 from specrelease_cli.errors import CliError
 from specrelease_cli.on_call.steering import NEW_ATTEMPT, PROMOTION, rollback_to
-from tests.operator.stand_in import bundle
+from tests.operator.stand_in import ONE_STAGE, bundle
 
 
 def give(cluster, order):
@@ -58,3 +58,21 @@ def test_a_wait_ends_when_the_attempt_does(canary, ending):
     canary.measure(10, gain=-0.5) if ending == "RolledBack" else canary.apply(bundle(3))
     with pytest.raises(CliError, match=ending):
         PROMOTION.is_done(answered, canary.snapshot())
+
+
+def test_a_rollback_says_when_the_stable_revision_goes_on_speculating(canary):
+    order = rollback_to("target-only")
+    before = give(canary, order)
+    canary.step()
+    assert "kubectl patch specrel chat -n team" in order.answer(before, canary.snapshot())
+
+
+@pytest.mark.parametrize(
+    "spec", [{"canary": ONE_STAGE | {"paused": True}}, {"maxState": "TARGET_ONLY"}]
+)
+def test_a_wait_that_a_setting_holds_up_names_it(canary, spec):
+    canary.annotate(rollback="target-only")
+    canary.apply(**spec)
+    canary.annotate(retry=2)
+    with pytest.raises(CliError, match=f"waits for .*{next(iter(spec))}"):
+        NEW_ATTEMPT.is_done(canary.snapshot(), canary.snapshot())

@@ -72,3 +72,10 @@ def test_a_draft_that_was_never_made_lowers_the_supply_and_not_the_acceptance():
     acceptance.observe([(GREEDY, 2, 0, 0, 0), (GREEDY, 2, 1, 1, 1)] * 100, 0.0)
     assert acceptance.supply() == {GREEDY: [0.5, 0.0]}
     assert acceptance.posterior(GREEDY).rates[0] > 0.99
+
+
+def test_acceptance_is_told_apart_by_sampler_and_context():
+    acceptance = Acceptance(2)
+    greedy, copying, hot = segment_of(0, 0, 0, 9), segment_of(2, 1, 0, 9), segment_of(0, 0, 1, 999)
+    acceptance.observe([(greedy, 2, 2, 2, 0), (copying, 2, 2, 2, 2), (hot, 2, 2, 2, 0)], now=1)
+    assert acceptance.by_traffic() == {("greedy", "short"): 0.5, ("hot", "medium"): 0}

@@ -13,7 +13,7 @@ from specrelease_runtime.engine.request import Request, Sampling
 from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.kernels.shaping import Trial
-from specrelease_runtime.model.batch import Batch, Segment
+from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.decoder import load_model
 from specrelease_runtime.proposers import draft
 from tests.runtime.engines import SAMPLINGS, decode_plainly, make_engine, make_request, run
@@ -30,8 +30,8 @@ def exact(target_model):
     """Worked out from the logits alone, with none of the engine's sampling."""
     kv, shares = target_model.allocate_kv(1, 32), {}
     for output in itertools.product(range(VOCABULARY), repeat=LENGTH):
-        segment = Segment([*PROMPT, *output[:-1]], 0, [0], wanted=LENGTH)
-        logits = target_model.forward(Batch([segment]), kv)[:, :VOCABULARY].double().cpu()
+        extent = Extent([*PROMPT, *output[:-1]], 0, [0], wanted=LENGTH)
+        logits = target_model.forward(Batch([extent]), kv)[:, :VOCABULARY].double().cpu()
         shares[output] = 1.0
         for place, row in enumerate(logits):
             row -= PENALTY * torch.tensor([output[:place].count(it) for it in range(VOCABULARY)])

@@ -6,7 +6,7 @@ import torch
 from specrelease_api.bundle import Bundle
 from specrelease_runtime.assembly import settings_of
 from specrelease_runtime.engine.target import load_target
-from specrelease_runtime.model.batch import Batch, Segment
+from specrelease_runtime.model.batch import Batch, Extent
 from tests.runtime.kernels.forms import ON_GPU, forms
 from tests.runtime.tiny import TOKENIZER_SIZE
 
@@ -62,8 +62,8 @@ def test_a_batch_takes_the_smallest_declared_graph_that_holds_it(
     )
 
     def logits(rows):
-        segment = Segment([index % 200 for index in range(rows)], 0, range(20), rows)
-        return target.model.forward(Batch([segment]), target.kv)
+        extent = Extent([index % 200 for index in range(rows)], 0, range(20), rows)
+        return target.model.forward(Batch([extent]), target.kv)
 
     eager, tolerance = logits(301), 0 if form == "triton" else 0.03
     assert not replayed

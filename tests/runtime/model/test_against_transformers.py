@@ -5,7 +5,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from specrelease_runtime.kernels.noise import Draw
-from specrelease_runtime.model.batch import Batch, Segment
+from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.decoder import load_model
 from tests.runtime.kernels.forms import ON_GPU, forms
 from tests.runtime.tiny import write_checkpoint
@@ -48,7 +48,7 @@ def relative_error(kernels, folder, variant, length, dtype=None):
         expected = theirs(torch.tensor([tokens])).logits[0]
     model = load_model(folder, kernels=kernels, dtype=dtype)
     kv, pages, half = model.allocate_kv(4), [2, 0, 3], length // 2
-    chunks = [Segment(tokens[:half], 0, pages, half), Segment(tokens[half:], half, pages, half)]
+    chunks = [Extent(tokens[:half], 0, pages, half), Extent(tokens[half:], half, pages, half)]
     logits = torch.cat([model.forward(Batch([chunk]), kv) for chunk in chunks]).cpu()
     return (logits - expected).norm() / expected.norm()
 
@@ -96,7 +96,7 @@ def test_greedy_output_of_a_real_model_equals_transformers(kernels):
     model = load_model(folder, kernels=kernels)
     kv, computed = model.allocate_kv(8), 0
     while len(tokens) < len(expected):
-        logits = model.forward(Batch([Segment(tokens[computed:], computed, range(8))]), kv)
+        logits = model.forward(Batch([Extent(tokens[computed:], computed, range(8))]), kv)
         computed = len(tokens)
         tokens += kernels.sample(logits, [Draw()]).tolist()
     assert tokens == expected.tolist()

@@ -6,7 +6,7 @@ import torch
 from specrelease_runtime.kernels.c.form import CKernels, instruction_sets
 from specrelease_runtime.kernels.interface import Kernels
 from specrelease_runtime.kernels.memory import release_memory, resident_bytes
-from specrelease_runtime.model.batch import Batch, Segment
+from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.decoder import load_model
 from tests.runtime.kernels.forms import C_FORMS, ON_GPU, forms
 from tests.runtime.tiny import write_checkpoint
@@ -31,8 +31,8 @@ def folder(tmp_path_factory):
 
 
 def prefill(model, tokens):
-    segment = Segment(tokens, 0, range(44), wanted=len(tokens))
-    return model.forward(Batch([segment]), model.allocate_kv(44))
+    extent = Extent(tokens, 0, range(44), wanted=len(tokens))
+    return model.forward(Batch([extent]), model.allocate_kv(44))
 
 
 @forms(*C_FORMS, ON_GPU)
@@ -51,17 +51,17 @@ def test_logits_are_bit_equal_whatever_the_chunks_neighbours_pages_and_threads(
     order = chance.sample(range(330), 330)
     done = dict.fromkeys(range(3), 0)
     while done:
-        segments, kept = [], []
+        extents, kept = [], []
         for index in chance.sample(list(done), chance.randint(1, len(done))):
             start = done.pop(index)
             tokens = sequences[index][start : start + chance.choice([1, 1, 2, 6, 13, 40, 150])]
             rejected = chance.choices(range(259), k=chance.choice([0, 3]))
             fed = tokens + rejected
-            segments.append(Segment(fed, start, order[index::3], wanted=len(fed)))
+            extents.append(Extent(fed, start, order[index::3], wanted=len(fed)))
             kept.append(expected[index][start : start + len(tokens)])
             if start + len(tokens) < len(sequences[index]):
                 done[index] = start + len(tokens)
-        logits = model.forward(Batch(segments), kv).split([each.wanted for each in segments])
+        logits = model.forward(Batch(extents), kv).split([each.wanted for each in extents])
         for actual, rows in zip(logits, kept, strict=True):
             assert torch.equal(actual[: len(rows)], rows)
 
@@ -86,23 +86,23 @@ def test_the_one_call_forward_equals_its_kernels_one_at_a_time(kernels, folder, 
 def test_only_wanted_rows_get_logits(kernels, folder, length):
     model = load_model(folder, kernels=kernels)
     kv, expected = model.allocate_kv(40), prefill(model, TOKENS[: length + 4])
-    silent = Segment(TOKENS[:length], 0, range(20), wanted=0)
+    silent = Extent(TOKENS[:length], 0, range(20), wanted=0)
     assert model.forward(Batch([silent]), kv).shape == (0, model.config.vocab_size)
-    segments = [
-        Segment(TOKENS[length : length + 4], length, range(20), 2),
-        Segment(TOKENS[:3], 0, [30]),
+    extents = [
+        Extent(TOKENS[length : length + 4], length, range(20), 2),
+        Extent(TOKENS[:3], 0, [30]),
     ]
-    assert torch.equal(model.forward(Batch(segments), kv), expected[[-2, -1, 2]])
+    assert torch.equal(model.forward(Batch(extents), kv), expected[[-2, -1, 2]])
 
 
 @forms("c", ON_GPU)
 def test_a_copied_page_serves_like_its_source_and_a_changed_row_does_not(kernels, folder):
     model = load_model(folder, kernels=kernels)
     kv = model.allocate_kv(2)
-    model.forward(Batch([Segment(TOKENS[:9], 0, [0])]), kv)
+    model.forward(Batch([Extent(TOKENS[:9], 0, [0])]), kv)
     for tensor in (kv.pages.keys, kv.pages.values):
         tensor[:, 1] = tensor[:, 0]
-    step = Batch([Segment(TOKENS[9:10], 9, [page]) for page in (0, 1)])
+    step = Batch([Extent(TOKENS[9:10], 9, [page]) for page in (0, 1)])
     assert torch.equal(*model.forward(step, kv))
     kv.row(page=1, slot=8)[0].neg_()
     assert not torch.equal(*model.forward(step, kv))
@@ -112,22 +112,22 @@ def test_a_copied_page_serves_like_its_source_and_a_changed_row_does_not(kernels
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: Segment([], 0, [0]), "at least one token"),
-        (lambda: Segment([1], -1, [0]), "position -1"),
-        (lambda: Segment([1], 0, [0], wanted=2), "2 rows of logits"),
-        (lambda: Segment([272], 0, [0]), "vocabulary of 272"),
-        (lambda: Segment([-1], 0, [0]), "vocabulary of 272"),
-        (lambda: Segment([1], 16, [0]), "17 positions do not fit"),
-        (lambda: Segment([1], 0, [4]), "outside the store"),
-        (lambda: Segment([1], 0, [-1]), "outside the store"),
-        (lambda: Segment([1], 40, [0, 1, 2]), "exceed the model's 40"),
+        (lambda: Extent([], 0, [0]), "at least one token"),
+        (lambda: Extent([1], -1, [0]), "position -1"),
+        (lambda: Extent([1], 0, [0], wanted=2), "2 rows of logits"),
+        (lambda: Extent([272], 0, [0]), "vocabulary of 272"),
+        (lambda: Extent([-1], 0, [0]), "vocabulary of 272"),
+        (lambda: Extent([1], 16, [0]), "17 positions do not fit"),
+        (lambda: Extent([1], 0, [4]), "outside the store"),
+        (lambda: Extent([1], 0, [-1]), "outside the store"),
+        (lambda: Extent([1], 40, [0, 1, 2]), "exceed the model's 40"),
     ],
 )
 def test_a_batch_that_does_not_fit_is_refused_before_any_write(kernels, folder, make, message):
     model = load_model(folder, kernels=kernels, max_positions=40)
     kv = model.allocate_kv(4)
     with pytest.raises(ValueError, match=message):
-        model.forward(Batch([Segment([1], 0, [3]), make()]), kv)
+        model.forward(Batch([Extent([1], 0, [3]), make()]), kv)
     assert not kv.pages.values.any()
 
 
@@ -135,7 +135,7 @@ def test_a_batch_that_does_not_fit_is_refused_before_any_write(kernels, folder, 
 def test_another_models_store_is_refused(kernels, folder):
     ours, theirs = (load_model(folder, kernels=kernels) for _ in range(2))
     with pytest.raises(ValueError, match="another model"):
-        ours.forward(Batch([Segment([1], 0, [0])]), theirs.allocate_kv(1))
+        ours.forward(Batch([Extent([1], 0, [0])]), theirs.allocate_kv(1))
 
 
 @forms("c", ON_GPU)
@@ -147,7 +147,7 @@ def test_a_dropped_model_and_store_give_their_memory_back(kernels, tmp_path):
         kv = model.allocate_kv(4096)
         assert kv.bytes_per_page == model.bytes_per_page()
         kv.pages.values.fill_(1)
-        model.forward(Batch([Segment(TOKENS[:9], 0, [0])]), kv)
+        model.forward(Batch([Extent(TOKENS[:9], 0, [0])]), kv)
         return model.weight_bytes + kv.nbytes // 2, resident_bytes(kernels.device)
 
     load_and_run()  # The first run also pages in code.
@@ -164,6 +164,6 @@ def test_pages_cost_a_cpu_nothing_until_they_are_written(kernels, folder):
     model = load_model(folder, kernels=kernels)
     before = resident_bytes(kernels.device)
     kv = model.allocate_kv(model.pages_that_fit(share=0.5))
-    model.forward(Batch([Segment(TOKENS[:9], 0, [kv.page_count - 1])]), kv)
+    model.forward(Batch([Extent(TOKENS[:9], 0, [kv.page_count - 1])]), kv)
     assert resident_bytes(kernels.device) - before < 2**24 < kv.nbytes / 10
     assert model.pages_that_fit(reserve_bytes=2**60) == 0
