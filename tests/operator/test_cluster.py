@@ -21,7 +21,9 @@ async def test_whatever_a_proxy_answers_is_an_api_error(status, text, words):
 
     app = web.Application()
     app.router.add_get("/{path:.*}", answer)
-    async with TestServer(app) as server:
-        async with ApiClient(Configuration(f"http://127.0.0.1:{server.port}")) as client:
-            with pytest.raises(ApiError, match=words):
-                await Namespace(client, "team").get(Kind.Pod, "a")
+    async with (
+        TestServer(app) as server,
+        ApiClient(Configuration(f"http://127.0.0.1:{server.port}")) as client,
+    ):
+        with pytest.raises(ApiError, match=words):
+            await Namespace(client, "team").get(Kind.Pod, "a")
