@@ -12,7 +12,9 @@ setup: $(INSTALLED)
 $(INSTALLED): pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES)
 	@echo "Setting up .venv (a few minutes, the first time)"
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[runtime,dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[runtime,dev]"
+	@# On every core, and our source too, since pods cannot. Some libraries ship files that fail.
+	@$(BIN)/python -m compileall -qq -j 0 .venv/lib api cli evidence operator runtime sandbox || true
 	@touch $@
 
 demo: setup

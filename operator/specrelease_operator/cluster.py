@@ -1,6 +1,7 @@
 """The API server, spoken to in plain JSON through the Kubernetes client."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from enum import Enum
 from http import HTTPStatus
 from typing import Any
@@ -113,7 +114,8 @@ class Namespace:
     async def replace(self, manifest: Json, subresource: str = "") -> Json:
         """Fails with a conflict unless the manifest's resource version is the latest."""
         path = f"{manifest['metadata']['name']}/{subresource}".rstrip("/")
-        return await self._call("PUT", Kind[manifest["kind"]], path, body=manifest)
+        with _gone_as_conflict():
+            return await self._call("PUT", Kind[manifest["kind"]], path, body=manifest)
 
     async def apply(self, manifest: Json) -> None:
         await self._call(
@@ -127,7 +129,8 @@ class Namespace:
 
     async def merge(self, kind: Kind, name: str, patch: Json) -> None:
         content_type = "application/merge-patch+json"
-        await self._call("PATCH", kind, name, body=patch, content_type=content_type)
+        with _gone_as_conflict():
+            await self._call("PATCH", kind, name, body=patch, content_type=content_type)
 
     async def delete(self, live: Json) -> None:
         """Only this very object, and not a later one of the same name."""
@@ -166,6 +169,17 @@ class Namespace:
         response = await client.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
         text = (await response.read()).decode(errors="replace")
         return _document(response.status, text)
+
+
+@contextmanager
+def _gone_as_conflict() -> Iterator[None]:
+    """An object that was deleted since it was read has changed like any other."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            raise ApiError(HTTPStatus.CONFLICT, str(error)) from None
+        raise
 
 
 def _document(status: int, text: str) -> Json:

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from specrelease_cli.main import app
-from specrelease_runtime import signals
+from specrelease_runtime import exiting
 from tests.runtime.pods import LETTERS, Server, free_ports
 from tests.runtime.tiny import write_checkpoint
 
@@ -76,6 +76,6 @@ def test_serve_refuses_the_profile_of_another_bundle(model, measured):
     ],
 )
 def test_bad_flags_are_named_before_any_model_loads(arguments, complaint, monkeypatch):
-    monkeypatch.setattr(signals, "exit_on_signal", lambda: None)
+    monkeypatch.setattr(exiting, "exit_on_signal", lambda: None)
     result = invoke(*arguments.split(), "--target", "/no/model")
     assert (result.exit_code, complaint in result.stderr) == (1, True), result.output

@@ -1,9 +1,25 @@
+from contextlib import asynccontextmanager
+
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from kubernetes.aio.client import ApiClient, Configuration
 
 from specrelease_operator.cluster import ApiError, Kind, Namespace
+
+
+@asynccontextmanager
+async def answering(status, text):
+    async def answer(_):
+        return web.Response(status=status, text=text)
+
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", answer)
+    async with (
+        TestServer(app) as server,
+        ApiClient(Configuration(f"http://127.0.0.1:{server.port}")) as client,
+    ):
+        yield Namespace(client, "team")
 
 
 @pytest.mark.parametrize(
@@ -16,14 +32,15 @@ from specrelease_operator.cluster import ApiError, Kind, Namespace
     ],
 )
 async def test_whatever_a_proxy_answers_is_an_api_error(status, text, words):
-    async def answer(_):
-        return web.Response(status=status, text=text)
-
-    app = web.Application()
-    app.router.add_get("/{path:.*}", answer)
-    async with (
-        TestServer(app) as server,
-        ApiClient(Configuration(f"http://127.0.0.1:{server.port}")) as client,
-    ):
+    async with answering(status, text) as namespace:
         with pytest.raises(ApiError, match=words):
-            await Namespace(client, "team").get(Kind.Pod, "a")
+            await namespace.get(Kind.Pod, "a")
+
+
+async def test_a_write_to_what_was_just_deleted_is_a_conflict():
+    async with answering(404, '{"kind": "Status", "message": "not found"}') as namespace:
+        manifest = Kind.Service.manifest({"name": "a"})
+        for write in (namespace.replace(manifest), namespace.merge(Kind.Service, "a", {})):
+            with pytest.raises(ApiError) as caught:
+                await write
+            assert caught.value.is_conflict
