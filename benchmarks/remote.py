@@ -123,7 +123,7 @@ class Relay:
         self._port = port
 
     async def serve(self, reader, writer):
-        with contextlib.suppress(OSError), contextlib.closing(writer):
+        with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
             far_reader, far_writer = await asyncio.open_connection(HOST, self._port)
             await asyncio.gather(self._copy(reader, far_writer), self._copy(far_reader, writer))
 
@@ -281,7 +281,7 @@ async def _suffer(injection, target, baseline, turns, tokens):
 
 
 async def main():
-    parts = {"placements": (placements, 4, 32), "faults": (faults, 7, 12)}
+    parts = {"placements": (placements, 8, 64), "faults": (faults, 21, 12)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", help=" or ".join(parts))
     parser.add_argument("--target", default="HuggingFaceTB/SmolLM2-360M-Instruct")

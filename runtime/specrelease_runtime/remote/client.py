@@ -28,6 +28,12 @@ class _Pending:
     sent_at: float
     due_at: float
     is_abandoned: bool = False
+    timely: Future[bool] | None = None
+    """Of a probe: whether its answer had come by the deadline, read or not."""
+
+    def was_late(self, read_at: float) -> bool:
+        timely = self.timely
+        return bool(timely and read_at > self.due_at and not (timely.done() and timely.result()))
 
 
 class Client:
@@ -130,7 +136,7 @@ class Client:
         if now < self._next_try:
             return
         if self.can_ask:
-            self.ask((), now + self.deadline_seconds)
+            self._probe(now + self.deadline_seconds)
         elif not (self._connection or self._dialling):
             self._lost_at = self._lost_at or now
             self._dialling = self._dialler.submit(self._dial)
@@ -157,6 +163,12 @@ class Client:
     @property
     def _silence_seconds(self) -> float:
         return max(_SILENT_DEADLINES * self.deadline_seconds, _LEAST_SILENCE_SECONDS)
+
+    def _probe(self, due_at: float) -> None:
+        """No round waits for its answer, which may lie unread until long after the deadline."""
+        self.ask((), due_at)
+        if self._connection and self._pending:
+            self._pending.timely = self._dialler.submit(self._connection.is_readable_by, due_at)
 
     def _dial(self) -> Connection:
         drafters, problems = self._drafters or Drafters(key=""), []
@@ -218,6 +230,8 @@ class Client:
         self._pending = None
         if pending.is_abandoned or pending.ask.failure_epoch != self.failure_epoch:
             self.tally.stale += 1
+        elif pending.was_late(arrived):
+            self._count(Outcome.TIMEOUT)
         elif answer and answer.refusal:
             self._count(Outcome.REFUSED)
         elif answer is None or not self._fits(answer, pending.ask):

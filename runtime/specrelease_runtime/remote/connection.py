@@ -3,6 +3,7 @@
 import select
 import socket
 import time
+from contextlib import suppress
 
 from specrelease_api.drafter import Address
 from specrelease_runtime.remote.channel import (
@@ -43,6 +44,14 @@ class Connection:
             if left <= 0:
                 return self._take_frame()
         return frame
+
+    def is_readable_by(self, until: float) -> bool:
+        """It reads nothing, so another thread may ask."""
+        poll = select.poll()
+        with suppress(ValueError):  # It has been closed.
+            poll.register(self._socket, select.POLLIN)
+            return bool(poll.poll(max(int(1000 * (until - time.monotonic())), 0)))
+        return False
 
     def close(self) -> None:
         self._socket.close()

@@ -1,3 +1,4 @@
+import threading
 import time
 from collections import Counter
 
@@ -195,6 +196,20 @@ def test_a_lost_drafter_is_an_overload_and_a_new_link_starts_afresh(drafter, tar
     tend_until(client, lambda: client.is_clear)
     assert advance(engine, received, 2).drafts and not client.overload()
     assert finish(engine, received) == plain
+
+
+@pytest.mark.parametrize("outcome", [Outcome.ANSWERED, Outcome.TIMEOUT])
+def test_a_probe_is_judged_by_when_its_answer_came_and_not_by_when_it_was_read(drafter, outcome):
+    client, go_on = drafter.client(), threading.Event()
+    client.deadline_seconds = 2 if outcome is Outcome.ANSWERED else 0.05
+    if outcome is Outcome.TIMEOUT:
+        drafter.loop.call_soon_threadsafe(go_on.wait)
+    client.tend()
+    time.sleep(client.deadline_seconds + 0.05)  # The deadline itself is what must pass.
+    go_on.set()
+    assert client._connection.is_readable_by(time.monotonic() + PATIENT)
+    client.collect()
+    assert client.tally.asks == {outcome: 1}
 
 
 def test_a_spare_takes_over_with_no_overload_and_a_new_deal_moves_the_link_back(
