@@ -40,14 +40,13 @@ def seal(
 
 
 async def _documents(cluster: "Namespace", name: str, hardware: str | None) -> list[dict[str, Any]]:
-    import asyncio
-
     from specrelease_api.bundle import revision_name
     from specrelease_api.receipts import pin_receipt
+    from specrelease_operator.lister import Lister
     from specrelease_operator.objects import Reader
     from specrelease_operator.receipts import evidence_manifest
 
-    if (objects := await Reader(cluster, name, asyncio.Semaphore(8)).read()) is None:
+    if (objects := await Reader(cluster, name, Lister()).read()) is None:
         raise CliError(f"namespace {cluster.name} has no such release")
     release = objects.release
     sealed = objects.seals().get(revision_name(release["spec"]["bundle"]))

@@ -4,10 +4,11 @@ import asyncio
 from dataclasses import dataclass
 
 from specrelease_api.bundle import Bundle
-from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL, REVISION_LABEL
+from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL
 from specrelease_api.receipts import Receipt
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import ApiError, Kind, Namespace
+from specrelease_operator.lister import Lister
 from specrelease_operator.receipts import kept_receipts, offered_evidence
 from specrelease_operator.route import Backends
 from specrelease_operator.world import Route
@@ -64,12 +65,11 @@ class Reader:
     Our own write makes its kind stale before it is sent, so nothing older than it is ever seen.
     """
 
-    def __init__(self, namespace: Namespace, name: str, slots: asyncio.Semaphore) -> None:
-        """`slots` is shared, so that a thousand releases do not all list at once."""
+    def __init__(self, namespace: Namespace, name: str, lister: Lister) -> None:
         self.stale = set(LISTED_KINDS)
         self._namespace = namespace
         self._name = name
-        self._slots = slots
+        self._lister = lister
         self._listings: dict[Kind, list[Json]] = {}
         namespace.before_write = self.mark_stale
 
@@ -98,16 +98,12 @@ class Reader:
         )
 
     async def _list(self, kind: Kind) -> None:
-        async with self._slots:
-            self.stale.discard(kind)  # First, so that a change in the meantime is not lost.
-            try:
-                items = await self._namespace.find(kind, f"{RELEASE_LABEL}={self._name}")
-            except BaseException:
-                self.stale.add(kind)
-                raise
-        for item in items:
-            item["metadata"].pop("managedFields", None)  # Over half of what would be kept.
-        self._listings[kind] = items
+        self.stale.discard(kind)  # First, so that a change in the meantime is not lost.
+        try:
+            self._listings[kind] = await self._lister.find(self._namespace, kind, self._name)
+        except BaseException:
+            self.stale.add(kind)
+            raise
 
     async def _read_route(self, release: Json) -> tuple[Json | None, Route | None]:
         """The route in status comes first: one that `spec` has left is handed back first."""

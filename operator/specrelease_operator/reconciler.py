@@ -22,6 +22,7 @@ from specrelease_operator.cluster import ApiError, Kind, Namespace
 from specrelease_operator.decide import decide
 from specrelease_operator.lease import LeadershipLost, Lease
 from specrelease_operator.links import Links
+from specrelease_operator.lister import Lister
 from specrelease_operator.manifests import Manifests
 from specrelease_operator.metrics import RECONCILE_SECONDS, RECONCILES, RELEASES
 from specrelease_operator.objects import LISTED_KINDS, Objects, Reader
@@ -38,7 +39,7 @@ _TICK_SECONDS = 1
 _IDLE_TICK_SECONDS = 5  # Well within the life of a canary's grant.
 _ROUTE_SECONDS = 60  # A route is the one thing that is not watched.
 _RESYNC_SECONDS = (300, 600)
-_LISTS_AT_ONCE = 32
+_RESYNC_STEP_SECONDS = 15  # Those that fall in one step share their requests.
 _CONFLICT_SECONDS = 0.05
 _GATHER_SECONDS = 0.1  # One change of a Deployment comes as a burst of events.
 _LONGEST_BACKOFF_SECONDS = 10
@@ -56,7 +57,7 @@ class Reconcilers:
     key: ControlKey
     settings: Settings
     webhook: Webhook
-    slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_LISTS_AT_ONCE))
+    lister: Lister = field(default_factory=Lister)
     running: dict[tuple[str, str], "Reconciler"] = field(default_factory=dict)
 
     def wake(self, namespace: str, name: str, changed: Kind | None = None) -> None:
@@ -86,7 +87,7 @@ class Reconciler:
         self._refusals: tuple[str, ...] = ()
         self._tick = _TICK_SECONDS
         self._resync_at = 0.0
-        self.reader = Reader(namespace, name, shared.slots)
+        self.reader = Reader(namespace, name, shared.lister)
         self.woken = asyncio.Event()
         self._readings = Readings(shared.settings.prometheus, namespace.name, self.woken.set)
         self.task = asyncio.create_task(self._run())
@@ -125,7 +126,8 @@ class Reconciler:
     async def _read(self) -> Objects | None:
         """Now and then all is read again, in case a watch has missed something."""
         if time.monotonic() >= self._resync_at:
-            self._resync_at = time.monotonic() + random.uniform(*_RESYNC_SECONDS)
+            due = time.monotonic() + random.uniform(*_RESYNC_SECONDS)
+            self._resync_at = due - due % _RESYNC_STEP_SECONDS
             self.reader.stale.update(LISTED_KINDS)
         return await self.reader.read()
 

@@ -28,6 +28,7 @@ from specrelease_operator.act import Actor
 from specrelease_operator.cluster import ApiError, Namespace
 from specrelease_operator.decide import decide
 from specrelease_operator.links import Links
+from specrelease_operator.lister import Lister
 from specrelease_operator.manifests import Manifests
 from specrelease_operator.objects import Reader
 from specrelease_operator.observe import observe
@@ -208,7 +209,7 @@ def test_a_latch_outlasts_a_new_operator_and_new_pods(kubectl, sandbox, chart):
 async def test_a_plan_made_from_a_stale_release_is_refused_before_it_has_any_effect(probes):
     async with ApiClient(configuration(probes, probes.server)) as client:
         namespace, links = Namespace(client, "default"), Links(None, "", None)
-        objects = await Reader(namespace, NAME, asyncio.Semaphore()).read()
+        objects = await Reader(namespace, NAME, Lister()).read()
         probes.patch({"metadata": {"labels": {"changed": "since"}}})
         world = replace(observe(objects, links, {}, ()), pods=(), annotations={ROLLBACK: "true"})
         plan, events = decide(world, datetime.now(UTC)), probes.events()

@@ -1,0 +1,59 @@
+import asyncio
+import re
+
+from specrelease_api.names import RELEASE_LABEL
+from specrelease_operator.cluster import ApiError, Kind
+from specrelease_operator.lister import Lister
+
+
+class Listed:
+    name, error = "team", None
+
+    def __init__(self):
+        self.requests, self.is_asked, self.may_answer = 0, asyncio.Event(), asyncio.Event()
+
+    async def find(self, kind, selector):
+        self.requests += 1
+        self.is_asked.set()
+        await self.may_answer.wait()
+        if self.error:
+            raise self.error
+        names = re.fullmatch(rf"{RELEASE_LABEL} in \((.+)\)", selector)[1].split(",")
+        return [
+            {"metadata": {"labels": {RELEASE_LABEL: it}}, "request": self.requests} for it in names
+        ]
+
+
+def ask(lister, namespace, release):
+    return asyncio.create_task(lister.find(namespace, Kind.Pod, release))
+
+
+async def test_a_thousand_releases_share_twenty_requests_and_each_gets_its_own():
+    lister, namespace = Lister(), Listed()
+    namespace.may_answer.set()
+    found = await asyncio.gather(*(ask(lister, namespace, f"r{n}") for n in range(1000)))
+    assert [it["metadata"]["labels"][RELEASE_LABEL] for (it,) in found] == [
+        f"r{n}" for n in range(1000)
+    ]
+    assert namespace.requests == 20
+
+
+async def test_nobody_gets_the_answer_to_a_request_that_was_already_under_way():
+    lister, namespace = Lister(), Listed()
+    early = ask(lister, namespace, "chat")
+    await namespace.is_asked.wait()
+    late = ask(lister, namespace, "chat")
+    await asyncio.sleep(0)
+    early.cancel()
+    namespace.may_answer.set()
+    assert (await late)[0]["request"] == 2
+
+
+async def test_an_error_reaches_all_who_asked_and_nobody_later():
+    lister, namespace = Lister(), Listed()
+    namespace.may_answer.set()
+    namespace.error = ApiError(500, "away")
+    asked = ask(lister, namespace, "a"), ask(lister, namespace, "b")
+    assert await asyncio.gather(*asked, return_exceptions=True) == [namespace.error] * 2
+    namespace.error = None
+    assert await ask(lister, namespace, "a")
