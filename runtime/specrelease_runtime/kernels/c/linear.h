@@ -33,6 +33,8 @@ INLINE void multiply_tile(const int dtype, const int rows, const float *x, const
                         sums[row][v] = multiply_add(input, weights[v], sums[row][v]);
                     }
                 }
+                /* With AVX2's 16 registers, keeping lines for the fourth input would spill sums. */
+                if (LANES == 8 && dtype == NARROW && rows == 6) __asm__ volatile("" ::: "memory");
             }
         }
     }
