@@ -16,7 +16,7 @@ from specrelease_sandbox.cluster import Sandbox
 
 ROOT = Path(__file__).resolve().parent.parent
 NAME = "chat"
-_CLIENTS = 3
+_CLIENTS = 2
 _LONG_STREAMS = 3
 _LONG_STREAM_TOKENS = 900
 _REPEAT_SECONDS = 8
@@ -152,5 +152,6 @@ class Story:
 
 def _is_over(status: ReleaseStatus) -> bool:
     """Whether a canary has ended in some other way than a rollback."""
-    stuck = status.holds("Stalled") and status.phase is not Phase.DISABLED
-    return stuck or status.phase is Phase.PROMOTED
+    # A latch stalls the release at once, while its phase waits for the pods' word.
+    is_latched = any(latch.release_id == status.release_id for latch in status.latches)
+    return bool(status.holds("Stalled") and not is_latched) or status.phase is Phase.PROMOTED

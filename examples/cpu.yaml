@@ -20,5 +20,5 @@ spec:
       alpha: 0.05
       tailQuantile: 0.9
       shadowProposals: 50
-      # The demo's three clients never keep more than two or three requests decoding.
+      # The demo has two clients.
       peakConcurrency: 2

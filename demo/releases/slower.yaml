@@ -8,6 +8,7 @@ spec:
     target: {model: HuggingFaceTB/SmolLM2-135M-Instruct}
     proposer: {method: draft, model: HuggingFaceTB/SmolLM2-360M-Instruct, maxDepth: 3}
     controller: {policy: fixed_k}
+    runtime: {maxBatch: 4}  # Certification fills the batch, which is slow with this draft.
   canary:
     stages:
       - {name: full, exposure: 90, weight: 50}
