@@ -117,6 +117,11 @@ async def watch(reconcilers: Reconcilers, namespaces: tuple[str, ...]) -> None:
         token = own.api_key["BearerToken"].partition(" ")[2].strip()
         return kopf.ConnectionInfo(server=own.host, ca_path=own.ssl_ca_cert, token=token)
 
+    @kopf.on.cleanup(registry=registry)
+    async def stop(**_: Any) -> None:
+        # kopf would give their tasks five seconds to end, while the standby waits for the Lease.
+        await reconcilers.stop()
+
     releases = Kind.SpeculativeRelease
 
     @kopf.on.event(releases.api_version, releases.plural, registry=registry)

@@ -14,6 +14,7 @@ from tests.chaos.probes import LEASE, OURS, SYSTEM, Probes, is_serving
 
 PODS = f"/api/v1/namespaces/{SYSTEM}/pods"
 _POLL_SECONDS = 0.02
+_PROMISED_SECONDS = {"clean stop": 2, "kill": 15}
 
 
 def until(condition):
@@ -67,6 +68,8 @@ def compare(probes, times):
             print(
                 f"{name}: {what} in {middle:.2f} s (median of {times}), at most {max(seconds):.2f}"
             )
+            if max(seconds) > _PROMISED_SECONDS[name]:
+                raise SystemExit(f"that is more than {_PROMISED_SECONDS[name]} s")
 
 
 if __name__ == "__main__":
