@@ -7,7 +7,7 @@ import logging
 import os
 import signal
 import uuid
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 from typing import Any, TypeVar
 
 import aiohttp
@@ -117,11 +117,6 @@ async def watch(reconcilers: Reconcilers, namespaces: tuple[str, ...]) -> None:
         token = own.api_key["BearerToken"].partition(" ")[2].strip()
         return kopf.ConnectionInfo(server=own.host, ca_path=own.ssl_ca_cert, token=token)
 
-    @kopf.on.cleanup(registry=registry)
-    async def stop(**_: Any) -> None:
-        # kopf would give their tasks five seconds to end, while the standby waits for the Lease.
-        await reconcilers.stop()
-
     releases = Kind.SpeculativeRelease
 
     @kopf.on.event(releases.api_version, releases.plural, registry=registry)
@@ -144,13 +139,26 @@ async def watch(reconcilers: Reconcilers, namespaces: tuple[str, ...]) -> None:
             registry=registry,
         )
         on_event(part_changed)
-    await kopf.operator(
+    tasks = await kopf.spawn_tasks(
         registry=registry,
         settings=settings,
         standalone=True,
         clusterwide=not namespaces,
         namespaces=namespaces,
     )
+    await _until_one_ends(tasks)
+
+
+async def _until_one_ends(tasks: Collection[asyncio.Task[Any]]) -> None:
+    """kopf's own runner then gives all our tasks five seconds, while a standby waits to lead."""
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in ended:
+        task.result()
 
 
 async def _unless_terminated(work: Awaitable[_T]) -> _T:
