@@ -10,7 +10,7 @@ import yaml
 from demo.kubectl import Kubectl
 from demo.story import ROOT
 from specrelease_api.ladder import Rung
-from specrelease_api.names import ROLLBACK
+from specrelease_api.names import PROMOTE, ROLLBACK
 from specrelease_api.status import Phase
 from specrelease_sandbox.cluster import Sandbox
 from tests.end_to_end.streams import Streams
@@ -20,8 +20,6 @@ TEXTS = (
     "inlet valve, drained the filter housing, and replaced a cracked seal before the morning.",
     "The ferry leaves the north pier at seven, calls at both islands, and returns by dusk. In "
     "rough weather the second stop is dropped, and tickets stay valid for the next day.",
-    "Warm the milk until it steams, stir in the oats and a pinch of salt, and leave the pan on a "
-    "low flame for six minutes. Serve it with sliced pears and a spoonful of honey.",
 )
 COPYING = [{"prompt": f"{text}\n" * 2, "max_tokens": 32, "temperature": 0} for text in TEXTS]
 
@@ -46,7 +44,10 @@ def run(sandbox, proposer):
         stage = status.progress.stages[-1]
         print(f"{status.phase} after {time.time() - began:.0f} s: {stage.message}")
         print(f"{stage.look.pairs} pairs, goodput {stage.look.gain}, exposure {stage.exposure}%")
-        if status.phase is Phase.PROMOTED:
+        if not status.latches:
+            if status.phase is Phase.CANARY:  # Inconclusive, but a rollback is still to be timed.
+                kubectl("annotate", "specrel", "chat", f"{PROMOTE}={status.attempt}")
+                kubectl.follow("chat", lambda it: it.holds("Promoted"))
             kubectl.follow("chat", lambda it: it.stable.pods == 1 and not it.holds("Reconciling"))
             began = time.time()
             kubectl("annotate", "specrel", "chat", f"{ROLLBACK}=true")
