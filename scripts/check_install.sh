@@ -3,7 +3,7 @@
 # steps by hand to a promotion and a rollback, in a folder outside the checkout.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
-url="git+file://$checkout@$(git -C "$checkout" rev-parse HEAD)"
+url="git+file://localhost$checkout@$(git -C "$checkout" rev-parse HEAD)"
 work=$(mktemp -d -p "${XDG_CACHE_HOME:-$HOME/.cache}")
 export SPECRELEASE_SANDBOX=$work/sandbox PATH=$work/venv/bin:$PATH
 trap 'specrelease sandbox down || true; rm -rf "$work"' EXIT
