@@ -21,7 +21,7 @@ demo: setup
 	@$(BIN)/python -m demo
 
 test: lint
-	SPECRELEASE_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m "not alone" -n 2 --dist loadfile
+	SPECRELEASE_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m "not alone" -n 3 --dist loadfile
 	$(BIN)/pytest -m alone tests/end_to_end
 
 lint: setup
