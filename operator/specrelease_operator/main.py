@@ -64,7 +64,7 @@ async def main() -> None:
         try:
             async with LeadersClient(in_cluster(), lease) as fenced:
                 await _lead(Reconcilers(fenced, session, lease, key, settings, webhook))
-        except* LeadershipLost:
+        except LeadershipLost:
             log.warning("another replica leads now; starting over as a standby")
         finally:
             await lease.release()
@@ -82,23 +82,34 @@ async def _wait_for_key(home: Namespace, name: str) -> ControlKey:
 
 
 async def _lead(reconcilers: Reconcilers) -> None:
+    """Returns on SIGTERM, which ends one of kopf's tasks.
+
+    kopf's own runner would then wait five seconds for ours, while a standby waits to lead.
+    """
     settings = reconcilers.settings
-    try:
-        async with asyncio.TaskGroup() as group:
-            duties = [
-                group.create_task(reconcilers.lease.hold()),
-                group.create_task(keep_sweeping(reconcilers.client, settings)),
-                group.create_task(reconcilers.webhook.keep_posting()),
-            ]
-            await watch(reconcilers, settings.watched)
-            for duty in duties:
-                duty.cancel()
-    finally:
-        await reconcilers.stop()
+    duties = [
+        asyncio.create_task(reconcilers.lease.hold()),
+        asyncio.create_task(keep_sweeping(reconcilers.client, settings)),
+        asyncio.create_task(reconcilers.webhook.keep_posting()),
+        *await start_watching(reconcilers, settings.watched),
+    ]
+    ended, _ = await asyncio.wait(duties, return_when=asyncio.FIRST_COMPLETED)
+    await end_other_tasks()
+    for duty in ended:
+        duty.result()
 
 
-async def watch(reconcilers: Reconcilers, namespaces: tuple[str, ...]) -> None:
-    """Returns on SIGTERM."""
+async def end_other_tasks() -> None:
+    """One cancellation is not enough: a timeout that falls due with it can swallow it."""
+    while others := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in others:
+            task.cancel()
+        await asyncio.wait([asyncio.gather(*others, return_exceptions=True)], timeout=0.2)
+
+
+async def start_watching(
+    reconcilers: Reconcilers, namespaces: tuple[str, ...]
+) -> Collection[asyncio.Task[Any]]:
     registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
     settings.posting.enabled = False
     settings.persistence.diffbase_storage = _NoDiffs()
@@ -139,26 +150,13 @@ async def watch(reconcilers: Reconcilers, namespaces: tuple[str, ...]) -> None:
             registry=registry,
         )
         on_event(part_changed)
-    tasks = await kopf.spawn_tasks(
+    return await kopf.spawn_tasks(
         registry=registry,
         settings=settings,
         standalone=True,
         clusterwide=not namespaces,
         namespaces=namespaces,
     )
-    await _until_one_ends(tasks)
-
-
-async def _until_one_ends(tasks: Collection[asyncio.Task[Any]]) -> None:
-    """kopf's own runner then gives all our tasks five seconds, while a standby waits to lead."""
-    try:
-        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    for task in ended:
-        task.result()
 
 
 async def _unless_terminated(work: Awaitable[_T]) -> _T:

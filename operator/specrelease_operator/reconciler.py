@@ -71,12 +71,6 @@ class Reconcilers:
         reconciler.reader.mark_stale(changed)
         asyncio.get_running_loop().call_later(_GATHER_SECONDS, reconciler.look_if_stale)
 
-    async def stop(self) -> None:
-        tasks = [reconciler.task for reconciler in self.running.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-
 
 class Reconciler:
     def __init__(self, shared: Reconcilers, namespace: Namespace, name: str) -> None:

@@ -231,14 +231,13 @@ async def test_a_watch_that_stalls_in_silence_is_made_again_and_misses_nothing(
     async with StallingProxy(URL(probes.server).port).running() as proxy, asyncio.timeout(60):
         through_proxy = configuration(probes, f"https://127.0.0.1:{proxy.port}")
         monkeypatch.setattr(main, "in_cluster", lambda: through_proxy)
-        watching = asyncio.create_task(main.watch(reconcilers, ()))
+        await main.start_watching(reconcilers, ())
         assert await woken.get() == NAME
         proxy.stall()
         kubectl("apply", "-f", "-", stdin=release("unheard", replicas=0))
         while await woken.get() != "unheard":
             pass
-        watching.cancel()
-        await asyncio.wait([watching])
+        await main.end_other_tasks()
     kubectl("delete", "specrel", "unheard")
 
 
