@@ -231,12 +231,13 @@ async def test_a_watch_that_stalls_in_silence_is_made_again_and_misses_nothing(
     async with StallingProxy(URL(probes.server).port).running() as proxy, asyncio.timeout(60):
         through_proxy = configuration(probes, f"https://127.0.0.1:{proxy.port}")
         monkeypatch.setattr(main, "in_cluster", lambda: through_proxy)
-        await main.start_watching(reconcilers, ())
+        watches = await main.start_watching(reconcilers, ())
         assert await woken.get() == NAME
         proxy.stall()
         kubectl("apply", "-f", "-", stdin=release("unheard", replicas=0))
         while await woken.get() != "unheard":
             pass
+        assert not any(task.done() for task in watches)
         await main.end_other_tasks()
     kubectl("delete", "specrel", "unheard")
 
