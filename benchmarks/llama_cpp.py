@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from demo.kubectl import Kubectl
+from demo.kubectl import Kubectl, is_stuck
 from demo.story import ROOT
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, ROLLBACK
@@ -24,11 +24,6 @@ TEXTS = (
 COPYING = [{"prompt": f"{text}\n" * 2, "max_tokens": 32, "temperature": 0} for text in TEXTS]
 
 
-def is_decided(status):
-    is_stuck = status.holds("Stalled") and not status.latches
-    return is_stuck or status.phase is not Phase.CANARY
-
-
 def run(sandbox, proposer):
     kubectl = Kubectl(sandbox.env())
     release = yaml.safe_load((ROOT / "examples/llama-cpp.yaml").read_text())
@@ -40,7 +35,7 @@ def run(sandbox, proposer):
     kubectl.follow("chat", lambda status: status.stage)
     with Streams(sandbox.url("chat"), COPYING, clients=1) as streams:
         began = time.time()
-        status = kubectl.follow("chat", is_decided)
+        status = kubectl.follow("chat", lambda it: it.phase is not Phase.CANARY or is_stuck(it))
         stage = status.progress.stages[-1]
         print(f"{status.phase} after {time.time() - began:.0f} s: {stage.message}")
         print(f"{stage.look.pairs} pairs, goodput {stage.look.gain}, exposure {stage.exposure}%")

@@ -32,6 +32,12 @@ def wait_for(what: str, probe: Callable[[], T | None], seconds: float = _PATIENC
     return found
 
 
+def is_stuck(status: ReleaseStatus) -> bool:
+    """A latch also stalls a release, but its phase then moves on once the pods have confirmed."""
+    is_latched = any(latch.release_id == status.release_id for latch in status.latches)
+    return bool(status.holds("Stalled")) and not is_latched
+
+
 @dataclass(frozen=True)
 class Kubectl:
     env: dict[str, str]

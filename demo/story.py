@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from demo.kubectl import DemoFailed, Kubectl, wait_for
+from demo.kubectl import DemoFailed, Kubectl, is_stuck, wait_for
 from demo.traffic import Ask, Traffic
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import Rung, steps_down
@@ -61,7 +61,9 @@ class Story:
 
     def disable_a_slower_bundle(self) -> list[DisableEventSpec]:
         self._run("apply", "-f", "demo/releases/slower.yaml")
-        status = self._follow(lambda s: s.phase is Phase.ROLLED_BACK or _is_over(s))
+        status = self._follow(
+            lambda s: s.phase in (Phase.ROLLED_BACK, Phase.PROMOTED) or is_stuck(s)
+        )
         require(status.phase is Phase.ROLLED_BACK, f"it was not disabled: {status.message}")
         events = self.kubectl.disable_events(NAME, status.release_id)
         self._run("get", "disableevents", "-l", f"{RELEASE_LABEL}={NAME}")
@@ -148,10 +150,3 @@ class Story:
         if state != before or time.monotonic() - at > _REPEAT_SECONDS:
             self._shown = (state, time.monotonic())
             self.say(f"{status.phase:<11}{status.state or '':<19}{status.message}")
-
-
-def _is_over(status: ReleaseStatus) -> bool:
-    """Whether a canary has ended in some other way than a rollback."""
-    # A latch stalls the release at once, while its phase waits for the pods' word.
-    is_latched = any(latch.release_id == status.release_id for latch in status.latches)
-    return bool(status.holds("Stalled") and not is_latched) or status.phase is Phase.PROMOTED
