@@ -95,9 +95,11 @@ class Lease:
         return live
 
     async def release(self) -> None:
-        self._trusted_until = -math.inf
+        """Writes wait while it is given up, and are refused afterwards."""
         try:
-            await self._write(await self.confirm(), holderIdentity="")
+            async with asyncio.timeout(_DURATION_SECONDS), self._renewing:
+                self._trusted_until = -math.inf
+                await self._write(await self.confirm(), holderIdentity="")
         except LeadershipLost:
             pass
         except _TRANSIENT as error:

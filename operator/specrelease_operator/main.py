@@ -7,8 +7,8 @@ import logging
 import os
 import signal
 import uuid
-from collections.abc import Awaitable, Collection
-from typing import Any, TypeVar
+from collections.abc import Collection
+from typing import Any, NoReturn
 
 import aiohttp
 import kopf
@@ -28,7 +28,6 @@ from specrelease_operator.settings import Settings
 from specrelease_operator.tokens import ControlKey, load_control_key
 from specrelease_operator.webhook import Webhook
 
-_T = TypeVar("_T")
 log = logging.getLogger("specrelease_operator")
 
 HEALTH_PORT = 8080
@@ -45,6 +44,8 @@ class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
 
 
 async def main() -> None:
+    # As a container's first process, we would otherwise ignore SIGTERM until kopf takes it over.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, os._exit, 0)
     settings = Settings.from_environment()
     name = settings.name
     async with (
@@ -54,21 +55,15 @@ async def main() -> None:
         ) as session,
     ):
         home = Namespace(client, settings.namespace)
-        key = await _unless_terminated(_wait_for_key(home, f"{name}-control-key"))
+        key = await _wait_for_key(home, f"{name}-control-key")
         lease = Lease(home, name, f"{os.environ['SPECRELEASE_POD']}_{uuid.uuid4().hex[:8]}")
-        health = await _serve_health()
-        await _unless_terminated(lease.acquire())
+        await _serve_health()
+        await lease.acquire()
         log.info("leading in term %d", lease.term)
         LEADER.set(1)
+        fenced = LeadersClient(in_cluster(), lease)
         webhook = Webhook(settings.webhook_file, session)
-        try:
-            async with LeadersClient(in_cluster(), lease) as fenced:
-                await _lead(Reconcilers(fenced, session, lease, key, settings, webhook))
-        except LeadershipLost:
-            log.warning("another replica leads now; starting over as a standby")
-        finally:
-            await lease.release()
-            await health.cleanup()
+        await _lead(Reconcilers(fenced, session, lease, key, settings, webhook))
 
 
 async def _wait_for_key(home: Namespace, name: str) -> ControlKey:
@@ -81,10 +76,11 @@ async def _wait_for_key(home: Namespace, name: str) -> ControlKey:
         await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _lead(reconcilers: Reconcilers) -> None:
-    """Returns on SIGTERM, which ends one of kopf's tasks.
+async def _lead(reconcilers: Reconcilers) -> NoReturn:
+    """Until a duty ends, as one of kopf's does on SIGTERM. The process then ends, with no teardown.
 
-    kopf's own runner would then wait five seconds for ours, while a standby waits to lead.
+    The Lease fences every write, so no task has to stop first. kopf's own runner would keep a
+    standby waiting five seconds, and a watch that is cancelled in mid-event fails as it closes.
     """
     settings = reconcilers.settings
     duties = [
@@ -93,18 +89,16 @@ async def _lead(reconcilers: Reconcilers) -> None:
         asyncio.create_task(reconcilers.webhook.keep_posting()),
         *await start_watching(reconcilers, settings.watched),
     ]
-    ended, _ = await asyncio.wait(duties, return_when=asyncio.FIRST_COMPLETED)
-    await end_other_tasks()
-    for duty in ended:
-        duty.result()
-
-
-async def end_other_tasks() -> None:
-    """One cancellation is not enough: a timeout that falls due with it can swallow it."""
-    while others := asyncio.all_tasks() - {asyncio.current_task()}:
-        for task in others:
-            task.cancel()
-        await asyncio.wait([asyncio.gather(*others, return_exceptions=True)], timeout=0.2)
+    exit_code = 0
+    try:
+        await next(asyncio.as_completed(duties))
+    except LeadershipLost:
+        log.warning("another replica leads now; starting over as a standby")
+    except Exception:
+        log.exception("cannot go on leading")
+        exit_code = 1
+    await reconcilers.lease.release()
+    os._exit(exit_code)
 
 
 async def start_watching(
@@ -159,17 +153,7 @@ async def start_watching(
     )
 
 
-async def _unless_terminated(work: Awaitable[_T]) -> _T:
-    """As a container's first process, we would otherwise ignore SIGTERM until kopf takes over."""
-    waiting = asyncio.ensure_future(work)
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, waiting.cancel)
-    try:
-        return await waiting
-    except asyncio.CancelledError:
-        raise SystemExit(0) from None
-
-
-async def _serve_health() -> web.AppRunner:
+async def _serve_health() -> None:
     async def healthy(_: web.Request) -> web.Response:
         return web.Response(text="ok")
 
@@ -183,7 +167,6 @@ async def _serve_health() -> web.AppRunner:
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, port=HEALTH_PORT).start()
-    return runner
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ import pytest
 from demo.kubectl import Kubectl
 from demo.story import ROOT
 from specrelease_sandbox.cluster import Sandbox
+from tests.end_to_end.operator_log import assert_no_trouble
 
 
 @pytest.fixture(scope="session")
@@ -17,9 +18,7 @@ def sandbox(tmp_path_factory, chart):
     sandbox.up(chart, detach=False)
     yield sandbox
     sandbox.down()
-    logs = "".join(path.read_text() for path in sandbox.logs.glob("pods/specrelease-system_*"))
-    assert "leading in term" in logs
-    assert "Traceback" not in logs and "cannot write" not in logs, logs
+    assert_no_trouble(sandbox)
 
 
 @pytest.fixture(scope="module")

@@ -86,6 +86,14 @@ def configuration(probes, server):
     return found
 
 
+async def end_other_tasks():
+    """One cancellation is not enough: a timeout that falls due with it can swallow it."""
+    while others := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in others:
+            task.cancel()
+        await asyncio.wait([asyncio.gather(*others, return_exceptions=True)], timeout=0.2)
+
+
 @pytest.fixture(scope="module")
 def probes(sandbox):
     return Probes(sandbox, NAME)
@@ -238,7 +246,7 @@ async def test_a_watch_that_stalls_in_silence_is_made_again_and_misses_nothing(
         while await woken.get() != "unheard":
             pass
         assert not any(task.done() for task in watches)
-        await main.end_other_tasks()
+        await end_other_tasks()
     kubectl("delete", "specrel", "unheard")
 
 

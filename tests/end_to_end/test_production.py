@@ -17,6 +17,7 @@ from specrelease_api.names import PROMOTE, ROLLBACK
 from specrelease_api.status import Phase
 from specrelease_runtime.server.serving import QUIET_SECONDS
 from specrelease_sandbox.cluster import Sandbox
+from tests.end_to_end.operator_log import assert_no_trouble
 from tests.runtime.conftest import ENDLESS_CONTEXT
 from tests.runtime.pods import ENDLESS
 from tests.runtime.tiny import write_checkpoint
@@ -49,8 +50,7 @@ def sandbox(tmp_path_factory, chart):
         yield sandbox
     finally:
         sandbox.down()
-    logs = "".join(path.read_text() for path in sandbox.logs.glob(f"pods/{SYSTEM}_*"))
-    assert "Traceback" not in logs and "is forbidden: User" not in logs, logs
+    assert_no_trouble(sandbox, "is forbidden: User")
 
 
 @pytest.fixture(scope="module")

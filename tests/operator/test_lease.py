@@ -33,6 +33,7 @@ class Store:
         return self.live is None and bool(self._store(manifest))
 
     async def replace(self, manifest):
+        await asyncio.sleep(0)
         if manifest["metadata"] != self.live["metadata"]:
             raise ApiError(409, "conflict")
         return self._store(manifest)
@@ -78,6 +79,20 @@ async def test_a_lease_is_taken_only_after_its_whole_duration_unchanged(store, l
 
 async def test_a_clean_stop_hands_over_at_once(leader, standby):
     await leader.release()
+    assert await standby.try_to_acquire()
+    with pytest.raises(LeadershipLost):
+        await leader.assure()
+
+
+@pytest.mark.parametrize("steps", range(4))
+async def test_a_renewal_under_way_neither_outlasts_a_clean_stop_nor_holds_it_up(
+    store, leader, standby, steps
+):
+    store.now += 8
+    renewal = asyncio.create_task(leader.assure())
+    for _ in range(steps):
+        await asyncio.sleep(0)
+    await asyncio.gather(leader.release(), renewal, return_exceptions=True)
     assert await standby.try_to_acquire()
     with pytest.raises(LeadershipLost):
         await leader.assure()
