@@ -9,6 +9,7 @@ from specrelease_api.engines.driver import Driver, Findings, settings
 
 # The sealed bundle must fit in the sealing Job's termination message.
 _MOST_ARGUMENT_BYTES = 1500
+_MOST_DOTS = 8
 _HEADS = (Method.EAGLE, Method.EAGLE3, Method.MTP)
 _RUNTIME_FIELDS = {"engine", "image", "agent_image", "args", "topology"}
 _RUNTIME_FIELDS |= {"max_batch", "max_context", "kv_cache_tokens"}
@@ -89,18 +90,25 @@ def arguments(bundle: Bundle) -> Findings:
         if "--" in words:
             yield field, "-- would hide the arguments after it"
         for flag, value in settings(words):
-            is_speculative = flag.startswith(driver.speculative)
             if not flag:
                 yield field, f"{value!r:.80} follows no flag"
-            elif any(character.isspace() for character in flag):
-                yield field, f"{flag!r:.80} must be two items, or joined by ="
-            elif owner := _owner(driver, flag):
-                yield field, f"{flag} would contradict {owner}, which decides it"
-            elif is_speculative and field == "runtime.args":
-                yield field, f"{flag} belongs in proposer.args, since the baseline gets these too"
-            elif not is_speculative and field == "proposer.args":
-                beginning = driver.speculative[0]
-                yield field, f"{flag} belongs in runtime.args, unless it has a {beginning} form"
+            elif objection := _objection(driver, field, flag):
+                yield field, objection
+
+
+def _objection(driver: Driver, field: str, flag: str) -> str | None:
+    is_speculative = flag.startswith(driver.speculative)
+    if any(character.isspace() for character in flag):
+        return f"{flag!r:.80} must be two items, or joined by ="
+    if flag.count(".") > _MOST_DOTS:
+        return f"{flag!r:.80} nests keys more than {_MOST_DOTS} deep"
+    if owner := _owner(driver, flag):
+        return f"{flag} would contradict {owner}, which decides it"
+    if is_speculative and field == "runtime.args":
+        return f"{flag} belongs in proposer.args, since the baseline gets these too"
+    if not is_speculative and field == "proposer.args":
+        return f"{flag} belongs in runtime.args, unless it has a {driver.speculative[0]} form"
+    return None
 
 
 def _ours_alone(field: str) -> tuple[str, str]:

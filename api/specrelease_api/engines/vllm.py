@@ -1,12 +1,13 @@
 """vLLM, from its `engine/arg_utils.py`, `config/speculative.py` and `v1/spec_decode/metrics.py`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 from specrelease_api.bundle import Bundle, Method
 from specrelease_api.engines.driver import Drafts, Driver, Findings, flags, settings
 from specrelease_api.pod import ENGINE_HOST, ENGINE_PORT
+from specrelease_api.wire import Json
 
 _KEY = "--speculative-config."
 
@@ -61,10 +62,7 @@ class Vllm(Driver):
 
     def proposer_arguments(self, bundle: Bundle) -> list[str]:
         proposer = bundle.proposer
-        config = {
-            flag.partition(".")[2].replace("-", "_"): _parsed(value)
-            for flag, value in settings(proposer.args or ())
-        } | {
+        config = _nested(settings(proposer.args or ())) | {
             "method": self.methods[proposer.method],
             "model": proposer.model,
             "revision": proposer.revision,
@@ -93,6 +91,20 @@ class Vllm(Driver):
             int(totals.get("vllm:spec_decode_num_draft_tokens_total", 0)),
             int(totals.get("vllm:spec_decode_num_accepted_tokens_total", 0)),
         )
+
+
+def _nested(dotted_flags: Iterable[tuple[str, str]]) -> Json:
+    """As vLLM reads them: each further dot opens an object, and the later value stands."""
+    config: Json = {}
+    for flag, value in dotted_flags:
+        *parents, key = flag.partition(".")[2].replace("-", "_").split(".")
+        inner = config
+        for parent in parents:
+            if not isinstance(inner.get(parent), dict):
+                inner[parent] = {}
+            inner = inner[parent]
+        inner[key] = _parsed(value)
+    return config
 
 
 def _parsed(value: str) -> object:

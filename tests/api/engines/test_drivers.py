@@ -96,6 +96,30 @@ def test_a_bundle_becomes_vllms_arguments(method):
 
 
 @pytest.mark.parametrize(
+    ("keys", "wanted"),
+    [
+        (
+            [".load_format=gguf", ".extra.threads=2"],
+            {"load_format": "gguf", "extra": {"threads": 2}},
+        ),
+        (['={"device": "cpu"}', ".load-format=gguf"], {"device": "cpu", "load_format": "gguf"}),
+        (["=null", ".device=cpu"], {"device": "cpu"}),
+    ],
+)
+def test_vllms_dotted_keys_nest(keys, wanted):
+    extra = {"args": [f"--speculative-config.draft_load_config{key}" for key in keys]}
+    given = bundle("vllm", "draft", proposer=extra)
+    assert not check(given, Facts())
+    assert json.loads(parse("vllm", given)["speculative_config"][0])["draft_load_config"] == wanted
+
+
+def test_keys_that_nest_without_end_are_refused():
+    given = bundle("vllm", "ngram", proposer={"args": [f"--speculative-config{'.' * 1000}=1"]})
+    (fault,) = check(given, Facts())
+    assert (fault.reason, "more than 8 deep" in fault.message) == ("ArgumentRefused", True)
+
+
+@pytest.mark.parametrize(
     ("method", "algorithm"),
     [("ngram", "NGRAM"), ("draft", "STANDALONE"), ("eagle3", "EAGLE3"), ("mtp", "NEXTN")],
 )
