@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from specrelease_runtime.depth.acceptance import Outcome, Segment
 from specrelease_runtime.depth.costs import Timing, bucket_of
-from specrelease_runtime.depth.decision import Candidate, Choice, Decision, Demand, Why
+from specrelease_runtime.depth.decision import Candidate, Decision, Demand, DepthChoice, Why
 from specrelease_runtime.depth.goodput import Market
 from specrelease_runtime.depth.policies import DepthPolicy
 
@@ -68,7 +68,7 @@ class Adaptive(DepthPolicy):
         self._paid_until = dict.fromkeys(_Doubt, 0.0)
         self._may_probe = False
 
-    def choose(self, demand: Demand) -> Choice:
+    def choose(self, demand: Demand) -> DepthChoice:
         if (costs := self.costs) is None:
             return self._configure(demand, 0, Why.NO_PROFILE)
         batch, context, prompt_rows, room, crowded = demand
@@ -113,7 +113,7 @@ class Adaptive(DepthPolicy):
     def _decide(self, situation: _Situation, demand: Demand, rows: int) -> Decision:
         bucket, _, fits, supported, crowded, _ = situation
         if not (self.costs and supported):
-            return self._record(demand, Choice(0, Why.UNSUPPORTED))
+            return self._record(demand, DepthChoice(0, Why.UNSUPPORTED))
         estimate = self.costs.estimate(rows, demand.context * demand.batch // rows)
         market = Market(self.acceptance, estimate, demand.batch, rows)
         incumbent = min(self._incumbents.get(bucket, self._latest), fits, estimate.max_depth)
@@ -122,7 +122,7 @@ class Adaptive(DepthPolicy):
         depth, why = _select(candidates, incumbent, crowded)
         self._incumbents[bucket] = self._latest = depth
         _, variance = self.acceptance.posterior().tokens(depth)
-        choice = Choice(depth, why, price, candidates, variance)
+        choice = DepthChoice(depth, why, price, candidates, variance)
         decision = self._record(demand, choice)
         if self._may_probe and not (self._probe or demand.prompt_rows or candidates[1].refused):
             self._consider_probe(situation, decision, market)
@@ -155,16 +155,16 @@ class Adaptive(DepthPolicy):
                 return
 
     def _probe_for(
-        self, doubt: _Doubt, choice: Choice, feasible: Sequence[Candidate], market: Market
-    ) -> Choice:
+        self, doubt: _Doubt, choice: DepthChoice, feasible: Sequence[Candidate], market: Market
+    ) -> DepthChoice:
         if doubt is _Doubt.BASELINE:
-            return Choice(0, Why.PROBE, choice.price, choice.candidates)
+            return DepthChoice(0, Why.PROBE, choice.price, choice.candidates)
         deeper = _best(feasible[choice.depth + 1 :] or feasible[-1:])
         if doubt is _Doubt.ACCEPTANCE:
-            return Choice(deeper.depth, Why.PROBE, choice.price, choice.candidates)
+            return DepthChoice(deeper.depth, Why.PROBE, choice.price, choice.candidates)
         price = min(choice.price, market.offers[0].chance) * _PROBE_DISCOUNT
         candidates = market.candidates(price, self._max_depth, feasible[-1].depth)
-        return Choice(deeper.depth, Why.PROBE, price, candidates)
+        return DepthChoice(deeper.depth, Why.PROBE, price, candidates)
 
     def _charge(self, probe: _Probe, timing: Timing, *, learnt: bool) -> Timing:
         """What nobody could foresee puts the next such probe off."""

@@ -54,7 +54,7 @@ class Candidate(NamedTuple):
         return self.tokens_lower / self.seconds_upper
 
 
-class Choice(NamedTuple):
+class DepthChoice(NamedTuple):
     depth: int
     why: Why
     price: float = 0.0
@@ -70,7 +70,7 @@ class Decision:
     time: float
     profile_generation: str | None
     demand: Demand
-    choice: Choice
+    choice: DepthChoice
 
     def to_json(self) -> dict[str, Any]:
         candidates = [_camel(it._asdict()) for it in self.choice.candidates]
@@ -96,7 +96,9 @@ class DecisionLog:
         """Oldest first."""
         return iter({it.id: it for it in (*self._kept, *self._recent)}.values())
 
-    def record(self, demand: Demand, choice: Choice, profile_generation: str | None) -> Decision:
+    def record(
+        self, demand: Demand, choice: DepthChoice, profile_generation: str | None
+    ) -> Decision:
         self._total += 1
         self.counts[choice.why] += 1
         id_ = f"{self._policy}-{self._total}-k{choice.depth}"

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from specrelease_runtime.depth.acceptance import Acceptance, Outcome, Segment
 from specrelease_runtime.depth.costs import Costs, Timing
-from specrelease_runtime.depth.decision import Choice, Decision, DecisionLog, Demand, Why
+from specrelease_runtime.depth.decision import Decision, DecisionLog, Demand, DepthChoice, Why
 from specrelease_runtime.depth.profile import Point, Surface
 
 DEEPEST = 16
@@ -41,7 +41,7 @@ class DepthPolicy(ABC):
         return self.decision.id if self.decision else f"{self.name}-0-k0"
 
     @abstractmethod
-    def choose(self, demand: Demand) -> Choice: ...
+    def choose(self, demand: Demand) -> DepthChoice: ...
 
     def worth(self, segment: Segment) -> int:
         """How many of a proposal's drafts are worth their rows, under the last choice."""
@@ -72,14 +72,14 @@ class DepthPolicy(ABC):
         self._rounds += len(self._timings)
         self._timings, self._outcomes, self._reviewed_at = [], [], self._clock
 
-    def _record(self, demand: Demand, choice: Choice) -> Decision:
+    def _record(self, demand: Demand, choice: DepthChoice) -> Decision:
         return self.log.record(demand, choice, self._generation)
 
-    def _configure(self, demand: Demand, depth: int, why: Why = Why.CONFIGURED) -> Choice:
+    def _configure(self, demand: Demand, depth: int, why: Why = Why.CONFIGURED) -> DepthChoice:
         if depth and not demand.room:
             depth, why = 0, Why.MEMORY
         if not self.decision or self.decision.choice[:2] != (depth, why):
-            self.decision = self._record(demand, Choice(depth, why))
+            self.decision = self._record(demand, DepthChoice(depth, why))
         return self.decision.choice
 
 
@@ -90,7 +90,7 @@ class Fixed(DepthPolicy):
         super().__init__(DEEPEST)
         self.depth = depth
 
-    def choose(self, demand: Demand) -> Choice:
+    def choose(self, demand: Demand) -> DepthChoice:
         return self._configure(demand, self.depth)
 
 
@@ -106,7 +106,7 @@ class BatchSchedule(DepthPolicy):
         self._depth = DEEPEST
         self._held_rounds = 0
 
-    def choose(self, demand: Demand) -> Choice:
+    def choose(self, demand: Demand) -> DepthChoice:
         depth = next((depth for most, depth in self._steps if demand.batch <= most), 0)
         if depth > self._depth and self._held_rounds < _SCHEDULE_DWELL_ROUNDS:
             self._held_rounds += 1

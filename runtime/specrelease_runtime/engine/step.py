@@ -10,7 +10,7 @@ from operator import sub
 from torch import Tensor
 
 from specrelease_runtime.depth.costs import Timing
-from specrelease_runtime.depth.decision import Choice, Demand, Why
+from specrelease_runtime.depth.decision import Demand, DepthChoice, Why
 from specrelease_runtime.depth.policies import DepthPolicy
 from specrelease_runtime.depth.signals import Signals
 from specrelease_runtime.engine.drafts import Drafts, segment_for
@@ -31,7 +31,7 @@ from specrelease_runtime.proposers.interface import Proposal, Proposer, unread_o
 _REQUEST_PATIENCE = 3
 # When no request at all gets through, the device is lost and only a restart helps.
 _ENGINE_PATIENCE = 12
-_PLAIN, _SHADOW = Choice(0, Why.CONFIGURED), Choice(1, Why.CONFIGURED)
+_PLAIN, _SHADOW = DepthChoice(0, Why.CONFIGURED), DepthChoice(1, Why.CONFIGURED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +101,7 @@ class Engine:
             unsupported=choice.why in (Why.UNSUPPORTED, Why.NO_PROFILE),
         )
 
-    def schedule(self, permit: Permit) -> tuple[Plan, Demand, Choice]:
+    def schedule(self, permit: Permit) -> tuple[Plan, Demand, DepthChoice]:
         plan, choice = self.scheduler.schedule(), _PLAIN
         demand = self.scheduler.demand(plan, self.memory.draft_rows)
         eligibility = self.target.settings.prefill is Prefill.ELIGIBLE

@@ -12,7 +12,7 @@ from specrelease_cli.on_call.history import history_of
 from specrelease_cli.on_call.overview import overview_of
 from specrelease_cli.on_call.report import page_of
 from specrelease_cli.output import print_view
-from specrelease_runtime.depth.decision import Candidate, Choice, Decision, Demand, Why
+from specrelease_runtime.depth.decision import Candidate, Decision, Demand, DepthChoice, Why
 from tests.operator.stand_in import ONE_STAGE, bundle
 
 
@@ -53,7 +53,7 @@ def test_status_of_a_release_that_the_operator_has_not_seen(serving, shown):
 
 def test_why_explains_a_failed_gate_from_its_report_and_decision(canary, shown):
     candidates = Candidate(0, None, 0, 1, 1, 0.01, 0.01), Candidate(2, Why.MEMORY)
-    decision = Decision("d-7", 0, None, Demand(3, 90), Choice(0, Why.BEST, 0, candidates))
+    decision = Decision("d-7", 0, None, Demand(3, 90), DepthChoice(0, Why.BEST, 0, candidates))
     canary.report(*canary.pods_of(canary.revision), controller_decision=decision.to_json())
     canary.measure(10, gain=-0.5)
     text = shown(canary, why)
