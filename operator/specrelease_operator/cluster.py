@@ -55,6 +55,12 @@ class ApiError(Exception):
         return self.status == HTTPStatus.CONFLICT
 
     @property
+    def is_outage(self) -> bool:
+        """Whether the server, and not the request, is at fault."""
+        is_failing = self.status >= HTTPStatus.INTERNAL_SERVER_ERROR and not self.is_refusal
+        return is_failing or self.status == HTTPStatus.TOO_MANY_REQUESTS
+
+    @property
     def is_refusal(self) -> bool:
         """Whether asking again would get the same answer."""
         return self.status in (

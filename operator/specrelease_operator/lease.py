@@ -7,7 +7,8 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext
 from datetime import UTC, datetime
 from typing import Any
 
@@ -47,6 +48,7 @@ class Lease:
         self._seen_since = clock()
         self._trusted_until = -math.inf
         self._renewing = asyncio.Lock()
+        self._writes: set[asyncio.Event] = set()
         self.term = 0
 
     async def acquire(self) -> None:
@@ -87,6 +89,16 @@ class Lease:
                 if self._clock() >= self._trusted_until:
                     await self._renew()
 
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[None]:
+        await self.assure()
+        self._writes.add(ended := asyncio.Event())
+        try:
+            yield
+        finally:
+            self._writes.remove(ended)
+            ended.set()
+
     async def confirm(self) -> Json:
         live = await self._namespace.get(Kind.Lease, self._name)
         if live is None or live["spec"].get("holderIdentity") != self._identity:
@@ -95,10 +107,12 @@ class Lease:
         return live
 
     async def release(self) -> None:
-        """Writes wait while it is given up, and are refused afterwards."""
+        """Writes that are under way end first. Later ones wait, and are then refused."""
         try:
             async with asyncio.timeout(_DURATION_SECONDS), self._renewing:
                 self._trusted_until = -math.inf
+                for ended in tuple(self._writes):
+                    await ended.wait()
                 await self._write(await self.confirm(), holderIdentity="")
         except LeadershipLost:
             pass
@@ -142,9 +156,8 @@ class LeadersClient(ApiClient):
         self._lease = lease
 
     async def call_api(self, method: str, *arguments: Any, **options: Any) -> Any:
-        if method != "GET":
-            await self._lease.assure()
-        return await super().call_api(method, *arguments, **options)
+        async with nullcontext() if method == "GET" else self._lease.writing():
+            return await super().call_api(method, *arguments, **options)
 
 
 def _now() -> str:

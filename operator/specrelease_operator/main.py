@@ -18,7 +18,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, disable_created_metrics, gene
 
 from specrelease_api.logs import start_logging
 from specrelease_api.names import RELEASE_LABEL
-from specrelease_operator.cluster import Kind, Namespace, in_cluster
+from specrelease_operator.cluster import ApiError, Kind, Namespace, in_cluster
 from specrelease_operator.lease import LeadersClient, LeadershipLost, Lease
 from specrelease_operator.metrics import LEADER
 from specrelease_operator.objects import LISTED_KINDS
@@ -71,8 +71,8 @@ async def _wait_for_key(home: Namespace, name: str) -> ControlKey:
     while True:
         try:
             return await load_control_key(home, name)
-        except (aiohttp.ClientError, TimeoutError) as error:
-            log.warning("cannot reach the API server yet: %r", error)
+        except (ApiError, aiohttp.ClientError, TimeoutError) as error:
+            log.warning("cannot read the control key yet: %r", error)
         await asyncio.sleep(_RETRY_SECONDS)
 
 

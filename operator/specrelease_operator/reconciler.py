@@ -205,7 +205,8 @@ def _count_failure(error: Exception) -> None:
         RECONCILES.labels("conflict").inc()
         return
     RECONCILES.labels("failed").inc()
-    if isinstance(error, aiohttp.ClientError | TimeoutError):
+    is_outage = isinstance(error, ApiError) and error.is_outage
+    if is_outage or isinstance(error, aiohttp.ClientError | TimeoutError):
         log.warning("cannot reach the API server: %r", error)
     else:
         log.error("will try again", exc_info=error)

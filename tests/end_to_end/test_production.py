@@ -50,7 +50,7 @@ def sandbox(tmp_path_factory, chart):
         yield sandbox
     finally:
         sandbox.down()
-    assert_no_trouble(sandbox, "is forbidden: User")
+    assert_no_trouble(sandbox)
 
 
 @pytest.fixture(scope="module")

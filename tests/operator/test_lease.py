@@ -98,6 +98,15 @@ async def test_a_renewal_under_way_neither_outlasts_a_clean_stop_nor_holds_it_up
         await leader.assure()
 
 
+async def test_a_clean_stop_hands_over_only_after_the_writes_under_way(leader, standby):
+    async with leader.writing():
+        stop = asyncio.create_task(leader.release())
+        for _ in range(10):
+            assert not await standby.try_to_acquire()
+    await stop
+    assert await standby.try_to_acquire()
+
+
 async def test_a_deposed_leader_leaves_its_successors_lease_alone(store, leader, standby):
     store.now += 11
     assert await standby.try_to_acquire()
