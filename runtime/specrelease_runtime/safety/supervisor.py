@@ -47,7 +47,7 @@ from specrelease_runtime.safety.ladder import Ladder
 from specrelease_runtime.safety.orders import Orders
 from specrelease_runtime.safety.watch import Watch
 
-_STATUS_SECONDS = 0.1
+_LOOK_SECONDS = 0.1
 _log = logging.getLogger(__name__)
 
 
@@ -79,7 +79,7 @@ class Supervisor:
         self._last_speculative_round: float | None = None
         self._last_round_end: float | None = None
         self._status: Status | None = None
-        self._status_at = 0.0
+        self._looked_at = 0.0
 
     def handle(self, command: Command) -> None:
         match command:
@@ -124,7 +124,8 @@ class Supervisor:
             if fault := self._audit.step():
                 self._fail(fault)
         worked = worked or self._replayed_round()
-        if time.monotonic() >= self._status_at + _STATUS_SECONDS:
+        if (now := time.monotonic()) >= self._looked_at + _LOOK_SECONDS:
+            self._looked_at = now
             self._look()
             self._report()
         return worked
@@ -323,8 +324,7 @@ class Supervisor:
             remote=self._remote.tally if self._remote else None,
         )
         self._disables.clear()
-        status, self._status_at = Status(report, census), time.monotonic()
-        if status != self._status:
+        if (status := Status(report, census)) != self._status:
             self._status = status
             self._send(status)
 

@@ -1,6 +1,7 @@
 import time
 from collections import defaultdict
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
@@ -15,7 +16,9 @@ from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.target import place_target
 from specrelease_runtime.link import Boot, Direct, Inject, Status, Submit
 from specrelease_runtime.proposers.ngram import NgramProposer
+from specrelease_runtime.safety import supervisor
 from specrelease_runtime.safety.supervisor import Supervisor
+from specrelease_runtime.safety.watch import Watch
 from tests.runtime.engines import SAMPLINGS, Received, decode_plainly, make_request
 from tests.runtime.tiny import TOKENIZER_SIZE
 
@@ -97,6 +100,25 @@ def test_an_audit_mismatch_disables_the_release_and_the_bad_row_is_never_reused(
     pod.submit(1)
     assert pod.answer(1) == expected
     assert pod.received[1].accepted == 0
+
+
+@pytest.mark.parametrize("news", ["cached prefixes", "directives"])
+def test_a_stream_of_news_to_report_does_not_keep_the_triggers_from_being_read(
+    pod, monkeypatch, news
+):
+    pod.submit(0)
+    pod.answer(0)
+    now, looks = time.monotonic(), []
+    monkeypatch.setattr(supervisor, "time", mock.Mock(wraps=time, monotonic=lambda: now))
+    monkeypatch.setattr(Watch, "look", lambda *_, **__: looks.append(now))
+    for number in range(1, 101):
+        now += 0.03
+        if news == "directives":
+            pod.direct(Rung.ENABLED)
+        else:
+            pod.submit(number, max_tokens=1)
+        pod.supervisor.turn()
+    assert len(looks) >= 24
 
 
 def test_a_proposer_out_of_memory_is_the_pod_s_own_trouble(pod, target_model, monkeypatch):
