@@ -38,6 +38,7 @@ class Streams:
             body, began = next(tape) | {"stream": True, "ignore_eos": True}, time.time()
             try:
                 reply = requests.post(f"{self.url}/v1/completions", json=body, timeout=300)
+                assert reply.ok, f"{reply.status_code} {reply.text:.200}"
                 *_, last, done = reply.content.strip().split(b"\n\n")
                 last = json.loads(last.removeprefix(b"data: "))
                 assert done == b"data: [DONE]", "cut short"

@@ -65,6 +65,23 @@ def kinds(kubectl):
     return sorted(it[SPECULATIVE_LABEL] for it in labels if SPECULATIVE_LABEL in it)
 
 
+def promote_and_roll_back(kubectl, url):
+    status = kubectl.follow("tiny", lambda s: s.stage and s.progress.stages[-1].pairs)
+    assert 0 < status.progress.stages[-1].exposure < 90 and status.holds("Limited")
+    assert kinds(kubectl) == ["false", "true"]
+
+    kubectl("annotate", "specrel", "tiny", f"{PROMOTE}={status.attempt}")
+    wait_for("only a pod that speculates", lambda: kinds(kubectl) == ["true"])
+    metrics = requests.get(f"{url}/metrics", timeout=60).text
+    assert "llamacpp:tokens_predicted_total" in metrics
+    assert 'specrelease_rung{rung="ENABLED"} 1.0' in metrics
+
+    kubectl("annotate", "specrel", "tiny", f"{ROLLBACK}=UNLOADED")
+    status = kubectl.follow("tiny", lambda status: status.state is Rung.UNLOADED)
+    events = kubectl.disable_events("tiny", status.release_id)
+    assert [it.state_after for it in events] == list(Rung)[1:5]
+
+
 def test_no_stream_fails_on_the_way_in_through_a_canary_down_the_ladder_and_out(
     kubectl, sandbox, tmp_path
 ):
@@ -92,27 +109,18 @@ def test_no_stream_fails_on_the_way_in_through_a_canary_down_the_ladder_and_out(
     url = sandbox.gateway_url
     wait_for("their pod", lambda: requests.get(f"{url}/health", timeout=60).ok)
 
-    def reaches(model):
+    def reaches(*, theirs):
         since = len(streams.ended)
-        wait_for(model, lambda: model in [name for *_, name in streams.ended[since:]])
+        wait_for("a move", lambda: theirs in [it == "old" for *_, it in streams.ended[since:]])
 
-    with Streams(url, [BODY], pause=0.05) as streams:
-        reaches("old")
+    # A bare llama-server offers keep-alive and then hangs up after each stream, so Traefik fails a
+    # request that comes just as another ends. The agent does not, and gets a second client.
+    with Streams(url, [BODY], clients=1, pause=0.1) as streams:
+        reaches(theirs=True)
         kubectl("label", "service", "llm", f"{RELEASE_LABEL}=tiny")
-        status = kubectl.follow("tiny", lambda s: s.stage and s.progress.stages[-1].pairs)
-        assert 0 < status.progress.stages[-1].exposure < 90 and status.holds("Limited")
-        assert kinds(kubectl) == ["false", "true"]
-
-        kubectl("annotate", "specrel", "tiny", f"{PROMOTE}={status.attempt}")
-        wait_for("only a pod that speculates", lambda: kinds(kubectl) == ["true"])
-        metrics = requests.get(f"{url}/metrics", timeout=60).text
-        assert "llamacpp:tokens_predicted_total" in metrics
-        assert 'specrelease_rung{rung="ENABLED"} 1.0' in metrics
-
-        kubectl("annotate", "specrel", "tiny", f"{ROLLBACK}=UNLOADED")
-        status = kubectl.follow("tiny", lambda status: status.state is Rung.UNLOADED)
-        events = kubectl.disable_events("tiny", status.release_id)
-        assert [it.state_after for it in events] == list(Rung)[1:5]
+        reaches(theirs=False)
+        with Streams(url, [BODY], clients=1, pause=0.05) as more:
+            promote_and_roll_back(kubectl, url)
 
         undo = [
             {"op": "replace", "path": f"/spec/{k}", "value": v} for k, v in THEIR_ROUTING.items()
@@ -120,8 +128,8 @@ def test_no_stream_fails_on_the_way_in_through_a_canary_down_the_ladder_and_out(
         undo.append({"op": "remove", "path": "/metadata/labels/specrelease.io~1release"})
         kubectl("patch", "service", "llm", "--type=json", "-p", json.dumps(undo))
         kubectl("delete", "specrel", "tiny")
-        reaches("old")
+        reaches(theirs=True)
         wait_for("the release's pods to go", lambda: not kinds(kubectl))
-    assert streams.failures == []
+    assert streams.failures + more.failures == []
     assert len({name for *_, name in streams.ended}) == 2
     assert kubectl.get("service", "llm")["spec"]["selector"] == THEIR_ROUTING["selector"]
