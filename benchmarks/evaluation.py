@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 from scipy.stats import binomtest
 
-from specrelease_api.status import Verdict
+from specrelease_api.findings import Verdict
 from specrelease_evidence.built_in import BUILT_IN
 from specrelease_evidence.evaluation.design import Design
 from specrelease_evidence.evaluation.effects import Measure, effect_on

@@ -14,7 +14,7 @@ from calibration.loads import Load
 from calibration.pod import Model, Pod, new_blocks, table_of
 from calibration.rates import rate, row
 from specrelease_api.canary import Gate
-from specrelease_api.status import Look, Peak, Verdict
+from specrelease_api.findings import Look, Peak, Verdict
 from specrelease_evidence import gate, pods
 from specrelease_evidence.table import Table
 

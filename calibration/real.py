@@ -17,7 +17,7 @@ from calibration.trials import Ending, run_canary
 from specrelease_api.blocks import Pair
 from specrelease_api.canary import Gate
 from specrelease_api.control import Grant, Mode
-from specrelease_api.status import Peak
+from specrelease_api.findings import Peak
 from specrelease_evidence.table import Table
 from specrelease_runtime.certify.closed_loop import ClosedLoop
 from specrelease_runtime.certify.prompts import PROMPTS

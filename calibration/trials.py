@@ -9,7 +9,7 @@ import numpy as np
 from calibration.loads import DAY, Load
 from calibration.pod import Model, Pod, new_blocks, table_of
 from specrelease_api.canary import Canary, Gate
-from specrelease_api.status import Peak, Verdict
+from specrelease_api.findings import Peak, Verdict
 from specrelease_evidence import holdback, peak
 from specrelease_evidence.gate import Judgement, judge
 from specrelease_evidence.table import Array, Table

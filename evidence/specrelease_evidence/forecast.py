@@ -3,7 +3,7 @@
 import math
 
 from specrelease_api.canary import Gate
-from specrelease_api.status import Interval, Look, Verdict
+from specrelease_api.findings import Interval, Look, Verdict
 from specrelease_evidence.intervals import critical_value
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from specrelease_api.canary import Gate
+from specrelease_api.findings import Interval, Load, Look, Verdict
 from specrelease_api.ladder import Cause
 from specrelease_api.reasons import OperatorReason
-from specrelease_api.status import Interval, Load, Look, Verdict
 from specrelease_evidence import intervals
 from specrelease_evidence.table import Table
 

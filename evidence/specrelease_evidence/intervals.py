@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import betaincinv, stdtrit
 
 from specrelease_api.blocks import BUCKET_GROWTH, Moments
-from specrelease_api.status import Interval
+from specrelease_api.findings import Interval
 from specrelease_evidence.table import Array, Table
 
 LEAST_SAMPLES = 10

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from specrelease_api.canary import Gate
+from specrelease_api.findings import Peak, Verdict
 from specrelease_api.ladder import Cause
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.receipts import Saturation
-from specrelease_api.status import Peak, Verdict
 from specrelease_evidence import intervals
 from specrelease_evidence.gate import Judgement, due_look, look_at
 from specrelease_evidence.table import Table

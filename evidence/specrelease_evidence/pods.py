@@ -10,8 +10,8 @@ from collections.abc import Iterable, Sequence
 
 from specrelease_api.blocks import Block, Pair
 from specrelease_api.canary import Gate
+from specrelease_api.findings import Verdict
 from specrelease_api.reasons import OperatorReason
-from specrelease_api.status import Verdict
 from specrelease_evidence import gate as same_pods
 from specrelease_evidence.gate import Judgement
 from specrelease_evidence.table import Table

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from specrelease_api.blocks import Pace
 from specrelease_api.canary import Gate
+from specrelease_api.findings import Comparison, Verdict
 from specrelease_api.ladder import Cause
 from specrelease_api.reasons import OperatorReason
-from specrelease_api.status import Comparison, Verdict
 from specrelease_evidence import intervals
 from specrelease_evidence.gate import RUNNING_ALPHA
 

@@ -2,7 +2,7 @@ import pytest
 
 from specrelease_api.blocks import Block, Pair
 from specrelease_api.canary import Gate
-from specrelease_api.status import Verdict
+from specrelease_api.findings import Verdict
 from specrelease_evidence import intervals
 from specrelease_evidence.gate import due_look
 from specrelease_evidence.gate import judge as judge_table

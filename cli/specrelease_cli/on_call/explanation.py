@@ -1,10 +1,11 @@
 """Why a release is down, and what to do next."""
 
 from specrelease_api.compatibility import Fault
+from specrelease_api.findings import Outcome, StageReport
 from specrelease_api.ladder import Scope, Trigger
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.runbook import RUNBOOK, UNKNOWN
-from specrelease_api.status import Latch, Outcome, StageReport
+from specrelease_api.status import Latch
 from specrelease_api.wire import Json, Value
 from specrelease_cli.on_call.disables import Disable
 from specrelease_cli.on_call.snapshot import Snapshot

@@ -2,9 +2,10 @@
 
 from specrelease_api.bundle import Bundle, Method
 from specrelease_api.checks import CheckStatus
+from specrelease_api.findings import StageReport, Verdict
 from specrelease_api.ladder import Rung
 from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL, RUNTIME_CONTAINER
-from specrelease_api.status import Phase, ReleaseStatus, StageReport, Verdict
+from specrelease_api.status import Phase, ReleaseStatus
 from specrelease_api.wire import Json, Value
 from specrelease_cli.on_call.snapshot import Snapshot
 from specrelease_operator.cluster import Kind

@@ -10,8 +10,8 @@ import typer
 import yaml
 
 from specrelease_api.bundle import abbreviate
+from specrelease_api.findings import Interval, StageReport
 from specrelease_api.ladder import LADDER
-from specrelease_api.status import Interval, StageReport
 from specrelease_cli.errors import CliError
 from specrelease_cli.on_call import history
 from specrelease_cli.on_call.explanation import explain

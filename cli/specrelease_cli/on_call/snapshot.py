@@ -12,9 +12,10 @@ from pydantic import ValidationError
 
 from specrelease_api.bundle import revision_name
 from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.findings import StageReport
 from specrelease_api.names import RELEASE_LABEL
 from specrelease_api.release import ReleaseSpec
-from specrelease_api.status import ReleaseStatus, Revision, StageReport
+from specrelease_api.status import ReleaseStatus, Revision
 from specrelease_api.wire import Json
 from specrelease_cli.connection import names_in, on_cluster
 from specrelease_cli.errors import CliError

@@ -8,8 +8,8 @@ from rich.live import Live
 from rich.text import Text
 
 from specrelease_api.bundle import abbreviate
+from specrelease_api.findings import Look
 from specrelease_api.ladder import LADDER, Rung
-from specrelease_api.status import Look
 from specrelease_cli.connection import on_cluster
 from specrelease_cli.on_call.overview import Overview, PodLine, StageLine, overview_of
 from specrelease_cli.on_call.snapshot import Snapshot, take_snapshot

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from rich.console import Group, RenderableType
 
 from specrelease_api.bundle import abbreviate
-from specrelease_api.status import StageReport
+from specrelease_api.findings import StageReport
 from specrelease_api.wire import Json
 from specrelease_cli.on_call.disables import Disable
 from specrelease_cli.on_call.explanation import Explanation, explain, in_words

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from specrelease_api.status import Verdict
+from specrelease_api.findings import Verdict
 from specrelease_api.wire import Value
 from specrelease_evidence.evaluation.counters import acceptance, by_depth
 from specrelease_evidence.evaluation.effects import Measure, completed, effect_on

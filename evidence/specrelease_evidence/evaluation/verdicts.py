@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from specrelease_api.status import Verdict
+from specrelease_api.findings import Verdict
 from specrelease_api.wire import Value
 from specrelease_evidence.evaluation.design import Margins, Role
 from specrelease_evidence.evaluation.effects import Measure, completed, effect_on

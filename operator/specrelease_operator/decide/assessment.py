@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from specrelease_api.blocks import Pair
 from specrelease_api.bundle import Controller, Policy
 from specrelease_api.canary import Gate, Stage
+from specrelease_api.findings import Comparison, StageReport, Tally, Verdict
 from specrelease_api.ladder import Cause
 from specrelease_api.receipts import Saturation
-from specrelease_api.status import Comparison, StageReport, Tally, Verdict
 from specrelease_evidence import peak, pods
 from specrelease_evidence.gate import due_look, errors_between_revisions, judge
 from specrelease_evidence.table import Table

@@ -2,8 +2,9 @@
 
 from specrelease_api.blocks import Pace
 from specrelease_api.bundle import Bundle
+from specrelease_api.findings import Comparison, Verdict
 from specrelease_api.ladder import Cause
-from specrelease_api.status import Comparison, Revision, Verdict
+from specrelease_api.status import Revision
 from specrelease_evidence.revisions import compare
 from specrelease_operator.decide.exposure import total
 from specrelease_operator.decide.plan import Plan

@@ -9,8 +9,8 @@ import math
 from collections.abc import Iterable
 
 from specrelease_api.control import Meter
+from specrelease_api.findings import Tally
 from specrelease_api.ladder import Rung
-from specrelease_api.status import Tally
 from specrelease_operator.decide.plan import Plan
 
 _METERED = tuple(Meter.model_fields.keys() - {"trial", "paces"})

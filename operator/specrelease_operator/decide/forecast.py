@@ -3,7 +3,7 @@
 import math
 
 from specrelease_api.canary import Stage
-from specrelease_api.status import StageReport
+from specrelease_api.findings import StageReport
 from specrelease_evidence import peak
 from specrelease_evidence.forecast import deciding_look
 from specrelease_evidence.intervals import LEAST_SAMPLES

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 import numpy as np
 
 from specrelease_api.blocks import Block, Pair
+from specrelease_api.findings import HoldbackReport
 from specrelease_api.reasons import OperatorReason
-from specrelease_api.status import HoldbackReport, Revision
+from specrelease_api.status import Revision
 from specrelease_evidence import holdback
 from specrelease_operator.decide.plan import Plan
 from specrelease_operator.decide.triggers import trip

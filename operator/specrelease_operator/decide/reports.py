@@ -1,7 +1,8 @@
 """Keeps each stage's report as it stood when the stage ended, beyond the end of its attempt."""
 
+from specrelease_api.findings import KeptReport, Outcome, StageReport, Verdict
 from specrelease_api.reasons import OperatorReason
-from specrelease_api.status import KeptReport, Outcome, Progress, StageReport, Verdict
+from specrelease_api.status import Progress
 from specrelease_operator.decide.plan import Plan
 
 MOST_REPORTS = 20

@@ -5,9 +5,9 @@ from typing import Literal
 
 from specrelease_api.blocks import MOST_PAIRS
 from specrelease_api.canary import OnInconclusive, Stage
+from specrelease_api.findings import StageReport, Verdict
 from specrelease_api.ladder import Rung
 from specrelease_api.reasons import OperatorReason
-from specrelease_api.status import StageReport, Verdict
 from specrelease_evidence import peak
 from specrelease_operator.decide.assessment import assess
 from specrelease_operator.decide.certification import passing_receipts

@@ -5,7 +5,8 @@ import pytest
 from pydantic import ValidationError
 
 from specrelease_api.checks import CheckState, Prometheus
-from specrelease_api.status import Phase, Verdict
+from specrelease_api.findings import Verdict
+from specrelease_api.status import Phase
 from specrelease_operator.world import Reading
 from tests.operator.stand_in import ONE_STAGE, Cluster, bundle
 

@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 
 from specrelease_api.control import Mode
-from specrelease_api.status import Phase, Verdict
+from specrelease_api.findings import Verdict
+from specrelease_api.status import Phase
 from tests.api.samples import pace
 from tests.operator.stand_in import ONE_STAGE, bundle
 

@@ -7,8 +7,9 @@ import pytest
 from specrelease_api.agent import AgentReport, Probe
 from specrelease_api.blocks import Block, Pair
 from specrelease_api.control import PROTOCOL, Meter, Mode, Report
+from specrelease_api.findings import Verdict
 from specrelease_api.ladder import LADDER, Rung
-from specrelease_api.status import Phase, Verdict
+from specrelease_api.status import Phase
 from specrelease_operator.decide.placement import Bounds
 from specrelease_operator.world import Deployment, Pod
 from specrelease_runtime.agent.turns import rung_of

@@ -1,0 +1,190 @@
+"""What the stages of a canary and the holdback have measured, as status shows it."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from specrelease_api.wire import Value
+
+
+class Verdict(StrEnum):
+    PASS = "Pass"
+    FAIL = "Fail"
+    INSUFFICIENT = "Insufficient"
+    UNAVAILABLE = "Unavailable"
+
+
+class Interval(Value):
+    """A change against the baseline, in percent, with a one-sided bound each way."""
+
+    estimate: float
+    """The measured change."""
+    lower: float
+    """The lower bound."""
+    upper: float
+    """The upper bound."""
+
+    def __str__(self) -> str:
+        return f"{self.estimate:+.1f}% ({self.lower:+.1f}% to {self.upper:+.1f}%)"
+
+
+class Load(Value):
+    """Requests decoding in one pod, without the quietest and the busiest tenth of the pairs."""
+
+    low: float
+    """The least."""
+    high: float
+    """The most."""
+
+
+class Look(Value):
+    """The gate's judgement of the first `pairs` pairs of blocks."""
+
+    pairs: int
+    """The pairs that were judged."""
+    verdict: Verdict
+    """Only Pass promotes, and only evidence of harm is Fail."""
+    message: str
+    """The verdict's reason."""
+    gain: Interval | None = None
+    """The change in committed tokens per request-second of decoding."""
+    tail: Interval | None = None
+    """The change in the tail of time per token."""
+    ttft: Interval | None = None
+    """The change in the median time to first token."""
+    concurrency: float | None = None
+    """The mean number of requests decoding in one pod."""
+    load: Load | None = None
+    """The range of load that the verdict holds for."""
+
+
+class Peak(Value):
+    """What is known of peak load. A Pass from either source is enough."""
+
+    concurrency: float | None = None
+    """`gate.peakConcurrency`, or else the batch cap."""
+    pairs: int = 0
+    """The live pairs that ran near it."""
+    live: Look | None = None
+    """The latest look at those."""
+    replay: Look | None = None
+    """Certification's replay at the batch cap."""
+
+
+class Comparison(Value):
+    """The candidate against the serving revision, at equal load."""
+
+    verdict: Verdict
+    """Unavailable, if the serving revision cannot be measured, does not hold up promotion."""
+    message: str
+    """The verdict's reason."""
+    samples: int = 0
+    """The samples that have a match on the other side."""
+    goodput: Interval | None = None
+    """The change in committed tokens per request-second of decoding."""
+    ttft: Interval | None = None
+    """The change in the geometric mean of time to first token."""
+
+
+class StageReport(Value):
+    """What one stage has measured."""
+
+    name: str
+    """The stage's name."""
+    intended_weight: float
+    """The percent of requests that its pods are counted from."""
+    started_at: datetime
+    """When the stage was entered."""
+    deadline: datetime | None = None
+    """When `onInconclusive` applies. Unset while the canary is held; it starts again after."""
+    verdict: Verdict = Verdict.INSUFFICIENT
+    """The stage's verdict so far."""
+    message: str = ""
+    """What passed, failed or is still missing."""
+    exposure: float = 0
+    """The percent of the service's output tokens made with the candidate speculating."""
+    weight: float = 0
+    """The percent of the service's requests that the candidate answered."""
+    replayed: str | None = None
+    """The workload that it was judged on, where that was not live traffic."""
+    pairs: int = 0
+    """The pairs of blocks gathered."""
+    look: Look | None = None
+    """The latest look."""
+    peak: Peak | None = None
+    """Set in the last stage of a bundle that speculates."""
+    comparison: Comparison | None = None
+    """Set when the target, the engine or the image differs from the serving revision's."""
+    remaining_seconds: int | None = None
+    """How long the stage should still take. Unset when there is no pace to go by."""
+
+    @property
+    def is_proven(self) -> bool:
+        return self.look is not None and self.look.verdict is Verdict.PASS
+
+
+class Outcome(StrEnum):
+    PASSED = "Passed"
+    FAILED = "Failed"
+    INCONCLUSIVE = "Inconclusive"
+    PROMOTED_BY_HAND = "PromotedByHand"
+    DISABLED = "Disabled"
+    SUPERSEDED = "Superseded"
+
+
+class KeptReport(Value):
+    """A stage that is over. It never changes."""
+
+    attempt: int
+    """The attempt that it was part of."""
+    revision: str
+    """The revision under test."""
+    release_id: str | None = None
+    """That revision's release ID."""
+    ended_at: datetime
+    """When the stage ended."""
+    outcome: Outcome
+    """How. Disabled is by a rollback or a trigger, and Superseded by an edit or a retry."""
+    stage: StageReport
+    """What it had measured."""
+
+
+class HoldbackReport(Value):
+    """The watch on a promoted revision, since it last showed harm."""
+
+    pairs: int = 0
+    """The pairs of blocks judged."""
+    last_pair_time: datetime | None = None
+    """Pairs that ended by then are not counted again."""
+    recent_gain: float | None = None
+    """A moving average of the pairs' change in goodput, in percent. It decides nothing."""
+    evidence_of_harm: float = 0
+    """Speculation is disabled when this reaches 1."""
+    wealth: tuple[float, ...] = ()
+    """The test's own state."""
+
+
+class Tally(Value):
+    """Counts of live traffic in the current stage."""
+
+    pod: str | None = None
+    """Unset for the sum over pods that have gone or restarted."""
+    boot_id: str | None = None
+    """The start of the pod's container that counted."""
+    candidate: bool
+    """Whether it is of the revision under test."""
+    requests: int = 0
+    """Requests that ended."""
+    errors: int = 0
+    """Requests that failed."""
+    tokens: int = 0
+    """Output tokens."""
+    speculated_tokens: int = 0
+    """Those of them made while speculating."""
+    allowance: int = 0
+    """The speculated tokens granted."""
+    replayed_requests: int = 0
+    """Replayed requests that ended well."""
+    shadow_proposals: int = 0
+    """Proposals scored and not used."""
+    shadow_matches: int = 0
+    """Those of them whose first token was right."""
