@@ -18,7 +18,6 @@ from specrelease_api.compatibility import SealResult
 from specrelease_api.control import (
     CONTROL_PATH,
     HEARTBEAT_SECONDS,
-    PROTOCOL,
     Directive,
     Meter,
     Report,
@@ -81,7 +80,6 @@ async def run(api, pod):
         while not (stored := await read(api, f"{namespace}/configmaps/{seal}")):  # noqa: ASYNC110
             await asyncio.sleep(1)
         pods[env[contract.TOKEN_HASH_VARIABLE]] = Report(
-            protocol=PROTOCOL,
             release_id=release_id(Bundle.model_validate_json(stored["data"]["bundle.json"])),
             boot_id=metadata["uid"],
             hardware=HARDWARE,

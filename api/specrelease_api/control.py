@@ -59,11 +59,6 @@ class Grant(Value):
     expires_in: PositiveFloat | None = None
     """Seconds after which the pod goes down to TARGET_ONLY, unless the grant is repeated."""
 
-    @property
-    def least_protocol(self) -> int:
-        """An older pod would skip a field, and so do something else than it was granted."""
-        return 2 if self.replay or self.timed else 1
-
 
 class Seen(Value):
     """Proof that the operator has stored every local disable of this boot up to this epoch."""
@@ -150,15 +145,15 @@ class Meter(Value):
 class Report(Value):
     """All that is true of a pod: sent on connecting, on a change of state, and as a heartbeat."""
 
-    protocol: PositiveInt = 1
+    protocol: PositiveInt = PROTOCOL
     release_id: str
     boot_id: str
     hardware: str | None = None
     """Known once the target is loaded."""
     rung: Rung
     """What the engine has confirmed. A pod boots at UNLOADED."""
-    stamp: NonNegativeInt | None = None
-    """Of the last directive that the engine took. Older pods send none."""
+    stamp: NonNegativeInt = 0
+    """Of the last directive that the engine took."""
     obstacle: str | None = None
     """Why the pod cannot do as it was directed, such as a draft model that will not load."""
     terminating: bool = False

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from specrelease_api.bundle import Bundle, revision_name
 from specrelease_api.compatibility import SealResult
-from specrelease_api.control import PROTOCOL, LocalDisable, Meter, Report
+from specrelease_api.control import LocalDisable, Meter, Report
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger
 from specrelease_api.names import GROUP
 from specrelease_api.release import ReleaseSpec
@@ -175,6 +175,7 @@ class Cluster:
         self.report(
             pod,
             rung=directive.rung,
+            stamp=directive.stamp,
             disables=(),
             meter=meter if meter.trial == trial else fresh,
             receipt=measured if directive.certify else None,
@@ -188,7 +189,6 @@ class Cluster:
                 self.pods[name] = replace(pod, stopping=True)
             elif not pod.running and pod.revision not in self.broken_revisions:
                 report = Report(
-                    protocol=PROTOCOL,
                     release_id="",
                     boot_id=f"boot-{name}",
                     hardware=self.hardware,

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
-from specrelease_api.control import PROTOCOL, Meter, Mode, Report
+from specrelease_api.control import Meter, Mode, Report
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import LADDER, Rung, lowest
 from specrelease_operator.decide import decide
@@ -86,7 +86,6 @@ class Runtime:
         report = Report(
             release_id=self.release_id,
             boot_id=self.state.boot_id,
-            protocol=PROTOCOL,
             hardware="cpu",
             rung=self.rung,
             stamp=self.orders.stamp,

@@ -7,10 +7,9 @@ from specrelease_operator.decide.certification import passing_receipts
 from specrelease_operator.decide.comparison import yardstick
 from specrelease_operator.decide.holdback import holdback_percent
 from specrelease_operator.decide.ladder import ceiling, remembered, rung_of
-from specrelease_operator.decide.plan import Obstacle, Plan
+from specrelease_operator.decide.plan import Plan
 from specrelease_operator.decide.stages import awaited_concurrency, current_stage, has_looks_left
 from specrelease_operator.decide.stock.directives import for_its_kind
-from specrelease_operator.world import Pod
 
 CANARY_GRANT_SECONDS = 30
 
@@ -23,8 +22,6 @@ def direct_pods(plan: Plan) -> None:
                 continue
             receipt = receipts.get(report.hardware or "")
             grant = _grant(plan, revision, report) if receipt else Grant(trial=plan.trial)
-            if report.protocol < grant.least_protocol:
-                grant = _within_protocol(plan, pod, grant)
             directive = Directive(
                 release_id=revision.release_id or "",
                 rung=_rung(plan, revision, grant),
@@ -36,15 +33,6 @@ def direct_pods(plan: Plan) -> None:
             )
             plan.directives[pod.name] = for_its_kind(plan, pod, directive)
         _remember_raised_pods(plan, revision)
-
-
-def _within_protocol(plan: Plan, pod: Pod, grant: Grant) -> Grant:
-    """What was promoted goes on as it was, and is no yardstick. A canary is held at K=0."""
-    if pod.revision != plan.current.name:
-        return grant.replace(replay=None, timed=False)
-    message = f"the image of pod {pod.name} is too old to replay or time requests for this stage"
-    plan.obstacles.append(Obstacle("RuntimeTooOld", message, stalls=True))
-    return Grant(trial=grant.trial)
 
 
 def _remember_raised_pods(plan: Plan, revision: Revision) -> None:

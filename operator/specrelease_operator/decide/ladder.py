@@ -104,7 +104,7 @@ def rung_of(pod: Pod, revision: Revision) -> Rung:
     report, known = pod.report, remembered(pod, revision)
     if report is None:
         return known.rung if known and pod.running else Rung.UNLOADED
-    if known is None or report.stamp is None:
+    if known is None:
         return report.rung
     # A report may have crossed a directive that raises the pod.
     has_answered = report.stamp == known.stamp

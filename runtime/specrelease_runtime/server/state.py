@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from specrelease_api.blocks import Pair
-from specrelease_api.control import HEARTBEAT_SECONDS, PROTOCOL, Directive, LocalDisable, Report
+from specrelease_api.control import HEARTBEAT_SECONDS, Directive, LocalDisable, Report
 from specrelease_api.ladder import Rung
 from specrelease_runtime.server.disables import Disables
 
@@ -35,7 +35,6 @@ class PodState:
     @property
     def report(self) -> Report:
         return self._engine.replace(
-            protocol=PROTOCOL,
             terminating=self.terminating,
             open_streams=self.open_streams,
             failure_epoch=self._disables.failure_epoch,

@@ -104,12 +104,3 @@ def test_a_serving_revision_that_does_not_come_back_keeps_no_fix_out(changed, pr
 def test_a_stage_that_leaves_the_serving_revision_no_pod_is_not_compared(changed):
     changed.apply(canary={"stages": [{"name": "full", "exposure": 50}]})
     assert changed.measure(10, gain=0.5).phase is Phase.PROMOTED
-
-
-def test_serving_pods_too_old_to_time_themselves_stall_nothing(changed):
-    (pod,) = changed.pods_of(changed.status.stable.revision)
-    changed.report(pod, protocol=1)
-    changed.settle()
-    assert changed.condition("Stalled").status == "False"
-    assert changed.plan.directives[pod.name].grant.mode is Mode.ON
-    assert run(changed, (pace(3, 50),), None).phase is Phase.PROMOTED

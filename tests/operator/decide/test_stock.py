@@ -6,7 +6,7 @@ import pytest
 
 from specrelease_api.agent import AgentReport, Probe
 from specrelease_api.blocks import Block, Pair
-from specrelease_api.control import PROTOCOL, Meter, Mode, Report
+from specrelease_api.control import Meter, Mode, Report
 from specrelease_api.findings import Verdict
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_api.status import Phase
@@ -80,7 +80,7 @@ class StockCluster(Cluster):
             if pod.stopping:
                 del self.pods[name]
             elif not pod.running and (pod.speculative or self.target_only_starts):
-                boot = {"protocol": PROTOCOL, "release_id": "", "boot_id": name, "hardware": "vllm"}
+                boot = {"release_id": "", "boot_id": name, "hardware": "vllm"}
                 self.pods[name] = replace(
                     pod, running=True, report=Report(**boot, rung=Rung.UNLOADED)
                 )

@@ -113,6 +113,7 @@ def test_a_latch_is_recorded_from_the_rung_that_the_pod_fell_from(serving):
     serving.report(pod, rung=Rung.TARGET_ONLY)
     assert serving.settle().state is Rung.TARGET_ONLY
     raise_in(serving, pod, Trigger.CAPACITY, Scope.RELEASE)
+    serving.deaf_pods.clear()
     serving.settle()
     walked = [(event.state_before, event.state_after) for event in serving.events]
     assert walked == steps_down(Rung.ENABLED, Rung.TARGET_ONLY)
