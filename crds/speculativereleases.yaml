@@ -1909,6 +1909,12 @@ spec:
                         errors:
                           description: Requests that failed.
                           type: integer
+                        refused:
+                          description: Requests that were turned away.
+                          type: integer
+                        abandoned:
+                          description: Requests whose client left first.
+                          type: integer
                         tokens:
                           description: Output tokens.
                           type: integer

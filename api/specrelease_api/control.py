@@ -129,6 +129,10 @@ class Meter(Value):
     """Requests that ended."""
     errors: NonNegativeInt = 0
     """Those of them that failed through no fault of the client."""
+    refused: NonNegativeInt = 0
+    """Those of them that were turned away. Like `abandoned`, counted from protocol 3 on."""
+    abandoned: NonNegativeInt = 0
+    """Those of them whose client left first."""
     tokens: NonNegativeInt = 0
     speculated_tokens: NonNegativeInt = 0
     """Tokens output while speculation was allowed, washouts included."""

@@ -176,6 +176,10 @@ class Tally(Value):
     """Requests that ended."""
     errors: int = 0
     """Requests that failed."""
+    refused: int = 0
+    """Requests that were turned away."""
+    abandoned: int = 0
+    """Requests whose client left first."""
     tokens: int = 0
     """Output tokens."""
     speculated_tokens: int = 0

@@ -7,7 +7,6 @@ from datetime import datetime
 from specrelease_api.bundle import Bundle, abbreviate, digest_of
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.drafter import DRAFTER, DRAFTER_PORT
-from specrelease_api.engines import driver_of
 from specrelease_api.ladder import LADDER, Scope
 from specrelease_api.names import (
     COMPONENT_LABEL,
@@ -24,14 +23,14 @@ from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind
 from specrelease_operator.decide.plan import Notice
 from specrelease_operator.drafter_template import drafter_template
-from specrelease_operator.pod_template import SEAL_KEY, sealing_template, serving_template
+from specrelease_operator.pod_template import SEAL_KEY, serving_template
 from specrelease_operator.receipts import RECEIPT, receipt_data, receipt_name
 from specrelease_operator.route import CANDIDATE_SERVICE, Backends
+from specrelease_operator.sealing_job import job_spec
 from specrelease_operator.settings import Settings
 from specrelease_operator.stock_template import stock_template
 
 MANIFEST_DIGEST = f"{GROUP}/manifest"
-_SEAL_JOB_SECONDS = 1800
 _EVENT_MESSAGE_LIMIT = 1000
 
 
@@ -142,17 +141,7 @@ class Manifests:
         return self._owned(kind, name, "seal", revision, revision=attempt, data=data)
 
     def seal_job(self, revision: str) -> Json:
-        bundle, labels = self.spec.bundle, self._labels("sealing", revision)
-        runtime, image = bundle.runtime, self.settings.runtime_image
-        if runtime.is_stock:
-            runtime = runtime.replace(agent_image=runtime.agent_image or image)
-            image = driver_of(bundle).image
-        runtime = runtime.replace(image=runtime.image or image)
-        spec = {
-            "backoffLimit": 0,
-            "activeDeadlineSeconds": _SEAL_JOB_SECONDS,
-            "template": sealing_template(self.spec, bundle.replace(runtime=runtime), labels=labels),
-        }
+        spec = job_spec(self.spec, self.settings, self._labels("sealing", revision))
         return self._owned(Kind.Job, f"{self.name}-seal-{revision}", "sealing", revision, spec=spec)
 
     def receipt(self, key: str, receipt: Receipt) -> Json:

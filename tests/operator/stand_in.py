@@ -69,18 +69,18 @@ class Cluster:
 
     def measure(self, count, gain, **more):
         self.pairs[self.plan.trial] = pairs(count, gain, **more)
+        self.keep_pace()
         return self.settle()
 
     def promote(self, bundle_, **spec):
         self.apply(bundle_, **spec)
-        self.keep_pace()
         self.measure(10, gain=0.5)
         return self.revision
 
     def keep_pace(self):
-        """Every pod that is timed runs as fast as the others."""
+        """Every pod that is timed, and was given no pace, runs as fast as the others."""
         for pod in list(self.pods.values()):
-            if pod.report and pod.report.meter.paces is not None:
+            if pod.report and pod.report.meter.paces == ():
                 self.report(pod, meter=pod.report.meter.replace(paces=(pace(3, 50),)))
 
     def wait(self, seconds):
