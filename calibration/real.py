@@ -87,12 +87,13 @@ class RealPod:
     def _round(self) -> None:
         start = time.monotonic()
         for request_id in self._loop.fill(_CLIENTS):
-            self._exposure.arrive(request_id, start, counted=True)
+            self._exposure.arrive(request_id, start)
         permit = self._exposure.permit(start, enabled=True, round_tokens=1)
         round_ = self._loop.engine.step(permit)
         if round_.failure:
             raise RuntimeError(f"a round failed with {round_.failure}")
         self._exposure.record(round_, permit, start, time.monotonic())
+        self._exposure.count_own(round_, time.monotonic())
 
 
 def relabelled(pairs: list[Pair]) -> Iterator[tuple[Table, float]]:

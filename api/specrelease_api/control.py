@@ -2,12 +2,13 @@
 
 from enum import StrEnum
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from specrelease_api.agent import AgentReport
 from specrelease_api.blocks import Pace, Pair
 from specrelease_api.drafter import Drafters
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger
+from specrelease_api.latency import Latency
 from specrelease_api.receipts import Profile, Receipt
 from specrelease_api.triggers import Triggers
 from specrelease_api.wire import EpochSeconds, Json, Value
@@ -15,7 +16,7 @@ from specrelease_api.wire import EpochSeconds, Json, Value
 CONTROL_PATH = "/control/v1"
 """The path changes only if a message stops meaning what it did. Until then fields are only added,
 each side skips those that it does not know, and PROTOCOL counts the additions that matter."""
-PROTOCOL = 2
+PROTOCOL = 3
 HEARTBEAT_SECONDS = 1.0
 
 
@@ -90,6 +91,8 @@ class Directive(Value):
     profile: Profile | None = None
     triggers: Triggers = Triggers()
     drafters: Drafters | None = None
+    latency_limits: dict[Latency, PositiveFloat] = Field(default_factory=dict)
+    """The SLO's, in seconds. From protocol 3 on, pods count the requests over each."""
 
     def only_lowering(self) -> "Directive":
         """Without `seen`, it can only lower, and acknowledges nothing."""
@@ -126,7 +129,7 @@ class Meter(Value):
 
     trial: str | None = None
     requests: NonNegativeInt = 0
-    """Requests that ended."""
+    """Requests that ended, whatever their outcome."""
     errors: NonNegativeInt = 0
     """Those of them that failed through no fault of the client."""
     refused: NonNegativeInt = 0

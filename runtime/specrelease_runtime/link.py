@@ -8,6 +8,7 @@ from pathlib import Path
 
 from specrelease_api.bundle import Bundle
 from specrelease_api.control import Directive, LocalDisable, Report
+from specrelease_api.outcomes import RequestOutcome
 from specrelease_api.wire import Json
 from specrelease_runtime.depth.signals import Signals
 from specrelease_runtime.engine.request import Request
@@ -49,6 +50,13 @@ class Cancel:
 
 
 @dataclass(frozen=True, slots=True)
+class Ended:
+    """A client's request is over, whether or not the engine ever saw it."""
+
+    outcome: RequestOutcome
+
+
+@dataclass(frozen=True, slots=True)
 class Direct:
     directive: Directive
     received_at: float
@@ -78,7 +86,7 @@ class Recall:
     decision_id: str | None
 
 
-Command = Inject | Recall | Submit | Cancel | Direct | Workload
+Command = Inject | Recall | Submit | Cancel | Ended | Direct | Workload
 
 
 @dataclass(frozen=True, slots=True)

@@ -168,7 +168,7 @@ async def test_an_uncertified_sampler_feature_runs_at_depth_zero_and_disables_no
 async def test_shadow_meters_proposals_and_uses_none(pod, operator):
     await operator.reach(grant=Grant(mode=Mode.SHADOW))
     assert not await speculates(pod)
-    meter = (await operator.until(lambda report: report.meter.requests)).meter
+    meter = (await operator.until(lambda it: it.meter.requests and it.meter.tokens >= 60)).meter
     assert (meter.requests, meter.errors, meter.tokens, meter.speculated_tokens) == (1, 0, 60, 0)
     assert 0 < meter.shadow_matches <= meter.shadow_proposals < 60
 
@@ -325,6 +325,7 @@ async def test_if_the_engine_dies_open_requests_get_an_error_and_the_pod_turns_u
                 await whole
             report = await operator.until(lambda it: it.obstacle)
             assert (report.rung, await pod.health()) == (Rung.UNLOADED, 503)
+            await operator.until(lambda it: it.meter.errors == it.meter.requests == 2)
             assert await pod.exited() == 1
     assert pod.termination_file.read_text() == "the engine process ended with status -9\n"
 

@@ -66,7 +66,7 @@ class Agent:
     def __init__(self, config: Config, engine: Engine, *, speculative: bool) -> None:
         self.engine = engine
         self.state = PodState(release_id(config.bundle), Disables(None))
-        self.relay = Relay(engine, self._on_arrival, self._on_end)
+        self.relay = Relay(engine, self._on_arrival)
         self.metrics = Metrics()
         self.takes_requests = False
         self._speculative = speculative
@@ -84,6 +84,8 @@ class Agent:
         if self._probing and self._orders.certify != before.certify:
             self._probing.cancel()
             self._probing = self._probed = None
+        if directive.seen:
+            self.metrics.requests.limit(directive.latency_limits)
         self._blocks.regrant(self._orders.grant, time.time())
 
     async def follow_orders(self) -> None:
@@ -158,8 +160,9 @@ class Agent:
         else:
             self._blocks.arrive(time.time())
 
-    def _on_end(self, reply: Reply) -> None:
+    def count(self, reply: Reply) -> None:
         self.engine.note(reply)
+        self.state.outcomes[reply.ending.outcome] += 1
         self.metrics.observe(reply)
         self._blocks.count(reply, replayed=False)
         if self._speculative and reply.tokens:

@@ -9,6 +9,7 @@ from collections import Counter
 
 from specrelease_api.blocks import TPOT_WINDOW_TOKENS, WASHOUT_SHARE, Block, Pair, bucket_of
 from specrelease_api.control import Grant, Meter, Mode
+from specrelease_api.outcomes import counts_of
 from specrelease_runtime.agent.replies import Reply
 from specrelease_runtime.safety.blocks import Progress
 from specrelease_runtime.safety.pace import Paces
@@ -59,20 +60,15 @@ class ClockBlocks:
         self._loaded_since = math.inf
 
     def count(self, reply: Reply, *, replayed: bool) -> None:
-        failed = reply.outcome == "failed"
         if replayed:
-            self._counts.update(replayed_requests=int(reply.outcome == "completed"))
-        elif reply.outcome != "refused":
+            self._counts.update(replayed_requests=int(reply.served))
+        else:
             speculated = reply.tokens * self._speculative
-            self._counts.update(
-                requests=1, errors=int(failed), tokens=reply.tokens, speculated_tokens=speculated
-            )
+            self._counts.update(tokens=reply.tokens, speculated_tokens=speculated)
 
     def measure(self, reply: Reply, beside: int) -> None:
         """`beside` requests were still open."""
         self.advance(reply.ended)
-        if reply.outcome not in ("completed", "failed"):
-            return
         self._replies.append(reply)
         if (decoding := reply.decoding) is None:
             return
@@ -83,7 +79,7 @@ class ClockBlocks:
             tokens, seconds = decoding
             # As a stretch of a round with that many requests, to which only this one added tokens.
             decoded = dict.fromkeys(range(beside), 0) | {beside: tokens}
-            waits = (reply.first_token - reply.arrived,) if reply.first_token else ()
+            waits = () if reply.wait is None else (reply.wait,)
             stretch = Progress(0, seconds / len(decoded), decoded, waits)
             self._paces.record(stretch, self._grant.block_seconds)
 
@@ -106,15 +102,14 @@ class ClockBlocks:
 
 def _block(replies: list[Reply], length: float) -> Block:
     decoded = [decoding for reply in replies if (decoding := reply.decoding)]
-    waits = (reply.first_token - reply.arrived for reply in replies if reply.first_token)
+    waits = (reply.wait for reply in replies if reply.wait is not None)
     return Block(
         seconds=length,
         tokens=sum(tokens for tokens, _ in decoded),
         request_seconds=sum(seconds for _, seconds in decoded),
-        requests=len(replies),
-        errors=sum(reply.outcome == "failed" for reply in replies),
         tpot=Counter(
             bucket_of(s / tokens) for tokens, s in decoded if tokens >= TPOT_WINDOW_TOKENS
         ),
         ttft=Counter(map(bucket_of, waits)),
+        **counts_of(Counter(reply.ending.outcome for reply in replies)),
     )

@@ -12,7 +12,7 @@ from specrelease_api.bundle import Bundle
 from specrelease_api.engines import driver_of
 from specrelease_api.engines.driver import Drafts
 from specrelease_api.wire import Json
-from specrelease_runtime.agent.replies import Reply
+from specrelease_runtime.agent.replies import Reply, choices_asked
 
 UNREACHABLE = (aiohttp.ClientError, OSError)
 _BRIEF = aiohttp.ClientTimeout(total=10)
@@ -57,7 +57,7 @@ class Engine:
 
     async def ask(self, path: str, request: Json) -> tuple[Reply, Json]:
         """A request of the agent's own. A stream's document is not kept."""
-        reply, document = Reply(self.driver, time.time()), {}
+        reply, document = Reply(self.driver, time.time(), unfinished=choices_asked(request)), {}
         try:
             async with self.session.post(
                 self.url.with_path(path),
@@ -65,14 +65,16 @@ class Engine:
                 headers=self._headers | {"Content-Type": "application/json"},
                 timeout=_PATIENT,
             ) as response:
+                reply.ending.note(response.status)
                 if response.content_type == "text/event-stream":
                     async for chunk in response.content.iter_any():
                         reply.pass_on(chunk, time.time())
+                    reply.end_stream()
                 else:
                     document = reply.read(await response.read())
-                reply.complete(response.status)
+                    reply.ending.whole = True
         except UNREACHABLE:
-            reply.outcome = "failed"
+            reply.ending.fail()
         reply.ended = time.time()
         self.note(reply)
         return reply, document

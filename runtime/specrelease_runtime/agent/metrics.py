@@ -2,52 +2,35 @@
 
 from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from specrelease_api.control import Report
 from specrelease_api.engines.driver import Drafts
 from specrelease_api.ladder import LADDER
+from specrelease_api.latency import Latency
 from specrelease_runtime.agent.replies import Reply
-from specrelease_runtime.server.serving import LONG_BUCKETS, OUTCOMES, SHORT_BUCKETS
+from specrelease_runtime.server.request_metrics import RequestMetrics
 
 
 class Metrics(Collector):
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         self._state: tuple[Report, Drafts] | None = None
-
-        def histogram(name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
-            return Histogram(
-                f"specrelease_{name}_seconds", text, buckets=buckets, registry=registry
-            )
-
-        self._requests = Counter(
-            "specrelease_requests",
-            "Completion requests that ended.",
-            ["outcome"],
-            registry=registry,
-        )
-        for outcome in OUTCOMES:
-            self._requests.labels(outcome)
+        self.requests = RequestMetrics(registry)
         self._tokens = Counter("specrelease_output_tokens", "Tokens committed.", registry=registry)
-        self._first = histogram("time_to_first_token", "From arrival to first token.", LONG_BUCKETS)
-        self._duration = histogram("request_duration", "From arrival to last token.", LONG_BUCKETS)
-        self._per_token = histogram(
-            "time_per_output_token", "A request's mean time for each token.", SHORT_BUCKETS
-        )
         registry.register(self)
 
     def observe(self, reply: Reply) -> None:
-        self._requests.labels(reply.outcome).inc()
+        self.requests.count(reply.ending)
         self._tokens.inc(reply.tokens)
-        if reply.first_token:
-            self._first.observe(reply.first_token - reply.arrived)
-        if reply.outcome == "completed":
-            self._duration.observe(reply.ended - reply.arrived)
+        if (wait := reply.wait) is not None:
+            self.requests.time(Latency.FIRST_TOKEN, wait)
+        if reply.served:
+            self.requests.time(Latency.DURATION, reply.ended - reply.arrived)
         if decoding := reply.decoding:
-            self._per_token.observe(decoding[1] / decoding[0])
+            self.requests.time(Latency.PER_TOKEN, decoding[1] / decoding[0])
 
     def text(self, report: Report, drafts: Drafts) -> bytes:
         self._state = report, drafts

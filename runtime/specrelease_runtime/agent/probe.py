@@ -28,7 +28,7 @@ async def probe(engine: Engine) -> Probe:
         request = {"prompt": f"{text}\n" * 3, "max_tokens": _TOKENS, "temperature": 0}
         reply, document = await engine.ask("/v1/completions", request)
         texts = [choice.get("text") for choice in document.get("choices") or ()]
-        answered = reply.outcome == "completed" and texts
+        answered = reply.served and texts
         answers.append(abbreviate(digest_of(texts)) if answered else None)
         tokens += reply.tokens
     seconds, after = time.monotonic() - began, engine.drafts(await engine.metrics())

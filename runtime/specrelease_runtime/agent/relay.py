@@ -10,7 +10,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from specrelease_runtime.agent.engine import UNREACHABLE, Engine
-from specrelease_runtime.agent.replies import Reply, with_usage
+from specrelease_runtime.agent.replies import Reply, as_object, choices_asked, with_usage
 from specrelease_runtime.server.errors import ApiError
 
 _COMPLETIONS = ("/v1/completions", "/v1/chat/completions")
@@ -18,40 +18,29 @@ _OF_ONE_HOP = {"connection", "expect", "keep-alive", "te", "transfer-encoding", 
 
 
 class Relay:
-    def __init__(
-        self, engine: Engine, on_arrival: Callable[[], None], on_end: Callable[[Reply], None]
-    ) -> None:
+    def __init__(self, engine: Engine, on_arrival: Callable[[], None]) -> None:
         self.open_requests = 0
         self.last_arrival = -math.inf
         self._engine = engine
         self._on_arrival = on_arrival
-        self._on_end = on_end
 
-    async def handle(self, request: web.Request) -> web.StreamResponse:
+    async def handle(self, request: web.Request, reply: Reply) -> web.StreamResponse:
         """Other routes than the completions are drained like them, but not measured."""
-        reply = Reply(self._engine.driver, time.time())
-        measured = request.method == "POST" and request.path in _COMPLETIONS
         if request.method != "GET":
             self.last_arrival = time.monotonic()
-        if measured:
-            self._on_arrival()
         self.open_requests += 1
         try:
-            return await self._forward(request, reply, measured=measured)
+            return await self._forward(request, reply, measured=is_measured(request))
         finally:
             self.open_requests -= 1
-            reply.ended = time.time()
-            if measured:
-                self._on_end(reply)
 
     async def _forward(
         self, request: web.Request, reply: Reply, *, measured: bool
     ) -> web.StreamResponse:
-        reply.outcome = "refused"
         body = await request.read()
-        reply.outcome = "cancelled"
-        if measured and reply.driver.streams_need_usage and (changed := with_usage(body)):
-            body, reply.hides_usage = changed, True
+        if measured:
+            body = _prepared(body, reply)
+            self._on_arrival()
         # The body has been decoded, and the reply must be readable here.
         dropped = ("accept-encoding", "content-encoding", "content-length")
         try:
@@ -63,21 +52,34 @@ class Relay:
                 allow_redirects=False,
             )
         except UNREACHABLE:
-            reply.outcome = "failed"
             raise _unreachable() from None
+        reply.ending.note(answer.status)
         async with answer:
             if answer.content_type == "text/event-stream":
                 return await _stream(request, answer, reply)
             return await _whole(answer, reply, measured=measured)
 
 
+def is_measured(request: web.Request) -> bool:
+    return request.method == "POST" and request.path in _COMPLETIONS
+
+
+def _prepared(body: bytes, reply: Reply) -> bytes:
+    # llama.cpp answers this with 500, which would let any client make its pods fail.
+    if (asked := as_object(body)) is None:
+        raise ApiError(400, "invalid_body", "the body is not a JSON object")
+    reply.unfinished = choices_asked(asked)
+    changed = with_usage(asked) if reply.driver.streams_need_usage else None
+    reply.hides_usage = changed is not None
+    return changed or body
+
+
 async def _whole(answer: aiohttp.ClientResponse, reply: Reply, *, measured: bool) -> web.Response:
     try:
         body = await answer.read()
     except UNREACHABLE:
-        reply.outcome = "failed"
         raise _unreachable() from None
-    reply.complete(answer.status)
+    reply.ending.whole = True
     if measured and answer.ok:
         reply.read(body)
     headers = _end_to_end(answer.headers, "content-length")
@@ -99,11 +101,11 @@ async def _stream(
         return response  # The client has left.
     if chunk is None:
         # The client must see it cut short, and not take it for whole.
-        reply.outcome = "failed"
+        reply.ending.fail()
         if request.transport:
             request.transport.close()
     else:
-        reply.complete(answer.status)
+        reply.end_stream()
     return response
 
 

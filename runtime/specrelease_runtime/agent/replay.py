@@ -63,5 +63,5 @@ class Replay:
             finally:
                 self.open_requests -= 1
             self._on_end(reply)
-            if reply.outcome != "completed":
+            if not reply.served:
                 await asyncio.sleep(_PAUSE_SECONDS)

@@ -2,17 +2,18 @@
 
 import json
 import re
-from dataclasses import dataclass
-from http import HTTPStatus
+from dataclasses import dataclass, field
 from typing import Any
 
 from specrelease_api.engines.driver import Drafts, Driver
+from specrelease_api.outcomes import Ending, RequestOutcome
 from specrelease_api.wire import Json
 
 _EVENT_END = b"\n\n"
 _LAST_EVENT = b"data: [DONE]" + _EVENT_END
 # Inside a string a quotation mark is escaped, so generated text cannot look like these keys.
-_TELLING = re.compile(rb'"(completion_tokens|predicted_n|error)":')
+_TELLING = re.compile(rb'"(completion_tokens|predicted_n|error)":|"finish_reason": ?"')
+_CUT_SHORT = ("abort", "error")
 _MOST_HELD_BYTES = 1 << 24
 
 
@@ -22,13 +23,19 @@ class Reply:
     arrived: float
     hides_usage: bool = False
     """Whether the agent asked for the stream's usage, and the client did not."""
+    unfinished: int = 1
+    """The choices whose end has not come."""
     first_token: float | None = None
     ended: float = 0.0
     events: int = 0
     counted: int | None = None
     drafts: Drafts = Drafts()  # noqa: RUF009
-    outcome: str = "cancelled"
+    ending: Ending = field(default_factory=Ending)
     _held: bytes = b""
+
+    @property
+    def served(self) -> bool:
+        return self.ending.outcome is RequestOutcome.SERVED
 
     @property
     def tokens(self) -> int:
@@ -36,9 +43,16 @@ class Reply:
         return self.events if self.counted is None else self.counted
 
     @property
+    def wait(self) -> float | None:
+        """For the first token. A chat's first event can come before its refusal."""
+        if self.first_token is None or self.ending.outcome is RequestOutcome.REFUSED:
+            return None
+        return self.first_token - self.arrived
+
+    @property
     def decoding(self) -> tuple[int, float] | None:
         """Tokens and seconds. Unless it is streamed no first token shows, so all of it counts."""
-        if self.outcome != "completed" or self.counted is None:
+        if not self.served or self.counted is None:
             return None
         tokens = self.counted - (self.first_token is not None)
         seconds = self.ended - (self.first_token or self.arrived)
@@ -50,30 +64,37 @@ class Reply:
         if len(self._held) > _MOST_HELD_BYTES:
             return whole + end + self.rest()
         whole += end
-        if events := whole.count(b"data: {"):
-            self.events += events
+        self.events += whole.count(b"data: {")
+        if _TELLING.search(whole):
+            events = whole.split(_EVENT_END)[:-1]
+            whole = b"".join(it + _EVENT_END for it in events if self._keeps(it))
+        if self.events:
             self.first_token = self.first_token or now
-        if whole.endswith(_LAST_EVENT):
-            self.complete()  # Clients hang up here, and do not wait for the end of the body.
-        if not _TELLING.search(whole):
-            return whole
-        return b"".join(it + _EVENT_END for it in whole.split(_EVENT_END)[:-1] if self._keeps(it))
+        self.ending.whole |= whole.endswith(_LAST_EVENT)
+        return whole
 
-    def complete(self, status: int = HTTPStatus.OK) -> None:
-        """An error that the reply itself has told of stands."""
-        if self.outcome == "cancelled":
-            self.outcome = _outcome(status)
+    def end_stream(self) -> None:
+        """The engine has no more to send, which before the reply's end is a broken stream."""
+        if not self.ending.whole:
+            self.ending.fail()
 
     def rest(self) -> bytes:
         rest, self._held = self._held, b""
         return rest
 
     def read(self, body: bytes) -> Json:
-        document = _as_object(body)
+        document = as_object(body) or {}
         if error := document.get("error"):
             # A stream has sent its status already, so a client's mistake shows only in this code.
-            code = error.get("code") if isinstance(error, dict) else None
-            self.outcome = _outcome(code) if isinstance(code, int) and code >= 400 else "failed"
+            if isinstance(error, dict) and isinstance(code := error.get("code"), int):
+                self.ending.note(code)
+            self.ending.fail()
+        for choice in choices_in(document):
+            if reason := choice.get("finish_reason"):
+                self.unfinished -= 1
+                self.ending.whole |= self.unfinished == 0
+                if reason in _CUT_SHORT:
+                    self.ending.fail()
         if isinstance(tokens := self.driver.tokens_in_reply(document), int):
             self.counted, self.drafts = tokens, self.driver.drafts_in_reply(document)
         return document
@@ -82,18 +103,23 @@ class Reply:
         if not _TELLING.search(event):
             return True
         document = self.read(event.partition(b":")[2])
+        self.events -= bool(document.get("error")) and event.startswith(b"data: {")
         return not (self.hides_usage and document.get("usage") and not document.get("choices"))
 
 
-def _outcome(status: int) -> str:
-    if status == HTTPStatus.TOO_MANY_REQUESTS:
-        return "shed"
-    return "completed" if status < 400 else "refused" if status < 500 else "failed"
+def choices_in(document: Json) -> list[Json]:
+    choices = document.get("choices")
+    return [it for it in choices if isinstance(it, dict)] if isinstance(choices, list) else []
 
 
-def with_usage(body: bytes) -> bytes | None:
+def choices_asked(request: Json) -> int:
+    prompt, n = request.get("prompt"), request.get("n")
+    is_batch = isinstance(prompt, list) and prompt and isinstance(prompt[0], str | list)
+    return (len(request["prompt"]) if is_batch else 1) * (n if isinstance(n, int) else 1)
+
+
+def with_usage(request: Json) -> bytes | None:
     """A request for a stream that would not count its tokens, changed so that it does."""
-    request = _as_object(body)
     options = request.get("stream_options") or {}
     if request.get("stream") is not True or not isinstance(options, dict):
         return None
@@ -104,9 +130,9 @@ def with_usage(body: bytes) -> bytes | None:
     return json.dumps(request | {"stream_options": options | {"include_usage": True}}).encode()
 
 
-def _as_object(text: bytes) -> Json:
+def as_object(text: bytes) -> Json | None:
     try:
         document: Any = json.loads(text)
     except (ValueError, RecursionError):
-        return {}
-    return document if isinstance(document, dict) else {}
+        return None
+    return document if isinstance(document, dict) else None

@@ -1,5 +1,6 @@
 """The routes that the agent answers by itself."""
 
+import time
 from typing import TYPE_CHECKING
 
 from aiohttp import web
@@ -7,12 +8,17 @@ from aiohttp.typedefs import Handler, Middleware
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from specrelease_api import pod
+from specrelease_runtime.agent.relay import is_measured
+from specrelease_runtime.agent.replies import Reply
 from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.control import bears
 from specrelease_runtime.server.errors import ApiError
+from specrelease_runtime.server.serving import close_after, refuse
 
 if TYPE_CHECKING:
     from specrelease_runtime.agent.agent import Agent
+
+_REPLY = web.RequestKey("reply", Reply)
 
 
 def serving_app(config: Config, agent: "Agent") -> web.Application:
@@ -26,17 +32,19 @@ def serving_app(config: Config, agent: "Agent") -> web.Application:
         body = agent.metrics.text(agent.state.report, agent.engine.drafts(theirs)) + theirs.encode()
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
-    async def close_if_leaving(_: web.Request, response: web.StreamResponse) -> None:
-        """A connection that is kept open would go on bringing requests to an unready pod."""
-        if agent.state.terminating or not agent.takes_requests:
-            response.force_close()
-            response.headers["Connection"] = "close"
+    async def relay(request: web.Request) -> web.StreamResponse:
+        return await agent.relay.handle(request, request[_REPLY])
 
-    app = web.Application(client_max_size=config.max_body_bytes, middlewares=[_guard(config)])
-    app.on_response_prepare.append(close_if_leaving)
+    async def close_if_due(_: web.Request, response: web.StreamResponse) -> None:
+        close_after(response, leaving=agent.state.terminating or not agent.takes_requests)
+
+    app = web.Application(
+        client_max_size=config.max_body_bytes, middlewares=[_count(agent), _guard(config)]
+    )
+    app.on_response_prepare.append(close_if_due)
     app.router.add_get("/health", health)
     app.router.add_get("/metrics", metrics)
-    app.router.add_route("*", "/{path:.*}", agent.relay.handle)
+    app.router.add_route("*", "/{path:.*}", relay)
     return app
 
 
@@ -54,6 +62,25 @@ def add_pod_routes(app: web.Application, agent: "Agent") -> None:
     app.router.add_get(pod.DRAINED_PATH, drained)
 
 
+def _count(agent: "Agent") -> Middleware:
+    @web.middleware
+    async def count(request: web.Request, handler: Handler) -> web.StreamResponse:
+        reply = request[_REPLY] = Reply(agent.engine.driver, time.time())
+        try:
+            response = await handler(request)
+            reply.ending.note(response.status)
+            return response
+        except Exception:
+            reply.ending.fail()
+            raise
+        finally:
+            reply.ended = time.time()
+            if is_measured(request):
+                agent.count(reply)
+
+    return count
+
+
 def _guard(config: Config) -> Middleware:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -69,6 +96,6 @@ def _guard(config: Config) -> Middleware:
             refusal = ApiError(400, "invalid_body", "the body could not be read")
         except ApiError as error:
             refusal = error
-        return web.json_response(refusal.to_json(), status=refusal.status)
+        return refuse(refusal)
 
     return guard

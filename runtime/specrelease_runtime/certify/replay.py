@@ -21,7 +21,7 @@ from specrelease_runtime.safety.blocks import Blocks
 from specrelease_runtime.safety.exposure import Exposure
 from specrelease_runtime.safety.ladder import Ladder
 
-_OF_CLIENTS = ("requests", "errors", "tokens", "speculated_tokens")
+_OF_CLIENTS = ("tokens", "speculated_tokens")
 
 
 class Replay:
@@ -34,6 +34,7 @@ class Replay:
         self._loop: ClosedLoop | None = None
         self._exposure = _fresh_exposure()
         self._clock = 0.0
+        self._served = 0
         self._failure: str | None = None
 
     @property
@@ -48,7 +49,7 @@ class Replay:
         """Returns what is left of the grant for live requests."""
         if (grant.trial, grant.replay) != (self._grant.trial, self._grant.replay):
             self.stop()
-            self._exposure, self._failure = _fresh_exposure(), None
+            self._exposure, self._served, self._failure = _fresh_exposure(), 0, None
         self._grant = grant
         if grant.replay is None:
             return grant
@@ -75,12 +76,13 @@ class Replay:
             self._loop = ClosedLoop(self._make_engine(profile), workload.requests)
             self._ladder.join(self._loop.engine)
         for request_id in self._loop.fill(replay.concurrency):
-            self._exposure.arrive(request_id, self._clock, counted=True)
+            self._exposure.arrive(request_id, self._clock)
         permit = self._exposure.permit(self._clock, enabled=rung is Rung.ENABLED, round_tokens=1)
         started, began = self._clock, time.perf_counter()
         round_ = self._loop.engine.step(permit)
         self._clock += time.perf_counter() - began
         self._exposure.record(round_, permit, started, self._clock)
+        self._served += self._exposure.count_own(round_, self._clock)
         return round_
 
     def make_way(self, live: Engine, more_pages: int = 0) -> None:
@@ -108,7 +110,7 @@ class Replay:
             return live
         replayed = self._exposure.meter
         counts = {name: getattr(live, name) for name in _OF_CLIENTS}
-        return replayed.replace(replayed_requests=replayed.requests - replayed.errors, **counts)
+        return replayed.replace(replayed_requests=self._served, **counts)
 
     def take_pairs(self) -> list[Pair]:
         return self._exposure.take_pairs()

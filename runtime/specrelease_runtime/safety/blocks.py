@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from specrelease_api.blocks import TPOT_WINDOW_TOKENS, WASHOUT_SHARE, Block, Pair, bucket_of
+from specrelease_api.outcomes import RequestOutcome, counts_of
 
 _HEADROOM = 1.3
 # Assumed even where output does not rise, as under open-loop load: the reserve then covers a burst.
@@ -46,8 +47,7 @@ class _OpenBlock:
     """Every token, with first tokens and the washout."""
     tokens: int = 0
     request_seconds: float = 0.0
-    requests: int = 0
-    errors: int = 0
+    outcomes: Counter[RequestOutcome] = field(default_factory=Counter)
     tpot: Counter[int] = field(default_factory=Counter)
     ttft: Counter[int] = field(default_factory=Counter)
     windows: dict[int, tuple[float, int]] = field(default_factory=dict)
@@ -80,10 +80,9 @@ class _OpenBlock:
             seconds=now - max(self.measured_from, self.start + WASHOUT_SHARE * self.seconds),
             tokens=self.tokens,
             request_seconds=self.request_seconds,
-            requests=self.requests,
-            errors=self.errors,
             tpot=dict(self.tpot),
             ttft=dict(self.ttft),
+            **counts_of(self.outcomes),
         )
 
 
@@ -143,10 +142,9 @@ class Blocks:
         self.concurrency = self.concurrency * idle * busy + len(progress.decoded) * (1 - busy)
         self._last_end = progress.end
 
-    def record_end(self, now: float, *, failed: bool) -> None:
+    def record_end(self, now: float, outcome: RequestOutcome) -> None:
         if self._open and self._open.is_washed_out(now):
-            self._open.requests += 1
-            self._open.errors += failed
+            self._open.outcomes[outcome] += 1
 
     def discard(self) -> None:
         """Give up the pair under way."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from specrelease_api.blocks import Pair
 from specrelease_api.control import Grant, Meter, Mode
+from specrelease_api.outcomes import RequestOutcome
 from specrelease_runtime.engine.request import Finish
 from specrelease_runtime.engine.round import Permit, Round
 from specrelease_runtime.safety.blocks import Blocks, Progress
@@ -17,8 +18,6 @@ _DECODE_TIMES_KEPT = 50
 @dataclass(slots=True)
 class _Live:
     arrived: float
-    counted: bool
-    """A request with several choices is counted once."""
     first_token: float | None = None
 
 
@@ -74,8 +73,8 @@ class Exposure:
             return _PERMITS[grant.mode] if enabled else Permit.OFF
         return Permit.ON if speculates else Permit.OFF
 
-    def arrive(self, request_id: int, arrived: float, *, counted: bool) -> None:
-        self._live[request_id] = _Live(arrived, counted)
+    def arrive(self, request_id: int, arrived: float) -> None:
+        self._live[request_id] = _Live(arrived)
 
     def record(self, round_: Round, permit: Permit, start: float, end: float) -> None:
         decoded = {id_: 0 for id_, live in self._live.items() if live.first_token is not None}
@@ -100,23 +99,33 @@ class Exposure:
         )
         for output in round_.outputs:
             if output.finish:
-                self.leave(output.request_id, end, failed=output.finish is Finish.ERROR)
+                self.leave(output.request_id, end)
 
     def forget(self, request_id: int) -> None:
         """The request neither ended nor failed."""
         self._live.pop(request_id, None)
 
-    def leave(self, request_id: int, now: float, *, failed: bool) -> None:
+    def leave(self, request_id: int, now: float) -> None:
         live = self._live.pop(request_id, None)
-        if live is None:
-            return
-        if live.first_token is not None:
+        if live and live.first_token is not None:
             self._decodes = min(self._decodes + 1, _DECODE_TIMES_KEPT)
             seconds = now - live.first_token
             self._mean_decode_seconds += (seconds - self._mean_decode_seconds) / self._decodes
-        if live.counted:
-            self._counts.update(requests=1, errors=int(failed))
-            self._blocks.record_end(now, failed=failed)
+
+    def count(self, outcome: RequestOutcome, now: float) -> None:
+        """Once for a request, however many choices it has."""
+        self._blocks.record_end(now, outcome)
+
+    def count_own(self, round_: Round, now: float) -> int:
+        """Where no client waits, a request's finish is its outcome. Returns those served."""
+        outcomes = [
+            RequestOutcome.FAILED if output.finish is Finish.ERROR else RequestOutcome.SERVED
+            for output in round_.outputs
+            if output.finish
+        ]
+        for outcome in outcomes:
+            self.count(outcome, now)
+        return outcomes.count(RequestOutcome.SERVED)
 
     def _block_seconds(self, now: float) -> float:
         decode_seconds = self._mean_decode_seconds

@@ -28,6 +28,7 @@ from specrelease_runtime.link import (
     Census,
     Command,
     Direct,
+    Ended,
     Event,
     Inject,
     Recall,
@@ -88,8 +89,10 @@ class Supervisor:
             case Cancel(request_id):
                 self.engine.cancel(request_id)
                 self._audit.end(request_id)
-                self._exposure.leave(request_id, time.monotonic(), failed=False)
+                self._exposure.leave(request_id, time.monotonic())
                 self._watch.leave(request_id)
+            case Ended(outcome):
+                self._exposure.count(outcome, time.monotonic())
             case Workload(path):
                 self._replay.workloads[path] = command
             case Recall(decision_id):
@@ -187,13 +190,13 @@ class Supervisor:
 
     def _submit(self, submit: Submit) -> None:
         for request in submit.requests:
-            self._exposure.arrive(request.id, submit.arrived, counted=request.choice == 0)
+            self._exposure.arrive(request.id, submit.arrived)
             try:
                 self.engine.add(self._audit.select(request))
             except ValueError as error:
                 _log.error("the engine refused a request: %s", error)
                 self._audit.end(request.id)
-                self._exposure.leave(request.id, time.monotonic(), failed=True)
+                self._exposure.leave(request.id, time.monotonic())
                 self._send(Round((Output(request.id, finish=Finish.ERROR),)))
             else:
                 self._watch.arrive(request, submit.arrived, enabled=self._rung is Rung.ENABLED)

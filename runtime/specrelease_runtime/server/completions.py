@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+from specrelease_api.latency import Latency
+from specrelease_api.outcomes import Ending
 from specrelease_api.wire import Json
 from specrelease_runtime.engine.request import Finish, Output, Request
 from specrelease_runtime.engine.settings import Limits
 from specrelease_runtime.server.admission import Admission
 from specrelease_runtime.server.choice import Choice, Delta
 from specrelease_runtime.server.config import Config
-from specrelease_runtime.server.delivery import Delivered, read_body, send_events, send_json
+from specrelease_runtime.server.delivery import read_body, send_events, send_json
 from specrelease_runtime.server.errors import ApiError, invalid
 from specrelease_runtime.server.metrics import Metrics
 from specrelease_runtime.server.options import ChatOptions, CompletionOptions
@@ -35,6 +37,7 @@ class _Job:
     """By the ID of each one's request."""
     prompt_tokens: int
     arrived: float
+    ending: Ending
 
     @property
     def usage(self) -> Json:
@@ -60,8 +63,8 @@ class Completions:
         self._capacity = limits.max_batch + config.max_queue
 
     async def answer(
-        self, http: web.Request, kind: type[CompletionOptions | ChatOptions]
-    ) -> Delivered:
+        self, http: web.Request, kind: type[CompletionOptions | ChatOptions], ending: Ending
+    ) -> web.StreamResponse:
         arrived = time.monotonic()
         body = await read_body(http)
         options = kind.parse(body)
@@ -77,7 +80,7 @@ class Completions:
         requests = self._admission.requests(options, prompts, self._engine.request_ids)
         self._check_room(len(requests))
 
-        job = _Job(self._choices(options, requests), sum(map(len, prompts)), arrived)
+        job = _Job(self._choices(options, requests), sum(map(len, prompts)), arrived, ending)
         self._metrics.prompt_tokens.inc(job.prompt_tokens)
         self._metrics.uncertified.inc(not requests[0].may_speculate)
         shape = ChatReply if isinstance(options, ChatOptions) else CompletionReply
@@ -86,7 +89,8 @@ class Completions:
             deltas = self._deltas(job, inbox)
             if options.stream:
                 with_usage = options.stream_options.include_usage
-                return await send_events(http, _chunks(reply, deltas, job, with_usage=with_usage))
+                chunks = _chunks(reply, deltas, job, with_usage=with_usage)
+                return await send_events(http, chunks, ending)
             return await send_json(http, reply.whole([it async for it in deltas], job.usage))
 
     def _check_room(self, choices: int) -> None:
@@ -95,7 +99,6 @@ class Completions:
         if choices > self._capacity:
             raise invalid("n", f"this server holds at most {self._capacity} choices at once")
         if self._engine.open_requests + choices > self._capacity:
-            # Not an error on the meter: a client could otherwise fail a canary by flooding it.
             raise ApiError(429, "queue_full", f"the queue of {self._config.max_queue} is full")
 
     def _choices(
@@ -120,16 +123,20 @@ class Completions:
                 raise failed if self._engine.ready else _engine_stopped()
             if first_token is None:
                 first_token = time.monotonic()
-                self._metrics.first_token.observe(first_token - job.arrived)
+                self._metrics.requests.time(Latency.FIRST_TOKEN, first_token - job.arrived)
             delta = choice.take(output)
             if delta.finish:
                 unfinished -= 1
                 self._engine.cancel(output.request_id)
+            if not unfinished:
+                self._end(job, first_token)
             yield delta
-        ended = time.monotonic()
-        self._metrics.duration.observe(ended - job.arrived)
-        if first_token and (later := max(it.tokens for it in job.choices.values()) - 1):
-            self._metrics.per_token.observe((ended - first_token) / later)
+
+    def _end(self, job: _Job, first_token: float) -> None:
+        job.ending.whole, ended = True, time.monotonic()
+        self._metrics.requests.time(Latency.DURATION, ended - job.arrived)
+        if later := max(it.tokens for it in job.choices.values()) - 1:
+            self._metrics.requests.time(Latency.PER_TOKEN, (ended - first_token) / later)
 
 
 async def _chunks(

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 
 from aiohttp import web
 
+from specrelease_api.outcomes import Ending
 from specrelease_api.wire import Json
 from specrelease_runtime.server.errors import ApiError
 
@@ -20,9 +21,6 @@ _EVENT_HEADERS = {
     "X-Accel-Buffering": "no",
 }
 
-Delivered = tuple[web.StreamResponse, str]
-"""A response that has been sent, and how its request ended."""
-
 
 async def read_body(http: web.Request) -> bytes:
     try:
@@ -33,7 +31,7 @@ async def read_body(http: web.Request) -> bytes:
         raise ApiError(408, "body_timeout", message) from None
 
 
-async def send_json(http: web.Request, document: Json) -> Delivered:
+async def send_json(http: web.Request, document: Json) -> web.StreamResponse:
     """A long reply is encoded as it is sent, so that other clients do not wait for all of it."""
 
     async def parts() -> AsyncIterator[bytes]:
@@ -46,25 +44,27 @@ async def send_json(http: web.Request, document: Json) -> Delivered:
         yield bytes(part)
 
     response = web.StreamResponse(headers={"Content-Type": "application/json"})
-    return response, "completed" if await _send(http, response, parts()) else "cancelled"
+    await _send(http, response, parts())
+    return response
 
 
-async def send_events(http: web.Request, documents: AsyncIterator[Json]) -> Delivered:
+async def send_events(
+    http: web.Request, documents: AsyncIterator[Json], ending: Ending
+) -> web.StreamResponse:
     """The status has gone by the time that anything fails, so an error is the last event."""
-    response, outcome = web.StreamResponse(headers=_EVENT_HEADERS), "completed"
+    response = web.StreamResponse(headers=_EVENT_HEADERS)
 
     async def parts() -> AsyncIterator[bytes]:
-        nonlocal outcome
         try:
             async for document in documents:
                 yield f"data: {_encode(document)}\n\n".encode()
         except ApiError as error:
-            outcome = "failed"
+            ending.note(error.status)
             yield f"data: {json.dumps(error.to_json())}\n\n".encode()
         yield b"data: [DONE]\n\n"
 
-    arrived = await _send(http, response, parts())
-    return response, outcome if arrived else "cancelled"
+    await _send(http, response, parts())
+    return response
 
 
 def _pieces(value: object) -> Iterator[str]:
@@ -87,9 +87,9 @@ def _pieces(value: object) -> Iterator[str]:
 
 async def _send(
     http: web.Request, response: web.StreamResponse, parts: AsyncIterator[bytes]
-) -> bool:
+) -> None:
     if (transport := http.transport) is None:
-        return False
+        return
     # Then the last write returns only when the kernel has every byte, and a drain may end.
     transport.set_write_buffer_limits(0)
     try:
@@ -106,9 +106,7 @@ async def _send(
             await response.write_eof()
     except (ConnectionError, TimeoutError):
         transport.abort()
-        return False
     except Exception:
         # Too late for another status, and the client must not take half a reply for all of it.
         transport.abort()
         raise
-    return True

@@ -126,6 +126,7 @@ class _Front:
     def obey(self, directive: Directive) -> None:
         self._engine.send(Direct(directive, time.monotonic()))
         if directive.seen:
+            self._metrics.requests.limit(directive.latency_limits)
             self._drills.directive = directive
         if self._workloads:
             self._workloads.follow(directive.grant)

@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from specrelease_api.ladder import LADDER, Rung
+from specrelease_api.latency import SHORT_BUCKETS
 from specrelease_runtime.engine.ledger import CacheState
 from specrelease_runtime.engine.round import Round, Stages
 from specrelease_runtime.link import Census, Status
@@ -18,7 +19,7 @@ from specrelease_runtime.server.control_metrics import (
     trigger_metrics,
 )
 from specrelease_runtime.server.families import PREFIX, family
-from specrelease_runtime.server.serving import LONG_BUCKETS, OUTCOMES, SHORT_BUCKETS
+from specrelease_runtime.server.request_metrics import RequestMetrics
 from specrelease_runtime.server.state import PodState
 
 _PASSING_STATES = (CacheState.ALIGNED, CacheState.FINISHED)
@@ -31,20 +32,11 @@ class Metrics(Collector):
         self._state = state
         self._census = Census()
         counter, histogram = self._counter, self._histogram
-        self.requests = counter("requests", "Completion requests that ended.", outcome=OUTCOMES)
+        self.requests = RequestMetrics(self.registry)
         self.uncertified = counter(
             "uncertified_requests", "Requests held at K=0 by an uncertified sampler feature."
         )
         self.prompt_tokens = counter("prompt_tokens", "Tokens in admitted prompts.")
-        self.first_token = histogram(
-            "time_to_first_token", "From arrival to first token.", LONG_BUCKETS
-        )
-        self.duration = histogram("request_duration", "From arrival to last token.", LONG_BUCKETS)
-        self.per_token = histogram(
-            "time_per_output_token",
-            "A request's mean time for each token after its first.",
-            SHORT_BUCKETS,
-        )
         self._tokens = counter("output_tokens", "Tokens committed.")
         self._timely = counter("timely_tokens", "Committed tokens that met the TPOT objective.")
         self._proposer_rows = counter("proposer_rows", "Positions that the proposer read.")

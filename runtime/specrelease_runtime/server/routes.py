@@ -8,9 +8,11 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from specrelease_api.drill import DRILL_PATH
+from specrelease_api.outcomes import Ending
 from specrelease_api.pod import token_hash
 from specrelease_api.wire import Json
 from specrelease_runtime.engine.fault import describe
+from specrelease_runtime.link import Ended
 from specrelease_runtime.server.completions import Completions
 from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.control import bears
@@ -19,8 +21,14 @@ from specrelease_runtime.server.errors import ApiError
 from specrelease_runtime.server.metrics import Metrics
 from specrelease_runtime.server.options import ChatOptions, CompletionOptions
 from specrelease_runtime.server.process import EngineProcess
+from specrelease_runtime.server.serving import close_after, refuse
 from specrelease_runtime.server.state import PodState
 
+_OPTIONS: dict[str, type[CompletionOptions | ChatOptions]] = {
+    "/v1/completions": CompletionOptions,
+    "/v1/chat/completions": ChatOptions,
+}
+_ENDING = web.RequestKey("ending", Ending)
 _log = logging.getLogger(__name__)
 
 
@@ -49,9 +57,9 @@ class Routes:
         app = web.Application(
             client_max_size=self._config.max_body_bytes, middlewares=[self._guard]
         )
-        app.on_response_prepare.append(self._close_if_terminating)
-        app.router.add_post("/v1/completions", self._complete)
-        app.router.add_post("/v1/chat/completions", self._chat)
+        app.on_response_prepare.append(self._close_if_due)
+        for path in _OPTIONS:
+            app.router.add_post(path, self._complete)
         app.router.add_get("/v1/models", self._models)
         app.router.add_get("/v1/models/{name:.+}", self._model)
         app.router.add_get("/health", self._health)
@@ -64,6 +72,7 @@ class Routes:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        ending = request[_ENDING] = Ending()
         try:
             if request.path not in ("/health", "/metrics", DRILL_PATH):
                 self.last_arrival = time.monotonic()
@@ -73,33 +82,26 @@ class Routes:
             return await handler(request)
         except Exception as error:
             refusal = self._explain(error)
-            headers = {"Retry-After": "1"} if refusal.status in (429, 503) else {}
-            return web.json_response(refusal.to_json(), status=refusal.status, headers=headers)
+            ending.note(refusal.status)
+            return refuse(refusal)
+        finally:
+            if request.method == "POST" and request.path in _OPTIONS:
+                self._count(ending)
+
+    def _count(self, ending: Ending) -> None:
+        self._metrics.requests.count(ending)
+        self._state.outcomes[ending.outcome] += 1
+        if self._engine.ready:
+            self._engine.send(Ended(ending.outcome))
 
     async def _complete(self, http: web.Request) -> web.StreamResponse:
-        return await self._answer(http, CompletionOptions)
-
-    async def _chat(self, http: web.Request) -> web.StreamResponse:
-        return await self._answer(http, ChatOptions)
-
-    async def _answer(
-        self, http: web.Request, kind: type[CompletionOptions | ChatOptions]
-    ) -> web.StreamResponse:
-        outcome = "cancelled"
         self._state.open_streams += 1
         try:
             if (http.content_length or 0) > self._config.max_body_bytes:
                 raise self._too_large()
-            response, outcome = await self._available().answer(http, kind)
-            return response
-        except Exception as error:
-            refusal = self._explain(error)
-            outcome = "failed" if refusal.status >= 500 else "refused"
-            outcome = "shed" if refusal.status == 429 else outcome
-            raise refusal from None
+            return await self._available().answer(http, _OPTIONS[http.path], http[_ENDING])
         finally:
             self._state.open_streams -= 1
-            self._metrics.requests.labels(outcome).inc()
 
     async def _models(self, http: web.Request) -> web.Response:
         cards = [self._card(name) for name in self._config.model_names]
@@ -131,10 +133,8 @@ class Routes:
             raise ApiError(404, "decision_not_found", "this server's log has no such decision")
         return web.json_response(records[0])
 
-    async def _close_if_terminating(self, http: web.Request, response: web.StreamResponse) -> None:
-        if self._state.terminating:
-            response.force_close()
-            response.headers["Connection"] = "close"
+    async def _close_if_due(self, http: web.Request, response: web.StreamResponse) -> None:
+        close_after(response, leaving=self._state.terminating)
 
     def _available(self) -> Completions:
         if self.completions is None:

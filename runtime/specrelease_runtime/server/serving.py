@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from http import HTTPStatus
 
 from aiohttp import web
 from prometheus_client import disable_created_metrics
@@ -9,12 +10,10 @@ from prometheus_client import disable_created_metrics
 from specrelease_api.bundle import release_id
 from specrelease_api.logs import log_release, start_logging
 from specrelease_runtime.server.config import Config
+from specrelease_runtime.server.errors import ApiError
 
 # Proxies learn late that a pod is going, and send it requests meanwhile.
 QUIET_SECONDS = 2.0
-SHORT_BUCKETS = (0.002, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5)
-LONG_BUCKETS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320)
-OUTCOMES = ("completed", "cancelled", "refused", "shed", "failed")
 
 
 class FatalError(Exception):
@@ -30,6 +29,20 @@ def prepare(config: Config) -> None:
     # Its complaints about malformed HTTP quote the bytes that were sent.
     logging.getLogger("aiohttp.server").addFilter(_without_traceback)
     disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+def refuse(error: ApiError) -> web.Response:
+    headers = {"Retry-After": "1"} if error.status in (429, 503) else {}
+    return web.json_response(error.to_json(), status=error.status, headers=headers)
+
+
+def close_after(response: web.StreamResponse, *, leaving: bool) -> None:
+    """A connection that is kept open brings all its requests to one pod. That pod may be leaving,
+    or would seem to refuse more than the others only because one client's mistakes stay with it.
+    """
+    if leaving or response.status >= HTTPStatus.BAD_REQUEST:
+        response.force_close()
+        response.headers["Connection"] = "close"
 
 
 async def listen(

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import uuid
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 
 from specrelease_api.blocks import Pair
 from specrelease_api.control import HEARTBEAT_SECONDS, Directive, LocalDisable, Report
 from specrelease_api.ladder import Rung
+from specrelease_api.outcomes import RequestOutcome, counts_of
 from specrelease_runtime.server.disables import Disables
 
 # A holdback never ends, so old pairs must go. The gate's last look needs far fewer.
@@ -25,6 +26,8 @@ class PodState:
         self.terminating = False
         self.pairs: deque[tuple[int, Pair]] = deque(maxlen=_MOST_PAIRS)
         """The current trial's, each with a number that counts up within the boot."""
+        self.outcomes: Counter[RequestOutcome] = Counter()
+        """The current trial's. Not the engine's to count: it sees no refusal, and may die."""
         self._pair_count = 0
         self._disables = disables
         self._engine = Report(release_id=release_id, boot_id=self.boot_id, rung=Rung.UNLOADED)
@@ -39,6 +42,7 @@ class PodState:
             open_streams=self.open_streams,
             failure_epoch=self._disables.failure_epoch,
             disables=self._disables.unseen,
+            meter=self._engine.meter.replace(**counts_of(self.outcomes)),
             pairs=(),
         )
 
@@ -61,6 +65,7 @@ class PodState:
         """Take the engine's word, in which only new disables and pairs appear."""
         if report.meter.trial != self._engine.meter.trial:
             self.pairs.clear()
+            self.outcomes.clear()
         self.pairs.extend(enumerate(report.pairs, self._pair_count))
         self._pair_count += len(report.pairs)
         self._disables.add(report.disables)

@@ -34,6 +34,16 @@ async def until(condition):
             await asyncio.sleep(0.01)
 
 
+def rest_of_stream(body, choice):
+    if "error" in body:
+        return b"data: %b\n\n" % json.dumps({"error": body["error"]}).encode() + DONE
+    if "finish" in body:
+        return b"data: %b\n\n" % json.dumps({"choices": [choice]}).encode()
+    if body.get("unfinished"):
+        return TEXT
+    return TEXT + USAGE * body.get("stream_options", {}).get("include_usage", 0) + DONE
+
+
 @pytest.fixture
 async def pod(monkeypatch):
     monkeypatch.setattr(agent_module, "QUIET_SECONDS", 0)
@@ -42,8 +52,9 @@ async def pod(monkeypatch):
 
     async def complete(request):
         body = await request.json()
+        choice = {"text": "x", "finish_reason": body.get("finish")}
         if not body.get("stream"):
-            answer = {"choices": [{"text": "x"}], "usage": {"completion_tokens": 4}}
+            answer = {"choices": [choice], "usage": {"completion_tokens": 4}}
             return web.json_response(answer, status=body.get("status", 200))
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
@@ -56,9 +67,7 @@ async def pod(monkeypatch):
         if body.get("crash"):
             request.transport.abort()
             return response
-        rest = TEXT + USAGE * body.get("stream_options", {}).get("include_usage", 0) + DONE
-        if "error" in body:
-            rest = b"data: %b\n\n" % json.dumps({"error": body["error"]}).encode() + DONE
+        rest = rest_of_stream(body, choice)
         for start in range(0, len(rest), 7):
             await response.write(rest[start : start + 7])
             await asyncio.sleep(0)
@@ -108,8 +117,8 @@ async def test_a_stream_is_counted_and_the_client_gets_only_what_it_asked_for(po
     asked = await pod.ask(stream=True, stream_options={"include_usage": True})
     assert await asked.read() == 2 * TEXT + USAGE + DONE
     assert (await (await pod.ask()).json())["usage"] == {"completion_tokens": 4}
-    await until(lambda: pod.report().meter.requests == 3)
-    assert (pod.report().meter.speculated_tokens, pod.report().meter.errors) == (22, 0)
+    await until(lambda: pod.report().meter.speculated_tokens == 22)
+    assert (pod.report().meter.requests, pod.report().meter.errors) == (3, 0)
     metrics = await (await pod.client.get("/metrics")).text()
     assert 'specrelease_draft_tokens_total{result="rejected"} 10.0' in metrics
     assert "specrelease_output_tokens_total 22.0" in metrics and metrics.endswith(METRICS)
@@ -124,8 +133,9 @@ async def test_only_the_engines_faults_are_errors_and_a_cut_stream_looks_cut(pod
     await asyncio.wait_for(pod.left.wait(), 30)
     await pod.server.close()
     assert (await pod.ask()).status == (await pod.client.get("/health")).status == 503
-    await until(lambda: pod.report().meter.requests == 5)
-    assert pod.report().meter.errors == 3
+    await until(lambda: pod.report().meter.requests == 6)
+    meter = pod.report().meter
+    assert (meter.errors, meter.refused, meter.abandoned) == (3, 2, 1)
 
 
 @pytest.mark.parametrize(
@@ -143,8 +153,32 @@ async def test_an_error_within_a_stream_counts_as_its_code_would_have(pod, error
     await (await pod.ask(stream=True, error=error)).read()
     metrics = await (await pod.client.get("/metrics")).text()
     assert f'specrelease_requests_total{{outcome="{outcome}"}} 1.0' in metrics
+    assert f"to_first_token_seconds_count {float(outcome == 'failed')}" in metrics
     own, _ = await pod.agent.engine.ask("/v1/completions", {"stream": True, "error": error})
-    assert own.outcome == outcome
+    assert own.ending.label == outcome
+
+
+@pytest.mark.parametrize(
+    "body",
+    [{"finish": "abort"}, {"finish": "abort", "stream": True}, {"unfinished": 1, "stream": True}],
+)
+async def test_a_reply_that_the_engine_gave_up_on_has_failed_though_its_status_is_200(pod, body):
+    await (await pod.ask(**body)).read()
+    await until(lambda: pod.report().meter.requests)
+    assert pod.report().meter.errors == 1
+
+
+@pytest.mark.parametrize(
+    ("more", "abandoned"), [({}, 0), ({"n": 2}, 1), ({"prompt": ["a", "b"]}, 1)]
+)
+async def test_a_client_that_hangs_up_has_been_served_only_if_every_choice_had_ended(
+    pod, more, abandoned
+):
+    stream = await pod.ask(stream=True, finish="stop", linger=True, **more)
+    await stream.content.readuntil(b'"stop"')
+    stream.close()
+    await until(lambda: pod.report().meter.requests)
+    assert (pod.report().meter.abandoned, pod.report().meter.errors) == (abandoned, 0)
 
 
 async def test_a_client_that_hangs_up_on_the_last_event_has_been_served(pod):

@@ -43,7 +43,7 @@ def test_a_block_counts_only_if_the_pod_was_full_from_its_start_to_its_end():
     for second in range(9, 45):
         blocks.arrive(second)
         reply = Reply(DRIVERS["vllm"], second, first_token=second + 0.1, ended=second + 0.9)
-        reply.counted, reply.outcome = 41, "completed"
+        reply.counted, reply.ending.whole = 41, True
         blocks.measure(reply, beside=0)
     blocks.interrupt()
     blocks.advance(50)

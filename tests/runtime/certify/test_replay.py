@@ -57,7 +57,7 @@ async def test_pairs_come_with_no_client_and_a_client_is_served_at_depth_zero(op
     await operator.until(lambda it: it.pairs and it.meter.replayed_requests)
     reply = await operator.pod.complete(**SHORT)
     assert reply["usage"]["speculation"] == {"accepted": 0, "rejected": 0}
-    meter = (await operator.until(lambda it: it.meter.requests)).meter
+    meter = (await operator.until(lambda it: it.meter.requests and it.meter.tokens >= 40)).meter
     assert (meter.requests, meter.tokens, meter.speculated_tokens) == (1, 40, 0)
 
     await operator.reach(Rung.UNLOADED, replaying())

@@ -192,11 +192,12 @@ def test_no_round_after_a_lowering_directive_has_drafts(pod):
     assert not any(round_.depth or round_.drafts for round_ in rounds)
 
 
-def test_a_foreign_request_is_an_error_on_the_meter_and_disables_nothing(pod):
+def test_a_foreign_request_gets_an_error_and_disables_nothing(pod):
     pod.submit(0, release_id="another")
     assert pod.answer(0).finish is Finish.ERROR
-    pod.until(lambda: pod.reports[-1].meter.requests == 1)
-    assert (pod.reports[-1].meter.errors, pod.reports[-1].rung) == (1, Rung.ENABLED)
+    pod.submit(1)
+    assert pod.answer(1).finish is not Finish.ERROR
+    assert pod.reports[-1].rung is Rung.ENABLED
 
 
 def test_a_bundle_pinned_to_other_hardware_never_speculates(target_model, target_folder):

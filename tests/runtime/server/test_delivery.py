@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from specrelease_api.outcomes import Ending, RequestOutcome
 from specrelease_runtime.server import delivery
 from specrelease_runtime.server.errors import ApiError
 
@@ -31,12 +32,12 @@ async def test_a_reader_that_stalls_is_dropped(monkeypatch):
             yield {"text": "x" * 10_000}
 
     async def handler(http):
-        response, how = await delivery.send_events(http, endless())
-        outcome.set_result(how)
+        response = await delivery.send_events(http, endless(), ending := Ending())
+        outcome.set_result(ending.outcome)
         return response
 
     async with idle_client(handler, b"GET / HTTP/1.1\r\nHost: x\r\n\r\n"):
-        assert await outcome == "cancelled"
+        assert await outcome is RequestOutcome.ABANDONED
 
 
 async def test_a_body_that_never_comes_is_given_up_on(monkeypatch):
@@ -70,8 +71,8 @@ async def test_others_have_turns_while_a_long_reply_is_made(streamed):
 
     async def handler(http):
         if streamed:
-            return (await delivery.send_events(http, backlog()))[0]
-        return (await delivery.send_json(http, {"all": [{}, {"items": make()}], "none": []}))[0]
+            return await delivery.send_events(http, backlog(), Ending())
+        return await delivery.send_json(http, {"all": [{}, {"items": make()}], "none": []})
 
     async with (
         RawTestServer(handler, host="127.0.0.1") as server,
