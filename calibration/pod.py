@@ -135,7 +135,8 @@ def table_of(blocks: Array) -> Table:
 
     seconds, tokens, request_seconds, requests = blocks[..., :_COLUMNS].transpose(2, 0, 1)
     tpot, ttft = occupied(blocks[..., _COLUMNS:-_BUCKETS]), occupied(blocks[..., -_BUCKETS:])
-    return Table(seconds, tokens, request_seconds, requests, np.zeros_like(requests), tpot, ttft)
+    none = np.zeros_like(requests)
+    return Table(seconds, tokens, request_seconds, requests, none, none, none, tpot, ttft)
 
 
 def _goodput(model: Model, load: Load, speculating: bool) -> float:

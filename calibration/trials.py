@@ -38,7 +38,7 @@ def run_canary(
     first_estimate, proven = None, False
     for table, seconds in looks:
         judgement = judge(table, gate)
-        look, harm = judgement.look, judgement.harm
+        look, harm = judgement.look, judgement.harms
         if first_estimate is None:
             first_estimate = look.gain.estimate if look.gain else 0.0
         at_peak, harm_at_peak = peak.review(at_peak, table, gate)

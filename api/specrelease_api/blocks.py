@@ -14,6 +14,7 @@ WASHOUT_SHARE = 0.2
 BUCKET_GROWTH = 1.04
 _FIRST_BUCKET_SECONDS = 1e-6
 _LAST_BUCKET = 700
+_HIGHEST_LEVEL = 90
 
 Histogram = dict[Annotated[int, Field(ge=0, le=_LAST_BUCKET)], NonNegativeInt]
 
@@ -87,11 +88,17 @@ class Moments(Value):
 class Pace(Value):
     """A pod's speed at one level of load, as the logs of samples."""
 
-    level: NonNegativeInt
+    level: Annotated[int, Field(ge=0, le=_HIGHEST_LEVEL)]
+    with_waiting: bool = False
+    """Whether requests that await their first token count, toward the level and the time."""
     goodput: Moments = Moments()
     ttft: Moments = Moments()
 
 
-def level_of(decoding: int) -> int:
-    """Three levels for each doubling of the requests that are decoding."""
-    return round(3 * math.log2(max(decoding, 1)))
+def level_of(requests: int) -> int:
+    """Three levels for each doubling of the requests in a pod."""
+    return round(3 * math.log2(max(requests, 1)))
+
+
+def requests_at(level: int) -> float:
+    return math.pow(2, level / 3)

@@ -10,6 +10,7 @@ from specrelease_api.checks import Prometheus
 from specrelease_api.wire import DnsLabel, Input, cel
 
 _EARLY_STAGE_SECONDS = 600
+_MOST_UNSET_WEIGHT = 90
 
 
 class OnInconclusive(StrEnum):
@@ -28,8 +29,8 @@ class Stage(Input):
     At 0 the stage is a shadow: proposals are scored and never used."""
     weight: float | None = Field(None, gt=0, le=100)
     """The candidate's percent of requests: exact under `service.httpRoute`, and otherwise rounded
-    down to whole pods. Unset means twice the exposure, and at least one pod's share. At 100, no
-    pod of the serving revision is left."""
+    down to whole pods. Unset means twice the exposure up to 90, and at least one pod's share.
+    At 100, no pod of the serving revision is left, so an earlier stage must compare the two."""
     duration_seconds: int | None = Field(None, ge=0)
     """The least time in this stage. Unset means 600 for an early stage with exposure, else 0."""
     deadline_seconds: int = Field(6 * 3600, ge=1)
@@ -37,7 +38,7 @@ class Stage(Input):
 
     @property
     def intended_weight(self) -> float:
-        return min(2 * self.exposure, 100) if self.weight is None else self.weight
+        return self.weight or min(2 * self.exposure, _MOST_UNSET_WEIGHT)
 
     def least_seconds(self, *, last: bool) -> int:
         if self.duration_seconds is not None:
@@ -57,7 +58,8 @@ class Gate(Input):
     max_ttft_increase_percent: float = Field(50, ge=0, le=1000)
     """Fail when the lower bound on the median time to first token's increase is above this."""
     max_error_increase_points: float = Field(1, ge=0, le=50)
-    """Fail when the error rate is surely up by more than this many percentage points."""
+    """Fail when the share of requests that fail, are refused or are abandoned is surely up by more
+    than this many percentage points."""
     looks: tuple[Annotated[int, Field(ge=10, le=640)], ...] = Field(
         (10, 20, 40, 80, 160), min_length=1, max_length=8
     )
@@ -82,7 +84,7 @@ class Gate(Input):
     max_loss_percent: float | None = Field(None, ge=0, le=90)
     """The goodput that speculation may lose at peak load, and after promotion. Unset means 5."""
     max_slowdown_percent: float | None = Field(None, ge=0, le=100)
-    """How far the goodput of a new target, engine or image may be below the serving revision's.
+    """How far the candidate's goodput may be below the serving revision's, queueing included.
     Unset means 20."""
 
     def alpha_at(self, pairs: int) -> float:

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
+from typing import Self
 
 from specrelease_api.wire import Value
 
@@ -74,15 +75,55 @@ class Comparison(Value):
     """The candidate against the serving revision, at equal load."""
 
     verdict: Verdict
-    """Unavailable, if the serving revision cannot be measured, does not hold up promotion."""
+    """Only Pass promotes. It is Unavailable if the serving revision cannot be measured."""
     message: str
     """The verdict's reason."""
     samples: int = 0
-    """The samples that have a match on the other side."""
+    """The samples of the side that has fewer."""
     goodput: Interval | None = None
-    """The change in committed tokens per request-second of decoding."""
+    """The change in tokens per second that a request spends in a pod, waiting or decoding."""
     ttft: Interval | None = None
     """The change in the geometric mean of time to first token."""
+
+
+class Outcomes(Value):
+    """How requests ended."""
+
+    served: int = 0
+    """Answered in full."""
+    refused: int = 0
+    """Turned away."""
+    failed: int = 0
+    """Ended by a fault of the server."""
+    abandoned: int = 0
+    """Left by their client."""
+
+    @classmethod
+    def of(cls, requests: int, errors: int, refused: int, abandoned: int) -> Self:
+        served = max(requests - errors - refused - abandoned, 0)
+        return cls(served=served, refused=refused, failed=errors, abandoned=abandoned)
+
+    @property
+    def admitted(self) -> int:
+        return self.served + self.failed + self.abandoned
+
+    @property
+    def ended(self) -> int:
+        return self.admitted + self.refused
+
+    def __sub__(self, earlier: Self) -> Self:
+        return self.replace(**{name: max(now - getattr(earlier, name), 0) for name, now in self})
+
+
+class Sides(Value):
+    """How clients' requests ended on each revision."""
+
+    candidate: Outcomes = Outcomes()
+    """On the revision under test."""
+    serving: Outcomes = Outcomes()
+    """On the others."""
+    partial: bool | None = None
+    """Set if some pods are too old to count refusals and hang-ups, which are then not compared."""
 
 
 class StageReport(Value):
@@ -113,7 +154,11 @@ class StageReport(Value):
     peak: Peak | None = None
     """Set in the last stage of a bundle that speculates."""
     comparison: Comparison | None = None
-    """Set when the target, the engine or the image differs from the serving revision's."""
+    """Set unless no other revision serves."""
+    outcomes: Sides | None = None
+    """How clients' requests have ended in this stage."""
+    last_rise: Sides | None = None
+    """`outcomes` as of the last rise in refusals or hang-ups, to tell when a burst is over."""
     remaining_seconds: int | None = None
     """How long the stage should still take. Unset when there is no pace to go by."""
 
@@ -163,6 +208,17 @@ class HoldbackReport(Value):
     """The test's own state."""
 
 
+class Trips(Value):
+    """The times that one pod has suspended speculation in the current stage."""
+
+    count: int
+    """How many."""
+    failure_epoch: int
+    """The pod's own number for the last."""
+    reason_code: str
+    """The cause of the last."""
+
+
 class Tally(Value):
     """Counts of live traffic in the current stage."""
 
@@ -192,3 +248,10 @@ class Tally(Value):
     """Proposals scored and not used."""
     shadow_matches: int = 0
     """Those of them whose first token was right."""
+    partial: bool | None = None
+    """Set if the pod is too old to count `refused` and `abandoned`."""
+    trips: Trips | None = None
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return Outcomes.of(self.requests, self.errors, self.refused, self.abandoned)

@@ -64,6 +64,9 @@ class OperatorReason(_Code):
     TAIL_ABOVE_MARGIN = "TailLatencyAboveMargin", Trigger.GATE
     TTFT_ABOVE_MARGIN = "TtftAboveMargin", Trigger.GATE
     ERROR_RATE_ABOVE_MARGIN = "ErrorRateAboveMargin", Trigger.GATE
+    REFUSALS_ABOVE_MARGIN = "RefusalRateAboveMargin", Trigger.GATE
+    HANG_UPS_ABOVE_MARGIN = "HangUpRateAboveMargin", Trigger.GATE
+    KEEPS_TRIPPING = "TriggerKeepsFiring", Trigger.GATE
     SLOWER_THAN_SERVING = "SlowerThanServing", Trigger.GATE
     SLO_GUARD_FAILED = "SloGuardFailed", Trigger.GATE
     CHECK_FAILED = "CheckFailed", Trigger.GATE

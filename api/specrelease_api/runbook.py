@@ -102,8 +102,22 @@ RUNBOOK: dict[str, Entry] = {
         "The candidate failed more requests than its baseline.",
         "Find the errors in its pods' logs, and fix their cause before you retry.",
     ),
+    OperatorReason.REFUSALS_ABOVE_MARGIN: Entry(
+        "The candidate turned away requests that its baseline serves.",
+        "Look for a lower `maxContext`, `maxBatch` or `kvCacheTokens`, a draft with a shorter "
+        "context, or an option that the engine refuses while it speculates.",
+    ),
+    OperatorReason.HANG_UPS_ABOVE_MARGIN: Entry(
+        "More clients gave up on the candidate than on its baseline.",
+        "Compare its time to first token and its queue with your clients' timeouts.",
+    ),
+    OperatorReason.KEEPS_TRIPPING: Entry(
+        "One of the candidate's pods suspended speculation again and again within a stage.",
+        "The message names the pod's own reason code: follow the advice for that one.",
+    ),
     OperatorReason.SLOWER_THAN_SERVING: Entry(
-        "The new target, engine or image is slower than the one that serves, at equal load.",
+        "The candidate is slower than the revision that serves, at equal load and with the time "
+        "that requests wait.",
         "Rule out a slow node. If you expect the cost, raise `canary.gate.maxSlowdownPercent` "
         "and retry.",
     ),

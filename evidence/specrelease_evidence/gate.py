@@ -1,12 +1,17 @@
 """The gate: only proof of a gain passes, and only proof of harm fails."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from specrelease_api.canary import Gate
 from specrelease_api.findings import Interval, Load, Look, Verdict
 from specrelease_api.ladder import Cause
 from specrelease_api.reasons import OperatorReason
 from specrelease_evidence import intervals
+from specrelease_evidence.outcomes import ABANDONED, CLIENTS_CAN_CAUSE, FAILED, REFUSED, Kind
 from specrelease_evidence.table import Table
 
 # The guards between revisions are asked again with every report, so they spend very little.
@@ -16,7 +21,19 @@ RUNNING_ALPHA = 1e-5
 @dataclass(frozen=True)
 class Judgement:
     look: Look
-    harm: Cause | None = None
+    harms: Sequence[Cause] = ()
+
+
+@dataclass(frozen=True)
+class Measures:
+    """All that one look goes by."""
+
+    table: Table
+    gate: Gate
+    alpha: float
+    gain: Interval | None
+    tail: Interval | None
+    ttft: Interval | None
 
 
 def due_look(gate: Gate, pairs: int, judged: int) -> int | None:
@@ -25,14 +42,34 @@ def due_look(gate: Gate, pairs: int, judged: int) -> int | None:
 
 
 def judge(table: Table, gate: Gate) -> Judgement:
+    measures = measure(table, gate)
+    return conclude(measures, harms_in(measures), doubts=())
+
+
+def measure(table: Table, gate: Gate) -> Measures:
     alpha = gate.alpha_at(len(table))
     gain = intervals.gain(table, alpha)
     tail = intervals.quantile_change(table.tpot, gate.tail_quantile, alpha)
     ttft = intervals.quantile_change(table.ttft, 0.5, alpha)
-    harm = _slowdown(gain, tail, ttft, gate) or _errors_between_arms(table, gate)
-    verdict, message = (Verdict.FAIL, harm.message) if harm else _proof(gain, tail, gate)
+    return Measures(table, gate, alpha, gain, tail, ttft)
+
+
+def harms_in(measures: Measures) -> list[Cause]:
+    return [harm for check in _HARMS if (harm := check(measures))]
+
+
+def conclude(measures: Measures, harms: Sequence[Cause], doubts: Sequence[str]) -> Judgement:
+    """Any harm fails, and any doubt keeps it from passing."""
+    verdict, message = _proof(measures.gain, measures.tail, measures.gate)
+    if verdict is Verdict.PASS and not doubts:
+        doubts = [doubt for kind in CLIENTS_CAN_CAUSE if (doubt := _uneven_rise(kind, measures))]
+    if harms:
+        verdict, message = Verdict.FAIL, "; ".join(harm.message for harm in harms)
+    elif doubts:
+        verdict, message = Verdict.INSUFFICIENT, "; ".join(doubts)
+    look = look_at(measures.table, verdict, message)
     return Judgement(
-        look_at(table, verdict, message).replace(gain=gain, tail=tail, ttft=ttft), harm
+        look.replace(gain=measures.gain, tail=measures.tail, ttft=measures.ttft), harms
     )
 
 
@@ -48,48 +85,61 @@ def look_at(table: Table, verdict: Verdict, message: str) -> Look:
     )
 
 
-def errors_between_revisions(
-    candidate: tuple[int, int], others: tuple[int, int], gate: Gate
-) -> Cause | None:
-    """Each side is (errors, requests)."""
-    return _more_errors(candidate, others, gate, RUNNING_ALPHA, "the serving revision's")
-
-
-def _slowdown(
-    gain: Interval | None, tail: Interval | None, ttft: Interval | None, gate: Gate
-) -> Cause | None:
-    if gain and gain.upper < 0:
-        message = f"speculation lowers goodput: {gain}"
-        return OperatorReason.GOODPUT_BELOW_BASELINE.cause(message, gain.upper, 0)
-    if tail and tail.lower > gate.max_tail_increase_percent:
-        message = f"speculation raises the tail of time per token: {tail}"
-        return OperatorReason.TAIL_ABOVE_MARGIN.cause(
-            message, tail.lower, gate.max_tail_increase_percent
-        )
-    if ttft and ttft.lower > gate.max_ttft_increase_percent:
-        message = f"speculation raises time to first token: {ttft}"
-        return OperatorReason.TTFT_ABOVE_MARGIN.cause(
-            message, ttft.lower, gate.max_ttft_increase_percent
-        )
-    return None
-
-
-def _errors_between_arms(table: Table, gate: Gate) -> Cause | None:
-    errors, requests = table.errors.sum(axis=0), table.requests.sum(axis=0)
-    speculative, baseline = ((int(errors[arm]), int(requests[arm])) for arm in (0, 1))
-    return _more_errors(speculative, baseline, gate, gate.alpha_at(len(table)), "that at K=0")
-
-
-def _more_errors(
-    tested: tuple[int, int], base: tuple[int, int], gate: Gate, alpha: float, base_name: str
-) -> Cause | None:
-    increase = round(intervals.least_rate_increase(tested, base, alpha), 2)
-    if increase <= gate.max_error_increase_points:
+def _lower_goodput(measures: Measures) -> Cause | None:
+    if (gain := measures.gain) is None or gain.upper >= 0:
         return None
-    message = f"the error rate is at least {increase:.1f} points above {base_name}"
-    return OperatorReason.ERROR_RATE_ABOVE_MARGIN.cause(
-        message, increase, gate.max_error_increase_points
-    )
+    message = f"speculation lowers goodput: {gain}"
+    return OperatorReason.GOODPUT_BELOW_BASELINE.cause(message, gain.upper, 0)
+
+
+def _longer_tail(measures: Measures) -> Cause | None:
+    tail, most = measures.tail, measures.gate.max_tail_increase_percent
+    if tail is None or tail.lower <= most:
+        return None
+    message = f"speculation raises the tail of time per token: {tail}"
+    return OperatorReason.TAIL_ABOVE_MARGIN.cause(message, tail.lower, most)
+
+
+def _later_first_token(measures: Measures) -> Cause | None:
+    ttft, most = measures.ttft, measures.gate.max_ttft_increase_percent
+    if ttft is None or ttft.lower <= most:
+        return None
+    message = f"speculation raises time to first token: {ttft}"
+    return OperatorReason.TTFT_ABOVE_MARGIN.cause(message, ttft.lower, most)
+
+
+def _more_unserved(kind: Kind, measures: Measures) -> Cause | None:
+    table, alpha = measures.table, measures.alpha
+    rise = kind.least_rise(table.outcomes(0), table.outcomes(1), alpha)
+    if kind in CLIENTS_CAN_CAUSE and rise > 0:
+        # A burst is many requests in one block, so the rise must also hold from pair to pair.
+        rise = min(rise, round(intervals.least_mean(_rises(kind, table), alpha), 2))
+    return kind.harm(rise, measures.gate, "that at K=0")
+
+
+_HARMS: tuple[Callable[[Measures], Cause | None], ...] = (
+    _lower_goodput,
+    _longer_tail,
+    _later_first_token,
+    *(partial(_more_unserved, kind) for kind in (FAILED, REFUSED, ABANDONED)),
+)
+
+
+def _uneven_rise(kind: Kind, measures: Measures) -> str | None:
+    """Too uneven to be proof of harm, and more than one burst, which may straddle two pairs."""
+    table, margin = measures.table, measures.gate.max_error_increase_points
+    if kind.least_rise(table.outcomes(0), table.outcomes(1), measures.alpha) <= margin:
+        return None
+    rest = table[np.argsort(np.argsort(_rises(kind, table))) < len(table) - 2]
+    if kind.percent(rest.outcomes(0)) <= kind.percent(rest.outcomes(1)) + margin:
+        return None
+    ours, usual = (kind.percent(table.outcomes(arm)) for arm in (0, 1))
+    return f"the {kind.name} rate is {ours:.1f}%, against {usual:.1f}% at K=0"
+
+
+def _rises(kind: Kind, table: Table) -> list[float]:
+    pairs = (table[index : index + 1] for index in range(len(table)))
+    return [kind.percent(pair.outcomes(0)) - kind.percent(pair.outcomes(1)) for pair in pairs]
 
 
 def _proof(gain: Interval | None, tail: Interval | None, gate: Gate) -> tuple[Verdict, str]:

@@ -2,7 +2,9 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,31 +57,77 @@ def quantile_change(counts: Array, quantile: float, alpha: float) -> Interval | 
     return _as_percent(step * estimate, error, count - 1, alpha)
 
 
-def matched_samples(strata: Sequence[tuple[Moments, Moments]]) -> int:
-    return sum(min(a.count, b.count) for a, b in strata if min(a.count, b.count) > 1)
+class Match(NamedTuple):
+    """A stratum of ours, set against one of theirs."""
+
+    ours: int
+    theirs: int
+    weight: float
+    gap: float = 0
+    """The change between like strata is the measured one plus anything from 0 to this."""
 
 
-def stratified_change(strata: Sequence[tuple[Moments, Moments]], alpha: float) -> Interval | None:
-    """The change from the second side to the first, from logs sampled within each stratum."""
-    if (samples := matched_samples(strata)) < LEAST_SAMPLES:
+def usable_samples(strata: Mapping[int, Moments]) -> int:
+    """A stratum's lone sample says nothing of their spread."""
+    return sum(it.count for it in strata.values() if it.count > 1)
+
+
+def matched_change(
+    ours: Mapping[int, Moments],
+    theirs: Mapping[int, Moments],
+    matches: Sequence[Match],
+    alpha: float,
+) -> Interval | None:
+    """The change from their side to ours, from logs sampled within strata, with Welch's bound."""
+    if not matches or min(usable_samples(ours), usable_samples(theirs)) < LEAST_SAMPLES:
         return None
-    usable = [(a, b) for a, b in strata if min(a.count, b.count) > 1]
-    weights = np.array([min(a.count, b.count) / samples for a, b in usable])
-    changes = np.array([a.mean - b.mean for a, b in usable])
-    variances = np.array([a.variance / a.count + b.variance / b.count for a, b in usable])
-    error = math.sqrt(weights**2 @ variances)
-    return _as_percent(float(weights @ changes), error, samples - len(usable), alpha)
+    weights = np.array([it.weight for it in matches]) / sum(it.weight for it in matches)
+    change = float(weights @ [ours[it.ours].mean - theirs[it.theirs].mean for it in matches])
+    sides = (
+        _variance_of_mean(ours, [it.ours for it in matches], weights),
+        _variance_of_mean(theirs, [it.theirs for it in matches], weights),
+    )
+    variance = sum(part for part, _ in sides)
+    freedom = int(1 / sum((part / variance) ** 2 / degrees for part, degrees in sides))
+    gaps = np.array([it.gap for it in matches])
+    least, most = (
+        _as_percent(change + float(weights @ part), math.sqrt(variance), max(freedom, 1), alpha)
+        for part in (gaps.clip(max=0), gaps.clip(min=0))
+    )
+    middle = _as_percent(change + float(weights @ gaps) / 2, 0, 1, alpha)
+    return middle.replace(lower=least.lower, upper=most.upper)
+
+
+def _variance_of_mean(
+    strata: Mapping[int, Moments], used: Sequence[int], weights: Array
+) -> tuple[float, int]:
+    """With its degrees of freedom. Strata share one spread, since some hold few samples."""
+    degrees = sum(it.count - 1 for it in strata.values())
+    spread = sum(it.variance * (it.count - 1) for it in strata.values() if it.count > 1) / degrees
+    shares: defaultdict[int, float] = defaultdict(float)
+    for stratum, weight in zip(used, weights.tolist(), strict=True):
+        shares[stratum] += weight
+    variance = spread * sum(share**2 / strata[it].count for it, share in shares.items())
+    return max(variance, 1e-12), degrees
+
+
+def least_mean(samples: Sequence[float], alpha: float) -> float:
+    if (count := len(samples)) < 2:
+        return -math.inf
+    error = np.std(samples, ddof=1) / math.sqrt(count)
+    return float(np.mean(samples) - critical_value(count - 1, alpha) * error)
 
 
 def least_rate_increase(tested: tuple[int, int], base: tuple[int, int], alpha: float) -> float:
     """A lower bound, in points, on how far one (events, trials) rate is above another."""
     events, trials = tested
-    base_events, base_trials = base
     low = betaincinv(events, max(trials - events, 0) + 1, alpha / 2) if events else 0.0
-    if base_events >= base_trials:
-        return 100 * (float(low) - 1)
-    high = betaincinv(base_events + 1, base_trials - base_events, 1 - alpha / 2)
-    return 100 * float(low - high)
+    return 100 * (float(low) - highest_rate(base, alpha / 2))
+
+
+def highest_rate(counts: tuple[int, int], alpha: float) -> float:
+    events, trials = counts
+    return float(betaincinv(events + 1, trials - events, 1 - alpha)) if events < trials else 1.0
 
 
 @functools.lru_cache(maxsize=256)

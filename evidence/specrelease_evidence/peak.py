@@ -35,18 +35,18 @@ def begin(replays: Sequence[Saturation | None], gate: Gate, *, backs_off: bool) 
     )
 
 
-def review(peak: Peak, table: Table, gate: Gate) -> tuple[Peak, Cause | None]:
+def review(peak: Peak, table: Table, gate: Gate) -> tuple[Peak, Sequence[Cause]]:
     """Count the live pairs near the peak, and take the looks that they allow."""
     if peak.concurrency is None:
-        return peak, None
+        return peak, ()
     near = table[table.concurrency >= NEAR * peak.concurrency]
     peak = peak.replace(pairs=len(near))
     while size := due_look(gate, len(near), peak.live.pairs if peak.live else 0):
         judgement = _judge(near[:size], -gate.allowed_loss_percent, gate.alpha)
         peak = peak.replace(live=judgement.look)
-        if judgement.harm:
-            return peak, judgement.harm
-    return peak, None
+        if judgement.harms:
+            return peak, judgement.harms
+    return peak, ()
 
 
 def assurance(peak: Peak) -> str | None:
@@ -82,10 +82,10 @@ def wants_pairs(peak: Peak, gate: Gate) -> bool:
 def _judge(table: Table, floor: float, alpha: float) -> Judgement:
     if (gain := intervals.gain(table, alpha)) is None:
         return Judgement(look_at(table, Verdict.UNAVAILABLE, "goodput could not be measured"))
-    verdict, message, harm = Verdict.PASS, f"goodput {gain}", None
+    verdict, message, harms = Verdict.PASS, f"goodput {gain}", []
     if gain.lower <= floor:
         verdict, message = Verdict.INSUFFICIENT, f"{message} is not surely above {floor:+g}%"
     if gain.upper < min(floor, 0):
         verdict, why = Verdict.FAIL, f"speculation lowers goodput at peak load: {gain}"
-        harm = OperatorReason.GOODPUT_BELOW_BASELINE_AT_PEAK.cause(why, gain.upper, floor)
-    return Judgement(look_at(table, verdict, message).replace(gain=gain), harm)
+        harms = [OperatorReason.GOODPUT_BELOW_BASELINE_AT_PEAK.cause(why, gain.upper, floor)]
+    return Judgement(look_at(table, verdict, message).replace(gain=gain), harms)

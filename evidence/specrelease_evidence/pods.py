@@ -11,60 +11,82 @@ from collections.abc import Iterable, Sequence
 from specrelease_api.blocks import Block, Pair
 from specrelease_api.canary import Gate
 from specrelease_api.findings import Verdict
+from specrelease_api.ladder import Cause
 from specrelease_api.reasons import OperatorReason
-from specrelease_evidence import gate as same_pods
-from specrelease_evidence.gate import Judgement
-from specrelease_evidence.table import Table
+from specrelease_evidence.gate import Judgement, Measures, conclude, harms_in, measure
+from specrelease_evidence.outcomes import CLIENTS_CAN_CAUSE, FAILED, displaces_served
+from specrelease_evidence.table import SUMS, Table
 
 EQUAL_LOAD = 0.9
 """Two loads are equal down to this ratio."""
 
 
 def join(halves: Iterable[Pair], gate: Gate) -> list[Pair]:
-    """One pair for each stretch in which both arms decoded. A block's seconds are its pods' sum."""
+    """Pairs from the stretches that both arms ran. A block's seconds are its pods' sum.
+
+    No rule here reads one arm alone: to choose by its luck would pass that off as a change.
+    """
     by_end: defaultdict[float, list[Pair]] = defaultdict(list)
     for half in halves:
         by_end[half.ended_at].append(half)
-    held: list[Pair] = []
-    pairs, stretches = [], 0
+    pairs, stretches, arms = [], 0, [Block(), Block()]
     for end, found in sorted(by_end.items()):
-        if not (
-            any(it.speculative.requests for it in found)
-            and any(it.baseline.requests for it in found)
-        ):
+        blocks = [it.speculative for it in found], [it.baseline for it in found]
+        if not all(any(block.seconds for block in arm) for arm in blocks):
             continue
-        held, stretches = [*held, *found], stretches + 1
-        ended = sum(it.baseline.requests for it in held)
-        decode_seconds = sum(it.baseline.request_seconds for it in held) / ended
+        if not any(block.requests for arm in blocks for block in arm):
+            continue
+        arms = [_sum([held, *new]) for held, new in zip(arms, blocks, strict=True)]
+        stretches += 1
+        admitted = max(sum(arm.requests - arm.refused for arm in arms), 1)
+        decode_seconds = sum(arm.request_seconds for arm in arms) / admitted
         # Requests that outlast a stretch tie it to the next, so those make one pair.
-        if stretches * gate.block_seconds >= gate.block_decode_times * decode_seconds:
-            speculative = _sum([it.speculative for it in held])
-            baseline = _sum([it.baseline for it in held])
-            pairs.append(Pair(ended_at=end, speculative=speculative, baseline=baseline))
-            held, stretches = [], 0
+        outlasts = stretches * gate.block_seconds >= gate.block_decode_times * decode_seconds
+        if outlasts and all(arm.requests for arm in arms):
+            pairs.append(Pair(ended_at=end, speculative=arms[0], baseline=arms[1]))
+            stretches, arms = 0, [Block(), Block()]
     return pairs
 
 
+def at_load(pairs: Iterable[Pair], least: float) -> list[Pair]:
+    """Those in which the pods of both arms together decoded this many requests each."""
+    return [
+        pair
+        for pair in pairs
+        if pair.speculative.request_seconds + pair.baseline.request_seconds
+        >= least * (pair.speculative.seconds + pair.baseline.seconds)
+    ]
+
+
 def judge(table: Table, gate: Gate) -> Judgement:
-    spread = gate.assumed_pod_spread_percent
-    stricter = gate.replace(min_gain_percent=gate.min_gain_percent + spread)
-    judgement = same_pods.judge(table, stricter)
-    look, harm = judgement.look, judgement.harm
-    doubt = None
+    least_gain = gate.min_gain_percent + gate.assumed_pod_spread_percent
+    measures = measure(table, gate.replace(min_gain_percent=least_gain))
+    excused = [(harm, _excuse(harm, measures)) for harm in harms_in(measures)]
+    harms = [harm for harm, excuse in excused if excuse is None]
+    judgement = conclude(measures, harms, [excuse for _, excuse in excused if excuse])
+    look = judgement.look
     if look.verdict is Verdict.PASS and (ratio := _load(table, arm=0)) < EQUAL_LOAD:
         doubt = f"{look.message}, but its pods had {ratio:.0%} of the target-only pods' load"
-    elif harm and harm.reason_code != OperatorReason.ERROR_RATE_ABOVE_MARGIN:
-        if (ratio := _load(table, arm=1)) < EQUAL_LOAD:
-            doubt = f"{harm.message}, but the target-only pods had {ratio:.0%} of its pods' load"
-        elif (
-            harm.reason_code == OperatorReason.GOODPUT_BELOW_BASELINE
-            and look.gain
-            and look.gain.upper > -spread
-        ):
-            doubt = f"goodput {look.gain} is within the {spread:g}% by which pods may differ"
-    if doubt is None:
-        return judgement
-    return Judgement(look.replace(verdict=Verdict.INSUFFICIENT, message=doubt))
+        return conclude(measures, (), [doubt])
+    return judgement
+
+
+def _excuse(harm: Cause, measures: Measures) -> str | None:
+    """What other than speculation could explain this one harm."""
+    table, spread = measures.table, measures.gate.assumed_pod_spread_percent
+    if harm.reason_code == FAILED.reason:
+        return None
+    if kind := next((it for it in CLIENTS_CAN_CAUSE if it.reason == harm.reason_code), None):
+        share = float(table.seconds[:, 0].sum() / max(table.seconds.sum(), 1e-9))
+        if displaces_served(kind, table.outcomes(0), table.outcomes(1), share, measures.alpha):
+            return None
+        return f"{harm.message}, but a client that keeps its connection could do that"
+    if (ratio := _load(table, arm=1)) < EQUAL_LOAD:
+        return f"{harm.message}, but the target-only pods had {ratio:.0%} of its pods' load"
+    is_loss = harm.reason_code == OperatorReason.GOODPUT_BELOW_BASELINE
+    if is_loss and measures.gain and measures.gain.upper > -spread:
+        return f"goodput {measures.gain} is within the {spread:g}% by which pods may differ"
+    return None
 
 
 def _load(table: Table, arm: int) -> float:
@@ -74,7 +96,8 @@ def _load(table: Table, arm: int) -> float:
     keeps to one pod. So its load is lighter only if it is behind on both.
     """
     seconds = table.seconds.sum(axis=0)
-    loads = (column.sum(axis=0) / seconds for column in (table.requests, table.request_seconds))
+    columns = table.requests - table.refused, table.request_seconds
+    loads = (column.sum(axis=0) / seconds for column in columns)
     return max(float(load[arm] / max(load[1 - arm], 1e-9)) for load in loads)
 
 
@@ -84,6 +107,5 @@ def _sum(blocks: Sequence[Block]) -> Block:
     for block in blocks:
         tpot.update(block.tpot)
         ttft.update(block.ttft)
-    counts = ("seconds", "tokens", "request_seconds", "requests", "errors")
-    sums = {name: sum(getattr(block, name) for block in blocks) for name in counts}
+    sums = {name: sum(getattr(block, name) for block in blocks) for name in SUMS}
     return Block.model_validate(sums | {"tpot": tpot, "ttft": ttft})

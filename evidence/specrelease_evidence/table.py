@@ -8,8 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specrelease_api.blocks import Histogram, Pair
+from specrelease_api.findings import Outcomes
 
 Array = NDArray[np.float64]
+SUMS = ("seconds", "tokens", "request_seconds", "requests", "errors", "refused", "abandoned")
+"""The fields of a block that add up."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Table:
     request_seconds: Array
     requests: Array
     errors: Array
+    refused: Array
+    abandoned: Array
     tpot: Array
     """[pair, arm, bucket]. Only ratios are read from it, so the first bucket can be any."""
     ttft: Array
@@ -28,17 +33,20 @@ class Table:
     @classmethod
     def of(cls, pairs: Sequence[Pair]) -> Self:
         blocks = [block for pair in pairs for block in (pair.speculative, pair.baseline)]
-        rows = [(b.seconds, b.tokens, b.request_seconds, b.requests, b.errors) for b in blocks]
-        columns = np.array(rows, dtype=np.float64).reshape(-1, 2, 5).transpose(2, 0, 1)
-        seconds, tokens, request_seconds, requests, errors = columns
+        rows = [[getattr(block, name) for name in SUMS] for block in blocks]
+        columns = np.array(rows, dtype=np.float64).reshape(-1, 2, len(SUMS)).transpose(2, 0, 1)
         tpot, ttft = _dense([b.tpot for b in blocks]), _dense([b.ttft for b in blocks])
-        return cls(seconds, tokens, request_seconds, requests, errors, tpot, ttft)
+        return cls(**dict(zip(SUMS, columns, strict=True)), tpot=tpot, ttft=ttft)
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def __getitem__(self, pairs: slice | NDArray[np.bool_]) -> Self:
         return type(self)(**{name: column[pairs] for name, column in vars(self).items()})
+
+    def outcomes(self, arm: int) -> Outcomes:
+        columns = self.requests, self.errors, self.refused, self.abandoned
+        return Outcomes.of(*(int(column[:, arm].sum()) for column in columns))
 
     @property
     def concurrency(self) -> Array:

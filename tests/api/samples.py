@@ -41,15 +41,14 @@ def receipt(hardware="cpu", **changes):
     ).replace(**changes)
 
 
-def block(rate, *, seconds=30.0, load=1, tpot=None, ttft=0.1, errors=0):
+def block(rate, *, seconds=30.0, load=1, tpot=None, ttft=0.1, **outcomes):
     return Block(
         seconds=seconds,
         tokens=round(rate * seconds * load),
         request_seconds=seconds * load,
-        requests=20,
-        errors=errors,
         tpot={bucket_of(tpot or 1 / rate): 100},
         ttft={bucket_of(ttft): 20},
+        **{"requests": 20} | outcomes,
     )
 
 
@@ -67,10 +66,12 @@ def pairs(count, gain, noise=0.02, load=1, **speculative):
     )
 
 
-def pace(level, goodput, count=20, ttft=0.1):
+def pace(level, goodput, count=20, ttft=0.1, with_waiting=False):
     def moments(value):
         return sum(
             (Moments.of(math.log(value) + 0.05 * (-1) ** i) for i in range(count)), Moments()
         )
 
-    return Pace(level=level, goodput=moments(goodput), ttft=moments(ttft))
+    return Pace(
+        level=level, with_waiting=with_waiting, goodput=moments(goodput), ttft=moments(ttft)
+    )

@@ -30,7 +30,7 @@ def test_the_gain_is_a_ratio_of_sums():
 def test_a_failure_gives_the_bound_that_crossed_its_threshold():
     judgement = judge(pairs(10, gain=-0.3), Gate())
     assert judgement.look.gain.estimate == pytest.approx(-30, abs=0.1)
-    assert (judgement.harm.observed_value, judgement.harm.threshold) == (
+    assert (judgement.harms[0].observed_value, judgement.harms[0].threshold) == (
         judgement.look.gain.upper,
         0,
     )

@@ -17,10 +17,11 @@ from specrelease_runtime.safety.holds import Holds
 from specrelease_runtime.safety.orders import Orders
 from specrelease_runtime.server.disables import Disables
 from specrelease_runtime.server.state import PodState
-from tests.api.samples import receipt
+from tests.api.samples import pace, receipt
 from tests.operator.stand_in import Cluster
 
 SILENCE_SECONDS = 10
+_PACES = (pace(3, 50),)
 RELEASE = {"metadata": {"name": "chat", "uid": "uid"}}
 
 
@@ -83,6 +84,7 @@ class Runtime:
         goal = lowest(self.orders.goal(now), self.holds.ceiling)
         # Going up takes time, since the proposer must load.
         self.rung = LADDER[max(LADDER.index(goal), LADDER.index(self.rung) - 2)]
+        paces = _PACES if self.orders.grant.timed else None
         report = Report(
             release_id=self.release_id,
             boot_id=self.state.boot_id,
@@ -90,7 +92,7 @@ class Runtime:
             rung=self.rung,
             stamp=self.orders.stamp,
             suspended_for=self.holds.suspended_for,
-            meter=Meter(trial=self.orders.grant.trial, **self.counts),
+            meter=Meter(trial=self.orders.grant.trial, paces=paces, **self.counts),
             receipt=receipt() if self.orders.certify else None,
         )
         self.state.confirm(report)

@@ -7,57 +7,92 @@ from specrelease_api.bundle import Controller, Policy
 from specrelease_api.canary import Gate, Stage
 from specrelease_api.findings import Comparison, StageReport, Tally, Verdict
 from specrelease_api.ladder import Cause
+from specrelease_api.names import PROMOTE
+from specrelease_api.reasons import OperatorReason
 from specrelease_api.receipts import Saturation
 from specrelease_evidence import peak, pods
-from specrelease_evidence.gate import due_look, errors_between_revisions, judge
+from specrelease_evidence.gate import due_look, judge
 from specrelease_evidence.table import Table
+from specrelease_operator.decide import outcomes
 from specrelease_operator.decide.certification import passing_receipts
 from specrelease_operator.decide.checks import doubt_about_checks, take_readings
-from specrelease_operator.decide.comparison import compare_with_serving
+from specrelease_operator.decide.comparison import awaits_comparison, compare_with_serving
 from specrelease_operator.decide.exposure import total
 from specrelease_operator.decide.plan import Plan
 from specrelease_operator.decide.stock.evidence import joined_pairs
 
+_FATAL_TRIPS = 3
+_BESIDE = "beside the serving revision,"
+_UNCOUNTED = "refusals and hang-ups were not compared, since some pods are too old to count them"
+
 
 def assess(plan: Plan, stage: Stage, *, last: bool) -> tuple[StageReport, Cause | None]:
-    gate = plan.spec.canary.gate
     ours, others = (total(plan.progress.tallies, candidate=side) for side in (True, False))
-    report, harm_in_pairs = _take_looks(plan, plan.progress.stages[-1], last=last)
-    comparison, harm_beside_serving = compare_with_serving(plan)
-    report = report.replace(
+    report, harms_in_pairs = _take_looks(plan, plan.progress.stages[-1], last=last)
+    comparison, harms_beside_serving = compare_with_serving(plan)
+    report = outcomes.record(plan, report).replace(
         exposure=_percent(ours.speculated_tokens, ours.tokens + others.tokens),
         weight=_percent(ours.requests, ours.requests + others.requests),
         comparison=comparison,
     )
-    harms = (
+    checks = (
         take_readings(plan),
-        errors_between_revisions(
-            (ours.errors, ours.requests), (others.errors, others.requests), gate
-        ),
-        harm_in_pairs,
-        harm_beside_serving,
+        *outcomes.harms(plan),
+        *harms_in_pairs,
+        *harms_beside_serving,
+        _keeps_tripping(plan),
     )
-    if harm := next(filter(None, harms), None):
-        return report.replace(verdict=Verdict.FAIL, message=harm.message), harm
+    if harms := [harm for harm in checks if harm]:
+        message = "; ".join(harm.message for harm in harms)
+        return report.replace(verdict=Verdict.FAIL, message=message), harms[0]
 
     verdict, message = _own_verdict(plan, stage, report, ours, last=last)
-    least = stage.least_seconds(last=last)
-    doubts = (
-        _doubt_about_errors(plan, ours, others),
-        peak.doubt(report.peak, gate) if report.peak else None,
-        _doubt_about_comparison(comparison) if last else None,
-        f"the stage lasts {least} s" if plan.seconds_since(report.started_at) < least else None,
-    )
-    if verdict is Verdict.PASS and (doubt := doubt_about_checks(plan)):
+    awaited = comparison if awaits_comparison(plan, stage) else None
+    if awaited and awaited.verdict is Verdict.UNAVAILABLE:
+        # Said at once, since a person may be waiting to replace a revision that is broken.
+        verdict, message = Verdict.UNAVAILABLE, f"{message}; {_no_comparison(plan, awaited)}"
+    elif verdict is Verdict.PASS and (doubt := doubt_about_checks(plan)):
         verdict, message = Verdict.UNAVAILABLE, f"{message}; {doubt}"
-    elif verdict is Verdict.PASS and (doubt := next(filter(None, doubts), None)):
+    elif verdict is Verdict.PASS and (doubt := _doubt(plan, stage, report, awaited, last=last)):
         verdict, message = Verdict.INSUFFICIENT, f"{message}; {doubt}"
     elif verdict is Verdict.PASS:
         message = "; ".join(filter(None, (message, *_assurances(report))))
     return report.replace(verdict=verdict, message=message), None
 
 
-def _take_looks(plan: Plan, report: StageReport, *, last: bool) -> tuple[StageReport, Cause | None]:
+def _doubt(
+    plan: Plan, stage: Stage, report: StageReport, awaited: Comparison | None, *, last: bool
+) -> str | None:
+    least = stage.least_seconds(last=last)
+    doubts = (
+        outcomes.doubt(plan, report),
+        _doubt_about_suspensions(plan),
+        peak.doubt(report.peak, plan.spec.canary.gate) if report.peak else None,
+        _no_comparison(plan, awaited) if awaited and awaited.verdict is not Verdict.PASS else None,
+        f"the stage lasts {least} s" if plan.seconds_since(report.started_at) < least else None,
+    )
+    return next(filter(None, doubts), None)
+
+
+def _keeps_tripping(plan: Plan) -> Cause | None:
+    """The pair in which a trigger fires is thrown away, so no look sees what set it off."""
+    for tally in plan.progress.tallies:
+        if (trips := tally.trips) and trips.count >= _FATAL_TRIPS:
+            message = (
+                f"pod {tally.pod} suspended speculation {trips.count} times in this stage, "
+                f"last for {trips.reason_code}"
+            )
+            return OperatorReason.KEEPS_TRIPPING.cause(message, trips.count, _FATAL_TRIPS)
+    return None
+
+
+def _doubt_about_suspensions(plan: Plan) -> str | None:
+    pods = plan.world.pods_of(plan.current.name)
+    held = next((pod for pod in pods if pod.report and pod.report.suspended_for), None)
+    return f"pod {held.name} has yet to come back from a suspension" if held else None
+
+
+def _take_looks(plan: Plan, report: StageReport, *, last: bool) -> tuple[StageReport, list[Cause]]:
     gate, runtime = plan.spec.canary.gate, plan.seals[plan.current.name].runtime
     pairs: Sequence[Pair] = plan.world.pairs.get(plan.trial or "", ())
     if runtime.is_stock:
@@ -66,22 +101,22 @@ def _take_looks(plan: Plan, report: StageReport, *, last: bool) -> tuple[StageRe
     size = due_look(gate, len(pairs), judged=report.look.pairs if report.look else 0)
     needs_peak = last and plan.seals[plan.current.name].speculates
     if not size and len(pairs) == report.pairs and needs_peak == (report.peak is not None):
-        return report, None
+        return report, []
 
-    table, harm = Table.of(pairs), None
+    table, harms = Table.of(pairs), []
     report = report.replace(pairs=len(pairs))
     if size:
         judgement = (pods.judge if runtime.is_stock else judge)(table[:size], gate)
-        report, harm = report.replace(look=judgement.look), judgement.harm
+        report, harms = report.replace(look=judgement.look), list(judgement.harms)
     if needs_peak:
         receipts = passing_receipts(plan, plan.current).values()
         replays = [receipt.replay.saturation for receipt in receipts]
         backs_off = _backs_off(plan.seals[plan.current.name].controller, replays)
         replayed = peak.begin(replays, gate, backs_off=backs_off)
         so_far = replayed.replace(live=report.peak and report.peak.live)
-        reviewed, harm_at_peak = peak.review(so_far, table, gate)
-        report, harm = report.replace(peak=reviewed), harm or harm_at_peak
-    return report, harm
+        reviewed, harms_at_peak = peak.review(so_far, table, gate)
+        report, harms = report.replace(peak=reviewed), [*harms, *harms_at_peak]
+    return report, harms
 
 
 def _backs_off(controller: Controller, replays: list[Saturation | None]) -> bool:
@@ -105,34 +140,25 @@ def _own_verdict(
     return _last_verdict(report, gate) if last else _early_verdict(report)
 
 
-def _doubt_about_comparison(comparison: Comparison | None) -> str | None:
-    undecided = comparison is not None and comparison.verdict is Verdict.INSUFFICIENT
-    return _beside_serving(comparison) if undecided else None
+def _no_comparison(plan: Plan, comparison: Comparison) -> str:
+    unavailable = comparison.verdict is Verdict.UNAVAILABLE
+    opening = "not compared with the serving revision:" if unavailable else _BESIDE
+    by_hand = f"only the annotation {PROMOTE}={plan.attempt} promotes it without that proof"
+    return f"{opening} {comparison.message}; {by_hand}"
 
 
 def _assurances(report: StageReport) -> tuple[str | None, ...]:
-    return peak.assurance(report.peak) if report.peak else None, _beside_serving(report.comparison)
-
-
-def _beside_serving(comparison: Comparison | None) -> str | None:
-    if comparison is None:
-        return None
-    if comparison.verdict is Verdict.UNAVAILABLE:
-        return f"not compared with the serving revision: {comparison.message}"
-    return f"beside the serving revision, {comparison.message}"
-
-
-def _doubt_about_errors(plan: Plan, ours: Tally, others: Tally) -> str | None:
-    """Errors that prove no harm, perhaps for want of a baseline, are still no pass."""
-    rate, usual = _percent(ours.errors, ours.requests), _percent(others.errors, others.requests)
-    alone = plan.stable is None or plan.is_stable(plan.current)
-    if alone or rate <= usual + plan.spec.canary.gate.max_error_increase_points:
-        return None
-    return f"{rate:g}% of its requests failed, against {usual:g}% of the serving revision's"
+    comparison, counted = report.comparison, report.outcomes
+    passed = comparison is not None and comparison.verdict is Verdict.PASS
+    return (
+        peak.assurance(report.peak) if report.peak else None,
+        f"{_BESIDE} {comparison.message}" if comparison and passed else None,
+        _UNCOUNTED if comparison and counted and counted.partial else None,
+    )
 
 
 def _served_verdict(ours: Tally, gate: Gate) -> tuple[Verdict, str]:
-    served = ours.requests - ours.errors + ours.replayed_requests
+    served = ours.outcomes.served + ours.replayed_requests
     verdict = Verdict.PASS if served >= gate.min_requests else Verdict.INSUFFICIENT
     return verdict, f"{served} of {gate.min_requests} requests served"
 

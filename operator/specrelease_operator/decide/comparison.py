@@ -1,7 +1,7 @@
-"""A new target, engine or image must do no harm beside the serving revision."""
+"""Every candidate must do no harm beside the serving revision, and no comparison is no proof."""
 
 from specrelease_api.blocks import Pace
-from specrelease_api.bundle import Bundle
+from specrelease_api.canary import Stage
 from specrelease_api.findings import Comparison, Verdict
 from specrelease_api.ladder import Cause
 from specrelease_api.status import Revision
@@ -11,39 +11,45 @@ from specrelease_operator.decide.plan import Plan
 
 
 def yardstick(plan: Plan) -> Revision | None:
-    """The serving revision, if the candidate differs from it in more than how it speculates."""
-    stable = plan.stable
-    if stable is None or plan.trial is None:
-        return None
-    ours, theirs = plan.seals[plan.current.name], plan.seals[stable.name]
-    return stable if _without_speculation(ours) != _without_speculation(theirs) else None
+    """The serving revision, while another is on trial."""
+    return None if plan.trial is None or plan.is_stable(plan.current) else plan.stable
 
 
-def compare_with_serving(plan: Plan) -> tuple[Comparison | None, Cause | None]:
+def compare_with_serving(plan: Plan) -> tuple[Comparison | None, list[Cause]]:
     if (stable := yardstick(plan)) is None:
-        return None, None
+        return None, []
+    *earlier, stage = plan.progress.stages
+    if stage.intended_weight >= 100:
+        kept = (it.comparison for it in reversed(earlier) if it.comparison)
+        why = "a weight of 100 leaves it no pod, and no earlier stage compared the two"
+        return next((it for it in kept if it.verdict is Verdict.PASS), _unavailable(why)), []
     if excuse := _why_it_is_no_yardstick(plan, stable):
-        return Comparison(verdict=Verdict.UNAVAILABLE, message=excuse), None
+        return _unavailable(excuse), []
     return compare(_paces(plan, plan.current), _paces(plan, stable), plan.spec.canary.gate)
 
 
-def _without_speculation(sealed: Bundle) -> object:
-    runtime = sealed.runtime
-    stock = runtime.args, runtime.topology
-    return sealed.target, runtime.engine, runtime.image, runtime.kernel_build, stock
+def awaits_comparison(plan: Plan, stage: Stage) -> bool:
+    """The last stage does, and so does the last one that can time both revisions."""
+    stages, speculates = plan.spec.canary.stages, plan.seals[plan.current.name].speculates
+    able = [it for it in stages if it.intended_weight < 100 and (it.exposure or not speculates)]
+    return stage in (stages[-1], *able[-1:])
+
+
+def _unavailable(why: str) -> Comparison:
+    return Comparison(verdict=Verdict.UNAVAILABLE, message=why)
 
 
 def _why_it_is_no_yardstick(plan: Plan, stable: Revision) -> str | None:
-    """A serving revision that is gone or broken must not keep its replacement out."""
+    """What waiting will not mend."""
     pods = [pod for pod in plan.world.pods_of(stable.name) if pod.serves]
     if not pods:
         return "it has no ready pod" if _is_away_for_good(plan, stable) else None
-    traffic = total(plan.progress.tallies, candidate=False)
-    if 2 * traffic.errors > traffic.requests >= plan.spec.canary.gate.min_requests:
+    traffic = total(plan.progress.tallies, candidate=False).outcomes
+    if 2 * traffic.failed > traffic.admitted >= plan.spec.canary.gate.min_requests:
         return "most of its requests fail"
     meters = [pod.report.meter for pod in pods if pod.report]
     if meters and all(meter.trial == plan.trial and meter.paces is None for meter in meters):
-        return "its pods are uncertified, or too old to time themselves"
+        return "its pods are not certified, so they do not time themselves"
     return None
 
 

@@ -8,18 +8,21 @@ earned, so the bound holds whatever restarts, scales or falls silent.
 import math
 from collections.abc import Iterable
 
-from specrelease_api.control import Meter
-from specrelease_api.findings import Tally
-from specrelease_api.ladder import Rung
+from specrelease_api.control import Meter, Report
+from specrelease_api.findings import Tally, Trips
+from specrelease_api.ladder import Rung, Scope
 from specrelease_operator.decide.plan import Plan
 
 _METERED = tuple(Meter.model_fields.keys() - {"trial", "paces"})
+_COUNTS_EVERY_OUTCOME = 3
+"""The first protocol whose pods count `refused` and `abandoned`."""
 
 
 def count_traffic(plan: Plan) -> None:
     """Bring the tallies up to the pods' meters."""
     retired = [tally for tally in plan.progress.tallies if tally.pod is None]
     known = {(tally.pod, tally.boot_id): tally for tally in plan.progress.tallies if tally.pod}
+    trips = {tally.pod: tally.trips for tally in known.values()}
     live = []
     for pod in plan.world.pods:
         if pod.report is None:
@@ -30,7 +33,10 @@ def count_traffic(plan: Plan) -> None:
         tally = known.pop((pod.name, boot_id), fresh)
         if meter.trial == plan.trial:
             counts = {name: max(getattr(tally, name), getattr(meter, name)) for name in _METERED}
-            tally = tally.replace(**counts)
+            is_old = pod.report.protocol < _COUNTS_EVERY_OUTCOME
+            tally = tally.replace(**counts, partial=is_old or None)
+        if tally.candidate:
+            tally = tally.replace(trips=_with_new_trips(plan, trips.get(pod.name), pod.report))
         live.append(tally)
     gone = [total([*retired, *known.values()], candidate=side) for side in (True, False)]
     plan.progress = plan.progress.replace(tallies=(*gone, *live))
@@ -54,4 +60,21 @@ def grant_allowances(plan: Plan, exposure: float) -> None:
 def total(tallies: Iterable[Tally], *, candidate: bool) -> Tally:
     side = [tally for tally in tallies if tally.candidate == candidate]
     sums = {name: sum(getattr(tally, name) for tally in side) for name in (*_METERED, "allowance")}
-    return Tally.model_validate({"candidate": candidate, **sums})
+    partial = any(tally.partial and tally.requests for tally in side) or None
+    return Tally.model_validate({"candidate": candidate, "partial": partial, **sums})
+
+
+def _with_new_trips(plan: Plan, trips: Trips | None, report: Report) -> Trips | None:
+    """A pod repeats a disable until it is stored, and numbers them across its restarts."""
+    began = plan.progress.stages[-1].started_at.timestamp()
+    for disable in report.disables:
+        is_new = disable.time >= began and (
+            not trips or disable.failure_epoch > trips.failure_epoch
+        )
+        if is_new and disable.lowers and disable.scope is Scope.POD and not disable.cause.drill:
+            trips = Trips(
+                count=trips.count + 1 if trips else 1,
+                failure_epoch=disable.failure_epoch,
+                reason_code=disable.cause.reason_code,
+            )
+    return trips

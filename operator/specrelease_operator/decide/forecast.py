@@ -3,10 +3,11 @@
 import math
 
 from specrelease_api.canary import Stage
-from specrelease_api.findings import StageReport
+from specrelease_api.findings import StageReport, Verdict
 from specrelease_evidence import peak
 from specrelease_evidence.forecast import deciding_look
 from specrelease_evidence.intervals import LEAST_SAMPLES
+from specrelease_operator.decide.comparison import awaits_comparison
 from specrelease_operator.decide.exposure import total
 from specrelease_operator.decide.plan import Plan
 
@@ -23,7 +24,7 @@ def stage_seconds(plan: Plan, stage: Stage, report: StageReport, *, last: bool) 
 
     waits = [stage.least_seconds(last=last) - elapsed]
     if not plan.seals[plan.current.name].speculates:
-        served = ours.requests - ours.errors + ours.replayed_requests
+        served = ours.outcomes.served + ours.replayed_requests
         waits.append(until(gate.min_requests, served))
     elif stage.exposure == 0:
         waits.append(until(gate.shadow_proposals, ours.shadow_proposals))
@@ -35,8 +36,10 @@ def stage_seconds(plan: Plan, stage: Stage, report: StageReport, *, last: bool) 
         waits.append(planned if unmeasured else until(needed, report.pairs))
     if report.is_proven and report.peak and not peak.assurance(report.peak):
         waits.append(until(gate.looks[0], report.peak.pairs) or math.inf)
-    if last and report.comparison and report.comparison.samples:
-        waits.append(until(LEAST_SAMPLES, report.comparison.samples))
+    if (comparison := report.comparison) and awaits_comparison(plan, stage):
+        if comparison.verdict is Verdict.UNAVAILABLE:
+            return None
+        waits.append(until(LEAST_SAMPLES, comparison.samples) if comparison.samples else 0)
     return _rounded(max(waits)) if 0 < max(waits) < math.inf else None
 
 

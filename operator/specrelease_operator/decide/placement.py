@@ -96,6 +96,8 @@ def _wanted(plan: Plan, bounds: Bounds) -> dict[str, int]:
     share = math.floor(exact)
     # A route sends the candidate all of its weight, so its pods are rounded up.
     candidate = max(math.ceil(exact) if plan.spec.service.http_route else share, 1) + canaries
+    if stages and stages[-1].intended_weight < 100:
+        candidate = min(candidate, max(bounds.most_pods - 1, 1 + canaries))
     return {
         stable.name: min(replicas - share, bounds.most_pods - candidate),
         current.name: candidate,

@@ -17,7 +17,8 @@ def wanted_split(plan: Plan, pods: dict[str, int]) -> Split | None:
     percent = stages[-1].intended_weight
     stage = next((it for it in plan.spec.canary.stages if it.name == stages[-1].name), None)
     if stage is None or stage.weight is None:
-        percent = max(percent, 100 / sum(pods.values()))
+        one_pod = 100 / sum(pods.values())
+        percent = max(min(percent, 100 - one_pod), one_pod)
     # Pods that are still starting must not leave their share to the ready ones.
     percent = min(percent, 100 * plan.world.serving(candidate) / plan.spec.replicas)
     return Split(candidate, round(percent, 2)) if percent else None

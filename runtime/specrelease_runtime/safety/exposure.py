@@ -90,7 +90,7 @@ class Exposure:
         self._blocks.record(progress, self._block_seconds(end))
         as_it_would_serve = permit is Permit.ON or self._grant.mode in (Mode.OFF, Mode.ON)
         if self._paces and self._grant.timed and as_it_would_serve:
-            self._paces.record(progress, self._grant.block_seconds)
+            self._paces.record_round(progress, self._grant.block_seconds, len(self._live))
         self._counts.update(
             tokens=round_.tokens,
             speculated_tokens=round_.tokens if permit is Permit.ON else 0,

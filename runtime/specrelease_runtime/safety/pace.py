@@ -20,27 +20,43 @@ class _OpenSample:
 
 
 class Paces:
-    """A sample is a stretch of running time at one level, which need not be unbroken."""
+    """A sample is a stretch of running time at one level, which need not be unbroken.
+
+    All is timed twice, with and without the requests that wait: the other revision's pods may be
+    of an image that knows only the second way.
+    """
 
     def __init__(self) -> None:
-        self.by_level: dict[int, Pace] = {}
-        self._open: defaultdict[int, _OpenSample] = defaultdict(_OpenSample)
+        self.by_level: dict[tuple[int, bool], Pace] = {}
+        self._open: defaultdict[tuple[int, bool], _OpenSample] = defaultdict(_OpenSample)
+
+    def record_round(self, progress: Progress, block_seconds: float, open_requests: int) -> None:
+        waited = (open_requests - len(progress.decoded)) * (progress.end - progress.start)
+        self._add((level_of(len(progress.decoded)), False), progress, 0, block_seconds)
+        self._add((level_of(open_requests), True), progress, waited, block_seconds)
 
     def record(self, progress: Progress, block_seconds: float) -> None:
-        level, seconds = level_of(len(progress.decoded)), progress.end - progress.start
-        sample = self._open[level]
+        """For an agent, which sees a request's wait only as its time to first token."""
+        level = level_of(len(progress.decoded))
+        self._add((level, False), progress, 0, block_seconds)
+        self._add((level, True), progress, sum(progress.first_token_seconds), block_seconds)
+
+    def _add(
+        self, key: tuple[int, bool], progress: Progress, waited: float, block_seconds: float
+    ) -> None:
+        sample, seconds = self._open[key], progress.end - progress.start
         sample.seconds += seconds
         sample.tokens += sum(progress.decoded.values())
-        sample.request_seconds += len(progress.decoded) * seconds
+        sample.request_seconds += len(progress.decoded) * seconds + waited
         sample.first_tokens += len(progress.first_token_seconds)
         sample.log_ttft += sum(math.log(max(it, 1e-6)) for it in progress.first_token_seconds)
         if sample.seconds * _SAMPLES_IN_A_BLOCK >= block_seconds and sample.tokens:
-            self._close(level, self._open.pop(level))
+            self._close(key, self._open.pop(key))
 
-    def _close(self, level: int, sample: _OpenSample) -> None:
-        pace = self.by_level.get(level, Pace(level=level))
+    def _close(self, key: tuple[int, bool], sample: _OpenSample) -> None:
+        pace = self.by_level.get(key, Pace(level=key[0], with_waiting=key[1]))
         goodput = Moments.of(math.log(sample.tokens / sample.request_seconds))
         ttft = (
             Moments.of(sample.log_ttft / sample.first_tokens) if sample.first_tokens else Moments()
         )
-        self.by_level[level] = pace.replace(goodput=pace.goodput + goodput, ttft=pace.ttft + ttft)
+        self.by_level[key] = pace.replace(goodput=pace.goodput + goodput, ttft=pace.ttft + ttft)

@@ -13,7 +13,8 @@ from tests.operator.stand_in import ONE_STAGE, bundle
         (10, {"exposure": 5}, {}, 9, 1),
         (10, {"exposure": 5, "weight": 39}, {}, 7, 3),
         (4, {"exposure": 5}, {"maxSurge": 0}, 3, 1),
-        (2, {"exposure": 60}, {}, 0, 2),
+        (2, {"exposure": 60}, {}, 1, 1),
+        (2, {"exposure": 60, "weight": 100}, {}, 0, 2),
     ],
 )
 def test_a_stage_gets_its_weight_in_whole_pods(
@@ -59,6 +60,7 @@ def test_traffic_stays_on_working_pods_when_the_prior_release_cannot_start(servi
     assert serving.condition("Stalled").status == "True"
 
     third = serving.promote(bundle(3))
+    serving.annotate(promote=serving.status.attempt)
     assert serving.status.phase is Phase.PROMOTED
     assert {pod.revision for pod in serving.pods.values()} == {third}
 
@@ -70,7 +72,8 @@ def test_a_fix_rolls_out_over_a_serving_release_that_is_broken(serving):
     assert serving.condition("Ready").status == serving.condition("Promoted").status == "False"
     serving.apply(bundle(2))
     assert serving.condition("Ready").status == "True"
-    assert serving.measure(10, gain=0.5).phase is Phase.PROMOTED
+    assert serving.measure(10, gain=0.5).phase is Phase.CANARY
+    assert serving.annotate(promote=serving.status.attempt).phase is Phase.PROMOTED
 
 
 def test_an_unpromoted_first_release_serves_until_its_successor_is_ready(cluster):

@@ -51,6 +51,7 @@ class StockCluster(Cluster):
             halves.append(Pair(ended_at=30 * index, speculative=ours, baseline=Block()))
             halves.append(Pair(ended_at=30 * index, speculative=Block(), baseline=block(50)))
         self.pairs[self.plan.trial] = tuple(halves)
+        self.keep_pace()
         return self.settle(40)
 
     def kinds(self, revision=None):
@@ -61,6 +62,7 @@ class StockCluster(Cluster):
         grant, meter = directive.grant, pod.report.meter
         allowed = grant.mode is Mode.ON or (grant.mode is Mode.BLOCKS and self.in_turn)
         takes = not pod.speculative or (directive.rung is Rung.ENABLED and allowed)
+        fresh = Meter(trial=grant.trial, paces=() if grant.timed else None)
         answers = [it.strip() or None for it in self.answers[pod.speculative]]
         probe = Probe(answers=answers, tokens_per_second=1, proposed=0, accepted=0)
         self.pods[pod.name] = replace(
@@ -69,7 +71,7 @@ class StockCluster(Cluster):
         self.report(
             pod,
             rung=rung_of(directive.rung, speculative=pod.speculative, quiet=not pod.ready),
-            meter=meter if meter.trial == grant.trial else Meter(trial=grant.trial),
+            meter=meter if meter.trial == grant.trial else fresh,
             agent=AgentReport(withheld=not takes, probe=probe if directive.certify else None),
         )
 

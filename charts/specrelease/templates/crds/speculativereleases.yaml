@@ -503,8 +503,9 @@ spec:
                           maximum: 100
                           type: number
                           description: 'The candidate''s percent of requests: exact under `service.httpRoute`,
-                            and otherwise rounded down to whole pods. Unset means twice the exposure,
-                            and at least one pod''s share. At 100, no pod of the serving revision is left.'
+                            and otherwise rounded down to whole pods. Unset means twice the exposure up
+                            to 90, and at least one pod''s share. At 100, no pod of the serving revision
+                            is left, so an earlier stage must compare the two.'
                           minimum: 0
                         durationSeconds:
                           minimum: 0
@@ -555,8 +556,8 @@ spec:
                         type: number
                       maxErrorIncreasePoints:
                         default: 1
-                        description: Fail when the error rate is surely up by more than this many percentage
-                          points.
+                        description: Fail when the share of requests that fail, are refused or are abandoned
+                          is surely up by more than this many percentage points.
                         maximum: 50
                         minimum: 0
                         type: number
@@ -634,8 +635,8 @@ spec:
                         maximum: 100
                         minimum: 0
                         type: number
-                        description: How far the goodput of a new target, engine or image may be below
-                          the serving revision's. Unset means 20.
+                        description: How far the candidate's goodput may be below the serving revision's,
+                          queueing included. Unset means 20.
                       podSpreadPercent:
                         maximum: 100
                         minimum: 0
@@ -1795,22 +1796,22 @@ spec:
                               type: object
                           type: object
                         comparison:
-                          description: Set when the target, the engine or the image differs from the serving
-                            revision's.
+                          description: Set unless no other revision serves.
                           properties:
                             verdict:
                               enum: *id006
                               type: string
-                              description: Unavailable, if the serving revision cannot be measured, does
-                                not hold up promotion.
+                              description: Only Pass promotes. It is Unavailable if the serving revision
+                                cannot be measured.
                             message:
                               description: The verdict's reason.
                               type: string
                             samples:
-                              description: The samples that have a match on the other side.
+                              description: The samples of the side that has fewer.
                               type: integer
                             goodput:
-                              description: The change in committed tokens per request-second of decoding.
+                              description: The change in tokens per second that a request spends in a
+                                pod, waiting or decoding.
                               properties:
                                 estimate:
                                   description: The measured change.
@@ -1840,6 +1841,87 @@ spec:
                           required: &id010
                           - verdict
                           - message
+                          type: object
+                        outcomes:
+                          description: How clients' requests have ended in this stage.
+                          properties:
+                            candidate:
+                              description: On the revision under test.
+                              properties:
+                                served:
+                                  description: Answered in full.
+                                  type: integer
+                                refused:
+                                  description: Turned away.
+                                  type: integer
+                                failed:
+                                  description: Ended by a fault of the server.
+                                  type: integer
+                                abandoned:
+                                  description: Left by their client.
+                                  type: integer
+                              type: object
+                            serving:
+                              description: On the others.
+                              properties:
+                                served:
+                                  description: Answered in full.
+                                  type: integer
+                                refused:
+                                  description: Turned away.
+                                  type: integer
+                                failed:
+                                  description: Ended by a fault of the server.
+                                  type: integer
+                                abandoned:
+                                  description: Left by their client.
+                                  type: integer
+                              type: object
+                            partial:
+                              type: boolean
+                              description: Set if some pods are too old to count refusals and hang-ups,
+                                which are then not compared.
+                          type: object
+                        lastRise:
+                          description: '`outcomes` as of the last rise in refusals or hang-ups, to tell
+                            when a burst is over.'
+                          properties:
+                            candidate:
+                              description: On the revision under test.
+                              properties:
+                                served:
+                                  description: Answered in full.
+                                  type: integer
+                                refused:
+                                  description: Turned away.
+                                  type: integer
+                                failed:
+                                  description: Ended by a fault of the server.
+                                  type: integer
+                                abandoned:
+                                  description: Left by their client.
+                                  type: integer
+                              type: object
+                            serving:
+                              description: On the others.
+                              properties:
+                                served:
+                                  description: Answered in full.
+                                  type: integer
+                                refused:
+                                  description: Turned away.
+                                  type: integer
+                                failed:
+                                  description: Ended by a fault of the server.
+                                  type: integer
+                                abandoned:
+                                  description: Left by their client.
+                                  type: integer
+                              type: object
+                            partial:
+                              type: boolean
+                              description: Set if some pods are too old to count refusals and hang-ups,
+                                which are then not compared.
                           type: object
                         remainingSeconds:
                           type: integer
@@ -1936,6 +2018,27 @@ spec:
                         shadowMatches:
                           description: Those of them whose first token was right.
                           type: integer
+                        partial:
+                          type: boolean
+                          description: Set if the pod is too old to count `refused` and `abandoned`.
+                        trips:
+                          description: The times that one pod has suspended speculation in the current
+                            stage.
+                          properties:
+                            count:
+                              description: How many.
+                              type: integer
+                            failureEpoch:
+                              description: The pod's own number for the last.
+                              type: integer
+                            reasonCode:
+                              description: The cause of the last.
+                              type: string
+                          required:
+                          - count
+                          - failureEpoch
+                          - reasonCode
+                          type: object
                       required:
                       - candidate
                       type: object
@@ -2235,22 +2338,22 @@ spec:
                               type: object
                           type: object
                         comparison:
-                          description: Set when the target, the engine or the image differs from the serving
-                            revision's.
+                          description: Set unless no other revision serves.
                           properties:
                             verdict:
                               enum: *id006
                               type: string
-                              description: Unavailable, if the serving revision cannot be measured, does
-                                not hold up promotion.
+                              description: Only Pass promotes. It is Unavailable if the serving revision
+                                cannot be measured.
                             message:
                               description: The verdict's reason.
                               type: string
                             samples:
-                              description: The samples that have a match on the other side.
+                              description: The samples of the side that has fewer.
                               type: integer
                             goodput:
-                              description: The change in committed tokens per request-second of decoding.
+                              description: The change in tokens per second that a request spends in a
+                                pod, waiting or decoding.
                               properties:
                                 estimate:
                                   description: The measured change.
@@ -2278,6 +2381,87 @@ spec:
                               required: *id007
                               type: object
                           required: *id010
+                          type: object
+                        outcomes:
+                          description: How clients' requests have ended in this stage.
+                          properties:
+                            candidate:
+                              description: On the revision under test.
+                              properties:
+                                served:
+                                  description: Answered in full.
+                                  type: integer
+                                refused:
+                                  description: Turned away.
+                                  type: integer
+                                failed:
+                                  description: Ended by a fault of the server.
+                                  type: integer
+                                abandoned:
+                                  description: Left by their client.
+                                  type: integer
+                              type: object
+                            serving:
+                              description: On the others.
+                              properties:
+                                served:
+                                  description: Answered in full.
+                                  type: integer
+                                refused:
+                                  description: Turned away.
+                                  type: integer
+                                failed:
+                                  description: Ended by a fault of the server.
+                                  type: integer
+                                abandoned:
+                                  description: Left by their client.
+                                  type: integer
+                              type: object
+                            partial:
+                              type: boolean
+                              description: Set if some pods are too old to count refusals and hang-ups,
+                                which are then not compared.
+                          type: object
+                        lastRise:
+                          description: '`outcomes` as of the last rise in refusals or hang-ups, to tell
+                            when a burst is over.'
+                          properties:
+                            candidate:
+                              description: On the revision under test.
+                              properties:
+                                served:
+                                  description: Answered in full.
+                                  type: integer
+                                refused:
+                                  description: Turned away.
+                                  type: integer
+                                failed:
+                                  description: Ended by a fault of the server.
+                                  type: integer
+                                abandoned:
+                                  description: Left by their client.
+                                  type: integer
+                              type: object
+                            serving:
+                              description: On the others.
+                              properties:
+                                served:
+                                  description: Answered in full.
+                                  type: integer
+                                refused:
+                                  description: Turned away.
+                                  type: integer
+                                failed:
+                                  description: Ended by a fault of the server.
+                                  type: integer
+                                abandoned:
+                                  description: Left by their client.
+                                  type: integer
+                              type: object
+                            partial:
+                              type: boolean
+                              description: Set if some pods are too old to count refusals and hang-ups,
+                                which are then not compared.
                           type: object
                         remainingSeconds:
                           type: integer

@@ -47,8 +47,7 @@ def joined_pairs(plan: Plan, halves: Sequence[Pair], *, last: bool) -> list[Pair
     gate, settled = plan.spec.canary.gate, plan.now.timestamp() - 2 * HEARTBEAT_SECONDS
     pairs = pods.join((half for half in halves if half.ended_at < settled), gate)
     least = (gate.min_concurrency or 0) if last else 0
-    loaded = (it for it in pairs if it.baseline.request_seconds >= least * it.baseline.seconds)
-    return list(loaded)[:MOST_PAIRS]
+    return pods.at_load(pairs, least)[:MOST_PAIRS]
 
 
 def _receipt(sealed: Bundle, plain: Probe, speculative: Probe) -> Receipt:

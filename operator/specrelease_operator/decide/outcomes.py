@@ -1,0 +1,100 @@
+"""How clients' requests ended on the candidate, against the serving revision."""
+
+from specrelease_api.canary import Gate
+from specrelease_api.findings import Outcomes, Sides, StageReport
+from specrelease_api.ladder import Cause
+from specrelease_evidence.gate import RUNNING_ALPHA
+from specrelease_evidence.intervals import least_rate_increase
+from specrelease_evidence.outcomes import (
+    CLIENTS_CAN_CAUSE,
+    FAILED,
+    Kind,
+    displaces_served,
+    rises_in_most_pods,
+)
+from specrelease_operator.decide.comparison import yardstick
+from specrelease_operator.decide.exposure import total
+from specrelease_operator.decide.plan import Plan
+
+_BURST_IS_OVER_ALPHA = 0.01
+
+
+def record(plan: Plan, report: StageReport) -> StageReport:
+    sides, gate = _sides(plan), plan.spec.canary.gate
+    recent = _since(report.last_rise, sides)
+    has_risen = any(_is_up(kind, recent, gate) for kind in _comparable(plan, sides))
+    moves = has_risen and recent.candidate.ended >= gate.min_requests
+    return report.replace(outcomes=sides, last_rise=sides if moves else report.last_rise)
+
+
+def harms(plan: Plan) -> list[Cause | None]:
+    sides, gate = _sides(plan), plan.spec.canary.gate
+    blamed = (kind for kind in _comparable(plan, sides) if _is_its_own_doing(plan, kind, sides))
+    rises = (
+        (it, it.least_rise(sides.candidate, sides.serving, RUNNING_ALPHA))
+        for it in (FAILED, *blamed)
+    )
+    return [kind.harm(rise, gate, "the serving revision's") for kind, rise in rises]
+
+
+def doubt(plan: Plan, report: StageReport) -> str | None:
+    """A rise that proves no harm, perhaps for want of a baseline, is still no pass."""
+    sides, gate = _sides(plan), plan.spec.canary.gate
+    recent = _since(report.last_rise, sides)
+    lasting = (kind for kind in _comparable(plan, sides) if not _is_over(kind, recent, gate))
+    for kind in (FAILED, *lasting) if yardstick(plan) else ():
+        if _is_up(kind, sides, gate):
+            ours, usual = kind.percent(sides.candidate), kind.percent(sides.serving)
+            rise = (
+                f"its {kind.name} rate is {ours:.1f}%, against the serving revision's {usual:.1f}%"
+            )
+            hint = ", which may be one client that keeps its connection to a pod"
+            return rise + hint * (kind is not FAILED)
+    return None
+
+
+def _sides(plan: Plan) -> Sides:
+    ours, others = (total(plan.progress.tallies, candidate=side) for side in (True, False))
+    partial = ours.partial or others.partial
+    return Sides(candidate=ours.outcomes, serving=others.outcomes, partial=partial)
+
+
+def _since(mark: Sides | None, now: Sides) -> Sides:
+    mark = mark or Sides()
+    return Sides(candidate=now.candidate - mark.candidate, serving=now.serving - mark.serving)
+
+
+def _comparable(plan: Plan, sides: Sides) -> tuple[Kind, ...]:
+    return CLIENTS_CAN_CAUSE if yardstick(plan) and not sides.partial else ()
+
+
+def _is_up(kind: Kind, sides: Sides, gate: Gate) -> bool:
+    rise = kind.percent(sides.candidate) - kind.percent(sides.serving)
+    return rise > gate.max_error_increase_points
+
+
+def _is_over(kind: Kind, recent: Sides, gate: Gate) -> bool:
+    ours, theirs = kind.of(recent.candidate), kind.of(recent.serving)
+    most_rise = -least_rate_increase(theirs, ours, _BURST_IS_OVER_ALPHA)
+    return most_rise <= gate.max_error_increase_points
+
+
+def _is_its_own_doing(plan: Plan, kind: Kind, sides: Sides) -> bool:
+    if not _is_up(kind, sides, gate := plan.spec.canary.gate):
+        return False
+    if displaces_served(kind, sides.candidate, sides.serving, _share(plan), RUNNING_ALPHA):
+        return True
+    return rises_in_most_pods(kind, _pods(plan, True), _pods(plan, False), gate, RUNNING_ALPHA)
+
+
+def _share(plan: Plan) -> float:
+    """Of the requests, which the candidate gets if they are dealt out evenly."""
+    world = plan.world
+    if world.split:
+        return world.split.percent / 100
+    ours, theirs = (world.serving(it.name) if it else 0 for it in (plan.current, plan.stable))
+    return ours / max(ours + theirs, 1)
+
+
+def _pods(plan: Plan, candidate: bool) -> list[Outcomes]:
+    return [it.outcomes for it in plan.progress.tallies if it.pod and it.candidate == candidate]
