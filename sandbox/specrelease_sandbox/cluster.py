@@ -7,7 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from specrelease_sandbox.errors import SandboxError, log_tail
 from specrelease_sandbox.faults import Faults
 from specrelease_sandbox.home import Door, Home, Plan, locked
 from specrelease_sandbox.keeper import Order
+from specrelease_sandbox.registry import Registry
 from specrelease_sandbox.support import require_support
 from specrelease_sandbox.tools import TOOLS, run_tool
 
@@ -107,6 +108,11 @@ class Sandbox:
         """A loopback URL for a release, once its Service exists. Its pods need not be ready."""
         self._require_running()
         return routes.release_url(self._home, name, namespace, wait)
+
+    def push_image(self, image: str, source: Sequence[Path]) -> str:
+        """Make containers of `image` import from these folders first. Returns its digest."""
+        self._require_running()
+        return Registry(self._home).push(image, source)
 
     def _door_url(self, name: str) -> str:
         self._require_running()

@@ -6,34 +6,45 @@ the cache is, then answers each `[model, revision]` with `[model, revision, erro
 """
 
 import json
+import re
 import socket
 import threading
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
-from huggingface_hub import constants, snapshot_download
+from huggingface_hub import constants, model_info, snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from specrelease_sandbox import programs
+
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_HUB_SECONDS = 10
+_download = partial(
+    snapshot_download,
+    allow_patterns=["*.json", "*.safetensors", "*.jinja"],
+    ignore_patterns=["*/*"],
+)
 
 
 def fetch(model: str, revision: str | None) -> None:
     if model in programs.LLAMA_CPP:
         programs.ensure(programs.LLAMA_CPP)
         return
-    download = partial(
-        snapshot_download,
-        model,
-        revision=revision,
-        allow_patterns=["*.json", "*.safetensors", "*.jinja"],
-        ignore_patterns=["*/*"],
-    )
+    if not (constants.HF_HUB_OFFLINE or _COMMIT.fullmatch(revision or "")):
+        _refresh(model, revision)
     with suppress(LocalEntryNotFoundError):
-        if is_whole(Path(str(download(local_files_only=True)))):
+        if is_whole(Path(str(_download(model, revision=revision, local_files_only=True)))):
             return
-    download()
+    _download(model, revision=revision)
+
+
+@cache
+def _refresh(model: str, revision: str | None) -> None:
+    """Once for each sandbox. Pods are offline, so only this can tell that the cache is stale."""
+    model_info(model, revision=revision, timeout=_HUB_SECONDS)  # A download hides the hub's errors.
+    _download(model, revision=revision)
 
 
 def is_whole(snapshot: Path) -> bool:
@@ -61,10 +72,10 @@ def main() -> None:
         else:
             send([model, revision, None])
 
-    cache = Path(constants.HF_HUB_CACHE).absolute()
+    folder = Path(constants.HF_HUB_CACHE).absolute()
     with suppress(OSError):
-        cache.mkdir(parents=True, exist_ok=True)  # So that pods see what arrives later.
-    send(str(cache))
+        folder.mkdir(parents=True, exist_ok=True)  # So that pods see what arrives later.
+    send(str(folder))
     for line in agent.makefile():
         threading.Thread(target=answer, args=json.loads(line), daemon=True).start()
 

@@ -76,9 +76,10 @@ class Cluster:
         # A hub that accepts and never answers, so that a fetch lasts until the test ends it.
         self.hub = socket.create_server(("127.0.0.1", 0))
         hub["HF_ENDPOINT"] = f"http://127.0.0.1:{self.hub.getsockname()[1]}"
+        search = ":".join(filter(None, [str(folder / "library"), os.environ.get("PYTHONPATH")]))
         self.owner = subprocess.Popen(
             [sys.executable, "-c", OWNER, self.home],
-            env=os.environ | hub | {"PYTHONPATH": str(folder / "library"), "HOST_SECRET": "x"},
+            env=os.environ | hub | {"PYTHONPATH": search, "HOST_SECRET": "x"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
@@ -206,6 +207,24 @@ def test_a_second_up_changes_nothing(cluster):
     before = cluster.get("node", "sandbox")["metadata"]["uid"]
     Sandbox(cluster.home).up(None, detach=True)
     assert cluster.get("node", "sandbox")["metadata"]["uid"] == before
+
+
+def test_a_tag_that_is_pushed_again_moves_and_the_digest_that_a_pod_reported_does_not(cluster):
+    def push(value):
+        (folder := cluster.folder / f"source-{value}").mkdir()
+        (folder / "on_the_path.py").write_text(f"VALUE = {value}")
+        return cluster.sandbox.push_image("host:5000/app:1", [folder])
+
+    def run(name, image):
+        code = "import on_the_path; print(on_the_path.VALUE)"
+        cluster.apply(pod(name, container(code, image=image)))
+        return cluster.result(name), cluster.until_container(name, bool)["imageID"]
+
+    first = f"host:5000/app@{push(1)}"
+    assert run("first-push", "host:5000/app:1") == (1, first)
+    second = f"host:5000/app@{push(2)}"
+    assert run("second-push", "host:5000/app:1") == (2, second)
+    assert run("by-digest", first) == (1, first)
 
 
 def test_a_pod_waits_for_its_config_then_sees_its_own_files_and_environment(cluster):

@@ -74,7 +74,10 @@ class Container:
     async def _configure(self) -> Launch:
         while True:
             try:
-                return await self._pod.site.launch(self._pod.object, self._spec)
+                pulled = self._pod.site.pull(self._spec)
+                launch = await self._pod.site.launch(self._pod.object, self._spec, pulled)
+                self.status = replace(self.status, image_id=pulled.image_id)
+                return launch
             except (ApiError, ConfigError, OSError) as error:
                 self.wait("CreateContainerConfigError", str(error))
             await asyncio.sleep(2)

@@ -40,6 +40,10 @@ class Image:
         paths = [sys.prefix, sys.base_prefix, *sys.path, *_editable_checkouts()]
         return cls(env, [Path(path).absolute() for path in paths])
 
+    def with_source(self, folders: list[Path]) -> "Image":
+        search = ":".join(filter(None, [*map(str, folders), self.env.get("PYTHONPATH")]))
+        return Image(self.env | {"PYTHONPATH": search}, self.paths + folders) if folders else self
+
 
 def is_llama_cpp(container: dict[str, Any]) -> bool:
     return "llama.cpp" in container["image"] and not container.get("command")

@@ -15,6 +15,7 @@ from specrelease_sandbox.node.models import Models
 from specrelease_sandbox.node.network import Attachment, Network
 from specrelease_sandbox.node.rootfs import Mount
 from specrelease_sandbox.node.volumes import Volumes
+from specrelease_sandbox.registry import Pulled, Registry
 
 _API_ENV = {"KUBERNETES_SERVICE_HOST": NODE_ADDRESS, "KUBERNETES_SERVICE_PORT": str(API_PORT)}
 
@@ -49,7 +50,10 @@ class Site:
     def termination_log(self, container: Object) -> Path:
         return self._files(container) / "termination-log"
 
-    async def launch(self, pod: Object, container: Object) -> Launch:
+    def pull(self, container: Object) -> Pulled:
+        return Registry(self._node.home).pull(container["image"])
+
+    async def launch(self, pod: Object, container: Object, pulled: Pulled) -> Launch:
         assert self.attachment
         _refuse_the_unsupported(pod, container)
         pod = pod | {"status": {"podIP": self.address, "hostIP": NODE_ADDRESS}}
@@ -61,11 +65,12 @@ class Site:
         mounts += [self._mount(mount, env) for mount in container.get("volumeMounts", [])]
         root = self._files(container) / "root"
         root.mkdir(exist_ok=True)
+        image = self._node.image.with_source(pulled.source)
         return Launch(
             command=[
                 expand(word, env) for word in container["command"] + container.get("args", [])
             ],
-            env=self._node.image.env | {"HOSTNAME": hostname} | env,
+            env=image.env | {"HOSTNAME": hostname} | env,
             working_dir=container.get("workingDir", "/"),
             hostname=hostname,
             uid=uid,
@@ -74,7 +79,7 @@ class Site:
             root=str(root),
             read_only=security.get("readOnlyRootFilesystem", False),
             mounts=mounts,
-            needed=[str(path) for path in self._node.image.paths + self._node.models.paths()],
+            needed=[str(path) for path in image.paths + self._node.models.paths()],
         )
 
     def _files(self, container: Object) -> Path:

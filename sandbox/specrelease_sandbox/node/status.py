@@ -16,6 +16,7 @@ class ContainerStatus:
     image: str
     state: Object
     last_state: Object = field(default_factory=dict)
+    image_id: str = ""  # Known once it has been created.
     restarts: int = 0
     started: bool = False
     ready: bool = False
@@ -29,7 +30,7 @@ class ContainerStatus:
         return {
             "name": self.name,
             "image": self.image,
-            "imageID": "",
+            "imageID": self.image_id,
             "state": self.state,
             "lastState": self.last_state,
             "restartCount": self.restarts,
