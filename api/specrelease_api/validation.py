@@ -12,8 +12,8 @@ from pydantic_core import ErrorDetails
 
 from specrelease_api.compatibility import Facts, check
 from specrelease_api.crd import schema_of
-from specrelease_api.names import API_VERSION, MAX_RELEASE_NAME, RUNTIME_CONTAINER
-from specrelease_api.release import PodSpec, ReleaseSpec
+from specrelease_api.names import API_VERSION, MAX_RELEASE_NAME
+from specrelease_api.release import ReleaseSpec, Template
 from specrelease_api.wire import DNS_LABEL, Json, without_nulls
 
 Path = tuple[str | int, ...]
@@ -53,8 +53,9 @@ def validate(document: Json) -> list[Problem]:
             Problem(("spec", "bundle", *fault.field.split(".")), fault.message)
             for fault in check(spec.bundle, Facts())
         ]
-        if spec.template is not None and spec.template.spec is not None:
-            problems += _pod_problems(spec.template.spec)
+        problems += _pod_problems(("spec", "template"), spec.template)
+        if spec.drafter is not None:
+            problems += _pod_problems(("spec", "drafter", "template"), spec.drafter.template)
     return problems
 
 
@@ -146,27 +147,14 @@ def _problem(path: Path, error: ErrorDetails) -> Problem:
     )
 
 
-def _pod_problems(pod: PodSpec) -> Iterator[Problem]:
-    from kubernetes.client import V1PodSpec  # Slow to import, and most releases need none of it.
+def _pod_problems(root: Path, template: Template | None) -> list[Problem]:
+    if template is None or template.spec is None:
+        return []
+    # Slow to import, and most releases need none of it.
+    from specrelease_api.pod_fields import pod_findings
 
-    root: Path = ("spec", "template", "spec")
-    written: Json = {"containers": []} | pod.to_json()
-    try:
-        V1PodSpec.model_validate(written)
-    except ValidationError as failure:
-        # Types are left to the API server, which is more lenient than these models.
-        for error in failure.errors():
-            if error["type"] == "extra_forbidden":
-                yield _unknown((*root, *error["loc"]), ())
-            elif error["type"] == "missing":
-                yield Problem((*root, *error["loc"]), "is required")
-    for index, container in enumerate(written["containers"]):
-        path = (*root, "containers", index)
-        if container["name"] == RUNTIME_CONTAINER:
-            for field in sorted(container.keys() & {"args", "command", "image"}):
-                yield Problem((*path, field), "comes from the bundle, and cannot be set here")
-        elif "image" not in container:
-            yield Problem((*path, "name"), f"name it {RUNTIME_CONTAINER}, or give it an image")
+    findings = dict(pod_findings(template.spec))
+    return [Problem((*root, "spec", *path), why) for path, why in findings.items()]
 
 
 def _unknown(path: Path, known: tuple[str, ...]) -> Problem:

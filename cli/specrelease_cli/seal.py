@@ -42,6 +42,7 @@ def seal(
 async def _documents(cluster: "Namespace", name: str, hardware: str | None) -> list[dict[str, Any]]:
     from specrelease_api.bundle import revision_name
     from specrelease_api.receipts import pin_receipt
+    from specrelease_cli.written import written_spec
     from specrelease_operator.lister import Lister
     from specrelease_operator.objects import Reader
     from specrelease_operator.receipts import evidence_manifest
@@ -58,7 +59,7 @@ async def _documents(cluster: "Namespace", name: str, hardware: str | None) -> l
         "apiVersion": release["apiVersion"],
         "kind": release["kind"],
         "metadata": {"name": name} | _labels_and_annotations(release["metadata"]),
-        "spec": release["spec"] | {"bundle": pin_receipt(sealed, receipt).to_json()},
+        "spec": written_spec(release, pin_receipt(sealed, receipt)),
     }
     return [evidence_manifest(name, receipt), pinned]
 

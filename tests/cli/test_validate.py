@@ -37,6 +37,61 @@ def test_the_examples_are_valid(validate, path):
     assert validate(path.read_text())[0] == 0
 
 
+def runtime(**settings):
+    return {"containers": [{"name": "runtime"} | settings]}
+
+
+def limits(**amounts):
+    return runtime(resources={"limits": amounts})
+
+
+@pytest.mark.parametrize("of_drafter", [False, True])
+@pytest.mark.parametrize(
+    ("pod", "line"),
+    [
+        (limits(memory="2GB"), "containers[0].resources.limits.memory: '2GB' is not a quantity"),
+        (limits(cpu="500 m"), "containers[0].resources.limits.cpu: '500 m' is not a quantity"),
+        *((limits(memory=it), "is not a quantity") for it in ("2gi", "2K", "1,5", "", True, [1])),
+        (limits(cpu=-1), "limits.cpu: cannot be negative"),
+        (
+            runtime(resources={"requests": {"cpu": 2}, "limits": {"cpu": "1500m"}}),
+            "containers[0].resources.requests.cpu: 2 is more than its limit, 1500m",
+        ),
+        (
+            {"initContainers": [{"name": "a", "resources": {"requests": {"memory": "1 Gi"}}}]},
+            "initContainers[0].resources.requests.memory: '1 Gi' is not",
+        ),
+        (
+            {"volumes": [{"name": "a", "emptyDir": {"sizeLimit": "8GB"}}]},
+            "volumes[0].emptyDir.sizeLimit: '8GB' is not",
+        ),
+        (
+            runtime(env=[{"name": "A", "value": 4}]),
+            "containers[0].env[0].value: should be a valid string, not 4; put it in quotes",
+        ),
+        ({"nodeSelector": {"gpu": True}}, "nodeSelector.gpu: should be a valid string, not True"),
+        (runtime(env={"A": "4"}), "containers[0].env: should be a valid list"),
+        (runtime(resources="big"), "containers[0].resources: should be a mapping"),
+        (runtime(ports=[{"containerPort": "80"}]), "containerPort: should be a valid integer"),
+        (runtime(livenessProbe={"tcpSocket": {"port": 1.5}}), "tcpSocket.port: should be a port"),
+        ({"hostIPC": "false"}, "hostIPC: should be a valid boolean"),
+        ({"node_selector": {}}, "node_selector: unknown field"),
+    ],
+)
+def test_a_pod_that_the_api_server_would_refuse_is_refused_by_field(
+    validate, pod, line, of_drafter
+):
+    spec = {"template": {"spec": pod}}
+    code, (found,) = validate(with_spec(**({"drafter": spec} if of_drafter else spec)))
+    assert code == 1 and line in found
+    assert found.startswith("spec.drafter.template.spec." if of_drafter else "spec.template.spec.")
+
+
+@pytest.mark.parametrize("amount", [2, 0.5, 1e-5, "500m", ".5", "2G", "1.5Gi", "1e3", "1E", "+1k"])
+def test_a_quantity_may_be_spelt_in_any_way_that_kubernetes_reads(validate, amount):
+    assert validate(with_spec(template={"spec": limits(memory=amount)}))[0] == 0
+
+
 def test_every_fault_is_reported_at_once_by_field_path(validate):
     code, lines = validate(
         with_spec(
