@@ -87,7 +87,8 @@ async def run(api, pod):
         )
         phase, state = "Running", {"startedAt": timestamp()}
     ready = phase == "Running"
-    own = {"name": container["name"], "image": "", "imageID": "", "restartCount": 0, "ready": ready}
+    image = {"image": "", "imageID": f"stand-in@sha256:{'0' * 64}"}
+    own = image | {"name": container["name"], "restartCount": 0, "ready": ready}
     status = {
         "phase": phase,
         "podIP": os.environ["ADDRESS"],

@@ -128,7 +128,8 @@ class Proposer(Input):
     model: ModelName | None = None
     """The draft model: a Hugging Face repository, or an absolute path in the pod."""
     revision: Word | None = None
-    """A branch, tag or commit of the draft's repository. Sealing pins it to a commit."""
+    """A branch, tag or commit of the draft's repository. Sealing pins it to a commit, which for
+    an `mtp` head with no `model` is the target's."""
     file: GgufFile | None = None
     """For llama.cpp, the draft's GGUF file within `model`."""
     args: Arguments | None = None
@@ -204,9 +205,11 @@ class Runtime(Input):
     """The serving engine. On a stock one, the verifier is its own and promises Distribution, and
     the policy is `fixed_k`."""
     image: Image | None = None
-    """The container image. Sealing freezes the chart's default here, or the stock engine's."""
+    """The container image. Unset, the chart's default or the stock engine's. Sealing pins it to
+    a digest."""
     agent_image: Image | None = None
-    """The image of the agent beside a stock engine. Sealing freezes the chart's default here."""
+    """The image of the agent beside a stock engine. Unset, the chart's default. Sealing pins it
+    to a digest."""
     args: Arguments | None = None
     """More of a stock engine's arguments, for all of its pods."""
     kernel_build: Digest | None = None
@@ -318,6 +321,11 @@ class Bundle(Input):
             return part
         defaults = STOCK_VERIFIER if isinstance(part, Verifier) else STOCK_CONTROLLER
         return defaults.replace(**{name: getattr(part, name) for name in part.model_fields_set})
+
+    @property
+    def is_sealed_file(self) -> bool:
+        """Whether `specrelease seal` wrote it. Any further pin would part it from its receipt."""
+        return bool(self.evidence and self.evidence.receipt and self.target.checkpoint)
 
     @property
     def drafts_remotely(self) -> bool:

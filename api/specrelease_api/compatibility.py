@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-from specrelease_api.bundle import RNG_CONTRACT, SAMPLER_FEATURES, Bundle, Promise
+from specrelease_api.bundle import RNG_CONTRACT, SAMPLER_FEATURES, Bundle, Method, Promise
 from specrelease_api.engines import checks as stock
+from specrelease_api.engines import driver_of
 from specrelease_api.ladder import Rung, steps_down
 from specrelease_api.receipts import Receipt, receipt_key
 from specrelease_api.wire import Value
@@ -32,6 +33,8 @@ class ModelFacts:
     """Why the runtime cannot run it; the sizes below are then unknown."""
     output_rows: int | None = None
     max_context: int | None = None
+    padded_tokens: int | None = None
+    """The vocabulary's size as a stock engine sees it."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,21 @@ def _tokenizer(bundle: Bundle, facts: Facts) -> Findings:
     yield from _pin("proposer.vocabulary", bundle.proposer.vocabulary, target.vocabulary)
 
 
+def _padding(bundle: Bundle, facts: Facts) -> Findings:
+    target, draft = facts.target, facts.draft
+    if bundle.proposer.method is not Method.DRAFT or target is None or draft is None:
+        return
+    if draft.vocabulary != target.vocabulary or not (target.padded_tokens and draft.padded_tokens):
+        return
+    if abs(target.padded_tokens - draft.padded_tokens) > (most := driver_of(bundle).padding_gap):
+        yield (
+            "proposer.model",
+            f"the draft {draft.name} has vocab_size {draft.padded_tokens} and the target "
+            f"{target.name} has {target.padded_tokens}, but {bundle.runtime.engine} needs them "
+            + (f"within {most}" if most else "equal"),
+        )
+
+
 def _device(bundle: Bundle, facts: Facts) -> Findings:
     yield from stock.for_stock_engines_alone(bundle)
     for axis, degree in bundle.runtime.topology:
@@ -125,7 +143,10 @@ def _target(bundle: Bundle, facts: Facts) -> Findings:
 def _proposer(bundle: Bundle, facts: Facts) -> Findings:
     proposer = bundle.proposer
     if proposer.model is None:
-        for field in ("revision", "artifact", "prefill", "file"):
+        in_target = proposer.method is Method.MTP
+        if in_target and proposer.revision not in (None, bundle.target.revision):
+            yield "proposer.revision", "a head with no model has target.revision: leave this out"
+        for field in (*(() if in_target else ("revision",)), "artifact", "prefill", "file"):
             if getattr(proposer, field) is not None:
                 yield f"proposer.{field}", f"method {proposer.method} takes no {field}"
     if (draft := facts.draft) is None:
@@ -240,7 +261,9 @@ CHECKS: dict[str, Callable[[Bundle, Facts], Findings]] = {
     "RollbackUnproven": _rollback,
 }
 STOCK_CHECKS: dict[str, Callable[[Bundle, Facts], Findings]] = {
-    "TokenizerMismatch": _tokenizer,
+    "TokenizerMismatch": lambda bundle, facts: chain(
+        _tokenizer(bundle, facts), _padding(bundle, facts)
+    ),
     "TargetUnsupported": lambda bundle, facts: chain(stock.target(bundle), _target(bundle, facts)),
     "ProposerMismatch": lambda bundle, facts: chain(
         stock.proposer(bundle), _proposer(bundle, facts)

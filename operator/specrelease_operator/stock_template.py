@@ -10,6 +10,8 @@ from specrelease_api.engines import driver_of
 from specrelease_api.wire import Json
 from specrelease_operator.pod_template import PROBES, escaped, literal, merge
 
+ENGINE_CONTAINER = "specrelease-engine"
+"""In the sealing pod."""
 _USER = 65532
 _LARGEST_BODY = {"name": "SPECRELEASE_MAX_BODY_BYTES", "value": str(64 << 20)}  # For images.
 _SHARED_MEMORY = "specrelease-shm"
@@ -49,6 +51,25 @@ def stock_template(template: Json, sealed: Bundle, names: list[str], *, speculat
             "securityContext": {"runAsUser": _USER} | spec["securityContext"],
         }
     }
+
+
+def with_engine_image(sealing: Json, bundle: Bundle) -> Json:
+    """The sealing pod, with a container that is there only for the node to report its image.
+
+    The engine's own program is the one that its image is sure to have. How it ends is no matter.
+    """
+    spec, driver = sealing["spec"], driver_of(bundle)
+    (own,) = spec["containers"]
+    kept = ("imagePullPolicy", "resources", "securityContext")
+    engine: Json = {key: own[key] for key in kept if key in own} | {
+        "name": ENGINE_CONTAINER,
+        "image": bundle.runtime.image,
+        "command": list(driver.command),
+        "args": ["--help"],
+    }
+    user = {} if "runAsUser" in spec["securityContext"] else {"runAsUser": _USER}
+    engine["securityContext"] = user | engine["securityContext"]
+    return sealing | {"spec": spec | {"containers": [own, engine]}}
 
 
 def _engine(own: Json, sealed: Bundle, names: list[str], *, speculative: bool) -> Json:

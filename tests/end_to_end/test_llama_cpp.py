@@ -69,6 +69,9 @@ def promote_and_roll_back(kubectl, url):
     status = kubectl.follow("tiny", lambda s: s.stage and s.progress.stages[-1].pairs)
     assert 0 < status.progress.stages[-1].exposure < 90 and status.holds("Limited")
     assert kinds(kubectl) == ["false", "true"]
+    for deployment in kubectl.parts("deployments", "tiny"):
+        pod = deployment["spec"]["template"]["spec"]
+        assert all("@sha256:" in it["image"] for it in pod["initContainers"] + pod["containers"])
 
     kubectl("annotate", "specrel", "tiny", f"{PROMOTE}={status.attempt}")
     wait_for("only a pod that speculates", lambda: kinds(kubectl) == ["true"])

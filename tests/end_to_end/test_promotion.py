@@ -99,6 +99,8 @@ def test_a_sealed_release_runs_elsewhere_on_its_receipt_unless_that_was_altered(
     sealed = seal(sandbox, NAME).stdout
     evidence, release = yaml.safe_load_all(sealed)
     assert len(release["spec"]["bundle"]["evidence"]) == 4
+    assert release["spec"].keys() == {"bundle", "canary"}
+    assert release["spec"]["bundle"]["runtime"]["image"].startswith("specrelease-runtime@sha256:")
     assert json.loads(evidence["data"]["receipt.json"])["replay"]["saturation"]["pairs"]
 
     kubectl("create", "namespace", "prod")

@@ -38,6 +38,8 @@ class Driver(ABC):
     streams_need_usage: ClassVar[bool] = True
     """Whether a stream counts its tokens only when `stream_options.include_usage` is set."""
     reads_gguf: ClassVar[bool] = False
+    padding_gap: ClassVar[int] = 0
+    """How far a draft model's `vocab_size` may be from its target's."""
 
     @abstractmethod
     def target_arguments(self, bundle: Bundle, names: Sequence[str]) -> list[str]:

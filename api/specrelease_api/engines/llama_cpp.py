@@ -44,6 +44,7 @@ class LlamaCpp(Driver):
     key_variable = "LLAMA_API_KEY"
     streams_need_usage = False
     reads_gguf = True
+    padding_gap = 128
 
     def target_arguments(self, bundle: Bundle, names: Sequence[str]) -> list[str]:
         runtime, topology = bundle.runtime, bundle.runtime.topology

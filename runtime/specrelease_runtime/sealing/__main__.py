@@ -7,17 +7,21 @@ from pathlib import Path
 from specrelease_api.bundle import Bundle
 from specrelease_api.compatibility import SealResult
 from specrelease_api.pod import BUNDLE_VARIABLE, TERMINATION_FILE
+from specrelease_runtime.sealing.progress import Stuck, while_advancing
 from specrelease_runtime.sealing.seal import seal
 from specrelease_runtime.sealing.sources import SourceError
 
 _MESSAGE_LIMIT_BYTES = 4096
 _SENTENCE_LIMIT = 500
+_PATIENCE_SECONDS = 600
 
 
-def answer(bundle: Bundle) -> bytes:
+def answer(bundle: Bundle, patience_seconds: float = _PATIENCE_SECONDS) -> bytes:
     """The result, cut to what a termination message holds."""
     try:
-        result = seal(bundle)
+        result = while_advancing(lambda: seal(bundle), patience_seconds)
+    except Stuck as error:
+        result = SealResult(unavailable=f"the models' volume or the hub is stuck: {error}")
     except SourceError as error:
         result = SealResult(unavailable=str(error)[:_SENTENCE_LIMIT])
     faults = [fault.replace(message=fault.message[:_SENTENCE_LIMIT]) for fault in result.faults]
@@ -31,4 +35,6 @@ def answer(bundle: Bundle) -> bytes:
 if __name__ == "__main__":
     message = answer(Bundle.model_validate_json(os.environ[BUNDLE_VARIABLE]))
     sys.stdout.buffer.write(message + b"\n")
+    sys.stdout.flush()
     Path(TERMINATION_FILE).write_bytes(message)
+    os._exit(0)  # A thread that is stuck must not keep the Job alive.

@@ -25,13 +25,13 @@ def seal(bundle: Bundle) -> SealResult:
         return seal_stock(bundle)
     proposer = bundle.proposer
     source = locate(bundle.target.model, bundle.target.revision)
-    target = _read_facts(source, source.weights_digest(trust_hub=True))
+    target = _read_facts(source, source.weights_digest())
     facts = Facts(target=target, kernel_build=kernel_build())
     if proposer.method is not Method.NONE:
         proposer = proposer.replace(vocabulary=target.vocabulary)
     if proposer.model is not None:
         draft_source = locate(proposer.model, proposer.revision)
-        draft = _read_facts(draft_source, artifact_digest(draft_source, trust_hub=True))
+        draft = _read_facts(draft_source, artifact_digest(draft_source))
         facts = replace(facts, draft=draft)
         proposer = proposer.replace(revision=draft_source.commit, artifact=draft.checkpoint)
 

@@ -1,20 +1,21 @@
-"""A model's files, from the Hugging Face hub or a folder, and their digests."""
+"""A model's files, from the Hugging Face hub or a folder, and their digests.
+
+A file's hash is the one that the hub lists or that of its bytes. Its name in a cache is neither.
+"""
 
 import hashlib
 import json
-import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub as hub
-from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 from tokenizers import Tokenizer
 
-from specrelease_api.bundle import Bundle, digest_of
+from specrelease_api.bundle import Bundle, abbreviate, digest_of
+from specrelease_runtime.sealing import hub, progress
+from specrelease_runtime.sealing.hub import SourceError as SourceError
 
 CONFIG_FILES = ("config.json", "generation_config.json")
 TOKENIZER_FILES = (
@@ -24,13 +25,9 @@ TOKENIZER_FILES = (
     "tokenizer_config.json",
 )
 _SINGLE_WEIGHTS = "model.safetensors"
-_SHARD_INDEX = "model.safetensors.index.json"
-_METADATA = (*CONFIG_FILES, *TOKENIZER_FILES, _SHARD_INDEX)
-_SHA256 = re.compile(r"[0-9a-f]{64}")
-
-
-class SourceError(Exception):
-    """A model's files cannot be had, or are not the ones that were sealed."""
+SHARD_INDEX = "model.safetensors.index.json"
+METADATA = (*CONFIG_FILES, *TOKENIZER_FILES, SHARD_INDEX)
+_CHUNK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -40,6 +37,8 @@ class Source:
     name: str
     folder: Path
     commit: str | None
+    listing: hub.Listing | None = None
+    """Set only for sealing, which then downloads nothing large. A pod hashes every byte."""
 
     def read_json(self, file: str) -> dict[str, Any]:
         try:
@@ -53,63 +52,77 @@ class Source:
         return document
 
     def weight_files(self) -> list[str]:
-        if not (self.folder / _SHARD_INDEX).exists():
+        if not (self.folder / SHARD_INDEX).exists():
             return [_SINGLE_WEIGHTS]
-        return sorted(set(self.read_json(_SHARD_INDEX).get("weight_map", {}).values()))
+        return sorted(set(self.read_json(SHARD_INDEX).get("weight_map", {}).values()))
 
     def digest(self, files: tuple[str, ...]) -> str:
         """Of those of `files` that the model has."""
         present = [file for file in files if (self.folder / file).exists()]
         return digest_of({file: _hash(self.folder / file) for file in present})
 
-    def weights_digest(self, *, trust_hub: bool) -> str:
-        """With `trust_hub`, from the hub's own hashes, so that nothing large is downloaded."""
+    def weights_digest(self) -> str:
         files = self.weight_files()
-        hash_file = self._listed_hash if trust_hub and self.commit else self._measured_hash
-        with explained(self.name), ThreadPoolExecutor() as pool:
-            return digest_of(dict(zip(files, pool.map(hash_file, files), strict=True)))
+        with ThreadPoolExecutor() as pool:
+            return digest_of(dict(zip(files, pool.map(self._weights_hash, files), strict=True)))
 
-    def _measured_hash(self, file: str) -> str:
+    def file_names(self) -> list[str]:
+        if self.commit is None or hub.is_offline():
+            return [path.name for path in self.folder.glob("*") if path.is_file()]
+        return list(self.listing or hub.list_files(self.name, self.commit))
+
+    def download_weights(self) -> None:
+        if self.commit is not None:
+            hub.download(self.name, self.commit, self.weight_files())
+
+    def _weights_hash(self, file: str) -> str:
+        if self.listing and file in self.listing:
+            if listed := self.listing[file]:
+                return listed
+            hub.download(self.name, self.commit, [file])
         if not (self.folder / file).exists():
-            raise SourceError(f"{self.name} has no {file}; only safetensors weights are read")
+            cached = " in the cache" if self.commit and hub.is_offline() else ""
+            kind = "; only safetensors weights are read" if file == _SINGLE_WEIGHTS else ""
+            raise SourceError(f"{self.name} has no {file}{cached}{kind}")
         return _hash(self.folder / file)
 
-    def _listed_hash(self, file: str) -> str:
-        cached = self.folder / file
-        if cached.exists():
-            listed = cached.resolve().name
-        else:
-            url = hub.hf_hub_url(self.name, file, revision=self.commit)
-            listed = hub.get_hf_file_metadata(url).etag or ""
-        if _SHA256.fullmatch(listed):
-            return listed
-        # Small files are listed by their git hash.
-        return _hash(Path(hub.hf_hub_download(self.name, file, revision=self.commit)))
+
+def locate(model: str, revision: str | None, metadata: Sequence[str] = METADATA) -> Source:
+    """Find a model as it is now, downloading only its metadata."""
+    if _folder(model) or hub.is_offline():
+        return locate_sealed(model, revision, metadata)
+    commit = hub.resolve(model, revision)
+    listing = hub.list_files(model, commit)
+    # By the revision's own name, which the cache then knows when it is offline.
+    folder = hub.download(model, revision, metadata)
+    missing = [file for file in metadata if file in listing and not (folder / file).exists()]
+    if folder.name != commit or missing:
+        raise SourceError(f"cannot fetch {model}: the hub stopped serving its commit {commit}")
+    return Source(model, folder, commit, listing)
 
 
-def locate(model: str, revision: str | None) -> Source:
-    """Find a model, downloading only its metadata."""
-    path = Path(model).expanduser()
-    if path.is_dir():
-        return Source(model, path, commit=None)
-    if path.is_absolute() or model.startswith("."):
-        raise SourceError(f"there is no folder {model}")
-    with explained(model):
-        folder = Path(hub.snapshot_download(model, revision=revision, allow_patterns=[*_METADATA]))
+def locate_sealed(model: str, commit: str | None, metadata: Sequence[str] = METADATA) -> Source:
+    """The cache serves if the hub does not, so that an outage keeps no pod from starting."""
+    if folder := _folder(model):
+        return Source(model, folder, commit=None)
+    folder = hub.download(model, commit, metadata)
     return Source(model, folder, commit=folder.name)
 
 
 def fetch(model: str, revision: str | None = None) -> Path:
     """The folder that holds all of a model's files."""
-    return _with_weights(model, revision).folder
+    source = locate(model, revision)
+    source.download_weights()
+    return source.folder
 
 
 def fetch_target(sealed: Bundle) -> Path:
     target = sealed.target
-    source = _with_weights(target.model, target.revision)
-    _verify(source, "configuration", target.config, source.digest(CONFIG_FILES))
-    _verify(source, "tokenizer", target.tokenizer, source.digest(TOKENIZER_FILES))
-    _verify(source, "weights", target.checkpoint, source.weights_digest(trust_hub=False))
+    source = locate_sealed(target.model, target.revision)
+    verify(source, "configuration", target.config, source.digest(CONFIG_FILES))
+    verify(source, "tokenizer", target.tokenizer, source.digest(TOKENIZER_FILES))
+    source.download_weights()
+    verify(source, "weights", target.checkpoint, source.weights_digest())
     return source.folder
 
 
@@ -117,14 +130,15 @@ def fetch_draft(sealed: Bundle) -> Path:
     proposer = sealed.proposer
     if proposer.model is None:
         raise SourceError(f"method {proposer.method} has no draft model")
-    source = _with_weights(proposer.model, proposer.revision)
-    _verify(source, "draft files", proposer.artifact, artifact_digest(source, trust_hub=False))
+    source = locate_sealed(proposer.model, proposer.revision)
+    source.download_weights()
+    verify(source, "draft files", proposer.artifact, artifact_digest(source))
     return source.folder
 
 
-def artifact_digest(source: Source, *, trust_hub: bool) -> str:
+def artifact_digest(source: Source) -> str:
     """A draft's weights and configuration together."""
-    return digest_of([source.weights_digest(trust_hub=trust_hub), source.digest(CONFIG_FILES)])
+    return digest_of([source.weights_digest(), source.digest(CONFIG_FILES)])
 
 
 def read_vocabulary(source: Source) -> tuple[dict[str, int], dict[str, int]]:
@@ -137,37 +151,32 @@ def read_vocabulary(source: Source) -> tuple[dict[str, int], dict[str, int]]:
     return tokenizer.get_vocab(), special
 
 
-def _with_weights(model: str, revision: str | None) -> Source:
-    source = locate(model, revision)
-    if source.commit is not None:
-        with explained(model):
-            files = source.weight_files()
-            hub.snapshot_download(model, revision=source.commit, allow_patterns=files)
-    return source
-
-
-def _verify(source: Source, part: str, sealed: str | None, found: str) -> None:
+def verify(source: Source, part: str, sealed: str | None, found: str) -> None:
     if sealed is not None and sealed != found:
-        raise SourceError(f"{source.name} has changed since it was sealed: {part} {found}")
+        raise SourceError(
+            f"{source.name} has changed since it was sealed, or the seal is wrong: {part} "
+            f"{abbreviate(found)}, sealed as {abbreviate(sealed)}. Restore the files; or, if it "
+            "was never promoted, `kubectl specrelease retry` seals it again"
+        )
+
+
+def _folder(model: str) -> Path | None:
+    """None for a model on the hub."""
+    path = Path(model).expanduser()
+    if path.is_dir():
+        return path
+    if path.is_absolute() or model.startswith("."):
+        raise SourceError(f"there is no folder {model}")
+    return None
 
 
 def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-@contextmanager
-def explained(model: str) -> Iterator[None]:
+    digest = hashlib.sha256()
     try:
-        yield
-    except SourceError:
-        raise
-    except GatedRepoError as error:
-        raise SourceError(f"{model} is gated: set HF_TOKEN to a token with access") from error
-    except RepositoryNotFoundError as error:
-        raise SourceError(f"the hub has no {model}, or it is private to this token") from error
-    except RevisionNotFoundError as error:
-        raise SourceError(f"{model} has no such revision") from error
-    except Exception as error:  # The hub client passes on its HTTP library's errors too.
-        detail = str(error).strip().partition("\n")[0]
-        raise SourceError(f"cannot fetch {model}: {detail}") from error
+        with path.open("rb", buffering=0) as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                digest.update(chunk)
+                progress.advance()
+    except OSError as error:
+        raise SourceError(f"cannot read {path}: {error.strerror}") from error
+    return digest.hexdigest()

@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import threading
+import time
 
 import pytest
 
@@ -48,7 +51,7 @@ def test_a_file_that_changed_after_sealing_is_refused(target, file):
     sealed = seal(bundle(target)).bundle
     with (target / file).open("ab") as changed:
         changed.write(b" ")
-    with pytest.raises(SourceError, match="has changed since it was sealed"):
+    with pytest.raises(SourceError, match=r"has changed since it was sealed.*specrelease retry"):
         fetch_target(sealed)
     assert len(seal(sealed).faults) == 1
 
@@ -99,6 +102,48 @@ def test_the_answer_fits_a_termination_message(target):
     assert len(seal(pinned).model_dump_json(exclude_none=True).encode()) > 4096
     assert len(answer(pinned)) <= 4096
     assert SealResult.model_validate_json(answer(pinned)).faults
+
+
+@pytest.mark.parametrize("stops", [False, True])
+def test_a_slow_volume_is_read_for_as_long_as_it_takes_and_a_stuck_one_is_given_up(target, stops):
+    expected, file = seal(bundle(target)).bundle, target / "model.safetensors"
+    weights, patience, answered = file.read_bytes(), 1, threading.Event()
+    file.unlink()
+    os.mkfifo(file)
+
+    def trickle():
+        with file.open("wb", buffering=0) as volume:
+            for index in range(0 if stops else 30):
+                volume.write(weights[index : index + 1])
+                time.sleep(patience / 20)
+            volume.write(weights[30:])
+            answered.wait(60 if stops else 0)
+
+    threading.Thread(target=trickle, daemon=True).start()
+    result = SealResult.model_validate_json(answer(bundle(target), patience))
+    answered.set()
+    assert "stuck" in result.unavailable if stops else result.bundle == expected
+
+
+@pytest.mark.parametrize(
+    ("engine", "padding", "refused"),
+    [
+        ("vllm", 0, False),
+        ("vllm", 128, True),
+        ("sglang", 128, True),
+        ("llama.cpp", 128, False),
+        ("llama.cpp", 129, True),
+        ("specrelease", 129, False),
+    ],
+)
+def test_other_padding_is_refused_for_the_engines_that_refuse_it(
+    tmp_path, draft, engine, padding, refused
+):
+    rows = json.loads((draft / "config.json").read_text())["vocab_size"] + padding
+    target = write_checkpoint(tmp_path / "padded", vocab_size=rows)
+    faults = seal(bundle(target, draft, runtime={"engine": engine})).faults
+    assert [it.reason for it in faults] == ["TokenizerMismatch"] * refused
+    assert all(f"has {rows}" in it.message for it in faults)
 
 
 @pytest.mark.model
