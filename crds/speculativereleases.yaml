@@ -148,7 +148,7 @@ spec:
                         minLength: 1
                         type: string
                         description: A branch, tag or commit of the draft's repository. Sealing pins it
-                          to a commit.
+                          to a commit, which for an `mtp` head with no `model` is the target's.
                       file:
                         maxLength: 256
                         pattern: ^([\w-][\w.-]*/)*[\w.-]+\.gguf$
@@ -262,14 +262,14 @@ spec:
                         maxLength: 256
                         pattern: ^[!-~]+$
                         type: string
-                        description: The container image. Sealing freezes the chart's default here, or
-                          the stock engine's.
+                        description: The container image. Unset, the chart's default or the stock engine's.
+                          Sealing pins it to a digest.
                       agentImage:
                         maxLength: 256
                         pattern: ^[!-~]+$
                         type: string
-                        description: The image of the agent beside a stock engine. Sealing freezes the
-                          chart's default here.
+                        description: The image of the agent beside a stock engine. Unset, the chart's
+                          default. Sealing pins it to a digest.
                       args:
                         items:
                           maxLength: 1024
