@@ -8,6 +8,8 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.models import dashboard as models
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
+from specrelease_api.outcomes import LABELS, RequestOutcome
+
 SOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
 PODS = 'namespace="$namespace",specrelease_io_release="$release"'
 RELEASE = 'release_namespace="$namespace",release_name="$release"'
@@ -49,13 +51,14 @@ def quantiles(name: str) -> dict[str, str]:
 
 
 ACCEPTED, ANSWERED = 'result="accepted"', 'outcome="answered"'
+OUTCOMES = {it: f'outcome=~"{"|".join(labels)}"' for it, labels in LABELS.items()}
 ROWS = {
     "Service": (
         Panel(
             "Requests",
             "reqps",
-            "By how they ended. Shed and refused ones were not admitted.",
-            split("requests_total", "outcome"),
+            "By their outcome.",
+            {it: rate("requests_total", matcher) for it, matcher in OUTCOMES.items()},
         ),
         Panel(
             "Queue",
@@ -67,10 +70,14 @@ ROWS = {
             },
         ),
         Panel(
-            "Timeouts and failures",
+            "Requests not served",
             "percentunit",
-            "Requests that the client gave up on, or that failed.",
-            {it: share("requests_total", f'outcome="{it}"') for it in ("cancelled", "failed")},
+            "Refused and abandoned ones are a revision's doing only beyond the others' share.",
+            {
+                f"{it} {{{{{REVISION}}}}}": share("requests_total", matcher, REVISION)
+                for it, matcher in OUTCOMES.items()
+                if it is not RequestOutcome.SERVED
+            },
         ),
         Panel("Time to first token", "s", "From arrival.", quantiles("time_to_first_token")),
         Panel(

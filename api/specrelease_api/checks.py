@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from specrelease_api.latency import Latency
 from specrelease_api.wire import DnsLabel, Input, Value, cel
 
 _NEEDS_A_BOUND = "a check needs min or max, or it could never fail"
@@ -54,22 +55,31 @@ class Slo(Input):
     )
 
     max_ttft_seconds: float | None = Field(None, gt=0)
-    """On the quantile of time to first token."""
+    """On time to first token."""
     max_tpot_seconds: float | None = Field(None, gt=0)
-    """On the quantile of time per output token."""
+    """On time per output token."""
     max_request_seconds: float | None = Field(None, gt=0)
-    """On the quantile of a request's whole time."""
+    """On a request's whole time."""
     max_error_percent: float | None = Field(None, ge=0, lt=100)
-    """On the share of admitted requests that fail."""
+    """On the share of admitted requests that fail, together with those that the candidate refuses,
+    or its clients abandon, beyond the baseline's share."""
     quantile: float = Field(0.99, ge=0.5, le=0.999)
-    """The quantile that the times are judged at."""
+    """The share of requests that must be within each limit on time."""
     window_seconds: int = Field(300, ge=5, le=86400)
     """How far back each reading looks. Give it at least four scrape intervals."""
 
+    @property
+    def latency_limits(self) -> dict[Latency, float]:
+        limits = {
+            Latency.FIRST_TOKEN: self.max_ttft_seconds,
+            Latency.PER_TOKEN: self.max_tpot_seconds,
+            Latency.DURATION: self.max_request_seconds,
+        }
+        return {latency: limit for latency, limit in limits.items() if limit}
+
     @model_validator(mode="after")
     def _can_fail(self) -> Self:
-        times = (self.max_ttft_seconds, self.max_tpot_seconds, self.max_request_seconds)
-        if not any(times) and self.max_error_percent is None:
+        if not self.latency_limits and self.max_error_percent is None:
             raise ValueError(_NEEDS_A_LIMIT)
         return self
 
@@ -118,7 +128,7 @@ class CheckStatus(Value):
     time: datetime
     """When it was asked for."""
     value: float | None = None
-    """The number that came back."""
+    """The number that came back. For an SLO limit, a percent of requests."""
     breaches: int = 0
     """The readings out of bounds since the last one within them."""
     candidate_only: bool | None = None

@@ -46,7 +46,7 @@ class Endpoint:
         return cls(url.rstrip("/"), int(timeout or cls.timeout_seconds), token_file, ca_file)
 
     def read(self, query: str, namespace: str) -> Reading:
-        """Blocks. Anything but one finite number, with no warning, is a problem."""
+        """Blocks. Anything but one finite number, from all the data, is a problem."""
         time = datetime.now(UTC)
         try:
             return Reading(time, value=_only_number(self._ask(query, namespace)))
@@ -124,6 +124,8 @@ def _inspect(response: requests.Response, **_: Any) -> None:
         raise ValueError
     if warnings := answer.get("warnings"):
         raise _NoAnswer(f"Prometheus warned: {str(warnings[0])[:_QUOTED_CHARACTERS]}")
+    if answer.get("isPartial"):  # VictoriaMetrics says so here, and Thanos in a warning.
+        raise _NoAnswer("the answer is partial, since some of its stores could not be read")
     if (shape := answer["data"]["resultType"]) not in ("scalar", "vector"):
         raise _NoAnswer(f"a {str(shape)[:_QUOTED_CHARACTERS]} came back, where a number is needed")
 

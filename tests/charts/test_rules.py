@@ -29,6 +29,12 @@ RELEASES = {
     "failing": ({"outcome": "failed"}, "RequestsFailing"),
     "shedding": ({"outcome": "shed"}, "RequestsFailing"),
     "misused": ({"outcome": "refused"}, None),
+    "refusing": ({"outcome": "completed", "beside": ("b", "", "refused")}, "RevisionLosesRequests"),
+    "given-up-on": (
+        {"outcome": "completed", "beside": ("a", "spec-", "cancelled")},
+        "RevisionLosesRequests",
+    ),
+    "misused-on-both-sides": ({"outcome": "refused", "beside": ("b", "", "refused")}, None),
     "down": ({"dies": True}, "NotServing"),
     "corrupt": ({"latched": "Correctness", "stalled": "Why"}, "CorrectnessFault"),
     "gated": ({"latched": "Gate", "stalled": "Why"}, "Disabled"),
@@ -54,6 +60,7 @@ class Exporter:
         for name, (changes, _) in RELEASES.items():
             state = WELL | changes
             pod = {"namespace": "team", "specrelease_io_release": name, "pod": name}
+            pod["specrelease_io_revision"] = 10 * "a"
             release = {"release_namespace": "team", "release_name": name}
             traffic = self._of_pod(state, 0 if state.get("idle") else count)
             samples += [(it, pod | labels, value) for it, labels, value in traffic]
@@ -68,13 +75,21 @@ class Exporter:
         for name, key in (("time_to_first_token", "ttft"), ("time_per_output_token", "tpot")):
             for bound in ("0.05", "0.1", "0.5", "2.5", "10", "+Inf"):
                 yield f"{name}_seconds_bucket", {"le": bound}, count * (state[key] <= float(bound))
-        yield "requests_total", {"outcome": "completed"}, count
-        yield "requests_total", {"outcome": state.get("outcome", "cancelled")}, count / 10
+        yield from self._requests({}, count, state.get("outcome", "cancelled"))
+        if "beside" in state:
+            letter, kind, outcome = state["beside"]
+            other = {"pod": f"x-{10 * letter}-{kind}x", "specrelease_io_revision": 10 * letter}
+            yield from self._requests(other, count, outcome)
         yield "goodput_ratio", {"bound": "upper"}, state["ratio"]
         yield "goodput_ratio", {"bound": "lower"}, 0.5
         for depth in ("0", "3"):
             yield "rounds_total", {"depth": depth}, count * (1 if depth == state["depth"] else 0.1)
         yield "suspended", {"reason": "ProfileDrifted"}, state["suspended"]
+
+    def _requests(self, pod, count, unserved):
+        counts = dict.fromkeys(("refused", "shed", "failed", "cancelled"), 0)
+        for outcome, value in (counts | {unserved: count / 10} | {"completed": count}).items():
+            yield "requests_total", pod | {"outcome": outcome}, value
 
     def _of_release(self, state):
         yield "release_ready", {}, state["ready"] and not (state.get("dies") and self.has_trouble)

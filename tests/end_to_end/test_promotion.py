@@ -144,7 +144,7 @@ def test_the_slo_guards_read_the_pods_own_metrics(kubectl, sandbox):
         return [it.state for it in status.progress.checks] == [CheckState.MET] * 5
 
     values = {it.name: it.value for it in kubectl.follow(NAME, all_met).progress.checks}
-    assert values["slo.maxErrorPercent"] == 0 < values["slo.maxTtftSeconds"]
+    assert values["slo.maxErrorPercent"] == values["slo.maxTtftSeconds"] == 0
 
 
 @needs_gateway_api

@@ -116,6 +116,8 @@ def test_the_token_is_read_for_each_query_and_never_quoted(tmp_path):
         ({"status": 401, "content_type": "text/html"}, "answered 401: Unauthorized"),
         ({"status": 503, "body": {}}, "answered 503"),
         ({"content_type": "text/html"}, "not one that Prometheus gives"),
+        ({"body": ONE | {"isPartial": True}}, "is partial"),
+        ({"body": ONE | {"warnings": ["no store answered"]}}, "warned: no store"),
         ({"body": []}, "not one that Prometheus gives"),
         ({"body": ONE | {"padding": "x" * 300_000}}, "over 256 KiB"),
     ],

@@ -17,6 +17,24 @@ groups:
         expr: >-
           sum by (namespace, release, outcome) (label_replace(rate(specrelease_requests_total[5m]),
           "release", "$1", "specrelease_io_release", "(.+)"))
+      # A side is a revision's pods, or on a stock engine those of one kind.
+      - record: pod_outcome:specrelease_requests:increase5m
+        expr: >-
+          sum by (namespace, release, revision, kind, pod, outcome) (
+          label_replace(label_replace(label_replace(increase(specrelease_requests_total[5m]),
+          "release", "$1", "specrelease_io_release", "(.+)"),
+          "revision", "$1", "specrelease_io_revision", "(.+)"),
+          "kind", "$1", "pod", ".*-[0-9a-f]{10}-(spec)-.*"))
+      - record: side_outcome:specrelease_turned_away:sqrt5m
+        expr: >-
+          sqrt(sum without (pod)
+          (pod_outcome:specrelease_requests:increase5m{outcome=~"refused|shed|cancelled"}))
+      - record: side:specrelease_requests:increase5m
+        expr: sum without (pod, outcome) (pod_outcome:specrelease_requests:increase5m) > 0
+      - record: side:specrelease_busy_pods:count
+        expr: >-
+          count without (pod)
+          (sum without (outcome) (pod_outcome:specrelease_requests:increase5m) > 0)
       # The worst pod's, of those that mostly speculate: a pod at K=0 keeps its last reading.
       - record: release:specrelease_goodput_ratio_upper:min
         expr: >-
@@ -95,6 +113,30 @@ groups:
           summary: A release fails or sheds more requests than its SLO allows.
           description: >-
             If they are shed, add replicas. If they fail, read the pods' logs.
+
+      # As in the SLO guard: more than another side, both for each request and for each pod, by more
+      # than three standard deviations of each count's square root.
+      - alert: SpecreleaseRevisionLosesRequests
+        expr: >-
+          group by (namespace, release, revision) (
+          (clamp_min(side_outcome:specrelease_turned_away:sqrt5m - 1.5, 0) ^ 2
+          / ignoring (outcome) group_left () side:specrelease_requests:increase5m
+          > ignoring (revision, kind) group_left () ${maxErrorPercent} / 100
+          + min without (revision, kind) ((side_outcome:specrelease_turned_away:sqrt5m + 1.5) ^ 2
+          / ignoring (outcome) group_left () side:specrelease_requests:increase5m))
+          and (clamp_min(side_outcome:specrelease_turned_away:sqrt5m - 1.5, 0) ^ 2
+          / ignoring (outcome) group_left () side:specrelease_busy_pods:count
+          > ignoring (revision, kind) group_left ()
+          min without (revision, kind) ((side_outcome:specrelease_turned_away:sqrt5m + 1.5) ^ 2
+          / ignoring (outcome) group_left () side:specrelease_busy_pods:count)))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Some pods of a release refuse requests, or lose clients, where its others do not.
+          description: >-
+            Compare the revisions under "Requests not served" on the dashboard. If the candidate is
+            the worse, stop it:
+            `kubectl specrelease rollback {{ $labels.release }} -n {{ $labels.namespace }} --wait`.
 
       - alert: SpecreleaseNotServing
         expr: >-

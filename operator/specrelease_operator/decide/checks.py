@@ -2,24 +2,29 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from specrelease_api.checks import CheckState, CheckStatus, Prometheus, Slo
 from specrelease_api.ladder import Cause
+from specrelease_api.latency import Latency
 from specrelease_api.reasons import OperatorReason
 from specrelease_operator.decide.plan import Plan
+from specrelease_operator.decide.slo_queries import Window, percent_lost, percent_over
 from specrelease_operator.world import Reading
 
 _PLACEHOLDER = re.compile(r"\$(namespace|release|candidatePods|stablePods)\b")
-_HISTOGRAMS = {
-    "maxTtftSeconds": "specrelease_time_to_first_token_seconds",
-    "maxTpotSeconds": "specrelease_time_per_output_token_seconds",
-    "maxRequestSeconds": "specrelease_request_duration_seconds",
+_FIELDS = {
+    Latency.FIRST_TOKEN: "maxTtftSeconds",
+    Latency.PER_TOKEN: "maxTpotSeconds",
+    Latency.DURATION: "maxRequestSeconds",
 }
+_FIRST_PROTOCOL_WITH_LIMITS = 3
 # After the revision comes `spec-` or a ReplicaSet's hash, which has no r, or else `drafter-`.
 # Kubernetes may cut that word short, and PromQL has no lookahead.
 _NOT_A_DRAFTER = ".[^r].*"
 _QUOTED_CHARACTERS = 300
+# A share that is exactly at its limit must not pass it by rounding.
+_DIGITS = 6
 # Beyond the interval, for a slow answer.
 _STALE_SECONDS = 60
 
@@ -30,7 +35,20 @@ class _Guard:
     query: str
     least: float | None
     most: float | None
-    is_slo: bool = False
+    counts: str | None = None
+    """For an SLO limit, what became of the requests that it counts."""
+    hint: str = ""
+    """Why else it may have no reading."""
+
+    @property
+    def is_slo(self) -> bool:
+        return self.counts is not None
+
+
+def latency_limits(plan: Plan) -> dict[Latency, float]:
+    """Pods count against them between canaries too, so that a first reading has its history."""
+    settings = plan.spec.canary.prometheus
+    return settings.slo.latency_limits if settings and settings.slo else {}
 
 
 def take_readings(plan: Plan) -> Cause | None:
@@ -73,56 +91,89 @@ def _guards(plan: Plan, settings: Prometheus) -> Iterator[_Guard]:
     values = {
         "namespace": world.namespace,
         "release": world.name,
-        "candidatePods": f"{world.name}-{plan.current.name}-{_NOT_A_DRAFTER}",
-        "stablePods": f"{world.name}-{stable.name}-{_NOT_A_DRAFTER}",
+        "candidatePods": _pods_of(plan, plan.current.name),
+        "stablePods": _pods_of(plan, stable.name),
     }
     for check in settings.checks:
         query = _PLACEHOLDER.sub(lambda match: values[match[1]], check.query)
         yield _Guard(check.name, query, check.min, check.max)
-    if settings.slo is None:
-        return
-    narrowed = {status.name for status in plan.progress.checks if status.candidate_only}
-    for field, limit in settings.slo.to_json().items():
-        if field.startswith("max"):
-            name, every_pod = f"slo.{field}", f"{world.name}-[0-9a-f]{{10}}-{_NOT_A_DRAFTER}"
-            pods = values["candidatePods"] if name in narrowed else every_pod
-            labels = f'namespace="{world.namespace}",pod=~"{pods}"'
-            yield _Guard(name, _slo_query(settings.slo, field, labels), None, limit, is_slo=True)
+    if slo := settings.slo:
+        for latency, limit in slo.latency_limits.items():
+            yield _latency_guard(plan, slo, latency, limit)
+        if slo.max_error_percent is not None:
+            yield _error_guard(plan, slo)
 
 
-def _slo_query(slo: Slo, field: str, labels: str) -> str:
-    window = f"[{slo.window_seconds}s]"
-    if histogram := _HISTOGRAMS.get(field):
-        buckets = f"sum by (le) (rate({histogram}_bucket{{{labels}}}{window}))"
-        return f"histogram_quantile({slo.quantile}, {buckets})"
-    failed, admitted = (
-        f'sum(rate(specrelease_requests_total{{{labels},outcome=~"{outcomes}"}}{window}))'
-        for outcomes in ("failed", "failed|completed|cancelled")
-    )
-    return f"100 * {failed} / {admitted}"
+def _pods_of(plan: Plan, revisions: str, kind: str = _NOT_A_DRAFTER) -> str:
+    return f"{plan.world.name}-{revisions}-{kind}"
+
+
+def _is_narrowed(plan: Plan, name: str) -> bool:
+    return any(status.candidate_only for status in plan.progress.checks if status.name == name)
+
+
+def _judged(plan: Plan, slo: Slo, name: str) -> Window:
+    revisions = plan.current.name if _is_narrowed(plan, name) else "[0-9a-f]{10}"
+    return Window(plan.world.namespace, _pods_of(plan, revisions), slo.window_seconds)
+
+
+def _latency_guard(plan: Plan, slo: Slo, latency: Latency, limit: float) -> _Guard:
+    name, most = f"slo.{_FIELDS[latency]}", round(100 * (1 - slo.quantile), _DIGITS)
+    older = {
+        pod.revision
+        for pod in plan.world.pods
+        if pod.report and pod.report.protocol < _FIRST_PROTOCOL_WITH_LIMITS
+    }
+    if _is_narrowed(plan, name):
+        older &= {plan.current.name}
+    pods = _judged(plan, slo, name)
+    theirs = replace(pods, pods=_pods_of(plan, f"({'|'.join(sorted(older))})")) if older else None
+    query, hint = percent_over(latency, limit, pods, theirs), ""
+    if plan.current.name in older and limit not in latency.buckets:
+        # Only a candidate that is surely over the limit fails, and only one surely within passes.
+        at_most = percent_over(latency, limit, pods, theirs, at_most=True)
+        query = f"{query} > {most} or {at_most} <= {most}"
+        hint = f" (the candidate's image counts exactly only at {latency.buckets} s)"
+    return _Guard(name, query, None, most, f"took over {limit:g} s", hint)
+
+
+def _error_guard(plan: Plan, slo: Slo) -> _Guard:
+    name, candidate = "slo.maxErrorPercent", plan.current.name
+    pods = _judged(plan, slo, name)
+    if plan.stable and plan.stable.name != candidate:
+        tested, baseline = _pods_of(plan, candidate), _pods_of(plan, plan.stable.name)
+    else:  # Only on a stock engine do these both exist.
+        tested, baseline = (_pods_of(plan, candidate, it) for it in ("spec-.*", "[^s][^r].*"))
+    query = percent_lost(pods, replace(pods, pods=tested), replace(pods, pods=baseline))
+    counts = "failed, or were refused or abandoned beyond the baseline's share"
+    return _Guard(name, query, None, slo.max_error_percent, counts)
 
 
 def _judge(guard: _Guard, reading: Reading, before: CheckStatus | None) -> CheckStatus:
+    value = reading.value
+    if value is not None and guard.is_slo:
+        value = max(0.0, round(value, _DIGITS))
     status = CheckStatus(
         name=guard.name,
         state=CheckState.UNAVAILABLE,
-        message=f"{reading.problem}, for the query {guard.query[:_QUOTED_CHARACTERS]}",
+        message=f"{reading.problem}{guard.hint}, for the query {guard.query[:_QUOTED_CHARACTERS]}",
         time=reading.time,
-        value=reading.value,
+        value=value,
         breaches=before.breaches if before else 0,
         candidate_only=before.candidate_only if before else None,
     )
-    if (value := reading.value) is None:
+    if value is None:
         return status
     bound = _crossed(guard, value)
     is_first = guard.is_slo and status.candidate_only is None
     if is_first:
         status = status.replace(candidate_only=bound is not None)
+    found = f"{value:g}% of requests {guard.counts}, which" if guard.is_slo else f"{value:g}"
     if bound is None:
-        return status.replace(state=CheckState.MET, message=f"{value:g} is in bounds", breaches=0)
+        return status.replace(state=CheckState.MET, message=f"{found} is in bounds", breaches=0)
     return status.replace(
         state=CheckState.BREACHED,
-        message=f"{value:g} is {'above' if value > bound else 'below'} {bound:g}",
+        message=f"{found} is {'above' if value > bound else 'below'} {bound:g}",
         breaches=status.breaches + (not is_first),
     )
 

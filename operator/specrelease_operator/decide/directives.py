@@ -4,6 +4,7 @@ from specrelease_api.control import Directive, Grant, Mode, Replayed, Report, Se
 from specrelease_api.ladder import Rung, highest, lowest
 from specrelease_api.status import PodRung, Revision
 from specrelease_operator.decide.certification import passing_receipts
+from specrelease_operator.decide.checks import latency_limits
 from specrelease_operator.decide.comparison import yardstick
 from specrelease_operator.decide.holdback import holdback_percent
 from specrelease_operator.decide.ladder import ceiling, remembered, rung_of
@@ -30,6 +31,7 @@ def direct_pods(plan: Plan) -> None:
                 certify=str(plan.attempt) if pod.name in plan.certifying_pods else None,
                 profile=receipt.profile if receipt else None,
                 triggers=plan.spec.triggers,
+                latency_limits=latency_limits(plan),
             )
             plan.directives[pod.name] = for_its_kind(plan, pod, directive)
         _remember_raised_pods(plan, revision)

@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from specrelease_api.checks import CheckState, Prometheus
 from specrelease_api.findings import Verdict
+from specrelease_api.latency import Latency
 from specrelease_api.status import Phase
 from specrelease_operator.world import Reading
 from tests.operator.stand_in import ONE_STAGE, Cluster, bundle
@@ -15,10 +16,17 @@ SLO = {"slo": {"maxTtftSeconds": 2}}
 
 
 class Watched(Cluster):
-    readings = None
+    readings = older = None
 
     def world(self):
-        return replace(super().world(), readings=self.readings or {})
+        world = super().world()
+        pods = tuple(
+            replace(it, report=it.report.replace(protocol=2))
+            if it.report and it.revision == self.older
+            else it
+            for it in world.pods
+        )
+        return replace(world, readings=self.readings or {}, pods=pods)
 
     def answer(self, *values):
         for value in values:
@@ -52,7 +60,7 @@ def test_only_our_own_names_are_filled_in():
 )
 def test_a_pattern_for_pods_matches_those_that_serve_and_no_drafter(settings, side):
     cluster = start(**settings)
-    (pattern,) = re.findall(r'pod=~"(.*?)"', min(cluster.plan.queries))
+    (pattern,) = set(re.findall(r'pod=~"(.*?)"', min(cluster.plan.queries)))
     revision = getattr(cluster.status, side).revision
     # The last two are as Kubernetes cuts them for the longest name of a release.
     serving = ["d7f9c5b6d4-rx2kq", "spec-d7f9c5b6d4-rx2kq", "d7f9c5rx2kq", "spec-drx2kq"]
@@ -107,6 +115,38 @@ def test_where_the_service_was_broken_already_the_candidate_is_judged_alone(own,
     assert cluster.revision in min(cluster.plan.queries)
     cluster.measure(10, gain=0.5)
     assert cluster.answer(own, own, own).phase is phase
+
+
+def test_a_latency_guard_allows_exactly_the_share_that_its_quantile_leaves():
+    cluster = start(slo={"maxTtftSeconds": 2, "quantile": 0.9})
+    assert cluster.answer(10.000000000000002).progress.checks[0].state is CheckState.MET
+    message = cluster.answer(10.5).progress.checks[0].message
+    assert message == "10.5% of requests took over 2 s, which is above 10"
+
+
+def test_an_edited_limit_reaches_every_pod_in_its_directive_and_replaces_none():
+    cluster = start(**SLO)
+    pods = set(cluster.plan.directives)
+    cluster.apply(canary=ONE_STAGE | {"prometheus": {"slo": {"maxTpotSeconds": 0.07}}})
+    limits = {name: it.latency_limits for name, it in cluster.plan.directives.items()}
+    assert pods and limits == {name: {Latency.PER_TOKEN: 0.07} for name in pods}
+
+
+@pytest.mark.parametrize("side", ["stable", "candidate"])
+def test_only_pods_that_count_no_limit_are_read_by_their_histograms(side):
+    cluster = start(**SLO)
+    assert "_bucket" not in min(cluster.plan.queries)
+    cluster.older = getattr(cluster.status, side).revision
+    cluster.settle()
+    (query,) = cluster.plan.queries
+    assert f'pod=~"chat-({cluster.older})-.[^r].*",le="2.5"' in query
+    assert ('le="1.0"' in query) == (side == "candidate")
+
+
+def test_refusals_are_compared_between_the_candidate_and_the_revision_that_serves():
+    cluster = start(slo={"maxErrorPercent": 1})
+    sides = re.findall(r'by \(outcome\).*?pod=~"chat-(\w+)-', min(cluster.plan.queries))
+    assert sides == [cluster.revision, cluster.status.stable.revision]
 
 
 def test_editing_a_check_starts_a_new_attempt():
