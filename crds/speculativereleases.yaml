@@ -669,27 +669,29 @@ spec:
                           maxTtftSeconds:
                             exclusiveMinimum: true
                             type: number
-                            description: On the quantile of time to first token.
+                            description: On time to first token.
                             minimum: 0
                           maxTpotSeconds:
                             exclusiveMinimum: true
                             type: number
-                            description: On the quantile of time per output token.
+                            description: On time per output token.
                             minimum: 0
                           maxRequestSeconds:
                             exclusiveMinimum: true
                             type: number
-                            description: On the quantile of a request's whole time.
+                            description: On a request's whole time.
                             minimum: 0
                           maxErrorPercent:
                             exclusiveMaximum: true
                             minimum: 0
                             type: number
-                            description: On the share of admitted requests that fail.
+                            description: On the share of admitted requests that fail, together with those
+                              that the candidate refuses, or its clients abandon, beyond the baseline's
+                              share.
                             maximum: 100
                           quantile:
                             default: 0.99
-                            description: The quantile that the times are judged at.
+                            description: The share of requests that must be within each limit on time.
                             maximum: 0.999
                             minimum: 0.5
                             type: number
@@ -1955,7 +1957,7 @@ spec:
                           type: string
                         value:
                           type: number
-                          description: The number that came back.
+                          description: The number that came back. For an SLO limit, a percent of requests.
                         breaches:
                           description: The readings out of bounds since the last one within them.
                           type: integer
