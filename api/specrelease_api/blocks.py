@@ -41,9 +41,10 @@ class Block(Value):
     """Requests that ended."""
     errors: NonNegativeInt = 0
     """Those of them that failed through no fault of the client."""
-    refused: NonNegativeInt = 0
+    # Receipts hold blocks, and those stored without these two must keep their digests.
+    refused: NonNegativeInt = Field(0, exclude_if=lambda count: not count)
     """Those of them that were turned away."""
-    abandoned: NonNegativeInt = 0
+    abandoned: NonNegativeInt = Field(0, exclude_if=lambda count: not count)
     """Those of them whose client left first."""
     tpot: Histogram = Field(default_factory=dict)
     """Time per token, over windows of one request that lie inside this block."""
