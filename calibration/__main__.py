@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from calibration import between_pods, loads, pod, trials
+from calibration import between_pods, between_revisions, loads, pod, trials
 from calibration.loads import DAY, Load
 from calibration.rates import rate, row
 from specrelease_api.canary import Gate
@@ -109,6 +109,9 @@ def main() -> None:
     parser.add_argument(
         "--between-pods", action="store_true", help="the gate of a stock engine instead"
     )
+    parser.add_argument(
+        "--between-revisions", action="store_true", help="the comparison with the serving revision"
+    )
     given = parser.parse_args()
     makers: dict[str, Callable[[np.random.Generator, int], Load]]
     makers = {"steady": loads.steady, "bursty": loads.bursty, "drifting": loads.drifting}
@@ -125,10 +128,11 @@ def main() -> None:
     except UnreadableData as error:
         parser.error(f"{given.trace}: {error}")
 
-    if given.between_pods:
+    if given.between_pods or given.between_revisions:
+        other = between_pods if given.between_pods else between_revisions
         rngs = ((load, _random(given.seed, load.name, "pods")) for load in tapes)
-        lines = (it for load, rng in rngs for it in between_pods.rows(load, given.canaries, rng))
-        _print_table(between_pods.HEADS, lines)
+        lines = (it for load, rng in rngs for it in other.rows(load, given.canaries, rng))
+        _print_table(other.HEADS, lines)
         return
     plain = ["Threshold promotes", "Threshold disables"]
     _print_table(

@@ -5,12 +5,11 @@ canary, and the rule for peak load, which could only hold promotions back, is le
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from calibration import pod, trials
-from calibration.loads import Load
+from calibration.loads import Load, other_requests
 from calibration.pod import Model, Pod, new_blocks, table_of
 from calibration.rates import rate, row
 from specrelease_api.canary import Gate
@@ -28,14 +27,13 @@ CASES = (
 )
 """The true gain in percent, the deviation of a pod's speed, and the candidate's relative load."""
 _SAFE_AT_PEAK = Peak(replay=Look(pairs=0, verdict=Verdict.PASS, message="assumed"))
-_TIMES = ("fixed", "each", "speculative_fixed", "speculative_each", "prefill")
 
 
 def canaries(
     model: Model, load: Load, spread: float, share: float, count: int, rng: np.random.Generator
 ) -> list[tuple[trials.Ending, trials.Ending]]:
     """Each under the rule between pods, and under the rule for blocks of the same pod."""
-    rules, loads = Gate(), (_other_requests(load, share, rng), load)
+    rules, loads = Gate(), (other_requests(load, share, rng), load)
     blocks, endings = new_blocks(rules.looks[-1]), []
 
     def looks() -> Iterator[tuple[Table, float]]:
@@ -43,8 +41,7 @@ def canaries(
 
     for start in rng.uniform(0, load.seconds, count):
         for arm, tape in enumerate(loads):
-            slowness = rng.lognormal(0, spread)
-            own = replace(model, **{name: slowness * getattr(model, name) for name in _TIMES})
+            own = pod.slowed(model, rng.lognormal(0, spread))
             server = Pod(own, tape, start, int(rng.integers(2**62)), promoted=arm == 0)
             server.run_arm(blocks, speculating=arm == 0)
         between, same = (
@@ -64,9 +61,3 @@ def rows(load: Load, count: int, rng: np.random.Generator) -> Iterator[str]:
             for outcome in ("promoted", "disabled")
         )
         yield row(load.name, f"{gain:+g}%", f"{spread:.0%}", f"{share:.0%}", *rates)
-
-
-def _other_requests(load: Load, share: float, rng: np.random.Generator) -> Load:
-    kept = rng.random(len(load.tape)) < share
-    gaps = np.diff(load.times[kept], prepend=0)
-    return Load(load.name, np.column_stack([gaps, rng.permutation(load.tape)[kept, 1:]]))

@@ -69,6 +69,13 @@ def traced(rng: np.random.Generator, days: int, path: Path) -> Load:
     return _load("trace", rng, tape)
 
 
+def other_requests(load: Load, share: float, rng: np.random.Generator) -> Load:
+    """What a neighbouring pod meets: this share of the same arrivals, asking for other things."""
+    kept = rng.random(len(load.tape)) < share
+    gaps = np.diff(load.times[kept], prepend=0)
+    return Load(load.name, np.column_stack([gaps, rng.permutation(load.tape)[kept, 1:]]))
+
+
 def _poisson(
     name: str, rng: np.random.Generator, days: int, shape: Callable[[Array], Array]
 ) -> Load:

@@ -10,6 +10,7 @@
 #include <string.h>
 
 enum { MOST_BATCH = 64, BUCKETS = 320, DEPTH = 4, WINDOW_TOKENS = 8, WINDOWS_IN_A_SAMPLE = 8 };
+enum { LEVELS = 48, SAMPLES_IN_A_BLOCK = 3 };
 enum { SECONDS, TOKENS, REQUEST_SECONDS, REQUESTS, COLUMNS };
 static const double WASHOUT = 0.2, RESERVE = 2.6, FIRST_BUCKET = 1e-3, BUCKET_GROWTH = 1.04;
 static const double SPEED_HOLDS_SECONDS = 10;
@@ -24,6 +25,10 @@ typedef struct {
 
 typedef struct { double sums[COLUMNS], tpot[BUCKETS], ttft[BUCKETS]; } Block;
 
+typedef struct { double count, total, squares; } Moments;
+typedef struct { Moments goodput, ttft; } Pace;
+typedef struct { double seconds, tokens, request_seconds, first_tokens, log_ttft; } Sample;
+
 typedef struct {
     Model model;
     const Arrival *tape;
@@ -33,6 +38,10 @@ typedef struct {
     int batch;
     double left[MOST_BATCH], yield[MOST_BATCH], acceptance[MOST_BATCH], began[MOST_BATCH];
     double tokens, request_seconds, speculated, windows, mean_decode, rate, concurrency;
+    Pace *paces;  // [with waiting, level], while the pod is timed.
+    Sample samples[2 * LEVELS];
+    int64_t waiting;
+    double last_wait;  // From the head of the queue's arrival to that of the next yet to come.
 } Pod;
 
 static double uniform(Pod *pod) {
@@ -80,6 +89,33 @@ static void time_windows(Pod *pod, Block *block, int speculating, double windows
     }
 }
 
+static void add(Moments *moments, double sample) {
+    moments->count++, moments->total += sample, moments->squares += sample * sample;
+}
+
+static int level_of(double open) { return fmin(round(3 * log2(fmax(open, 1))), LEVELS - 1); }
+
+static void sample_pace(Pod *pod, int with_waiting, double seconds, double tokens, double ttft) {
+    double open = pod->batch + with_waiting * pod->waiting;
+    int place = with_waiting * LEVELS + level_of(open);
+    Sample *sample = &pod->samples[place];
+    sample->seconds += seconds, sample->tokens += tokens, sample->request_seconds += open * seconds;
+    Sample *joined = with_waiting ? sample : &pod->samples[level_of(open + 1)];
+    if (ttft) joined->first_tokens++, joined->log_ttft += log(ttft);
+    if (sample->seconds * SAMPLES_IN_A_BLOCK < pod->model.block_seconds || !sample->tokens) return;
+    add(&pod->paces[place].goodput, log(sample->tokens / sample->request_seconds));
+    if (sample->first_tokens) add(&pod->paces[place].ttft, sample->log_ttft / sample->first_tokens);
+    *sample = (Sample){0};
+}
+
+// By the rules of the runtime's safety/pace.py.
+static void time_pace(Pod *pod, double seconds, double tokens, double ttft) {
+    while (pod->next_arrives + pod->last_wait <= pod->now)
+        pod->last_wait += pod->tape[(pod->next + ++pod->waiting) % pod->length].gap;
+    for (int with_waiting = 0; with_waiting < 2 && pod->batch + pod->waiting; with_waiting++)
+        sample_pace(pod, with_waiting, seconds, tokens, ttft);
+}
+
 static void pass(Pod *pod, Block *block, int permitted, double seconds, double tokens) {
     pod->now += seconds, pod->tokens += tokens, pod->request_seconds += pod->batch * seconds;
     pod->speculated += permitted * tokens;
@@ -91,9 +127,11 @@ static void pass(Pod *pod, Block *block, int permitted, double seconds, double t
 static void admit(Pod *pod, Block *block, int permitted) {
     const Arrival *arrival = &pod->tape[pod->next];
     double stall = arrival->prompt * pod->model.prefill * pod->slowness, a = arrival->acceptance;
+    double ttft = pod->now + stall - pod->next_arrives + round_seconds(pod, 0, pod->batch);
+    if (pod->paces && permitted) time_pace(pod, stall, 0, ttft);
     pass(pod, block, permitted, stall, 0);
     if (block) {
-        count(block->ttft, pod->now - pod->next_arrives + round_seconds(pod, 0, pod->batch), 1);
+        count(block->ttft, ttft, 1);
         time_windows(pod, block, speculates(pod, permitted, pod->batch), pod->batch, stall);
         pod->windows -= pod->batch;
     }
@@ -102,6 +140,8 @@ static void admit(Pod *pod, Block *block, int permitted) {
     pod->yield[i] = 1 + a * (1 + a * (1 + a * (1 + a)));
     pod->next = pod->next + 1 == pod->length ? 0 : pod->next + 1;
     pod->next_arrives += pod->tape[pod->next].gap;
+    pod->last_wait = pod->waiting > 1 ? pod->last_wait - pod->tape[pod->next].gap : 0;
+    pod->waiting -= pod->waiting > 0;
 }
 
 // Until `until` or the first request's end, each advances by its expected tokens in a round.
@@ -117,6 +157,7 @@ static void decode(Pod *pod, Block *block, int permitted, double until) {
         double made = speculating ? rounds * pod->yield[i] : rounds;
         pod->left[i] -= made, tokens += made;
     }
+    if (pod->paces && permitted) time_pace(pod, rounds * round, tokens, 0);
     pass(pod, block, permitted, rounds * round, tokens);
     if (block && pod->batch && (pod->windows += tokens / WINDOW_TOKENS) > 0)
         time_windows(pod, block, speculating, pod->windows, 0), pod->windows = 0;
@@ -175,6 +216,8 @@ void start(Pod *pod, const Model *model, const Arrival *tape, int64_t length, in
     for (int i = 0; i < pod->batch; i++) pod->began[i] -= seconds;
     pod->tokens = pod->request_seconds = pod->speculated = 0;
 }
+
+void time_into(Pod *pod, Pace *paces) { pod->paces = paces; }
 
 // The ground truth: one arm all of the time.
 double goodput(Pod *pod, int permitted, double seconds) {

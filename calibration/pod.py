@@ -14,12 +14,12 @@ import numpy as np
 from scipy.optimize import brentq
 
 from calibration.loads import Load
-from specrelease_api.blocks import Block, Pair
+from specrelease_api.blocks import Block, Moments, Pace, Pair
 from specrelease_api.canary import Gate
 from specrelease_api.receipts import Saturation
 from specrelease_evidence.table import Array, Table
 
-_COLUMNS, _BUCKETS = 4, 320
+_COLUMNS, _BUCKETS, _LEVELS = 4, 320, 48
 _WARM_UP_SECONDS = 60.0
 _REPLAY_PAIRS, _REPLAY_ROUNDS = 20, 3
 _TOKENS_IN_A_ROUND = 2.3
@@ -65,6 +65,11 @@ def adaptive(cost: float) -> Model:
     return replace(model, speculates_up_to=saved / lost)
 
 
+def slowed(model: Model, factor: float) -> Model:
+    times = ("fixed", "each", "speculative_fixed", "speculative_each", "prefill")
+    return replace(model, **{name: factor * getattr(model, name) for name in times})
+
+
 def true_gain(model: Model, load: Load) -> float:
     """In percent: the whole tape with speculation always on, over the same with it always off."""
     return 100 * (_goodput(model, load, True) / _goodput(model, load, False) - 1)
@@ -82,6 +87,7 @@ def with_gain(family: Callable[[float], Model], percent: float, load: Load) -> M
 class Pod:
     def __init__(self, model: Model, load: Load, time: float, seed: int, *, promoted: bool = False):
         self._model, self._load = model, load
+        self._paces = np.zeros((2, _LEVELS, 2, len(Moments.model_fields)))
         self._state = ctypes.create_string_buffer(_library().pod_size())
         _library().start(
             self._state,
@@ -97,6 +103,20 @@ class Pod:
     def goodput(self, speculating: bool) -> float:
         seconds = ctypes.c_double(self._load.seconds)
         return float(_library().goodput(self._state, speculating, seconds))
+
+    def start_timing(self) -> None:
+        _library().time_into(self._state, self._paces.ctypes)
+
+    def paces(self) -> list[Pace]:
+        paces = []
+        for waiting, level in np.argwhere(self._paces[..., 0, 0]).tolist():
+            rows = self._paces[waiting, level].tolist()
+            goodput, ttft = (Moments(count=n, total=t, squares=s) for n, t, s in rows)
+            paces.append(Pace(level=level, with_waiting=waiting, goodput=goodput, ttft=ttft))
+        return paces
+
+    def speculate_until(self, seconds: float) -> None:
+        _library().goodput(self._state, True, ctypes.c_double(seconds))
 
     def run_pairs(self, blocks: Array) -> float:
         """Fills `blocks`, and returns the seconds since the canary began."""

@@ -61,6 +61,8 @@ class Pair(Value):
     baseline: Block
     holdback: bool | None = None
     """Set on a promoted revision's pairs, which belong to no trial."""
+    pod: str | None = None
+    """Added by the operator to a holdback's pairs."""
 
 
 class Moments(Value):

@@ -12,7 +12,7 @@ from specrelease_api.bundle import RNG_CONTRACT, SAMPLER_FEATURES, Bundle, Metho
 from specrelease_api.engines import checks as stock
 from specrelease_api.engines import driver_of
 from specrelease_api.ladder import Rung, steps_down
-from specrelease_api.receipts import Receipt, receipt_key
+from specrelease_api.receipts import PINNED_PARTS, Receipt, receipt_key
 from specrelease_api.wire import Value
 
 _DRILL_RUNGS = tuple(rung for _, rung in steps_down(Rung.ENABLED, Rung.UNLOADED))
@@ -186,6 +186,9 @@ def _profile(bundle: Bundle, facts: Facts) -> Findings:
     yield from _pin("runtime.kernelBuild", bundle.runtime.kernel_build, facts.kernel_build)
     if (receipt := facts.receipt) is None:
         return
+    if receipt.profile is None:
+        yield "controller.profile", "the receipt has no profile"
+        return
     yield from _pin(
         "runtime.kernelBuild", bundle.runtime.kernel_build, receipt.profile.kernel_build
     )
@@ -207,15 +210,17 @@ def _profile(bundle: Bundle, facts: Facts) -> Findings:
 def _pinned_reports(bundle: Bundle, facts: Facts) -> Findings:
     if facts.receipt is None or (bundle.evidence is None and bundle.controller.profile is None):
         return  # Digests are slow to take, and this runs with every decision.
-    for field, found in facts.receipt.digests().items():
+    digests = facts.receipt.digests()
+    for field in PINNED_PARTS:
         section, name = field.split(".")
+        found = digests.get(field, "not measured")
         yield from _pin(field, bundle.to_json().get(section, {}).get(name), found)
 
 
 def _reserve(bundle: Bundle, facts: Facts) -> Findings:
     runtime = bundle.runtime
     if facts.receipt is not None:
-        held, needed = facts.receipt.kv_tokens, facts.receipt.kv_tokens_needed
+        held, needed = facts.receipt.kv_tokens or 0, facts.receipt.kv_tokens_needed or 1
     elif runtime.kv_cache_tokens and runtime.max_context:
         speculative_rows = bundle.proposer.max_depth * (runtime.max_batch or 1)
         held = runtime.kv_cache_tokens
@@ -241,7 +246,9 @@ def _rollback(bundle: Bundle, facts: Facts) -> Findings:
     yield from _prior(bundle, facts)
     if facts.receipt is None:
         return
-    drill = facts.receipt.drill
+    if (drill := facts.receipt.drill) is None:
+        yield "rollback", "the receipt has no rollback drill"
+        return
     if missed := [rung for rung in _DRILL_RUNGS if rung not in drill.rungs]:
         yield "rollback", f"the rollback drill did not reach {missed[0]}"
     if drill.failures or not drill.requests:

@@ -193,13 +193,24 @@ class KeptReport(Value):
     """What it had measured."""
 
 
+class CountedPairs(Value):
+    """How far one pod's pairs have been judged."""
+
+    pod: str
+    """The pod's name."""
+    through: float
+    """The end of the last, in seconds since the Unix epoch by the pod's clock."""
+
+
 class HoldbackReport(Value):
     """The watch on a promoted revision, since it last showed harm."""
 
     pairs: int = 0
     """The pairs of blocks judged."""
     last_pair_time: datetime | None = None
-    """Pairs that ended by then are not counted again."""
+    """When the watch last began afresh. Pairs that ended by then do not count."""
+    counted: tuple[CountedPairs, ...] = ()
+    """By pod, so that each pair counts once however late it comes."""
     recent_gain: float | None = None
     """A moving average of the pairs' change in goodput, in percent. It decides nothing."""
     evidence_of_harm: float = 0

@@ -7,6 +7,14 @@ from specrelease_api.bundle import Bundle, digest_of, release_id
 from specrelease_api.ladder import Rung
 from specrelease_api.wire import Json, Value
 
+PINNED_PARTS = (
+    "controller.profile",
+    "evidence.receipt",
+    "evidence.correctnessReport",
+    "evidence.faultInjectionReport",
+    "evidence.pairedReplayReport",
+)
+
 
 class Profile(Value):
     """Round times, valid only for the identity that they were measured on."""
@@ -23,6 +31,8 @@ class CorrectnessReport(Value):
     requests: NonNegativeInt
     failures: NonNegativeInt
     """Requests whose output broke the bundle's promise."""
+    differing: NonNegativeInt | None = None
+    """On a stock engine, those whose output changed at all. Its promise allows a few."""
     proposed: NonNegativeInt
     accepted: NonNegativeInt
 
@@ -50,36 +60,33 @@ class ReplayReport(Value):
     """The same requests, timed with and without speculation."""
 
     baseline_tokens_per_second: float
-    speculative_tokens_per_second: float
+    speculative_tokens_per_second: float | None = None
+    """Unset where a stock engine has no proposer."""
     saturation: Saturation | None = None
     """Unset where the bundle never speculates, or the pod was too slow to measure it."""
 
 
 class Receipt(Value):
-    """One bundle's certification on one hardware class."""
+    """One bundle's certification on one hardware class. What was not measured is unset."""
 
     release_id: str
     hardware: str
-    row_invariant: bool
+    row_invariant: bool | None = None
     """Whether a row's result is independent of the rows beside it on this hardware."""
-    kv_tokens: NonNegativeInt
+    kv_tokens: NonNegativeInt | None = None
     """What the KV cache holds."""
-    kv_tokens_needed: NonNegativeInt
+    kv_tokens_needed: NonNegativeInt | None = None
     """One request of the longest context, plus a full batch's speculative rows."""
-    profile: Profile
+    profile: Profile | None = None
     correctness: CorrectnessReport
-    drill: DrillReport
+    drill: DrillReport | None = None
     replay: ReplayReport
 
     def digests(self) -> dict[str, str]:
         """The value that pins each part, by the bundle's field for it."""
-        return {
-            "controller.profile": digest_of(self.profile.to_json()),
-            "evidence.receipt": digest_of(self.to_json()),
-            "evidence.correctnessReport": digest_of(self.correctness.to_json()),
-            "evidence.faultInjectionReport": digest_of(self.drill.to_json()),
-            "evidence.pairedReplayReport": digest_of(self.replay.to_json()),
-        }
+        parts = self.profile, self, self.correctness, self.drill, self.replay
+        measured = zip(PINNED_PARTS, parts, strict=True)
+        return {field: digest_of(part.to_json()) for field, part in measured if part}
 
 
 def pin_receipt(sealed: Bundle, receipt: Receipt) -> Bundle:

@@ -6,7 +6,7 @@ candidate would have done at the level itself.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from specrelease_api.blocks import Moments, Pace, requests_at
 from specrelease_api.canary import Gate
@@ -19,6 +19,8 @@ from specrelease_evidence.intervals import LEAST_SAMPLES, Match
 
 Levels = dict[int, Moments]
 _UNEQUAL_LOAD = math.log(1.1)
+_CLEARLY_LARGER_LEVELS = 2
+_QUEUES = "the first token is later than in a larger batch of the serving revision"
 
 
 def compare(
@@ -35,30 +37,29 @@ def compare(
     found = Comparison(
         verdict=Verdict.FAIL, message="", samples=samples, goodput=goodput, ttft=ttft
     )
-    if harms := [harm for check in _HARMS if (harm := check(found, gate))]:
+    checks = (
+        _slower(goodput, gate),
+        _later(ttft, gate, "time to first token is above the serving revision's"),
+        _later(_ttft_when_full(candidate, serving), gate, _QUEUES),
+    )
+    if harms := [harm for harm in checks if harm]:
         return found.replace(message="; ".join(harm.message for harm in harms)), harms
     if doubt := _doubt(found, matches, gate):
         return found.replace(verdict=Verdict.INSUFFICIENT, message=doubt), []
     return found.replace(verdict=Verdict.PASS, message=f"goodput {goodput}"), []
 
 
-def _slower(found: Comparison, gate: Gate) -> Cause | None:
-    goodput, floor = found.goodput, -gate.allowed_slowdown_percent
-    if goodput is None or goodput.upper >= floor:
+def _slower(goodput: Interval | None, gate: Gate) -> Cause | None:
+    if goodput is None or goodput.upper >= (floor := -gate.allowed_slowdown_percent):
         return None
     message = f"goodput is below the serving revision's: {goodput}"
     return OperatorReason.SLOWER_THAN_SERVING.cause(message, goodput.upper, floor)
 
 
-def _later_first_token(found: Comparison, gate: Gate) -> Cause | None:
-    ttft, most = found.ttft, gate.max_ttft_increase_percent
-    if ttft is None or ttft.lower <= most:
+def _later(ttft: Interval | None, gate: Gate, words: str) -> Cause | None:
+    if ttft is None or ttft.lower <= (most := gate.max_ttft_increase_percent):
         return None
-    message = f"time to first token is above the serving revision's: {ttft}"
-    return OperatorReason.TTFT_ABOVE_MARGIN.cause(message, ttft.lower, most)
-
-
-_HARMS: tuple[Callable[[Comparison, Gate], Cause | None], ...] = (_slower, _later_first_token)
+    return OperatorReason.TTFT_ABOVE_MARGIN.cause(f"{words}: {ttft}", ttft.lower, most)
 
 
 def _doubt(found: Comparison, matches: Sequence[Match], gate: Gate) -> str | None:
@@ -92,6 +93,20 @@ def _ttft_change(ours: Levels, theirs: Levels) -> Interval | None:
         for level, samples in ours.items()
         if (heavier := [other for other in theirs if other >= level])
     ]
+    return intervals.matched_change(ours, theirs, matches, RUNNING_ALPHA)
+
+
+def _ttft_when_full(candidate: Sequence[Pace], serving: Sequence[Pace]) -> Interval | None:
+    """At the candidate's largest batch, against a clearly larger one of the serving revision.
+
+    A queue that only grows takes the candidate to loads that the other never sees.
+    """
+    ours, theirs = (
+        _pooled((it.level, it.ttft) for it in side if not it.with_waiting)
+        for side in (candidate, serving)
+    )
+    larger = [level for level in theirs if ours and level >= max(ours) + _CLEARLY_LARGER_LEVELS]
+    matches = [Match(max(ours), min(larger), 1)] if larger else []
     return intervals.matched_change(ours, theirs, matches, RUNNING_ALPHA)
 
 

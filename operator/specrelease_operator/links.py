@@ -115,7 +115,7 @@ class Link:
 
     def _take(self, report: Report) -> None:
         before, self.report = self.report, report
-        self._links.keep_pairs(report)
+        self._links.keep_pairs(report, self._pod)
         held_back = any(pair.holdback for pair in report.pairs)
         if before is None or held_back or _state(before) != _state(report):
             self._links.wake()
@@ -139,13 +139,13 @@ class Links:
         for pod in addresses.keys() - self.by_pod.keys():
             self.by_pod[pod] = Link(self, pod, addresses[pod])
 
-    def keep_pairs(self, report: Report) -> None:
+    def keep_pairs(self, report: Report, pod: str) -> None:
         """A pod repeats its pairs on each new connection; they outlive the pod here."""
         for pair in report.pairs:
             if (name := report.release_id if pair.holdback else report.meter.trial) is None:
                 continue
             kept = self._pairs.setdefault(name, {})
-            kept[pair.ended_at, report.boot_id] = pair
+            kept[pair.ended_at, report.boot_id] = pair.replace(pod=pod) if pair.holdback else pair
             if report.agent:
                 _drop_unmatched(kept)
             elif len(kept) > MOST_PAIRS:

@@ -1,9 +1,11 @@
 """A small seeded run of `make calibrate`, whose limits allow for its size."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from calibration import loads, pod, trials
+from calibration import between_revisions, loads, pod, trials
 from specrelease_api.canary import Gate
 
 CANARIES = 60
@@ -46,6 +48,20 @@ def test_a_gain_in_the_quietest_hour_does_not_promote_what_harms_at_peak(tapes):
     assert pod.true_gain(model, tapes["drifting"]) < 0
     endings = run(model, tapes["drifting"], latest_start=3600)
     assert all(ending.gain_proven and not ending.promoted for ending in endings)
+
+
+@pytest.mark.parametrize(
+    ("model", "verdict"),
+    [
+        (between_revisions.SERVING, "Pass"),
+        (pod.slowed(between_revisions.SERVING, 0.5), "Pass"),
+        (pod.flat(2.2), "Fail"),
+        (replace(between_revisions.SERVING, batch_cap=4), "Fail"),
+    ],
+)
+def test_beside_the_serving_revision_a_clear_case_is_decided_within_the_hour(tapes, model, verdict):
+    endings = between_revisions.canaries(model, tapes["steady"], 1, 10, np.random.default_rng(3))
+    assert all(found == verdict and seconds < 3600 for found, seconds in endings)
 
 
 def test_a_month_of_holdback_spares_a_loss_at_the_allowance_and_catches_a_greater(tapes):

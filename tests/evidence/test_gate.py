@@ -57,3 +57,23 @@ def test_a_tail_that_may_be_too_high_is_no_pass_and_no_failure():
 )
 def test_looks_are_taken_in_order_and_once(gathered, judged, look):
     assert due_look(Gate(), gathered, judged) == look
+
+
+def test_every_harm_is_found_and_told():
+    judgement = judge(pairs(10, gain=-0.3, tpot=0.2, errors=6, refused=6), Gate())
+    assert [harm.reason_code for harm in judgement.harms] == [
+        "GoodputBelowBaseline",
+        "TailLatencyAboveMargin",
+        "ErrorRateAboveMargin",
+        "RefusalRateAboveMargin",
+    ]
+    assert all(harm.message in judgement.look.message for harm in judgement.harms)
+
+
+@pytest.mark.parametrize("kind", ["refused", "abandoned"])
+@pytest.mark.parametrize(
+    ("blocks", "verdict"), [(2, Verdict.PASS), (4, Verdict.INSUFFICIENT), (10, Verdict.FAIL)]
+)
+def test_unserved_requests_are_harm_only_if_they_rise_pair_after_pair(kind, blocks, verdict):
+    evidence = pairs(blocks, 0.5, requests=520, **{kind: 500}) + pairs(10 - blocks, 0.5)
+    assert judge(evidence, Gate()).look.verdict is verdict

@@ -1,10 +1,12 @@
 import numpy as np
+import pytest
 
 from calibration import between_pods, loads, pod
 from specrelease_api.blocks import Block, Pair
 from specrelease_api.canary import Gate
-from specrelease_evidence.pods import join
-from tests.api.samples import block
+from specrelease_evidence.pods import at_load, join, judge
+from specrelease_evidence.table import Table
+from tests.api.samples import block, pairs
 
 
 def ours(end, **options):
@@ -37,3 +39,41 @@ def test_pods_that_differ_by_chance_are_seldom_taken_for_a_gain_or_a_loss():
     wrong = [sum(it.promoted or it.disabled for it in endings) for endings in (between, same)]
     assert wrong[0] <= 4 and wrong[1] >= 12
     assert all(it.promoted for it, _ in between_pods.canaries(good, load, 0.02, 1, 10, rng))
+
+
+@pytest.mark.parametrize(
+    ("harm", "reasons"),
+    [
+        ({}, []),
+        ({"errors": 6}, ["ErrorRateAboveMargin"]),
+        ({"tpot": 0.1}, ["TailLatencyAboveMargin"]),
+        ({"refused": 10}, ["RefusalRateAboveMargin"]),
+        ({"abandoned": 10}, ["HangUpRateAboveMargin"]),
+    ],
+)
+def test_a_loss_that_the_spread_of_pods_excuses_hides_no_other_harm(harm, reasons):
+    judgement = judge(Table.of(pairs(20, gain=-0.03, noise=0.002, **harm)), Gate())
+    assert [it.reason_code for it in judgement.harms] == reasons
+    assert judgement.look.verdict == ("Fail" if reasons else "Insufficient")
+
+
+def test_bad_requests_that_one_pod_gets_on_top_of_its_share_are_no_harm():
+    look = judge(Table.of(pairs(20, gain=0.5, requests=60, refused=40)), Gate()).look
+    assert look.verdict == "Insufficient" and "keeps its connection" in look.message
+
+
+def test_a_stretch_in_which_one_arm_ended_nothing_is_not_thrown_away():
+    halves = [ours(30, requests=0), theirs(30), ours(60), theirs(60)]
+    (pair,) = join(halves, Gate(block_decode_times=1))
+    assert (pair.speculative.seconds, pair.baseline.requests) == (60, 40)
+
+
+def test_choosing_pairs_by_their_load_makes_no_gain_out_of_none():
+    def arm(load):
+        return block(1 / (0.01 + 0.001 * load), load=load)
+
+    drawn = np.random.default_rng(0).gamma(8, 1, (4000, 2)).tolist()
+    even = [Pair(ended_at=0, speculative=arm(a), baseline=arm(b)) for a, b in drawn]
+    chosen = at_load(even, 10)
+    assert 0 < len(chosen) < len(even) / 2
+    assert abs(judge(Table.of(chosen), Gate()).look.gain.estimate) < 2

@@ -2,7 +2,7 @@
 
 from specrelease_api.bundle import Bundle, Method
 from specrelease_api.checks import CheckStatus
-from specrelease_api.findings import StageReport, Verdict
+from specrelease_api.findings import Comparison, Sides, StageReport, Verdict
 from specrelease_api.ladder import Rung
 from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL, RUNTIME_CONTAINER
 from specrelease_api.status import Phase, ReleaseStatus
@@ -44,6 +44,9 @@ class Overview(Value):
     next_step: str | None
     holdback_gain: float | None
     stages: tuple[StageLine, ...]
+    comparison: Comparison | None
+    outcomes: Sides | None
+    """Like `comparison`, of the last stage that was entered."""
     checks: tuple[CheckStatus, ...]
     pods: tuple[PodLine, ...]
 
@@ -51,6 +54,7 @@ class Overview(Value):
 def overview_of(snapshot: Snapshot) -> Overview:
     status, current = snapshot.status, snapshot.current
     waiting_for, next_step = _outlook(snapshot)
+    stage = status.progress.stages[-1] if status.progress and status.progress.stages else None
     pods = (_pod(snapshot, pod) for pod in snapshot.parts[Kind.Pod])
     return Overview(
         namespace=snapshot.namespace,
@@ -66,6 +70,8 @@ def overview_of(snapshot: Snapshot) -> Overview:
         next_step=next_step,
         holdback_gain=current.holdback.recent_gain if current and current.holdback else None,
         stages=tuple(_stages(snapshot)),
+        comparison=stage.comparison if stage else None,
+        outcomes=stage.outcomes if stage else None,
         checks=status.progress.checks if status.progress and status.phase is Phase.CANARY else (),
         pods=tuple(sorted(pods, key=lambda pod: (pod.role, pod.name))),
     )
@@ -95,6 +101,9 @@ def _outlook(snapshot: Snapshot) -> tuple[str | None, str | None]:
         return f"a person: {stall.message}", None
     if setting := holding_setting(snapshot):
         return setting, snapshot.command("resume") if snapshot.spec.canary.paused else None
+    comparison = snapshot.running_stage.comparison if snapshot.running_stage else None
+    if comparison and comparison.verdict is Verdict.UNAVAILABLE:
+        return "a serving revision to compare with, or a person", snapshot.command("promote")
     is_down = any(it.descent or any(pod.suspended_at for pod in it.raised_pods) for it in in_use)
     return _awaited(status, is_down=is_down), why if is_down else None
 

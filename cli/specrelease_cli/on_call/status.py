@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.text import Text
 
 from specrelease_api.bundle import abbreviate
-from specrelease_api.findings import Look
+from specrelease_api.findings import Look, Sides
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_cli.connection import on_cluster
 from specrelease_cli.on_call.overview import Overview, PodLine, StageLine, overview_of
@@ -66,6 +66,7 @@ def view_of(it: Overview) -> RenderableType:
             ("Phase", Text.assemble(toned(it.phase or "Pending"), serving)),
             ("Rung", it.state and ladder(it.state)),
             ("Message", it.message),
+            ("Comparison", it.comparison and f"{it.comparison.verdict}: {it.comparison.message}"),
             ("Holdback", gain),
             ("Waiting for", it.waiting_for),
             ("Next", it.next_step and plain(it.next_step, "cyan")),
@@ -75,6 +76,7 @@ def view_of(it: Overview) -> RenderableType:
     return Group(
         summary,
         table(("Stage", "State", "Exposure", "Requests", "Pairs", "Gain"), map(_stage, it.stages)),
+        table(("Requests of", "Served", "Refused", "Failed", "Abandoned"), _outcomes(it.outcomes)),
         table(("Check", "State", "Reading"), checks),
         table(("Pod", "Role", "State", "Rung"), map(_pod, it.pods)),
     )
@@ -98,6 +100,19 @@ def _stage(line: StageLine) -> tuple[object, ...]:
         return line.name, plain(line.state, "dim"), f"-{limit}", None, None, None
     shares = f"{report.exposure:.1f}%{limit}", f"{report.weight:.0f}%"
     return line.name, toned(line.state), *shares, report.pairs, gain_of(report.look)
+
+
+def _outcomes(sides: Sides | None) -> list[tuple[object, ...]]:
+    if sides is None:
+        return []
+    rows: list[tuple[object, ...]] = []
+    for name, it in (("candidate", sides.candidate), ("serving", sides.serving)):
+        # A pod that is too old to count them reports none.
+        refused, abandoned = (
+            n or ("?" if sides.partial else 0) for n in (it.refused, it.abandoned)
+        )
+        rows += [(name, it.served, refused, it.failed, abandoned)] if it.ended else []
+    return rows
 
 
 def _pod(pod: PodLine) -> tuple[object, ...]:

@@ -1,12 +1,11 @@
 """After promotion, pods still run a pair of blocks now and then, and each is judged as it comes."""
 
 import math
-from datetime import UTC, datetime
 
 import numpy as np
 
 from specrelease_api.blocks import Block, Pair
-from specrelease_api.findings import HoldbackReport
+from specrelease_api.findings import CountedPairs, HoldbackReport
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.status import Revision
 from specrelease_evidence import holdback
@@ -18,17 +17,8 @@ _RECENT_PAIRS = 20
 
 def watch_promoted(plan: Plan) -> None:
     for revision in plan.sealed_revisions:
-        if not revision.promoted_by:
-            continue
-        report = revision.holdback or HoldbackReport()
-        for pair in plan.world.pairs.get(revision.release_id or "", ()):
-            # Pods repeat their pairs to a new operator. One from the future waits for its time.
-            if _counted_through(report) < pair.ended_at <= plan.now.timestamp():
-                report = _count(report, pair, plan.spec.canary.gate.allowed_loss_percent)
-                plan.amend(revision, holdback=report)
-            if report.evidence_of_harm >= 1:
-                _raise(plan, revision, report)
-                break
+        if revision.promoted_by:
+            _watch(plan, revision)
 
 
 def holdback_percent(plan: Plan, revision: Revision) -> float:
@@ -36,13 +26,32 @@ def holdback_percent(plan: Plan, revision: Revision) -> float:
     return float(holdback.percent_to_hold_back(evidence, plan.spec.canary.holdback_percent))
 
 
-def _counted_through(report: HoldbackReport) -> float:
-    """Times are stored to the microsecond, so this rounds up."""
-    return report.last_pair_time.timestamp() + 1e-5 if report.last_pair_time else 0
+def _watch(plan: Plan, revision: Revision) -> None:
+    """A pod sends its own pairs in order, and all of them again on each new connection."""
+    report = revision.holdback or HoldbackReport()
+    pairs = plan.world.pairs.get(revision.release_id or "", ())
+    # Revisions may share a release ID, so each takes only its own pods' pairs.
+    pods = {pod.name for pod in plan.world.pods_of(revision.name)}
+    heard = pods | {pair.pod for pair in pairs}
+    through = {it.pod: it.through for it in report.counted if it.pod in heard}
+    # Times are stored to the microsecond, so this rounds up.
+    began = report.last_pair_time.timestamp() + 1e-5 if report.last_pair_time else 0
+    for pair in pairs:
+        if pair.pod is None or not (pair.pod in pods or pair.pod in through):
+            continue
+        # One from the future waits for its time.
+        if max(began, through.get(pair.pod, 0)) < pair.ended_at <= plan.now.timestamp():
+            through[pair.pod] = pair.ended_at
+            report = _count(report, pair, plan.spec.canary.gate.allowed_loss_percent)
+        if report.evidence_of_harm >= 1:
+            _raise(plan, revision, report)
+            return
+    if through or revision.holdback:
+        counted = tuple(CountedPairs(pod=pod, through=end) for pod, end in through.items())
+        plan.amend(revision, holdback=report.replace(counted=counted))
 
 
 def _count(report: HoldbackReport, pair: Pair, loss_percent: float) -> HoldbackReport:
-    report = report.replace(last_pair_time=datetime.fromtimestamp(pair.ended_at, UTC))
     speculative, baseline = _goodput(pair.speculative), _goodput(pair.baseline)
     if not (speculative and baseline):
         return report

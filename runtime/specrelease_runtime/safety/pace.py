@@ -31,15 +31,24 @@ class Paces:
         self._open: defaultdict[tuple[int, bool], _OpenSample] = defaultdict(_OpenSample)
 
     def record_round(self, progress: Progress, block_seconds: float, open_requests: int) -> None:
-        waited = (open_requests - len(progress.decoded)) * (progress.end - progress.start)
-        self._add((level_of(len(progress.decoded)), False), progress, 0, block_seconds)
+        decoding, waits = len(progress.decoded), progress.first_token_seconds
+        # In the batch that they make: a full pod spends almost no time at the size below.
+        self._note_waits((level_of(decoding + len(waits)), False), waits)
+        self._note_waits((level_of(open_requests), True), waits)
+        waited = (open_requests - decoding) * (progress.end - progress.start)
+        self._add((level_of(decoding), False), progress, 0, block_seconds)
         self._add((level_of(open_requests), True), progress, waited, block_seconds)
 
     def record(self, progress: Progress, block_seconds: float) -> None:
         """For an agent, which sees a request's wait only as its time to first token."""
-        level = level_of(len(progress.decoded))
-        self._add((level, False), progress, 0, block_seconds)
-        self._add((level, True), progress, sum(progress.first_token_seconds), block_seconds)
+        level, waits = level_of(len(progress.decoded)), progress.first_token_seconds
+        for with_waiting in (False, True):
+            self._note_waits((level, with_waiting), waits)
+            self._add((level, with_waiting), progress, with_waiting * sum(waits), block_seconds)
+
+    def _note_waits(self, key: tuple[int, bool], waits: tuple[float, ...]) -> None:
+        self._open[key].first_tokens += len(waits)
+        self._open[key].log_ttft += sum(math.log(max(it, 1e-6)) for it in waits)
 
     def _add(
         self, key: tuple[int, bool], progress: Progress, waited: float, block_seconds: float
@@ -48,8 +57,6 @@ class Paces:
         sample.seconds += seconds
         sample.tokens += sum(progress.decoded.values())
         sample.request_seconds += len(progress.decoded) * seconds + waited
-        sample.first_tokens += len(progress.first_token_seconds)
-        sample.log_ttft += sum(math.log(max(it, 1e-6)) for it in progress.first_token_seconds)
         if sample.seconds * _SAMPLES_IN_A_BLOCK >= block_seconds and sample.tokens:
             self._close(key, self._open.pop(key))
 

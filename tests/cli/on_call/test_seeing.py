@@ -38,6 +38,19 @@ def test_status_shows_the_gain_with_its_interval_and_each_pods_rung(canary, show
     assert not re.search(" \n", text)
 
 
+def test_status_shows_how_requests_ended_on_each_side(canary, shown):
+    for pod in list(canary.pods.values()):
+        canary.count(
+            pod, requests=20, refused=3, errors=2, abandoned=pod.revision == canary.revision
+        )
+    canary.settle()
+    text = shown(canary, status)
+    assert re.search(
+        r"REFUSED +FAILED +ABANDONED\ncandidate +14 +3 +2 +1\nserving +15 +3 +2 +0", text
+    )
+    assert re.search("Comparison: +Insufficient", text)
+
+
 def test_status_does_not_claim_a_rung_for_a_pod_that_is_cut_off(serving, shown):
     serving.silence(*serving.pods.values())
     serving.annotate(rollback="target-only")

@@ -87,6 +87,14 @@ def test_waiting_counts_unless_the_serving_pods_cannot_measure_it(changed, is_ol
     assert run(changed, (pace(3, 50), pace(3, 25, with_waiting=True)), theirs).phase is phase
 
 
+@pytest.mark.parametrize(("batch", "phase"), [(3, Phase.ROLLED_BACK), (9, Phase.CANARY)])
+def test_a_growing_queue_is_harm_where_the_serving_revision_runs_larger_batches(
+    changed, batch, phase
+):
+    ours = pace(batch, 60, ttft=20), pace(18, 4, ttft=20, with_waiting=True)
+    assert run(changed, ours, (pace(9, 40), pace(9, 38, with_waiting=True))).phase is phase
+
+
 def test_a_first_release_has_nothing_to_be_compared_with(serving):
     assert serving.status.phase is Phase.PROMOTED
     assert serving.status.reports[-1].stage.comparison is None

@@ -7,8 +7,9 @@ from tests.operator.stand_in import ONE_STAGE, bundle
 def hold_back(cluster, count, gain):
     """As the links keep them: every pair that the pods have sent, old ones too."""
     release_id, start = cluster.status.stable.release_id, cluster.now.timestamp()
+    pod = cluster.pods_of(cluster.status.stable.revision)[0].name
     cluster.pairs[release_id] = cluster.pairs.get(release_id, ()) + tuple(
-        pair.replace(ended_at=start + pair.ended_at + 1 / 3, holdback=True)
+        pair.replace(ended_at=start + pair.ended_at + 1 / 3, holdback=True, pod=pod)
         for pair in pairs(count, gain)
     )
     return cluster.wait(count)
@@ -31,6 +32,29 @@ def test_a_pair_counts_once_and_status_changes_only_when_one_comes(serving):
     assert (report(serving).pairs, round(report(serving).recent_gain)) == (5, 30)
     assert serving.wait(3600) == status
     assert serving.plan.settled
+
+
+def test_a_pair_counts_once_however_late_its_pod_reconnects(cluster):
+    cluster.promote(bundle(1), replicas=2)
+    release_id, start = cluster.status.release_id, cluster.now.timestamp()
+    late, prompt = (
+        tuple(it.replace(ended_at=start + it.ended_at + lead, pod=pod) for it in pairs(4, 0.3))
+        for pod, lead in zip(cluster.pods, (0.1, 10), strict=True)
+    )
+    # With no pairs, the operator has just restarted.
+    for held, counted in ((prompt, 4), ((), 4), (late[:1], 5), ((), 5), (late + prompt, 8)):
+        cluster.pairs[release_id] = held
+        cluster.wait(20)
+        assert report(cluster).pairs == counted
+
+
+def test_pods_that_have_gone_leave_nothing_in_status(serving):
+    hold_back(serving, 3, gain=0.3)
+    serving.pods.clear()
+    serving.settle()
+    serving.pairs.clear()
+    serving.settle()
+    assert (report(serving).pairs, report(serving).counted) == (3, ())
 
 
 def test_harm_after_a_long_good_run_suspends_speculation_and_starts_afresh(serving):
@@ -59,7 +83,9 @@ def test_the_serving_revision_is_watched_during_the_next_canary(serving):
 
 def test_a_pod_whose_clock_is_far_ahead_does_not_silence_the_others(serving):
     (pair,) = pairs(1, gain=0)
-    serving.pairs[serving.status.release_id] = (pair.replace(ended_at=1e12),)
+    serving.pairs[serving.status.release_id] = (
+        pair.replace(ended_at=1e12, pod=next(iter(serving.pods))),
+    )
     hold_back(serving, 3, gain=0.3)
     assert report(serving).pairs == 3
 

@@ -27,6 +27,7 @@ def stock(depth=5, **more):
 class StockCluster(Cluster):
     speculating: dict = field(default_factory=dict)
     answers: dict = field(default_factory=lambda: {False: "abcdefgh", True: "abcdefgh"})
+    drafts: int = 40
     in_turn: bool = False
     target_only_starts: bool = True
     least_reached: int = 1000
@@ -64,7 +65,8 @@ class StockCluster(Cluster):
         takes = not pod.speculative or (directive.rung is Rung.ENABLED and allowed)
         fresh = Meter(trial=grant.trial, paces=() if grant.timed else None)
         answers = [it.strip() or None for it in self.answers[pod.speculative]]
-        probe = Probe(answers=answers, tokens_per_second=1, proposed=0, accepted=0)
+        drafts = self.drafts * pod.speculative
+        probe = Probe(answers=answers, tokens_per_second=1, proposed=drafts, accepted=0)
         self.pods[pod.name] = replace(
             pod, ready=takes, unready_since=None if takes else pod.created_at
         )
@@ -146,15 +148,37 @@ def test_a_verdict_must_clear_what_another_pod_or_load_could_explain(gain, load,
     ("plain", "speculative", "phase", "words"),
     [
         ("abcdefgh", "abcdefXY", Phase.CANARY, "stage full"),
-        ("abcdefgh", "abcVWXYZ", Phase.DISABLED, "changed the output of 5 of 8"),
-        ("abcdefgh", "abcdefg ", Phase.DISABLED, "1 of 8"),
-        ("abcdefg ", "abcdefgh", Phase.CERTIFYING, "a target-only pod fails requests"),
+        ("abcdefgh", "abcdWXYZ", Phase.DISABLED, "changed the output of 4 of 8"),
+        ("abcdefgh", "abcdefg ", Phase.CERTIFYING, "a pod that speculates failed 1 of 8 requests"),
+        ("abcdefg ", "abcdefgh", Phase.CERTIFYING, "a target-only pod failed 1 of 8 requests"),
     ],
 )
 def test_certification_compares_the_two_kinds_of_pod(plain, speculative, phase, words):
     cluster = StockCluster(answers={False: plain, True: speculative})
     status = cluster.apply(stock(), canary=CANARY)
     assert status.phase is phase and words in status.message
+
+
+def test_a_request_that_fails_once_in_certification_latches_nothing():
+    cluster = StockCluster(answers={False: "abcdefgh", True: "abcdefg "})
+    assert not cluster.apply(stock(), canary=CANARY).latches
+    cluster.answers[True] = "abcdefgh"
+    assert cluster.settle().phase is Phase.CANARY
+
+
+def test_a_certification_that_saw_no_draft_proves_nothing():
+    cluster = StockCluster(drafts=0)
+    assert cluster.apply(stock(), canary=CANARY).phase is Phase.CERTIFYING
+    assert (cluster.condition("Stalled").reason, cluster.receipts) == ("NothingDrafted", ())
+
+
+def test_a_receipt_holds_only_what_was_measured():
+    cluster = StockCluster(answers={False: "abcdefgh", True: "abcdefgX"})
+    cluster.apply(stock(), canary=CANARY)
+    ((_, receipt),) = cluster.receipts
+    assert receipt.to_json().keys() == {"releaseId", "hardware", "correctness", "replay"}
+    assert (receipt.correctness.differing, receipt.correctness.proposed) == (1, 40)
+    assert "controller.profile" not in receipt.digests()
 
 
 def test_a_shadow_stage_says_that_it_scored_nothing():

@@ -6,18 +6,14 @@ from specrelease_api.agent import Probe
 from specrelease_api.blocks import MOST_PAIRS, Pair
 from specrelease_api.bundle import Bundle
 from specrelease_api.control import HEARTBEAT_SECONDS
-from specrelease_api.receipts import (
-    CorrectnessReport,
-    DrillReport,
-    Profile,
-    Receipt,
-    ReplayReport,
-    receipt_key,
-)
+from specrelease_api.receipts import CorrectnessReport, Receipt, ReplayReport, receipt_key
 from specrelease_api.status import Revision
 from specrelease_evidence import pods
 from specrelease_operator.decide.plan import Obstacle, Plan
 from specrelease_operator.world import by_age
+
+# Rounding depends on the batch, and may tip a near tie. The prompts have few.
+_MOST_DIFFERING_SHARE = 0.25
 
 
 def probe_pods(plan: Plan, revision: Revision) -> Receipt | None:
@@ -32,12 +28,8 @@ def probe_pods(plan: Plan, revision: Revision) -> Receipt | None:
     plain, speculative = probes[0], probes[-1]
     if plain is None or speculative is None:
         return None
-    if None in plain.answers:
-        message = (
-            "a target-only pod fails requests to /v1/completions, so nothing can be certified; "
-            "see its log"
-        )
-        plan.obstacles.append(Obstacle("EngineFailsRequests", message, stalls=True))
+    if obstacle := _why_they_prove_nothing(sealed, plain, speculative):
+        plan.obstacles.append(obstacle)
         return None
     return _receipt(sealed, plain, speculative)
 
@@ -50,27 +42,38 @@ def joined_pairs(plan: Plan, halves: Sequence[Pair], *, last: bool) -> list[Pair
     return pods.at_load(pairs, least)[:MOST_PAIRS]
 
 
+def _why_they_prove_nothing(sealed: Bundle, plain: Probe, speculative: Probe) -> Obstacle | None:
+    for pod, probe in (("a target-only pod", plain), ("a pod that speculates", speculative)):
+        if None in probe.answers or not probe.answers:
+            message = (
+                f"{pod} failed {probe.answers.count(None)} of {len(probe.answers)} requests to "
+                "/v1/completions, and is trying them again; see its log"
+            )
+            return Obstacle("EngineFailsRequests", message, stalls=True)
+    if sealed.speculates and not speculative.proposed:
+        message = (
+            "the engine reported no draft during certification, which so proves nothing; see in "
+            "its log whether the proposer loaded, and that its metrics are on"
+        )
+        return Obstacle("NothingDrafted", message, stalls=True)
+    return None
+
+
 def _receipt(sealed: Bundle, plain: Probe, speculative: Probe) -> Receipt:
-    answers, engine = speculative.answers, sealed.runtime.engine
+    answers, compared = speculative.answers, sealed.speculates
     differing = sum(ours != theirs for ours, theirs in zip(answers, plain.answers, strict=False))
-    # Rounding depends on the batch, and may tip a near tie. It does not change most answers.
-    failures = differing if 2 * differing > len(answers) else answers.count(None)
     return Receipt(
         release_id=receipt_key(sealed),
-        hardware=engine,
-        row_invariant=False,
-        kv_tokens=0,
-        kv_tokens_needed=0,
-        profile=Profile(hardware=engine, kernel_build=sealed.runtime.image or "", surface={}),
+        hardware=sealed.runtime.engine,
         correctness=CorrectnessReport(
             requests=len(answers),
-            failures=failures,
+            failures=differing if differing > _MOST_DIFFERING_SHARE * len(answers) else 0,
+            differing=differing if compared else None,
             proposed=speculative.proposed,
             accepted=speculative.accepted,
         ),
-        drill=DrillReport(rungs=(), requests=0, failures=0, freed_bytes=0),
         replay=ReplayReport(
             baseline_tokens_per_second=plain.tokens_per_second,
-            speculative_tokens_per_second=speculative.tokens_per_second,
+            speculative_tokens_per_second=speculative.tokens_per_second if compared else None,
         ),
     )
