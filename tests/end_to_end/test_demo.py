@@ -6,6 +6,8 @@ from demo.story import NAME, Story
 from specrelease_api.ladder import Rung, steps_down
 
 pytestmark = [pytest.mark.alone, pytest.mark.cluster, pytest.mark.model]
+# It is slower than K=0 and than the serving revision, and either may be proven first.
+SLOWER = {"GoodputBelowBaseline": 0, "SlowerThanServing": -20}
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +39,7 @@ def test_a_slower_bundle_is_disabled_by_itself(story, kubectl):
     events = story.disable_a_slower_bundle()
     steps = [(event.state_before, event.state_after) for event in events]
     assert steps == steps_down(Rung.ENABLED, Rung.PRIOR_RELEASE)
-    assert events[0].reason_code == "GoodputBelowBaseline"
-    assert events[0].observed_value < events[0].threshold == 0
+    assert events[0].observed_value < events[0].threshold == SLOWER[events[0].reason_code]
     status = kubectl.follow(NAME, lambda status: status.stable)
     assert status.stable.state is Rung.ENABLED
     assert 0 < status.progress.stages[-1].weight < 100
@@ -58,8 +59,9 @@ def test_no_request_failed_and_every_stream_equals_a_run_without_speculation(sto
 
 def test_kubernetes_events_tell_the_story(kubectl):
     events = kubectl.get("events", "--field-selector", f"involvedObject.name={NAME}")["items"]
-    told = {"Rejected", "Sealed", "Certified", "StagePassed", "Promoted", "GoodputBelowBaseline"}
-    assert told | {"CommandAccepted", "RolledBack"} <= {event["reason"] for event in events}
+    told = {"Rejected", "Sealed", "Certified", "StagePassed", "Promoted"}
+    reasons = {event["reason"] for event in events}
+    assert told | {"CommandAccepted", "RolledBack"} <= reasons and reasons & SLOWER.keys()
 
 
 def test_no_prompt_reaches_a_log_or_a_cluster_object(story, kubectl, sandbox):

@@ -88,7 +88,8 @@ def promote_and_roll_back(kubectl, url):
 def test_no_stream_fails_on_the_way_in_through_a_canary_down_the_ladder_and_out(
     kubectl, sandbox, tmp_path
 ):
-    checkpoint, file = write_ascii_checkpoint(tmp_path / "tiny"), tmp_path / "tiny/old.gguf"
+    # With few characters its output repeats, so that certification sees drafts.
+    checkpoint, file = write_ascii_checkpoint(tmp_path / "tiny", 4), tmp_path / "tiny/old.gguf"
     write_gguf(checkpoint, file, "float32")
     make_their_service(kubectl)
     apply(
