@@ -2541,7 +2541,25 @@ spec:
                         lastPairTime:
                           format: date-time
                           type: string
-                          description: Pairs that ended by then are not counted again.
+                          description: When the watch last began afresh. Pairs that ended by then do not
+                            count.
+                        counted:
+                          description: By pod, so that each pair counts once however late it comes.
+                          items:
+                            description: How far one pod's pairs have been judged.
+                            properties:
+                              pod:
+                                description: The pod's name.
+                                type: string
+                              through:
+                                description: The end of the last, in seconds since the Unix epoch by the
+                                  pod's clock.
+                                type: number
+                            required:
+                            - pod
+                            - through
+                            type: object
+                          type: array
                         recentGain:
                           type: number
                           description: A moving average of the pairs' change in goodput, in percent. It
