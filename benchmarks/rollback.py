@@ -50,7 +50,7 @@ def release(name, model, **spec):
         "proposer": {"method": "ngram"},
         "controller": {"policy": "fixed_k"},
     }
-    metadata = {"name": name, "annotations": {PROMOTE: "1"}}
+    metadata = {"name": name}
     head = {"apiVersion": API_VERSION, "kind": "SpeculativeRelease", "metadata": metadata}
     return head | {"spec": {"bundle": bundle} | spec}
 
@@ -162,7 +162,12 @@ def fill(fleet, have, want):
         def is_promoted():
             time.sleep(1)
             listing = fleet.get("specrel", "-l", f"wave={wave.start}")["items"]
-            return all(it["status"].get("state") == "ENABLED" for it in listing)
+            waiting = (it for it in listing if it["status"].get("phase") == "Canary")
+            if names := [it["metadata"]["name"] for it in waiting]:
+                fleet("annotate", "--overwrite", "specrel", *names, f"{PROMOTE}=1")
+            return all(it["status"].get("phase") == "Promoted" for it in listing) and all(
+                it["status"].get("state") == "ENABLED" for it in listing
+            )
 
         wait_for(f"releases {wave}", is_promoted)
 
@@ -220,6 +225,8 @@ def measure(sandbox, options):
     }
     template = {"spec": {"containers": [{"name": "runtime", "env": [ONE_THREAD]}]}}
     create(kubectl, release(NAME, MODEL, replicas=2, template=template, **quiet))
+    kubectl.follow(NAME, lambda it: it.release_id)
+    kubectl("annotate", "specrel", NAME, f"{PROMOTE}=1")
     kubectl.follow(NAME, lambda it: it.holds("Promoted") and not it.holds("Reconciling"))
     url, operator, have = sandbox.url(NAME), Operator(), 1
     start_stand_ins(fleet)

@@ -5,12 +5,18 @@ from pydantic import BaseModel
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.names import GROUP, MAX_RELEASE_NAME, RELEASE_LABEL, VERSION
 from specrelease_api.release import ReleaseSpec
-from specrelease_api.status import ReleaseStatus
+from specrelease_api.status import Latch, ReleaseStatus
 from specrelease_api.wire import DNS_LABEL, Json, without_nulls
+
+_RELEASE_COLUMN = {
+    "name": "Release",
+    "type": "string",
+    "jsonPath": ".metadata.labels." + RELEASE_LABEL.replace(".", r"\."),
+}
 
 
 def definitions() -> list[Json]:
-    return [_release(), _disable_event()]
+    return [_release(), _disable_event(), _latch()]
 
 
 def _release() -> Json:
@@ -58,7 +64,6 @@ def _release() -> Json:
 
 
 def _disable_event() -> Json:
-    label = RELEASE_LABEL.replace(".", r"\.")
     return _definition(
         kind="DisableEvent",
         short_names=["disable", "disables"],
@@ -68,7 +73,7 @@ def _disable_event() -> Json:
             "properties": {"spec": schema_of(DisableEventSpec)},
         },
         columns=[
-            _column("Release", f".metadata.labels.{label}"),
+            _RELEASE_COLUMN,
             _column("Reason", ".spec.reasonCode"),
             _column("From", ".spec.stateBefore"),
             _column("To", ".spec.stateAfter"),
@@ -81,10 +86,33 @@ def _disable_event() -> Json:
     )
 
 
+def _latch() -> Json:
+    spec = schema_of(Latch)
+    _drop_defaults(spec)
+    return _definition(
+        kind="Latch",
+        short_names=[],
+        schema={
+            "description": "Keeps a bundle that was rolled back from coming back, though its "
+            "release is deleted, replaced or restored.",
+            "properties": {"spec": spec},
+        },
+        columns=[
+            _RELEASE_COLUMN,
+            _column("Revision", ".spec.revision"),
+            _column("Rung", ".spec.rung"),
+            _column("Reason", ".spec.cause.reasonCode"),
+            _column("Age", ".spec.time", "date"),
+            _column("Message", ".spec.cause.message") | {"priority": 1},
+        ],
+        subresources={},
+    )
+
+
 def _definition(
     kind: str, short_names: list[str], schema: Json, columns: list[Json], subresources: Json
 ) -> Json:
-    plural = f"{kind.lower()}s"
+    plural = kind.lower() + ("es" if kind.endswith("ch") else "s")
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

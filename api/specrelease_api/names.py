@@ -13,10 +13,18 @@ COMPONENT_LABEL = "app.kubernetes.io/component"
 ROLLBACK = f"{GROUP}/rollback"
 RETRY = f"{GROUP}/retry"
 PROMOTE = f"{GROUP}/promote"
-COMMANDS = (ROLLBACK, RETRY, PROMOTE)
+FORGET = f"{GROUP}/forget"
+COMMANDS = (ROLLBACK, RETRY, PROMOTE, FORGET)
 """In order of precedence."""
 ACKNOWLEDGED = f"{GROUP}/acknowledged"
 """Set in the write that removes a command, to tell a new command from one not yet removed."""
+
+MANIFEST_DIGEST = f"{GROUP}/manifest"
+"""On every object that the operator has made for a release."""
+CONTROL_SUBJECT = f"{GROUP}/control-subject"
+"""Likewise: what its pods' control token is derived from, signed."""
+RECORD, WRITTEN, SEALED_AT = f"{GROUP}/record", f"{GROUP}/bundle", f"{GROUP}/sealed-at"
+"""On the two copies of a seal."""
 
 RUNTIME_CONTAINER = "runtime"
 MAX_RELEASE_NAME = 40

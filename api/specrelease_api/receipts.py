@@ -1,5 +1,7 @@
 """What certification measures on one pod, and what is kept as proof."""
 
+from functools import lru_cache
+
 from pydantic import NonNegativeInt
 
 from specrelease_api.blocks import Pair
@@ -97,6 +99,7 @@ def pin_receipt(sealed: Bundle, receipt: Receipt) -> Bundle:
     return Bundle.model_validate(document)
 
 
+@lru_cache(maxsize=4096)  # Each decision asks several times, and canonical JSON is slow.
 def receipt_key(sealed: Bundle) -> str:
     """The ID that a bundle's receipts are kept under: its own, before it pinned any of them."""
     controller = sealed.controller.replace(profile=None)

@@ -122,7 +122,8 @@ class PodSpec(Input):
 
 
 class Template(Input):
-    """Ordinary pod settings. Editing them rolls the pods at their rung and starts no canary."""
+    """Ordinary pod settings. An edit makes a new revision, unless it is to `metadata`,
+    `imagePullSecrets`, `priorityClassName`, `tolerations` or `topologySpreadConstraints`."""
 
     metadata: TemplateMetadata | None = None
     spec: PodSpec | None = None

@@ -47,6 +47,8 @@ class Progress(Value):
     """The revision in `spec`."""
     rules: str
     """A digest of the stages and the gate that the attempt is judged by."""
+    origin: str | None = None
+    """The start of the release's UID, which keeps apart the counts of pods that outlast it."""
     sealing_trouble: str | None = None
     """Why the sealing Job last failed to answer."""
     sealing_trouble_since: datetime | None = None
@@ -55,6 +57,12 @@ class Progress(Value):
     """Whether a candidate's pod found no room, so that serving pods make way for it."""
     skip_stages: bool = False
     """Whether a person asked for promotion."""
+    inconclusive: bool | None = None
+    """Set once the candidate has left the traffic because it could not be judged."""
+    reseals: bool | None = None
+    """Set if a retry has discarded a seal that no pod could start."""
+    takes_new_key: bool | None = None
+    """Set if a retry has allowed pods with another control key to be replaced."""
     stages: tuple[StageReport, ...] = ()
     """The stages entered so far; the last is the current one."""
     checks: tuple[CheckStatus, ...] = ()
@@ -125,10 +133,14 @@ class Recorded(Value):
 
 
 class Revision(Value):
-    """One bundle that this release has been given."""
+    """One bundle that this release has been given, with the pod settings that it runs under."""
 
     name: str
-    """A digest of the bundle as written."""
+    """A digest of both."""
+    bundle: str | None = None
+    """A digest of the bundle as written. Unset means that `name` is."""
+    template: str | None = None
+    """A digest of what can alter serving in `spec.template`, if anything there can."""
     release_id: str | None = None
     """A digest of the sealed bundle."""
     parent_release_id: str | None = None
@@ -140,11 +152,11 @@ class Revision(Value):
     promoted_by: Literal["Gate", "Hand"] | None = None
     """Set while it may speculate without limit."""
     succession: int | None = None
-    """The order in which revisions took over the Service."""
+    """The order in which revisions took over the Service. Unset once an earlier one is back."""
     took_over_at: datetime | None = None
     """When it last did."""
     rollback_once_sealed: Rung | None = None
-    """A rollback that came before there was a release ID to latch."""
+    """Never set. Where a stored status has it, it becomes a latch."""
     holdback: HoldbackReport | None = None
     descent: Descent | None = None
     raised_pods: tuple[PodRung, ...] = ()
@@ -156,17 +168,38 @@ class Revision(Value):
 
 
 class Latch(Value):
-    """Holds a release ID down until a retry."""
+    """Holds a bundle down until a person lifts it."""
 
-    release_id: str
-    """The sealed bundle that is held."""
+    release_id: str | None = None
+    """The sealed bundle that is held. Unset until it is sealed."""
     revision: str
-    """The revision that had it. Should that be sealed anew, its new ID is held too."""
+    """The revision that had it."""
+    bundles: tuple[str, ...] = ()
+    """Digests of the bundle as it has been written, which is held however it is sealed again.
+    None at all means that `revision` is the one."""
+    only_this_template: bool | None = None
+    """Set if the bundle was promoted under another template, where it is not held."""
     rung: Rung
     """The highest rung that it may be at."""
     cause: Cause
     time: datetime
     """When it was set."""
+
+    @property
+    def key(self) -> str:
+        """No two of a release's latches share it."""
+        is_by_id = self.release_id is not None and not self.only_this_template
+        return str(self.release_id) if is_by_id else self.revision
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        return self.bundles or (self.revision,)
+
+    def holds(self, revision: Revision) -> bool:
+        if revision.name == self.revision or self.only_this_template:
+            return revision.name == self.revision
+        is_same_seal = self.release_id is not None and self.release_id == revision.release_id
+        return is_same_seal or (revision.bundle or revision.name) in self.spellings
 
 
 class RevisionSummary(Value):
@@ -217,6 +250,10 @@ class ReleaseStatus(Value):
 
     observed_generation: int = -1
     """The generation of the spec that this describes."""
+    uid: str | None = None
+    """Of the object that this describes. A status restored from a backup has another."""
+    operator: str | None = None
+    """The namespace and name of the Lease that the operator renews for as long as it runs."""
     phase: Phase | None = None
     """Where the revision in `spec` stands."""
     state: Rung | None = None
@@ -253,7 +290,7 @@ class ReleaseStatus(Value):
     revisions: tuple[Revision, ...] = ()
     """The revisions that are retained."""
     latches: tuple[Latch, ...] = ()
-    """The release IDs that are held down."""
+    """The bundles that are held down. Each is also a Latch, which outlives the release."""
     untold_latches: tuple[Latch, ...] = ()
     """Those whose cause no DisableEvent carries yet."""
     unwritten_events: tuple[Json, ...] = ()

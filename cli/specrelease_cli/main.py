@@ -12,8 +12,8 @@ from specrelease_cli.options import PLACE_FLAGS
 from specrelease_cli.text import printable
 
 _PANELS: dict[str, tuple[Any, ...]] = {
-    "See": (verbs.status, verbs.why, verbs.history, verbs.diff, verbs.report),
-    "Steer": (verbs.rollback, verbs.promote, verbs.retry, verbs.pause, verbs.resume),
+    "See": (verbs.status, verbs.why, verbs.history, verbs.latches, verbs.diff, verbs.report),
+    "Steer": (verbs.rollback, verbs.promote, verbs.retry, verbs.forget, verbs.pause, verbs.resume),
     "Prepare": (init.init, validate.validate, seal.seal, drill.drill),
     "Without a cluster": (serve.serve, profile.profile, evaluate.evaluate),
 }

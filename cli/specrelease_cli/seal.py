@@ -40,8 +40,9 @@ def seal(
 
 
 async def _documents(cluster: "Namespace", name: str, hardware: str | None) -> list[dict[str, Any]]:
-    from specrelease_api.bundle import revision_name
     from specrelease_api.receipts import pin_receipt
+    from specrelease_api.revisions import revision_in
+    from specrelease_api.status import ReleaseStatus
     from specrelease_cli.written import written_spec
     from specrelease_operator.lister import Lister
     from specrelease_operator.objects import Reader
@@ -50,7 +51,8 @@ async def _documents(cluster: "Namespace", name: str, hardware: str | None) -> l
     if (objects := await Reader(cluster, name, Lister()).read()) is None:
         raise CliError(f"namespace {cluster.name} has no such release")
     release = objects.release
-    sealed = objects.seals().get(revision_name(release["spec"]["bundle"]))
+    known = ReleaseStatus.model_validate(release["status"]).revisions
+    sealed = objects.seals().get(revision_in(release["spec"], known).name)
     receipt = _choose(sealed, objects.receipts(), hardware) if sealed else None
     if sealed is None or receipt is None:
         status = release["status"]

@@ -2,23 +2,21 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from specrelease_api.control import Directive
 from specrelease_api.disable_event import DisableEventSpec
-from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL
 from specrelease_api.wire import Json
-from specrelease_operator.adoption import as_patch, leads_to_release, redirected
-from specrelease_operator.cluster import ApiError, Kind, Namespace
+from specrelease_operator.cluster import ApiError, Kind, Namespace, refusal_of
 from specrelease_operator.decide.plan import Plan
-from specrelease_operator.drift import is_up_to_date
 from specrelease_operator.lease import Lease
 from specrelease_operator.links import Link, Links
 from specrelease_operator.manifests import Manifests
-from specrelease_operator.objects import Objects, is_owned, label
-from specrelease_operator.receipts import RECEIPT, outdated_receipts
-from specrelease_operator.route import Backends
+from specrelease_operator.objects import Objects
+from specrelease_operator.records import Records
+from specrelease_operator.workloads import Workloads
+from specrelease_operator.world import World
 
 log = logging.getLogger(__name__)
 
@@ -34,18 +32,22 @@ class Actor:
     links: Links
     lease: Lease
     on_disable: Callable[[DisableEventSpec], None]
+    _refusals: list[str] = field(default_factory=list)
 
-    async def begin(self) -> tuple[str, ...]:
-        """What comes before status. Returns why a seal or a receipt could not be stored."""
+    async def begin(self) -> World | None:
+        """What comes before status. If any of it is refused, the world to decide on instead."""
         await self._lower_pods()
-        plan, world, manifests = self.plan, self.plan.world, self.manifests
-        records = [manifests.receipt(*kept) for kept in plan.receipts if kept not in world.receipts]
-        records += [
-            manifests.controller_revision(name, sealed, plan.attempt)
-            for name, sealed in plan.seals.items()
-            if name not in world.seals
-        ]
-        return tuple([why for record in records if (why := await self._create(record))])
+        records, world = Records(self.plan, self.objects, self.manifests, self.namespace), None
+        self._refusals.extend(await records.set_latches() + await records.take_back())
+        if unstored := await records.store_receipts() + await records.store_seals():
+            world = self.plan.world.with_no_news_to_store(tuple(unstored))
+        if unlifted := await records.lift_latches():
+            world = (world or self.plan.world).with_no_latch_to_lift()
+        self._refusals.extend(unstored + unlifted)
+        return world
+
+    def instead(self, plan: Plan) -> "Actor":
+        return replace(self, plan=plan)
 
     async def finish(self) -> tuple[str, ...]:
         """Returns why any object could not be written, for the next plan to report."""
@@ -54,7 +56,8 @@ class Actor:
         await self._direct_pods()
         await self._announce()
         await self._remove_annotations(version)
-        return (*refusals, *await self._converge())
+        workloads = Workloads(self.plan, self.objects, self.manifests, self.namespace)
+        return (*self._refusals, *refusals, *await workloads.converge())
 
     async def _lower_pods(self) -> None:
         await self.lease.assure()
@@ -81,16 +84,14 @@ class Actor:
 
         One that is refused must not keep a latch from being stored. Returns what is left, and why.
         """
-        unwritten = self.plan.world.status.unwritten_events
+        unwritten = self.plan.before.unwritten_events
         for index, stored in enumerate(unwritten):
             event = DisableEventSpec.model_validate(stored)
-            if why := await self._create(self.manifests.disable_event(event)):
+            manifest = self.manifests.disable_event(event)
+            if why := await refusal_of(manifest, self.namespace.create(manifest)):
                 return unwritten[index:], [why]
             self.on_disable(event)
         return (), []
-
-    async def _create(self, manifest: Json) -> str | None:
-        return await _refusal(manifest, self.namespace.create(manifest))
 
     async def _store_status(self, unwritten: tuple[Json, ...]) -> str:
         """Returns the release's resource version."""
@@ -112,108 +113,3 @@ class Actor:
         if changes := self.plan.annotation_patch:
             patch = {"metadata": {"resourceVersion": version, "annotations": changes}}
             await self.namespace.merge(Kind.SpeculativeRelease, self.manifests.name, patch)
-
-    async def _converge(self) -> tuple[str, ...]:
-        plan, manifests = self.plan, self.manifests
-        services = [manifests.service(plan.selected)] if plan.replicas else []
-        if services and plan.status.route:
-            selected = plan.split.revision if plan.split else plan.selected
-            services.append(manifests.candidate_service(selected))
-        others = [manifests.seal_job(plan.world.revision)] if plan.wants_seal_job else []
-        others += manifests.guards() if plan.replicas else []
-        for name in plan.replicas.keys() & plan.seals.keys():
-            others.append(manifests.seal(name, plan.seals[name]))
-            pods = plan.replicas[name], plan.speculating.get(name, 0)
-            others += manifests.deployments(name, plan.seals[name], *pods)
-        others += manifests.drafters(plan.drafter_replicas, plan.seals)
-
-        # Traffic comes first, so that no Service selects a pod by accident or loses its last one.
-        live = {_key(item): item for item in self.objects.owned}
-        adopted = self.objects.adopted if services else None
-        refusals = await self._redirect(adopted, services[0]) if adopted else []
-        refusals += await self._ensure_all(services[bool(adopted) :], live)
-        if services and not refusals:
-            refusals += await self._set_weights()
-        refusals += await self._ensure_all(others, live)
-        for item in live.values():
-            if self._is_obsolete(item, all_written=not refusals):
-                await self.namespace.delete(item)
-        for item in outdated_receipts(self.objects.of(Kind.ConfigMap), plan.seals.values()):
-            await self.namespace.delete(item)
-        for pod in self.objects.pods:
-            if pod["metadata"]["name"] in plan.evictions:
-                await self.namespace.delete(pod)
-        return tuple(refusals)
-
-    async def _redirect(self, service: Json, wanted: Json) -> list[str]:
-        """Its owner's pods keep the traffic until ours can take all of it."""
-        plan, port = self.plan, self.plan.spec.service.port
-        if (changed := redirected(service, wanted)) is None:
-            return [_about(service, f"it has no port {port}; set spec.service.port")]
-        ready = sum(plan.world.serving(it) for it in plan.replicas if plan.selected in (None, it))
-        if changed == service or not (leads_to_release(service) or ready >= plan.spec.replicas > 0):
-            return []
-        write = self.namespace.merge(Kind.Service, _key(service)[1], as_patch(service, changed))
-        return [why] if (why := await _refusal(service, write)) else []
-
-    async def _set_weights(self) -> list[str]:
-        if (route := self.objects.http_route) is None:
-            return []
-        percent = self.plan.split.percent if self.plan.split else 0
-        is_ours = route["metadata"]["name"] == self.plan.spec.service.http_route
-        wanted = Backends.of(self.objects.release).split(route, percent if is_ours else None)
-        try:
-            if wanted != route:
-                await self.namespace.replace(wanted)
-        except ApiError as error:
-            if error.is_conflict:
-                raise
-            return [_about(route, error)]
-        return []
-
-    async def _ensure_all(self, wanted: list[Json], live: dict[tuple[str, str], Json]) -> list[str]:
-        """Takes each of them out of `live`, and returns why any was refused."""
-        return [why for it in wanted if (why := await self._ensure(it, live.pop(_key(it), None)))]
-
-    async def _ensure(self, manifest: Json, live: Json | None) -> str | None:
-        kind, name = _key(manifest)
-        if live is None:
-            live = await self.namespace.get(Kind[kind], name)
-            if live is not None and not is_owned(live, self.objects.release):
-                return _about(manifest, "it exists, and belongs to something else")
-        if live is not None:
-            if is_up_to_date(live, manifest):
-                return None
-            if Kind[kind] is Kind.Job:  # A Job's pod cannot be edited.
-                await self.namespace.delete(live)
-                return None
-            manifest["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
-        return await _refusal(manifest, self.namespace.apply(manifest))
-
-    def _is_obsolete(self, item: Json, *, all_written: bool) -> bool:
-        """Of the objects that the plan has no manifest for."""
-        if Kind[item["kind"]] in (Kind.Job, Kind.NetworkPolicy, Kind.PodDisruptionBudget):
-            return True
-        if Kind[item["kind"]] is Kind.Service:
-            return all_written and bool(self.plan.replicas)
-        kept = self.plan.revisions.keys() | self.plan.replicas.keys()
-        return label(item, COMPONENT_LABEL) != RECEIPT and label(item, REVISION_LABEL) not in kept
-
-
-def _key(item: Json) -> tuple[str, str]:
-    return item["kind"], item["metadata"]["name"]
-
-
-async def _refusal(item: Json, write: Awaitable[object]) -> str | None:
-    """Why the API server will not take the write. Other errors are raised, to be retried."""
-    try:
-        await write
-    except ApiError as error:
-        if not error.is_refusal:
-            raise
-        return _about(item, error)
-    return None
-
-
-def _about(item: Json, problem: object) -> str:
-    return f"{' '.join(_key(item))}: {problem}"

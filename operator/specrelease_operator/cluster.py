@@ -1,6 +1,6 @@
 """The API server, spoken to in plain JSON through the Kubernetes client."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from http import HTTPStatus
@@ -29,6 +29,7 @@ class Kind(Enum):
     Event = ("v1", "events")
     HTTPRoute = ("gateway.networking.k8s.io/v1", "httproutes")
     Job = ("batch/v1", "jobs")
+    Latch = (API_VERSION, "latches")
     Lease = ("coordination.k8s.io/v1", "leases")
     NetworkPolicy = ("networking.k8s.io/v1", "networkpolicies")
     Pod = ("v1", "pods")
@@ -86,6 +87,9 @@ class Namespace:
         self.name = name
         self.before_write: Callable[[Kind], None] = lambda _: None
 
+    def beside(self, name: str) -> "Namespace":
+        return Namespace(self._client, name)
+
     async def get(self, kind: Kind, name: str) -> Json | None:
         try:
             return await self._call("GET", kind, name)
@@ -133,10 +137,10 @@ class Namespace:
             content_type="application/apply-patch+yaml",
         )
 
-    async def merge(self, kind: Kind, name: str, patch: Json) -> None:
+    async def merge(self, kind: Kind, name: str, patch: Json) -> Json:
         content_type = "application/merge-patch+json"
         with _gone_as_conflict():
-            await self._call("PATCH", kind, name, body=patch, content_type=content_type)
+            return await self._call("PATCH", kind, name, body=patch, content_type=content_type)
 
     async def delete(self, live: Json) -> None:
         """Only this very object, and not a later one of the same name."""
@@ -146,6 +150,21 @@ class Namespace:
             await self._call("DELETE", Kind[live["kind"]], metadata["name"], body=options)
         except ApiError as error:
             if error.status != HTTPStatus.NOT_FOUND:
+                raise
+
+    async def evict(self, pod: Json) -> None:
+        """Nothing happens while a disruption budget forbids it."""
+        name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        }
+        try:
+            await self._call("POST", Kind.Pod, f"{name}/eviction", body=eviction)
+        except ApiError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.TOO_MANY_REQUESTS):
                 raise
 
     async def _call(
@@ -175,6 +194,29 @@ class Namespace:
         response = await client.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
         text = (await response.read()).decode(errors="replace")
         return _document(response.status, text)
+
+
+async def refusal_of(item: Json, write: Awaitable[object]) -> str | None:
+    """Why the API server will not take the write. Other errors are raised, to be retried.
+
+    It also answers 500 to an object that it cannot decode, and to a webhook that is down.
+    """
+    try:
+        await write
+    except ApiError as error:
+        is_answer = error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.INTERNAL_SERVER_ERROR)
+        if not (error.is_refusal or is_answer):
+            raise
+        return about(item, error)
+    return None
+
+
+def about(item: Json, problem: object) -> str:
+    return f"{' '.join(key_of(item))}: {problem}"
+
+
+def key_of(item: Json) -> tuple[str, str]:
+    return item["kind"], item["metadata"]["name"]
 
 
 @contextmanager

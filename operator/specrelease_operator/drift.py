@@ -4,9 +4,9 @@ from typing import Any
 
 from kubernetes.utils import parse_quantity
 
+from specrelease_api.names import MANIFEST_DIGEST
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind
-from specrelease_operator.manifests import MANIFEST_DIGEST
 
 
 def is_up_to_date(live: Json, manifest: Json) -> bool:

@@ -12,9 +12,11 @@ from pydantic_core import from_json
 from yarl import URL
 
 from specrelease_api.blocks import MOST_PAIRS, Pair
-from specrelease_api.control import CONTROL_PATH, HEARTBEAT_SECONDS, Directive, Report
+from specrelease_api.control import CONTROL_PATH, HEARTBEAT_SECONDS, Directive, Mode, Report
+from specrelease_api.ladder import Rung, highest
 from specrelease_api.pod import CONTROL_PORT
 from specrelease_api.wire import within_limits
+from specrelease_operator.stop import Stop
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +45,8 @@ class Link:
 
     def __init__(self, links: "Links", pod: str, address: str) -> None:
         self.address = address
+        self.revision: str | None = None
+        """None for a drafter, which goes down only after its targets."""
         self.made_at = time.monotonic()
         self.report: Report | None = None
         self._links = links
@@ -58,6 +62,8 @@ class Link:
 
     async def send(self, directive: Directive, term: int) -> None:
         """A directive that is lost here is sent again by the next plan."""
+        if (ceiling := self._ceiling(directive)).is_below(directive.rung):
+            directive = directive.replace(rung=ceiling).only_lowering()
         ttl = directive.grant.expires_in
         stale = ttl is not None and time.monotonic() - self._sent_at > ttl / 6
         obeyed = self.report is not None and self.report.rung is directive.rung
@@ -71,6 +77,20 @@ class Link:
             log.warning("cannot direct pod %s: %r", self._pod, error)
         else:
             self._sent, self._sent_at = directive, time.monotonic()
+
+    async def obey_stop(self) -> None:
+        if (report := self.report) is None:
+            return
+        last = self._sent or Directive(release_id="", rung=report.rung, stamp=report.stamp)
+        if (ceiling := self._ceiling(last)).is_below(highest(report.rung, last.rung)):
+            lowering = Directive(release_id=report.release_id, rung=ceiling, stamp=last.stamp)
+            await self.send(lowering, self._links.term)
+
+    def _ceiling(self, directive: Directive) -> Rung:
+        """A stock engine's pod stops by leaving the traffic, which only a canary's may at once."""
+        is_needed = self.report and self.report.agent and directive.grant.mode is not Mode.BLOCKS
+        is_exempt = is_needed or self.revision is None
+        return Rung.ENABLED if is_exempt else self._links.stop.of(self.revision or "")
 
     def close(self) -> None:
         self._task.cancel()
@@ -87,6 +107,9 @@ class Link:
                 delay = longest
             except (OSError, aiohttp.ClientError):
                 pass  # It is starting, stopping or cut off; having no report says so.
+            except Exception:
+                log.exception("the link to pod %s broke, and is made again", self._pod)
+                delay = longest
             self._socket = self._sent = None
             if self.report is not None:
                 self.report, delay = None, _REDIAL_SECONDS[0]
@@ -107,6 +130,7 @@ class Link:
                 # An idle pod's heartbeats are all alike.
                 if message.type is aiohttp.WSMsgType.TEXT and message.data != last:
                     self._take(read_report(last := message.data))
+                    await self.obey_stop()
                 # A pod that floods is read slowly, and takes no time from other releases.
                 now = time.monotonic()
                 credit_at = max(credit_at, now - _BURST_SECONDS) + 1 / _MOST_REPORTS_A_SECOND
@@ -128,16 +152,23 @@ class Links:
         self.session = session
         self.token = token
         self.wake = wake
+        self.stop, self.term = Stop(), 0
         self.by_pod: dict[str, Link] = {}
         self._pairs: dict[str, dict[tuple[float, str], Pair]] = {}
 
-    def follow(self, addresses: dict[str, str]) -> None:
-        """Keep a link to exactly these pods."""
+    async def hold(self, stop: Stop, term: int) -> None:
+        """Lowers the pods now, and keeps any directive from raising them above that."""
+        self.stop, self.term = stop, term
+        await asyncio.gather(*(link.obey_stop() for link in self.by_pod.values()))
+
+    def follow(self, addresses: dict[str, str], revisions: dict[str, str] | None = None) -> None:
+        """Keep a link to exactly these pods. `revisions` has those that the stop applies to."""
         for pod, link in list(self.by_pod.items()):
             if addresses.get(pod) != link.address:
                 self.by_pod.pop(pod).close()
         for pod in addresses.keys() - self.by_pod.keys():
             self.by_pod[pod] = Link(self, pod, addresses[pod])
+            self.by_pod[pod].revision = (revisions or {}).get(pod)
 
     def keep_pairs(self, report: Report, pod: str) -> None:
         """A pod repeats its pairs on each new connection; they outlive the pod here."""

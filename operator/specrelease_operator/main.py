@@ -1,4 +1,4 @@
-"""The operator's process. kopf watches the cluster, and its handlers only wake a reconciler."""
+"""The operator's process. kopf watches the cluster, and its handlers tell a reconciler."""
 
 import asyncio
 import gc
@@ -25,7 +25,7 @@ from specrelease_operator.objects import LISTED_KINDS
 from specrelease_operator.reconciler import Reconcilers
 from specrelease_operator.retention import keep_sweeping
 from specrelease_operator.settings import Settings
-from specrelease_operator.tokens import ControlKey, load_control_key
+from specrelease_operator.tokens import ControlKey, KeyUnusable, load_control_key
 from specrelease_operator.webhook import Webhook
 
 log = logging.getLogger("specrelease_operator")
@@ -55,7 +55,7 @@ async def main() -> None:
         ) as session,
     ):
         home = Namespace(client, settings.namespace)
-        key = await _wait_for_key(home, f"{name}-control-key")
+        key = await _wait_for_key(home, settings)
         lease = Lease(home, name, f"{os.environ['SPECRELEASE_POD']}_{uuid.uuid4().hex[:8]}")
         await _serve_health()
         await lease.acquire()
@@ -66,12 +66,13 @@ async def main() -> None:
         await _lead(Reconcilers(fenced, session, lease, key, settings, webhook))
 
 
-async def _wait_for_key(home: Namespace, name: str) -> ControlKey:
+async def _wait_for_key(home: Namespace, settings: Settings) -> ControlKey:
     """To exit during an outage would leave the pod in a back-off that outlasts it."""
+    name = settings.key_secret or f"{settings.name}-control-key"
     while True:
         try:
-            return await load_control_key(home, name)
-        except (ApiError, aiohttp.ClientError, TimeoutError) as error:
+            return await load_control_key(home, name, is_supplied=bool(settings.key_secret))
+        except (KeyUnusable, ApiError, aiohttp.ClientError, TimeoutError) as error:
             log.warning("cannot read the control key yet: %r", error)
         await asyncio.sleep(_RETRY_SECONDS)
 
@@ -125,8 +126,8 @@ async def start_watching(
     releases = Kind.SpeculativeRelease
 
     @kopf.on.event(releases.api_version, releases.plural, registry=registry)
-    async def release_changed(namespace: str | None, name: str | None, **_: Any) -> None:
-        reconcilers.wake(namespace or "", name or "")
+    async def release_changed(event: kopf.RawEvent, **_: Any) -> None:
+        await reconcilers.hear(dict(event["object"]), is_gone=event["type"] == "DELETED")
 
     async def part_changed(
         namespace: str | None, labels: kopf.Labels, param: Any = None, **_: Any

@@ -1,8 +1,9 @@
 """The objects that a plan stands for."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Self
 
 from specrelease_api.bundle import Bundle, abbreviate, digest_of
 from specrelease_api.disable_event import DisableEventSpec
@@ -10,15 +11,19 @@ from specrelease_api.drafter import DRAFTER, DRAFTER_PORT
 from specrelease_api.ladder import LADDER, Scope
 from specrelease_api.names import (
     COMPONENT_LABEL,
-    GROUP,
+    CONTROL_SUBJECT,
+    MANIFEST_DIGEST,
+    RECORD,
     RELEASE_LABEL,
     REVISION_LABEL,
     RUNTIME_CONTAINER,
     SPECULATIVE_LABEL,
+    WRITTEN,
 )
 from specrelease_api.pod import CONTROL_PORT, HTTP_PORT
 from specrelease_api.receipts import Receipt
-from specrelease_api.release import ReleaseSpec
+from specrelease_api.release import Drafter, ReleaseSpec
+from specrelease_api.status import Latch
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind
 from specrelease_operator.decide.plan import Notice
@@ -27,10 +32,11 @@ from specrelease_operator.pod_template import SEAL_KEY, serving_template
 from specrelease_operator.receipts import RECEIPT, receipt_data, receipt_name
 from specrelease_operator.route import CANDIDATE_SERVICE, Backends
 from specrelease_operator.sealing_job import job_spec
+from specrelease_operator.seals import SEAL
 from specrelease_operator.settings import Settings
 from specrelease_operator.stock_template import stock_template
+from specrelease_operator.world import Record
 
-MANIFEST_DIGEST = f"{GROUP}/manifest"
 _EVENT_MESSAGE_LIMIT = 1000
 
 
@@ -40,10 +46,22 @@ class Manifests:
     spec: ReleaseSpec
     token: str
     settings: Settings
+    subject: str = ""
 
     @property
     def name(self) -> str:
         return str(self.release["metadata"]["name"])
+
+    @property
+    def owners(self) -> list[Json]:
+        """None once the release is going, or the garbage collector would take what is orphaned."""
+        is_going = "deletionTimestamp" in self.release["metadata"]
+        return [] if is_going else [self._reference() | {"controller": True}]
+
+    def under(self, record: Record) -> Self:
+        """With a revision's own templates."""
+        drafter = (self.spec.drafter or Drafter()).replace(template=record.drafter_template)
+        return replace(self, spec=self.spec.replace(template=record.template, drafter=drafter))
 
     def service(self, selected: str | None) -> Json:
         return self._service(Backends.of(self.release).stable, "service", selected)
@@ -101,44 +119,42 @@ class Manifests:
         manifest["metadata"]["labels"] |= kind
         return manifest
 
-    def drafters(self, replicas: dict[str, int], seals: dict[str, Bundle]) -> list[Json]:
-        """Their Deployments, and a network policy beside the serving pods'."""
+    def drafter_policy(self) -> list[Json]:
         targets = {"podSelector": {"matchLabels": self._labels(RUNTIME_CONTAINER, None)}}
         asks = {"ports": [{"port": DRAFTER_PORT}], "from": [targets]}
-        policy = self._network_policy(f"{self.name}-{DRAFTER}", DRAFTER, DRAFTER, asks)
-        wanted = policy if replicas else []
-        for revision, count in replicas.items():
-            seal, labels = f"{self.name}-{revision}", self._labels(DRAFTER, revision)
-            spec = {
-                "replicas": count,
-                "revisionHistoryLimit": 0,
-                "selector": {"matchLabels": labels},
-                # Its targets can do without it, and a full cluster has no device for a second.
-                "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 1}},
-                "template": drafter_template(
-                    self.name,
-                    self.spec,
-                    seals[revision],
-                    labels=labels,
-                    seal=seal,
-                    token=self.token,
-                ),
-            }
-            name = f"{seal}-{DRAFTER}"
-            wanted.append(self._owned(Kind.Deployment, name, DRAFTER, revision, spec=spec))
-        return wanted
+        return self._network_policy(f"{self.name}-{DRAFTER}", DRAFTER, DRAFTER, asks)
 
-    def seal(self, revision: str, sealed: Bundle) -> Json:
-        data = {SEAL_KEY: json.dumps(sealed.to_json(), indent=2)}
-        name = f"{self.name}-{revision}"
-        return self._owned(Kind.ConfigMap, name, "seal", revision, immutable=True, data=data)
+    def drafter(self, revision: str, sealed: Bundle, replicas: int) -> Json:
+        seal, labels = f"{self.name}-{revision}", self._labels(DRAFTER, revision)
+        spec = {
+            "replicas": replicas,
+            "revisionHistoryLimit": 0,
+            "selector": {"matchLabels": labels},
+            # Its targets can do without it, and a full cluster has no device for a second.
+            "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 1}},
+            "template": drafter_template(
+                self.name, self.spec, sealed, labels=labels, seal=seal, token=self.token
+            ),
+        }
+        return self._owned(Kind.Deployment, f"{seal}-{DRAFTER}", DRAFTER, revision, spec=spec)
 
-    def controller_revision(self, revision: str, sealed: Bundle, attempt: int) -> Json:
-        """Only for the revision in `spec`, whose bundle it keeps as written."""
-        data = {"bundle": self.release["spec"]["bundle"], "sealed": sealed.to_json()}
-        name = f"{self.name}-{revision}"
-        kind = Kind.ControllerRevision
-        return self._owned(kind, name, "seal", revision, revision=attempt, data=data)
+    def seal_copies(self, sealed: Bundle, written: Json, record: Record) -> tuple[Json, Json]:
+        """The ConfigMap that pods mount, and the ControllerRevision. Either restores the other."""
+        revision, seal = record.standing.name, sealed.to_json()
+        name, file = f"{self.name}-{revision}", {SEAL_KEY: json.dumps(seal, indent=2)}
+        mounted = self._owned(Kind.ConfigMap, name, SEAL, revision, immutable=True, data=file)
+        kind, data = Kind.ControllerRevision, {"bundle": written, "sealed": seal}
+        kept = self._owned(kind, name, SEAL, revision, revision=record.attempt, data=data)
+        note = {RECORD: record.model_dump_json(exclude_none=True)}
+        mounted["metadata"]["annotations"] |= note | {WRITTEN: json.dumps(written, sort_keys=True)}
+        kept["metadata"]["annotations"] |= note
+        return mounted, kept
+
+    def latch(self, latch: Latch) -> Json:
+        """It has no owner, so it outlives the release."""
+        labels = {RELEASE_LABEL: self.name, REVISION_LABEL: latch.revision}
+        name = f"{self.name}-{abbreviate(latch.key)}"
+        return Kind.Latch.manifest({"name": name, "labels": labels}, spec=latch.to_json())
 
     def seal_job(self, revision: str) -> Json:
         spec = job_spec(self.spec, self.settings, self._labels("sealing", revision))
@@ -213,8 +229,11 @@ class Manifests:
         metadata = {
             "name": name,
             "labels": self._labels(component, of_revision),
-            "annotations": {MANIFEST_DIGEST: abbreviate(digest_of(body))},
-            "ownerReferences": [self._reference() | {"controller": True}],
+            "annotations": {
+                MANIFEST_DIGEST: abbreviate(digest_of(body)),
+                CONTROL_SUBJECT: self.subject,
+            },
+            "ownerReferences": self.owners,
         }
         return kind.manifest(metadata, **body)
 

@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.revisions import latch_on
 from specrelease_api.status import Phase, ReleaseStatus
 
 Key = tuple[str, str]
@@ -96,10 +97,15 @@ def _samples_of(status: ReleaseStatus) -> Iterator[_Sample]:
     yield "failure_epoch", {}, status.failure_epoch or 0
     if stall := status.holds("Stalled"):
         yield "stalled", {"reason": stall.reason}, 1
-    in_use = {it.release_id for it in (status.stable, status.candidate) if it}
-    for latch in (it for it in status.latches if it.release_id in in_use):
+    in_use = {it.revision for it in (status.stable, status.candidate) if it}
+    latches = {
+        it.release_id: latch
+        for it in status.revisions
+        if it.name in in_use and (latch := latch_on(it, status.latches))
+    }
+    for identity, latch in latches.items():
         why = {"trigger": latch.cause.trigger, "reason": latch.cause.reason_code}
-        yield "latched", _labels(**why, release_id=latch.release_id), 1
+        yield "latched", _labels(**why, release_id=identity), 1
     if status.phase is Phase.CANARY and status.progress and status.progress.stages:
         stage = status.progress.stages[-1]
         yield "exposure_ratio", {}, stage.exposure / 100

@@ -1,16 +1,19 @@
 """Reads a release and what it owns from the API server."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from specrelease_api.bundle import Bundle
-from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL
+from specrelease_api.names import COMPONENT_LABEL, MANIFEST_DIGEST, RELEASE_LABEL
 from specrelease_api.receipts import Receipt
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import ApiError, Kind, Namespace
 from specrelease_operator.lister import Lister
 from specrelease_operator.receipts import kept_receipts, offered_evidence
 from specrelease_operator.route import Backends
+from specrelease_operator.seals import SEAL, StoredRevision, read_revisions
 from specrelease_operator.world import Route
 
 OWNED_KINDS = (
@@ -22,21 +25,27 @@ OWNED_KINDS = (
     Kind.PodDisruptionBudget,
     Kind.Service,
 )
-LISTED_KINDS = (Kind.Pod, *OWNED_KINDS)
+LISTED_KINDS = (Kind.Pod, Kind.Latch, *OWNED_KINDS)
 
 
 @dataclass(frozen=True)
 class Objects:
-    """A release as it is stored, with what it owns and the pods that carry its label."""
+    """A release as it is stored, with what is its own and the pods that carry its label."""
 
     release: Json
     owned: list[Json]
+    """Also what an earlier release of the same name has left behind."""
     pods: list[Json]
     evidence: dict[str, Receipt | None]
     http_route: Json | None = None
     route: Route | None = None
     adopted: Json | None = None
     """The Service, where it is someone else's and labelled for this release."""
+    latches: Sequence[Json] = ()
+
+    @property
+    def is_going(self) -> bool:
+        return "deletionTimestamp" in self.release["metadata"]
 
     def of(self, kind: Kind) -> list[Json]:
         return [item for item in self.owned if item["kind"] == kind.name]
@@ -50,10 +59,12 @@ class Objects:
         return [pod for pod in ours if pod["status"].get("phase") not in ("Failed", "Succeeded")]
 
     def seals(self) -> dict[str, Bundle]:
-        return {
-            label(item, REVISION_LABEL): Bundle.model_validate(item["data"]["sealed"])
-            for item in self.of(Kind.ControllerRevision)
-        }
+        return {name: stored.sealed for name, stored in self.revisions.items()}
+
+    @cached_property
+    def revisions(self) -> dict[str, StoredRevision]:
+        copies = (*self.of(Kind.ControllerRevision), *self.of(Kind.ConfigMap))
+        return read_revisions(it for it in copies if label(it, COMPONENT_LABEL) == SEAL)
 
     def receipts(self) -> tuple[tuple[str, Receipt], ...]:
         return kept_receipts(self.release["metadata"]["name"], self.of(Kind.ConfigMap))
@@ -70,7 +81,7 @@ class Reader:
         self._namespace = namespace
         self._name = name
         self._lister = lister
-        self._listings: dict[Kind, list[Json]] = {}
+        self._listings: dict[Kind, list[Json]] = {kind: [] for kind in LISTED_KINDS}
         namespace.before_write = self.mark_stale
 
     def mark_stale(self, kind: Kind) -> None:
@@ -78,23 +89,30 @@ class Reader:
             self.stale.add(kind)
 
     async def read(self) -> Objects | None:
-        """None once the release is gone or going: the garbage collector then drains its pods."""
+        """None once the release is gone. Whatever fails, all else is listed."""
         if Kind.Job in self.stale:
             self.stale.add(Kind.Pod)  # A Job's answer is in its pod.
-        async with asyncio.TaskGroup() as group:
-            for kind in tuple(self.stale):
-                group.create_task(self._list(kind))
-        release = await self._namespace.get(Kind.SpeculativeRelease, self._name)
-        if release is None or "deletionTimestamp" in release["metadata"]:
+        lists = [self._list(kind) for kind in tuple(self.stale)]
+        for error in await asyncio.gather(*lists, return_exceptions=True):
+            if error is not None:
+                raise error
+        if (release := await self._namespace.get(Kind.SpeculativeRelease, self._name)) is None:
             return None
+        http_route, route = await self._read_route(release)
+        adopted = _adopted(release, self._listings[Kind.Service])
+        return replace(
+            self.last_known(release), http_route=http_route, route=route, adopted=adopted
+        )
+
+    def last_known(self, release: Json) -> Objects:
+        """From the latest list of each kind that has succeeded."""
         listings = self._listings
         return Objects(
             release,
-            [item for kind in OWNED_KINDS for item in listings[kind] if is_owned(item, release)],
+            [item for kind in OWNED_KINDS for item in listings[kind] if belongs_to(item, release)],
             listings[Kind.Pod],
             offered_evidence(listings[Kind.ConfigMap]),
-            *await self._read_route(release),
-            adopted=_adopted(release, listings[Kind.Service]),
+            latches=listings[Kind.Latch],
         )
 
     async def _list(self, kind: Kind) -> None:
@@ -121,7 +139,18 @@ class Reader:
 
 def _adopted(release: Json, labelled: list[Json]) -> Json | None:
     named = (it for it in labelled if it["metadata"]["name"] == Backends.of(release).stable)
-    return next((service for service in named if not is_owned(service, release)), None)
+    return next((service for service in named if not belongs_to(service, release)), None)
+
+
+def belongs_to(item: Json, release: Json) -> bool:
+    """Also if it was made for a release of this name, and nothing else has claimed it since."""
+    if is_owned(item, release):
+        return True
+    name, owners = release["metadata"]["name"], item["metadata"].get("ownerReferences", [])
+    namesake = Kind.SpeculativeRelease.name, name
+    is_free = all((owner["kind"], owner["name"]) == namesake for owner in owners)
+    was_ours = label(item, RELEASE_LABEL) == name and annotation(item, MANIFEST_DIGEST)
+    return bool(is_free and was_ours and "deletionTimestamp" not in item["metadata"])
 
 
 def is_owned(item: Json, owner: Json) -> bool:
@@ -131,3 +160,7 @@ def is_owned(item: Json, owner: Json) -> bool:
 
 def label(item: Json, key: str) -> str:
     return str(item["metadata"].get("labels", {}).get(key, ""))
+
+
+def annotation(item: Json, key: str) -> str:
+    return str(item["metadata"].get("annotations", {}).get(key, ""))

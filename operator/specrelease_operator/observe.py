@@ -3,7 +3,6 @@
 import time
 from datetime import datetime
 
-from specrelease_api.bundle import revision_name
 from specrelease_api.drafter import DRAFTER
 from specrelease_api.names import (
     COMPONENT_LABEL,
@@ -11,8 +10,10 @@ from specrelease_api.names import (
     RUNTIME_CONTAINER,
     SPECULATIVE_LABEL,
 )
+from specrelease_api.pod import TOKEN_HASH_VARIABLE, token_hash
 from specrelease_api.release import ReleaseSpec
-from specrelease_api.status import ReleaseStatus
+from specrelease_api.revisions import revision_in
+from specrelease_api.status import Latch, ReleaseStatus
 from specrelease_api.wire import Json
 from specrelease_operator.adoption import leads_to_release
 from specrelease_operator.cluster import Kind
@@ -21,8 +22,9 @@ from specrelease_operator.links import Links
 from specrelease_operator.objects import Objects, label
 from specrelease_operator.route import CANDIDATE_SERVICE
 from specrelease_operator.sealing_job import read_job
+from specrelease_operator.stop import rollback_follows_edit
 from specrelease_operator.tokens import drafter_key
-from specrelease_operator.world import Deployment, Pod, Reading, Split, World
+from specrelease_operator.world import Deployment, Pod, Reading, Split, World, known_revisions
 
 
 def control_addresses(objects: Objects) -> dict[str, str]:
@@ -33,11 +35,26 @@ def control_addresses(objects: Objects) -> dict[str, str]:
     }
 
 
+def revisions_of_pods(objects: Objects) -> dict[str, str]:
+    pods = objects.pods_of(RUNTIME_CONTAINER)
+    return {pod["metadata"]["name"]: label(pod, REVISION_LABEL) for pod in pods}
+
+
 def observe(
-    objects: Objects, links: Links, readings: dict[str, Reading], refusals: tuple[str, ...]
+    objects: Objects,
+    links: Links,
+    readings: dict[str, Reading],
+    refusals: tuple[str, ...],
+    operator: str | None = None,
 ) -> World:
     release, metadata = objects.release, objects.release["metadata"]
-    revision = revision_name(release["spec"]["bundle"])
+    spec = ReleaseSpec.model_validate(release["spec"])
+    status = ReleaseStatus.model_validate(release.get("status", {}))
+    records = {name: it.record for name, it in objects.revisions.items() if it.record}
+    pods = tuple(_pod(pod, links) for pod in objects.pods_of(RUNTIME_CONTAINER))
+    known = known_revisions(status, records, objects.revisions.keys())
+    in_spec = revision_in(release["spec"], known)
+    revision = in_spec.name
     selections = {
         label(service, COMPONENT_LABEL): service["spec"].get("selector", {}).get(REVISION_LABEL)
         for service in objects.of(Kind.Service)
@@ -51,17 +68,22 @@ def observe(
         namespace=metadata["namespace"],
         generation=metadata["generation"],
         annotations=metadata.get("annotations", {}),
-        spec=ReleaseSpec.model_validate(release["spec"]),
-        status=ReleaseStatus.model_validate(release.get("status", {})),
-        revision=revision,
+        uid=metadata.get("uid"),
+        operator=operator,
+        rollback_follows_edit=rollback_follows_edit(release),
+        spec=spec,
+        status=status,
+        in_spec=in_spec,
+        latches=tuple(Latch.model_validate(item.get("spec")) for item in objects.latches),
+        records=records,
         seals=objects.seals(),
         seal_job=read_job(job, objects.pods) if job else None,
         receipts=objects.receipts(),
         evidence=objects.evidence,
-        deployments=_by_revision(objects.deployments_of(RUNTIME_CONTAINER)),
-        pods=tuple(_pod(pod, links) for pod in objects.pods_of(RUNTIME_CONTAINER)),
+        deployments=_by_revision(objects.deployments_of(RUNTIME_CONTAINER), links.token),
+        pods=pods,
         drafters=tuple(_pod(pod, links) for pod in objects.pods_of(DRAFTER)),
-        drafter_deployments=_by_revision(objects.deployments_of(DRAFTER)),
+        drafter_deployments=_by_revision(objects.deployments_of(DRAFTER), links.token),
         drafter_key=drafter_key(links.token),
         has_service="service" in selections,
         selected=selections.get("service"),
@@ -95,7 +117,7 @@ def _pod(pod: Json, links: Links) -> Pod:
     )
 
 
-def _by_revision(stored: list[Json]) -> dict[str, Deployment]:
+def _by_revision(stored: list[Json], token: str) -> dict[str, Deployment]:
     deployments: dict[str, Deployment] = {}
     for deployment in stored:
         revision, own = label(deployment, REVISION_LABEL), _deployment(deployment)
@@ -107,8 +129,16 @@ def _by_revision(stored: list[Json]) -> dict[str, Deployment]:
             problem=own.problem or other.problem,
             problem_since=own.problem_since or other.problem_since,
             speculating=own.replicas if speculates else other.speculating,
+            has_other_key=other.has_other_key or _has_other_key(deployment, token),
         )
     return deployments
+
+
+def _has_other_key(deployment: Json, token: str) -> bool:
+    containers = deployment["spec"]["template"]["spec"]["containers"]
+    variables = (it for container in containers for it in container.get("env", []))
+    hashes = {it.get("value") for it in variables if it["name"] == TOKEN_HASH_VARIABLE}
+    return bool(hashes) and token_hash(token) not in hashes
 
 
 def _deployment(deployment: Json) -> Deployment:

@@ -26,12 +26,13 @@ from specrelease_operator.lister import Lister
 from specrelease_operator.manifests import Manifests
 from specrelease_operator.metrics import RECONCILE_SECONDS, RECONCILES, RELEASES
 from specrelease_operator.objects import LISTED_KINDS, Objects, Reader
-from specrelease_operator.observe import control_addresses, observe
+from specrelease_operator.observe import control_addresses, observe, revisions_of_pods
 from specrelease_operator.prometheus import Readings
+from specrelease_operator.records import Records
 from specrelease_operator.settings import Settings
+from specrelease_operator.stop import Stop, stop_of
 from specrelease_operator.tokens import ControlKey
 from specrelease_operator.webhook import Webhook
-from specrelease_operator.world import World
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ _RESYNC_STEP_SECONDS = 15  # Those that fall in one step share their requests.
 _CONFLICT_SECONDS = 0.05
 _GATHER_SECONDS = 0.1  # One change of a Deployment comes as a burst of events.
 _LONGEST_BACKOFF_SECONDS = 10
+_NEWS = {"namespace", "name", "uid", "generation", "annotations", "deletionTimestamp"}
 _OWN_NAMESPACE = (
     "a release cannot run in the operator's namespace, where its pods could take the operator's "
     "credentials"
@@ -60,16 +62,20 @@ class Reconcilers:
     lister: Lister = field(default_factory=Lister)
     running: dict[tuple[str, str], "Reconciler"] = field(default_factory=dict)
 
-    def wake(self, namespace: str, name: str, changed: Kind | None = None) -> None:
+    def wake(self, namespace: str, name: str, changed: Kind) -> None:
+        reconciler = self._of(namespace, name)
+        reconciler.reader.mark_stale(changed)
+        asyncio.get_running_loop().call_later(_GATHER_SECONDS, reconciler.look_if_stale)
+
+    async def hear(self, release: Json, *, is_gone: bool) -> None:
+        metadata = release["metadata"]
+        await self._of(metadata["namespace"], metadata["name"]).hear(release, is_gone=is_gone)
+
+    def _of(self, namespace: str, name: str) -> "Reconciler":
         key = (namespace, name)
         if key not in self.running or self.running[key].task.done():
             self.running[key] = Reconciler(self, Namespace(self.client, namespace), name)
-        reconciler = self.running[key]
-        if changed is None:
-            reconciler.woken.set()
-            return
-        reconciler.reader.mark_stale(changed)
-        asyncio.get_running_loop().call_later(_GATHER_SECONDS, reconciler.look_if_stale)
+        return self.running[key]
 
 
 class Reconciler:
@@ -78,6 +84,9 @@ class Reconciler:
         self._namespace = namespace
         self._key = namespace.name, name
         self._links: Links | None = None
+        self._stop = Stop()
+        self._heard: Json | None = None
+        """Of the release as its watch last had it, what our own status does not change."""
         self._refusals: tuple[str, ...] = ()
         self._tick = _TICK_SECONDS
         self._resync_at = 0.0
@@ -85,6 +94,17 @@ class Reconciler:
         self.woken = asyncio.Event()
         self._readings = Readings(shared.settings.prometheus, namespace.name, self.woken.set)
         self.task = asyncio.create_task(self._run())
+
+    async def hear(self, release: Json, *, is_gone: bool) -> None:
+        """Takes the release from its watch, and stops its pods before anything else is read."""
+        metadata = {key: it for key, it in release["metadata"].items() if key in _NEWS}
+        heard = {"metadata": metadata, "of": release.get("status", {}).get("uid"), "gone": is_gone}
+        stop = self._stop if is_gone else stop_of(release)
+        is_news, self._heard, self._stop = (heard, stop) != (self._heard, self._stop), heard, stop
+        if self._links is not None:
+            await self._links.hold(stop, self._shared.lease.term)
+        if is_news:
+            self.woken.set()
 
     def look_if_stale(self) -> None:
         if self.reader.stale:
@@ -107,7 +127,8 @@ class Reconciler:
                 except Exception as error:  # One release's trouble must not stop the others.
                     backoff = min(2 * backoff or _CONFLICT_SECONDS, _LONGEST_BACKOFF_SECONDS)
                     pause = backoff
-                    _count_failure(error)
+                    if _count_failure(error) and backoff == _LONGEST_BACKOFF_SECONDS:
+                        await self._report(error)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.woken.wait(), pause)
         finally:
@@ -123,7 +144,12 @@ class Reconciler:
             due = time.monotonic() + random.uniform(*_RESYNC_SECONDS)
             self._resync_at = due - due % _RESYNC_STEP_SECONDS
             self.reader.stale.update(LISTED_KINDS)
-        return await self.reader.read()
+        try:
+            return await self.reader.read()
+        except Exception:
+            if self._heard is not None:  # The stop needs links, whatever else cannot be read.
+                self._links_for(self.reader.last_known(self._heard))
+            raise
 
     async def _reconcile(self, objects: Objects) -> float:
         """Returns the seconds until the next look."""
@@ -132,32 +158,49 @@ class Reconciler:
         if self._namespace.name == shared.settings.namespace:
             await self._stall(objects.release, "OperatorNamespace", _OWN_NAMESPACE)
             return until_resync
-        links = self._links_for(objects)
+        if objects.is_going and "orphan" not in objects.release["metadata"].get("finalizers", ()):
+            return until_resync  # The garbage collector drains its pods.
+        links, subject = self._links_for(objects)
+        lease = f"{shared.settings.namespace}/{shared.settings.name}"
         try:
-            world = observe(objects, links, self._readings.latest, self._refusals)
+            world = observe(objects, links, self._readings.latest, self._refusals, lease)
         except ValidationError as error:
             await self._stall(objects.release, "Unreadable", _unreadable(error))
             return until_resync
-        manifests = Manifests(objects.release, world.spec, links.token, shared.settings)
+        manifests = Manifests(objects.release, world.spec, links.token, shared.settings, subject)
+        plan = decide(world, datetime.now(UTC))
+        log_release(plan.status.release_id, plan.failure_epoch)
+        if objects.is_going:
+            # What is orphaned must take the collector's patch, and be fit to be taken back.
+            records = Records(plan, objects, manifests, self._namespace)
+            await records.set_latches()
+            if not all(it.record for it in objects.revisions.values()):
+                await records.store_seals()
+            return until_resync
 
-        def actor_for(world: World) -> Actor:
-            plan = decide(world, datetime.now(UTC))
-            log_release(plan.status.release_id, plan.failure_epoch)
-            return Actor(plan, objects, manifests, self._namespace, links, shared.lease, self._tell)
-
-        actor = actor_for(world)
-        if unstored := await actor.begin():
-            actor = actor_for(world.with_no_news_to_store(unstored))
-        self._refusals = (*unstored, *await actor.finish())
+        actor = Actor(plan, objects, manifests, self._namespace, links, shared.lease, self._tell)
+        if lesser := await actor.begin():
+            actor = actor.instead(decide(lesser, datetime.now(UTC)))
+        self._refusals = await actor.finish()
         RELEASES.observe(self._key, actor.plan.status, wants_pods=world.spec.replicas > 0)
         self._readings.follow(actor.plan.queries)
         links.forget_other_trials(actor.plan.trial)
 
         changed = actor.plan.status != world.status or self._refusals != world.refusals
         self._tick = _TICK_SECONDS if changed else min(2 * self._tick, _IDLE_TICK_SECONDS)
+        if actor.plan.disable_events or self._refusals != world.refusals:
+            return _GATHER_SECONDS  # They are written, or reported, by the next pass.
         if changed or not actor.plan.settled:
             return self._tick
         return min(until_resync, _ROUTE_SECONDS) if world.route else until_resync
+
+    async def _report(self, error: Exception) -> None:
+        """A failure that keeps coming is for a person to see."""
+        why = str(error) if isinstance(error, ApiError) else f"{type(error).__name__}; see its log"
+        message = f"the operator can only stop this release's pods, since it keeps failing: {why}"
+        with suppress(ApiError, aiohttp.ClientError, TimeoutError, LeadershipLost):
+            if release := await self._namespace.get(Kind.SpeculativeRelease, self._key[1]):
+                await self._stall(release, "OperatorFailing", message)
 
     async def _stall(self, release: Json, reason: str, message: str) -> None:
         status, generation = release["status"], release["metadata"]["generation"]
@@ -179,15 +222,17 @@ class Reconciler:
         }
         await self._namespace.replace(release | {"status": status}, "status")
 
-    def _links_for(self, objects: Objects) -> Links:
-        token = self._shared.key.token_for(objects.release["metadata"]["uid"])
-        if self._links is None or self._links.token != token:
+    def _links_for(self, objects: Objects) -> tuple[Links, str]:
+        """With the signed subject of their token."""
+        credentials = self._shared.key.grant(objects.release, objects.owned)
+        if self._links is None or self._links.token != credentials.token:
             if self._links is not None:  # The release was deleted and made again.
                 self._links.follow({})
                 RELEASES.forget(self._key)
-            self._links = Links(self._shared.session, token, self.woken.set)
-        self._links.follow(control_addresses(objects))
-        return self._links
+            self._links = Links(self._shared.session, credentials.token, self.woken.set)
+            self._links.stop, self._links.term = self._stop, self._shared.lease.term
+        self._links.follow(control_addresses(objects), revisions_of_pods(objects))
+        return self._links, credentials.subject
 
     def _tell(self, event: DisableEventSpec) -> None:
         """Of a disable, once. Readiness is none: it tells of what already ran at K=0."""
@@ -198,18 +243,18 @@ class Reconciler:
             self._shared.webhook.offer(self._key, event)
 
 
-def _count_failure(error: Exception) -> None:
-    while isinstance(error, ExceptionGroup):
-        error = error.exceptions[0]
+def _count_failure(error: Exception) -> bool:
+    """Whether it is a fault, as opposed to a conflict or an outage."""
     if isinstance(error, LeadershipLost) or (isinstance(error, ApiError) and error.is_conflict):
         RECONCILES.labels("conflict").inc()
-        return
+        return False
     RECONCILES.labels("failed").inc()
     is_outage = isinstance(error, ApiError) and error.is_outage
     if is_outage or isinstance(error, aiohttp.ClientError | TimeoutError):
         log.warning("cannot reach the API server: %r", error)
-    else:
-        log.error("will try again", exc_info=error)
+        return False
+    log.error("will try again", exc_info=error)
+    return True
 
 
 def _unreadable(error: ValidationError) -> str:

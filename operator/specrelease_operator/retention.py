@@ -1,4 +1,4 @@
-"""DisableEvents have no owner to collect them, so they are deleted here when their time is up."""
+"""DisableEvents and Latches have no owner to collect them, so they are deleted here in time."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from aiohttp import ClientError
 from kubernetes.aio.client import ApiClient
 
+from specrelease_api.ladder import Scope
 from specrelease_api.names import RELEASE_LABEL
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import ApiError, Kind, Namespace
@@ -20,36 +21,66 @@ _SWEEP_SECONDS = 3600
 
 
 async def keep_sweeping(client: ApiClient, settings: Settings) -> None:
+    suspects: dict[str, set[str]] = {}
     while True:
         for name in settings.watched or (Namespace.EVERY,):
             try:
-                events = [
-                    _identity(it) async for it in Namespace(client, name).each(Kind.DisableEvent)
-                ]
-                for event in expired(events, settings, datetime.now(UTC)):
-                    await Namespace(client, event["metadata"]["namespace"]).delete(event)
+                suspects[name] = await _sweep(client, name, settings, suspects.get(name, set()))
             except (ApiError, ClientError, TimeoutError) as error:
-                log.warning("cannot delete old DisableEvents: %s", error)
+                log.warning("cannot delete old DisableEvents and Latches: %s", error)
         await asyncio.sleep(_SWEEP_SECONDS)
 
 
+async def _sweep(client: ApiClient, name: str, settings: Settings, suspects: set[str]) -> set[str]:
+    """A latch goes only if two sweeps find its release missing, and not as that is replaced."""
+
+    async def listed(kind: Kind) -> list[Json]:
+        return [_identity(kind, it) async for it in Namespace(client, name).each(kind)]
+
+    now, latches = datetime.now(UTC), await listed(Kind.Latch)
+    releases = await listed(Kind.SpeculativeRelease) if latches else []
+    abandoned = {it["metadata"]["uid"]: it for it in forsaken(latches, releases, settings, now)}
+    doomed = expired(await listed(Kind.DisableEvent), settings, now)
+    for item in (*doomed, *(abandoned[uid] for uid in suspects & abandoned.keys())):
+        await Namespace(client, item["metadata"]["namespace"]).delete(item)
+    return set(abandoned)
+
+
 def expired(events: list[Json], settings: Settings, now: datetime) -> list[Json]:
-    """Those that are too old, or have too many after them. A limit of 0 is no limit."""
-    later: Counter[tuple[str, str]] = Counter()
+    """Those that are too old, or have too many ahead of them. A limit of 0 is no limit."""
+    ahead: Counter[tuple[str, str]] = Counter()
     doomed = []
-    for event in sorted(events, key=_order, reverse=True):
-        release = event["metadata"]["namespace"], label(event, RELEASE_LABEL)
-        later[release] += 1
-        is_old = settings.event_days and now - _order(event)[0] > timedelta(settings.event_days)
-        if is_old or 0 < settings.most_events < later[release]:
+    for event in sorted(events, key=lambda it: (it["isOfRelease"], _order(it)), reverse=True):
+        is_old = _is_older(event, settings.event_days, now)
+        ahead[_release_of(event)] += not is_old
+        if is_old or 0 < settings.most_events < ahead[_release_of(event)]:
             doomed.append(event)
     return doomed
+
+
+def forsaken(
+    latches: list[Json], releases: list[Json], settings: Settings, now: datetime
+) -> list[Json]:
+    """The old ones of releases that no longer exist. A release bounds its own."""
+    existing = {(it["metadata"]["namespace"], it["metadata"]["name"]) for it in releases}
+    loose = (latch for latch in latches if _release_of(latch) not in existing)
+    return [latch for latch in loose if _is_older(latch, settings.latch_days, now)]
+
+
+def _is_older(item: Json, days: int, now: datetime) -> bool:
+    return days > 0 and now - _order(item)[0] > timedelta(days)
+
+
+def _release_of(item: Json) -> tuple[str, str]:
+    return item["metadata"]["namespace"], label(item, RELEASE_LABEL)
 
 
 def _order(event: Json) -> tuple[datetime, str]:
     return datetime.fromisoformat(event["metadata"]["creationTimestamp"]), event["metadata"]["name"]
 
 
-def _identity(event: Json) -> Json:
+def _identity(kind: Kind, item: Json) -> Json:
+    """All that a sweep needs of it, since there may be very many."""
     kept = ("namespace", "name", "uid", "labels", "creationTimestamp")
-    return Kind.DisableEvent.manifest({k: v for k, v in event["metadata"].items() if k in kept})
+    metadata = {key: it for key, it in item["metadata"].items() if key in kept}
+    return kind.manifest(metadata, isOfRelease=item.get("spec", {}).get("scope") == Scope.RELEASE)

@@ -20,6 +20,10 @@ class Settings:
     event_days: int = 90
     most_events: int = 1000
     """DisableEvents, for each release."""
+    latch_days: int = 365
+    """For the latches of a release that no longer exists."""
+    key_secret: str = ""
+    """Names a Secret with the control key. Unset, the operator makes one."""
     webhook_file: str = ""
     """Holds the URL that disables are posted to."""
 
@@ -36,5 +40,7 @@ class Settings:
             prometheus=Endpoint.from_environment(),
             event_days=int(given("EVENT_DAYS")),
             most_events=int(given("MOST_EVENTS")),
+            latch_days=int(given("LATCH_DAYS")),
+            key_secret=given("KEY_SECRET"),
             webhook_file=os.environ.get("SPECRELEASE_WEBHOOK_FILE", ""),
         )

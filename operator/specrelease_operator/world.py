@@ -1,6 +1,7 @@
 """A snapshot of one release and its pods: all that a decision may depend on."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -10,9 +11,22 @@ from specrelease_api.bundle import Bundle
 from specrelease_api.compatibility import SealResult
 from specrelease_api.control import Report
 from specrelease_api.ladder import Rung, highest
+from specrelease_api.names import FORGET, RETRY
 from specrelease_api.receipts import Receipt
-from specrelease_api.release import ReleaseSpec
-from specrelease_api.status import ReleaseStatus
+from specrelease_api.release import ReleaseSpec, Template
+from specrelease_api.status import Latch, ReleaseStatus, Revision
+from specrelease_api.wire import Value
+
+
+class Record(Value):
+    """Kept with a revision's seal: what status has no room for, and what must outlast status."""
+
+    standing: Revision
+    template: Template | None = None
+    drafter_template: Template | None = None
+    attempt: int = 0
+    """The release's, like the failure epoch, when this revision was last in `spec`."""
+    failure_epoch: int = 0
 
 
 @dataclass(frozen=True)
@@ -72,6 +86,8 @@ class Deployment:
     problem_since: datetime | None = None
     speculating: int = 0
     """Those of its replicas that are a stock engine's and always speculate."""
+    has_other_key: bool = False
+    """Whether its pods were started with a control token that this operator cannot make."""
 
     @property
     def is_over_quota(self) -> bool:
@@ -120,10 +136,17 @@ class World:
     generation: int
     spec: ReleaseSpec
     status: ReleaseStatus
-    revision: str
-    """The name of the revision in `spec`."""
+    in_spec: Revision
+    """Its name and digests alone."""
     namespace: str = "default"
+    uid: str | None = None
+    operator: str | None = None
     annotations: dict[str, str] = field(default_factory=dict)
+    rollback_follows_edit: bool = False
+    """Whether the rollback annotation was written apart from the bundle in `spec`, and later."""
+    latches: tuple[Latch, ...] = ()
+    """Those that have an object of their own."""
+    records: dict[str, Record] = field(default_factory=dict)
     seals: dict[str, Bundle] = field(default_factory=dict)
     """Sealed bundles, by revision."""
     seal_job: SealJob | None = None
@@ -148,6 +171,16 @@ class World:
     """By trial, in the order in which they ended."""
     refusals: tuple[str, ...] = ()
     """Why objects that the last plan wanted could not be written."""
+    can_store_seals: bool = True
+
+    @property
+    def revision(self) -> str:
+        """The name of the revision in `spec`."""
+        return self.in_spec.name
+
+    @property
+    def has_own_status(self) -> bool:
+        return self.status.attempt is not None and self.status.uid in (None, self.uid)
 
     def with_no_news_to_store(self, refusals: tuple[str, ...]) -> "World":
         """Without the seal and receipts that could not be stored, so nothing rests on them."""
@@ -158,7 +191,15 @@ class World:
             )
             for pod in self.pods
         )
-        return replace(self, seal_job=self.seal_job and SealJob(), pods=pods, refusals=refusals)
+        job = self.seal_job and SealJob()
+        return replace(self, seal_job=job, pods=pods, refusals=refusals, can_store_seals=False)
+
+    def with_no_latch_to_lift(self) -> "World":
+        """Such a command waits, for as long as a latch's object cannot be deleted."""
+        waiting = (RETRY, FORGET)
+        return replace(
+            self, annotations={k: v for k, v in self.annotations.items() if k not in waiting}
+        )
 
     def pods_of(self, revision: str) -> list[Pod]:
         return [pod for pod in self.pods if pod.revision == revision]
@@ -180,6 +221,16 @@ class World:
     def serving(self, revision: str) -> int:
         """Ready pods, less those that a scale-down is about to take."""
         return min(sum(pod.serves for pod in self.pods_of(revision)), self.replicas_of(revision))
+
+
+def known_revisions(
+    status: ReleaseStatus, records: dict[str, Record], sealed: Iterable[str]
+) -> list[Revision]:
+    """All whose names are taken."""
+    known = {name: Revision(name=name) for name in sealed}
+    known |= {name: record.standing for name, record in records.items()}
+    known |= {it.name: it for it in status.revisions if it.bundle or it.name not in known}
+    return list(known.values())
 
 
 def by_age(pods: list[Pod]) -> list[Pod]:

@@ -202,8 +202,7 @@ def test_a_latch_outlasts_a_new_operator_and_new_pods(kubectl, sandbox, chart):
     kubectl.follow(NAME, lambda status: not status.commands[-1].accepted)
     assert pod_uids(kubectl) == pods, "an upgrade restarts no runtime pod"
 
-    runtime = {"name": "runtime", "env": [{"name": TOKEN_VARIABLE, "value": DRILL_TOKEN}]}
-    kubectl.patch(NAME, {"template": {"spec": {"containers": [runtime]}}})
+    kubectl.patch(NAME, {"template": {"metadata": {"annotations": {"restarted": "now"}}}})
     wait_for("the pods to roll", lambda: not pods & pod_uids(kubectl))
     after = kubectl.follow(NAME, lambda s: is_steady(s) and s.state is not Rung.UNLOADED)
     assert after.state.is_below(Rung.DRAINING)
@@ -212,6 +211,17 @@ def test_a_latch_outlasts_a_new_operator_and_new_pods(kubectl, sandbox, chart):
 
     kubectl("annotate", "specrel", NAME, f"{RETRY}={after.attempt}")
     kubectl.follow(NAME, lambda s: (s.phase, s.state) == (Phase.PROMOTED, Rung.ENABLED))
+
+
+def test_an_edit_of_the_pods_variables_is_tried_beside_the_pods_that_serve(kubectl):
+    before, pods = kubectl.follow(NAME, is_steady), pod_uids(kubectl)
+    runtime = {"name": "runtime", "env": [{"name": TOKEN_VARIABLE, "value": DRILL_TOKEN}]}
+    kubectl.patch(NAME, {"template": {"spec": {"containers": [runtime]}}})
+    status = kubectl.follow(NAME, lambda status: status.stage and is_steady(status))
+    assert status.release_id == before.release_id and pods < pod_uids(kubectl)
+    kubectl("annotate", "specrel", NAME, f"{PROMOTE}={status.attempt}")
+    wait_for("the old pods to end", lambda: not pods & pod_uids(kubectl))
+    kubectl.follow(NAME, lambda status: status.holds("Promoted") and status.state is Rung.ENABLED)
 
 
 async def test_a_plan_made_from_a_stale_release_is_refused_before_it_has_any_effect(probes):
@@ -234,7 +244,7 @@ async def test_a_watch_that_stalls_in_silence_is_made_again_and_misses_nothing(
     probes, monkeypatch, kubectl
 ):
     woken = asyncio.Queue()
-    reconcilers = mock.Mock(wake=lambda _, name, changed=None: changed or woken.put_nowait(name))
+    reconcilers = mock.Mock(hear=lambda it, is_gone: woken.put(it["metadata"]["name"]))
     monkeypatch.setattr(main, "WATCH_SECONDS", 2)
     async with StallingProxy(URL(probes.server).port).running() as proxy, asyncio.timeout(60):
         through_proxy = configuration(probes, f"https://127.0.0.1:{proxy.port}")

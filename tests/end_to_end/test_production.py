@@ -221,7 +221,8 @@ def test_a_rollback_goes_to_warm_pods_and_an_upgrade_restarts_none(sandbox, kube
 
 
 def test_a_pod_past_the_restricted_level_is_refused_and_explained(kubectl):
-    kubectl.patch(NAME, {"template": {"spec": {"hostNetwork": True}}})
+    unlatched = {"proposer": {"method": "none", "maxDepth": None}}
+    kubectl.patch(NAME, {"bundle": unlatched, "template": {"spec": {"hostNetwork": True}}})
     kubectl.follow(NAME, lambda status: 'violates PodSecurity "restricted' in status.message)
 
 
@@ -236,10 +237,13 @@ def test_pods_of_a_second_hardware_class_are_certified_by_themselves(kubectl):
     older = GPU | {"env": [{"name": "SPECRELEASE_INSTRUCTION_SET", "value": "portable"}]}
     kubectl.patch(NAME, {"template": {"spec": {"hostNetwork": None, "containers": [older]}}})
     wait_for("a second receipt", lambda: classes() == {first, "cpu-x86-64"})
-    kubectl.follow(NAME, lambda status: is_steady(status) and not status.holds("Stalled"))
+    status = kubectl.follow(NAME, lambda it: it.stage and is_steady(it) and not it.holds("Stalled"))
+    kubectl("annotate", "specrel", NAME, f"{PROMOTE}={status.attempt}")
+    kubectl.follow(NAME, lambda status: status.holds("Promoted"))
 
 
 def test_deleting_a_release_drains_it_and_keeps_its_events(sandbox, kubectl):
+    kubectl.patch(NAME, {"rollout": {"keepPriorSeconds": 0}})
     wait_for("one pod", lambda: len(kubectl.parts("pods", NAME)) == 1)
     body = ENDLESS | {"stream": True}
     with requests.post(f"{sandbox.url(NAME)}/v1/completions", json=body, stream=True) as reply:

@@ -1,21 +1,24 @@
 """A stand-in cluster for the pure decision: it does what each plan says, one step at a time."""
 
+import functools
 import itertools
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
-from specrelease_api.bundle import Bundle, revision_name
+from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.compatibility import SealResult
 from specrelease_api.control import LocalDisable, Meter, Report
-from specrelease_api.ladder import Cause, Rung, Scope, Trigger
+from specrelease_api.ladder import Cause, Rung, Scope, Trigger, lowest
 from specrelease_api.names import GROUP
 from specrelease_api.release import ReleaseSpec
+from specrelease_api.revisions import revision_in
 from specrelease_api.status import ReleaseStatus
 from specrelease_operator.decide import decide
-from specrelease_operator.world import Deployment, Pod, SealJob, World
+from specrelease_operator.world import Deployment, Pod, SealJob, World, known_revisions
 from tests.api.samples import pace, pairs, receipt
 
 ONE_STAGE = {"stages": [{"name": "full", "exposure": 25}]}
+_release_id = functools.cache(release_id)
 
 
 def bundle(depth=5, target="org/target", **more):
@@ -31,6 +34,12 @@ class Cluster:
     pods: dict = field(default_factory=dict)
     replicas: dict = field(default_factory=dict)
     seals: dict = field(default_factory=dict)
+    records: dict = field(default_factory=dict)
+    latches: dict = field(default_factory=dict)
+    uid: str = "first."
+    rollback_follows_edit: bool = True
+    other_key: set = field(default_factory=set)
+    """Revisions whose Deployments have one."""
     receipts: tuple = ()
     pairs: dict = field(default_factory=dict)
     selected: str | None = None
@@ -52,7 +61,11 @@ class Cluster:
 
     @property
     def revision(self):
-        return revision_name(self.spec["bundle"])
+        return self.in_spec.name
+
+    @property
+    def in_spec(self):
+        return revision_in(self.spec, known_revisions(self.status, self.records, self.seals))
 
     @property
     def plan(self):
@@ -115,6 +128,19 @@ class Cluster:
         )
         self.report(pod, rung=Rung.TARGET_ONLY, failure_epoch=epoch, disables=(disable,))
 
+    def recreate(self, *, surviving=True, status=None):
+        """The release is deleted and made again. Its Latches always survive."""
+        self.uid, self.status = f"{next(self._numbers)}.", status or ReleaseStatus()
+        self.annotations, self.job, self.pairs = {}, None, {}
+        if not surviving:
+            self.seals, self.records, self.receipts = {}, {}, ()
+            self.replicas, self.selected = {}, None
+            self.pods = {name: replace(pod, stopping=True) for name, pod in self.pods.items()}
+
+    def lose_seal(self, revision):
+        self.seals = {name: it for name, it in self.seals.items() if name != revision}
+        self.records = {name: it for name, it in self.records.items() if name != revision}
+
     def condition(self, name):
         return next(c for c in self.status.conditions if c.type == name)
 
@@ -125,12 +151,19 @@ class Cluster:
             spec=ReleaseSpec.model_validate(self.spec),
             # Through JSON, as if the operator had restarted.
             status=ReleaseStatus.model_validate(self.status.to_json()),
-            revision=self.revision,
+            in_spec=self.in_spec,
+            uid=self.uid,
+            rollback_follows_edit=self.rollback_follows_edit,
+            latches=tuple(self.latches.values()),
+            records=self.records,
             annotations=dict(self.annotations),
             seals=self.seals,
             seal_job=self.job,
             receipts=self.receipts,
-            deployments={name: Deployment(count) for name, count in self.replicas.items()},
+            deployments={
+                name: Deployment(count, has_other_key=name in self.other_key)
+                for name, count in self.replicas.items()
+            },
             pods=tuple(self.pods.values()),
             has_service=bool(self.replicas),
             selected=self.selected,
@@ -147,7 +180,9 @@ class Cluster:
         plan = decide(self.world(), self.now)
         self.plans.append(plan)
         self.status, self.seals, self.receipts = plan.status, plan.seals, tuple(plan.receipts)
+        self.records, self.latches = plan.records, plan.latches
         self.replicas, self.selected = plan.replicas, plan.selected
+        self.other_key &= plan.only_scaled
         self.events += plan.disable_events
         self.notices += plan.notices
         if self.removes_annotations:
@@ -161,18 +196,24 @@ class Cluster:
         return plan
 
     def _run_job(self, wanted):
+        if not wanted:
+            self.job = None
+            return
         written = Bundle.model_validate(self.spec["bundle"])
         sealed = SealResult(
             bundle=written.replace(runtime=written.runtime.replace(image=self.image))
         )
         fresh = SealJob(result=self.seal_answer or sealed, finished_at=self.now)
-        self.job = (self.job or fresh) if wanted else None
+        self.job = self.job or fresh
 
     def _obey(self, pod, directive):
+        if directive.seen is None:
+            rung = lowest(pod.report.rung, directive.rung)
+            return self.report(pod, rung=rung, stamp=directive.stamp)
         meter, trial = pod.report.meter, directive.grant.trial
         fresh = Meter(trial=trial, paces=() if directive.grant.timed else None)
         measured = receipt(pod.report.hardware, **self.receipt_changes)
-        self.report(
+        return self.report(
             pod,
             rung=directive.rung,
             stamp=directive.stamp,
@@ -181,15 +222,21 @@ class Cluster:
             receipt=measured if directive.certify else None,
         )
 
+    def release_id_of(self, pod):
+        return _release_id(self.seals[pod.revision])
+
+    def _can_start(self, pod):
+        return pod.revision in self.seals and pod.revision not in self.broken_revisions
+
     def _run_deployments(self, evictions):
         for name, pod in list(self.pods.items()):
             if pod.stopping and name not in self.deaf_pods:
                 del self.pods[name]
-            elif name in evictions:
+            elif name in evictions or pod.revision not in self.replicas:
                 self.pods[name] = replace(pod, stopping=True)
-            elif not pod.running and pod.revision not in self.broken_revisions:
+            elif not pod.running and self._can_start(pod):
                 report = Report(
-                    release_id="",
+                    release_id=self.release_id_of(pod),
                     boot_id=f"boot-{name}",
                     hardware=self.hardware,
                     rung=Rung.UNLOADED,

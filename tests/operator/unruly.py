@@ -8,11 +8,13 @@ from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
-from specrelease_api.control import Meter, Mode, Report
+from specrelease_api.control import Directive, Meter, Mode, Report
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import LADDER, Rung, lowest
+from specrelease_api.names import ROLLBACK
 from specrelease_operator.decide import decide
 from specrelease_operator.manifests import Manifests
+from specrelease_operator.stop import Stop, stop_of
 from specrelease_runtime.safety.holds import Holds
 from specrelease_runtime.safety.orders import Orders
 from specrelease_runtime.server.disables import Disables
@@ -21,21 +23,24 @@ from tests.api.samples import pace, receipt
 from tests.operator.stand_in import Cluster
 
 SILENCE_SECONDS = 10
-_PACES = (pace(3, 50),)
-RELEASE = {"metadata": {"name": "chat", "uid": "uid"}}
+PACES = {"usual": (pace(3, 50),), "slow": (pace(3, 10),), "unmeasured": ()}
+_RECEIPT = receipt()
 
 
 class Write(IntEnum):
     """What carrying out a plan does, in order. An operator may stop before any of them."""
 
-    LOWER_PODS, RECORDS, EVENTS, STATUS, DIRECTIVES, ANNOTATIONS, WORKLOADS, NOTHING = range(8)
+    LOWER_PODS, LATCHES, RECORDS, LIFTS, EVENTS, STATUS, DIRECTIVES, ANNOTATIONS = range(8)
+    WORKLOADS, NOTHING = 8, 9
 
 
 class Runtime:
     """A pod's container, and the connection to it."""
 
-    def __init__(self, release_id):
-        self.release_id, self.disk = release_id, Disables(None)
+    def __init__(self, release_id, depth):
+        """Each bundle has a depth of its own, which names it however it is sealed."""
+        self.release_id, self.depth, self.disk = release_id, depth, Disables(None)
+        self.pace = "usual"
         self.raised = []
         self.boot()
 
@@ -84,7 +89,7 @@ class Runtime:
         goal = lowest(self.orders.goal(now), self.holds.ceiling)
         # Going up takes time, since the proposer must load.
         self.rung = LADDER[max(LADDER.index(goal), LADDER.index(self.rung) - 2)]
-        paces = _PACES if self.orders.grant.timed else None
+        paces = PACES[self.pace] if self.orders.grant.timed else None
         report = Report(
             release_id=self.release_id,
             boot_id=self.state.boot_id,
@@ -93,7 +98,7 @@ class Runtime:
             stamp=self.orders.stamp,
             suspended_for=self.holds.suspended_for,
             meter=Meter(trial=self.orders.grant.trial, paces=paces, **self.counts),
-            receipt=receipt() if self.orders.certify else None,
+            receipt=_RECEIPT if self.orders.certify else None,
         )
         self.state.confirm(report)
 
@@ -102,13 +107,23 @@ class Runtime:
 class UnrulyCluster(Cluster):
     runtimes: dict = field(default_factory=dict)
     """Also of pods that have gone."""
+    templates: dict = field(default_factory=dict)
+    """What each revision's Deployment was last rendered from."""
     stored_events: dict = field(default_factory=dict)
     refuses_events: bool = False
+    is_unreadable: bool = False
+    """Then no pass gets as far as a plan."""
+    stop: Stop = field(default_factory=Stop)
     term: int = 1
 
     @property
     def running(self):
         return {name: self.runtimes[name] for name, pod in self.pods.items() if pod.running}
+
+    @property
+    def behind_the_service(self):
+        pods = self.pods.values() if self.replicas else ()
+        return [pod for pod in pods if pod.serves and self.selected in (None, pod.revision)]
 
     def replace_operator(self):
         """What the old one had sent is still on its way."""
@@ -126,8 +141,8 @@ class UnrulyCluster(Cluster):
         now = self.now.timestamp()
         for name, pod in self.pods.items():
             if pod.running and name not in self.runtimes:
-                revision = next(it for it in self.status.revisions if it.name == pod.revision)
-                self.runtimes[name] = Runtime(revision.release_id)
+                depth = self.seals[pod.revision].proposer.max_depth
+                self.runtimes[name] = Runtime(pod.report.release_id, depth)
         for name, runtime in self.running.items():
             runtime.run(now)
             if runtime.is_heard:
@@ -136,12 +151,29 @@ class UnrulyCluster(Cluster):
             elif now - (runtime.heard_at or 0) > SILENCE_SECONDS:
                 self.pods[name] = replace(self.pods[name], report=None)
 
+    def watch(self):
+        """The emergency stop, which needs no pass."""
+        fields = {"f:metadata": {"f:annotations": {f"f:{ROLLBACK}": {}}}}
+        writes = [{"fieldsV1": fields}] * self.rollback_follows_edit
+        metadata = {"annotations": self.annotations, "managedFields": writes}
+        self.stop = stop_of(
+            {"metadata": metadata, "spec": self.spec, "status": self.status.to_json()}
+        )
+        for name in self.running:
+            report, ceiling = self.pods[name].report, self.stop.of(self.pods[name].revision)
+            if report and ceiling.is_below(report.rung):
+                self._send(
+                    name, Directive(release_id=report.release_id, rung=ceiling, stamp=report.stamp)
+                )
+
     def reconcile(self, stop_before=Write.NOTHING):
         plan = decide(self.world(), self.now)
         self.plans = [plan]
         writes = (
             self._lower_pods,
+            self._set_latches,
             self._store_records,
+            self._lift_latches,
             self._store_events,
             self._store_status,
             self._direct_pods,
@@ -156,21 +188,30 @@ class UnrulyCluster(Cluster):
             if full.rung.is_below(self.pods[name].report.rung):
                 self._send(name, full.only_lowering())
 
+    def _set_latches(self, plan):
+        self.latches = self.latches | plan.latches
+
     def _store_records(self, plan):
         self.seals, self.receipts = self.seals | plan.seals, tuple(plan.receipts)
+        self.records = self.records | plan.records
+
+    def _lift_latches(self, plan):
+        self.latches = dict(plan.latches)
 
     def _store_events(self, plan):
-        manifests = Manifests(RELEASE, plan.spec, "", None)
-        for stored in self.status.unwritten_events if not self.refuses_events else ():
+        manifests = Manifests({"metadata": {"name": "chat", "uid": self.uid}}, plan.spec, "", None)
+        for stored in plan.before.unwritten_events if not self.refuses_events else ():
             event = DisableEventSpec.model_validate(stored)
             self.stored_events.setdefault(manifests.disable_event(event)["metadata"]["name"], event)
 
     def _store_status(self, plan):
-        refused = self.status.unwritten_events if self.refuses_events else ()
+        refused = plan.before.unwritten_events if self.refuses_events else ()
         self.status = plan.status.replace(unwritten_events=refused + plan.status.unwritten_events)
 
     def _direct_pods(self, plan):
         for name, directive in plan.directives.items():
+            if (ceiling := self.stop.of(self.pods[name].revision)).is_below(directive.rung):
+                directive = directive.replace(rung=ceiling).only_lowering()
             self._send(name, directive)
 
     def _remove_annotations(self, plan):
@@ -178,7 +219,10 @@ class UnrulyCluster(Cluster):
         self.annotations = {key: value for key, value in patched.items() if value is not None}
 
     def _converge(self, plan):
-        self.seals, self.replicas, self.selected = plan.seals, plan.replicas, plan.selected
+        made = plan.records.keys() | self.replicas.keys()
+        self.replicas = {name: count for name, count in plan.replicas.items() if name in made}
+        self.seals, self.records, self.selected = plan.seals, plan.records, plan.selected
+        self.templates = {name: record.template for name, record in plan.records.items()}
         self._run_job(plan.wants_seal_job)
         for name in plan.evictions:
             self.pods[name] = replace(self.pods[name], stopping=True)

@@ -60,6 +60,11 @@ env:
     value: {{ .Values.disableEvents.retentionDays | int | quote }}
   - name: SPECRELEASE_MOST_EVENTS
     value: {{ .Values.disableEvents.maxPerRelease | int | quote }}
+  {{- /* `helm upgrade --reuse-values` leaves out values that the installed chart lacked. */}}
+  - name: SPECRELEASE_LATCH_DAYS
+    value: {{ dig "retentionDays" 365 (.Values.latches | default dict) | int | quote }}
+  - name: SPECRELEASE_KEY_SECRET
+    value: {{ (.Values.controlKey).secretName | default "" | quote }}
   - name: SPECRELEASE_PROMETHEUS_URL
     value: {{ quote .Values.prometheus.url }}
   - name: SPECRELEASE_PROMETHEUS_TIMEOUT

@@ -25,7 +25,7 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [{{ .Release.Name }}-control-key]
+    resourceNames: [{{ (.Values.controlKey).secretName | default (print .Release.Name "-control-key") | quote }}]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -37,6 +37,29 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $.Release.Name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $.Release.Name }}, namespace: {{ $.Release.Namespace }}}
+---
+# `kubectl specrelease status` reads the Lease, to say when no operator keeps a status current.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ .Release.Name }}-heartbeat
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "specrelease.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ .Release.Name }}]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ .Release.Name }}-heartbeat
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "specrelease.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}-heartbeat}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 {{- if has .Release.Namespace .Values.watchNamespaces }}
 {{- fail "watchNamespaces cannot hold the operator's own: a release there could take its credentials" }}
 {{- end }}
@@ -62,12 +85,15 @@ rules:
   - apiGroups: [specrelease.io]
     resources: [disableevents]
     verbs: [list, create, delete]
+  - apiGroups: [specrelease.io]
+    resources: [latches]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [apps]
     resources: [controllerrevisions]
-    verbs: [list, watch, create, delete]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get, list, watch, create, patch, delete]
@@ -87,10 +113,13 @@ rules:
   - apiGroups: [gateway.networking.k8s.io]
     resources: [httproutes]
     verbs: [get, update]
-  # Delete ends a pod that does not confirm a rung.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, delete]
+    verbs: [list, watch]
+  # Ends a pod that does not confirm a rung, within its disruption budget.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from rich.console import Group
 from typer import BadParameter
 
-from specrelease_api.bundle import Bundle, revision_name
+from specrelease_api.bundle import Bundle
 from specrelease_api.validation import Problem
 from specrelease_api.wire import Json, Value, without_nulls
 from specrelease_cli.documents import UnreadableFile, read_documents
@@ -93,7 +93,7 @@ def _latest(place: Place, name: str) -> tuple[Side, Side]:
     if "@" in name:
         raise BadParameter("give a second bundle, or only a release's name")
     snapshot = take_snapshot(place, parse_name(name), Kind.ControllerRevision)
-    status, in_spec = snapshot.status, revision_name(snapshot.stored["spec"]["bundle"])
+    status, in_spec = snapshot.status, snapshot.in_spec
     earlier = [it for it in (status.stable, status.prior) if it and it.revision != in_spec]
     if not earlier:
         raise CliError(f"{name} has no earlier revision that served; give two bundles")
@@ -118,11 +118,11 @@ def _find(snapshot: Snapshot, which: str) -> str:
 def _revision(snapshot: Snapshot, name: str | None) -> Side:
     """None is the one in `spec`."""
     in_spec = snapshot.stored["spec"]["bundle"]
-    name = name or revision_name(in_spec)
+    name = name or snapshot.in_spec
     label = f"{snapshot.name}@{name}"
     if seal := snapshot.seals.get(name):
         return Side(label, seal["data"]["bundle"], seal["data"]["sealed"])
-    if name != revision_name(in_spec):
+    if name != snapshot.in_spec:
         raise CliError(f"{label} was never sealed, so its bundle was not kept")
     return Side(label, in_spec)
 

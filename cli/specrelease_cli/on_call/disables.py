@@ -27,7 +27,7 @@ class Disable(DisableEventSpec):
 
     def is_of(self, latch: Latch) -> bool:
         ours = self.scope, self.release_id, self.reason_code
-        same = ours == (Scope.RELEASE, latch.release_id, latch.cause.reason_code)
+        same = ours == (Scope.RELEASE, latch.release_id or "", latch.cause.reason_code)
         return same and self.ended_at >= latch.time
 
 
@@ -60,7 +60,7 @@ def _from_latch(status: ReleaseStatus, latch: Latch) -> Disable:
     attempts = [it.attempt for it in status.reports if it.revision == latch.revision]
     return Disable(
         **dict(latch.cause),
-        release_id=latch.release_id,
+        release_id=latch.release_id or "",
         revision=latch.revision,
         attempt=max(attempts, default=status.attempt or 0),
         scope=Scope.RELEASE,

@@ -7,7 +7,8 @@ from rich.console import Group
 
 from specrelease_api.bundle import Bundle, abbreviate
 from specrelease_api.ladder import Rung
-from specrelease_api.names import GROUP
+from specrelease_api.names import GROUP, SEALED_AT
+from specrelease_api.revisions import latch_on
 from specrelease_api.status import Revision
 from specrelease_api.wire import Value
 from specrelease_cli.on_call.overview import describe
@@ -16,6 +17,7 @@ from specrelease_cli.options import Format, Place
 from specrelease_cli.output import print_documents, print_view, table, toned
 from specrelease_cli.text import moment
 from specrelease_operator.cluster import Kind
+from specrelease_operator.objects import annotation
 
 KINDS = (Kind.ControllerRevision, Kind.DisableEvent)
 
@@ -81,14 +83,14 @@ def history_of(snapshot: Snapshot) -> History:
 
 
 def _line(snapshot: Snapshot, revision: Revision) -> RevisionLine:
-    latches = (it for it in snapshot.status.latches if it.release_id == revision.release_id)
+    latch = latch_on(revision, snapshot.status.latches)
     return RevisionLine(
         revision=revision.name,
         release_id=revision.release_id,
         role=snapshot.role_of(revision.name),
         state=revision.state,
         promoted_by=revision.promoted_by,
-        latched_for=next((it.cause.reason_code for it in latches), None),
+        latched_for=latch.cause.reason_code if latch else None,
         bundle=_described(snapshot, revision.name),
     )
 
@@ -104,7 +106,9 @@ def _happenings(snapshot: Snapshot) -> Iterator[tuple[datetime, str, str, str]]:
     """Those of one moment come in the order of cause and effect."""
     status = snapshot.status
     for name, seal in snapshot.seals.items():
-        made = datetime.fromisoformat(seal["metadata"]["creationTimestamp"])
+        made = datetime.fromisoformat(
+            annotation(seal, SEALED_AT) or seal["metadata"]["creationTimestamp"]
+        )
         yield made, name, "Sealed", _described(snapshot, name) or ""
     for command in status.commands:
         asked = f"{command.annotation.removeprefix(f'{GROUP}/')}={command.value}"

@@ -49,6 +49,8 @@ class Overview(Value):
     """Like `comparison`, of the last stage that was entered."""
     checks: tuple[CheckStatus, ...]
     pods: tuple[PodLine, ...]
+    stale: str | None = None
+    """Why all this may be out of date."""
 
 
 def overview_of(snapshot: Snapshot) -> Overview:

@@ -10,11 +10,11 @@ from typing import Self
 from aiohttp import ClientError
 from pydantic import ValidationError
 
-from specrelease_api.bundle import revision_name
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.findings import StageReport
-from specrelease_api.names import RELEASE_LABEL
+from specrelease_api.names import RELEASE_LABEL, REVISION_LABEL
 from specrelease_api.release import ReleaseSpec
+from specrelease_api.revisions import revision_in
 from specrelease_api.status import ReleaseStatus, Revision
 from specrelease_api.wire import Json
 from specrelease_cli.connection import names_in, on_cluster
@@ -22,7 +22,7 @@ from specrelease_cli.errors import CliError
 from specrelease_cli.on_call.disables import Disable, disables_of
 from specrelease_cli.options import Place
 from specrelease_operator.cluster import ApiError, Kind, Namespace
-from specrelease_operator.objects import is_owned
+from specrelease_operator.objects import is_owned, label
 
 _NAMES_OFFERED = 8
 
@@ -81,7 +81,12 @@ class Snapshot:
         """The revision in `spec`, once the operator has seen it."""
         if self.release is None:
             return None
-        return self.status.revision(revision_name(self.release["spec"]["bundle"]))
+        return self.status.revision(self.in_spec)
+
+    @property
+    def in_spec(self) -> str:
+        """The name of its revision."""
+        return revision_in(self.stored["spec"], self.status.revisions).name
 
     @property
     def running_stage(self) -> StageReport | None:
@@ -112,7 +117,7 @@ class Snapshot:
         """Each ControllerRevision, by the name of its revision."""
         items = self.parts.get(Kind.ControllerRevision, [])
         ours = (it for it in items if self.release and is_owned(it, self.release))
-        return {revision_name(it["data"]["bundle"]): it for it in ours}
+        return {label(it, REVISION_LABEL): it for it in ours}
 
     def role_of(self, revision: str) -> str:
         status = self.status

@@ -12,32 +12,38 @@ from specrelease_api.findings import Look, Sides
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_cli.connection import on_cluster
 from specrelease_cli.on_call.overview import Overview, PodLine, StageLine, overview_of
-from specrelease_cli.on_call.snapshot import Snapshot, take_snapshot
+from specrelease_cli.on_call.snapshot import Snapshot
+from specrelease_cli.on_call.staleness import why_stale
 from specrelease_cli.options import Format, Place
 from specrelease_cli.output import fields, plain, print_documents, print_view, table, toned
 from specrelease_operator.cluster import Kind, Namespace
 
 _POLL_SECONDS = 1
 _SERVING = {True: (", serving", "green"), False: (", NOT SERVING", "bold red"), None: ("", "")}
-_OUT_OF_DATE = "the API server does not answer; this may be out of date"
+_OUT_OF_DATE = "the API server does not answer"
 
 
 def show(place: Place, name: str, form: Format | None, *, watch: bool) -> None:
     if watch:
         on_cluster(place, lambda cluster: _watch(_changes(cluster, name, place.flags), form))
-    elif form:
-        print_documents(form, overview_of(take_snapshot(place, name, Kind.Pod)).to_json())
+        return
+    overview = on_cluster(place, lambda cluster: anext(_changes(cluster, name, place.flags)))
+    if form:
+        print_documents(form, overview.to_json())
     else:
-        print_view(view_of(overview_of(take_snapshot(place, name, Kind.Pod))))
+        print_view(view_of(overview))
 
 
 async def _changes(cluster: Namespace, name: str, flags: str) -> AsyncIterator[Overview]:
+    async def seen(it: Snapshot) -> Overview:
+        return overview_of(it).replace(stale=await why_stale(cluster, it))
+
     snapshot = await Snapshot.read(cluster, name, Kind.Pod, flags=flags)
-    yield (shown := overview_of(snapshot))
+    yield (shown := await seen(snapshot))
     while True:
         await asyncio.sleep(_POLL_SECONDS)
         fresh = await snapshot.again(cluster)
-        latest = overview_of(fresh) if fresh else shown.replace(message=_OUT_OF_DATE)
+        latest = await seen(fresh) if fresh else shown.replace(stale=_OUT_OF_DATE)
         if latest != shown:
             yield (shown := latest)
 
@@ -62,6 +68,7 @@ def view_of(it: Overview) -> RenderableType:
     summary = fields(
         (
             ("Release", f"{it.namespace}/{it.name}, attempt {it.attempt or 1}{identity}"),
+            ("Out of date", it.stale and plain(it.stale, "bold red")),
             ("Bundle", it.bundle),
             ("Phase", Text.assemble(toned(it.phase or "Pending"), serving)),
             ("Rung", it.state and ladder(it.state)),

@@ -1,4 +1,4 @@
-"""`rollback`, `promote`, `retry`, `pause` and `resume`: ask, hear the answer, and wait."""
+"""The verbs that steer a release: ask, hear the answer, and wait."""
 
 import asyncio
 import json
@@ -9,7 +9,7 @@ from typing import Protocol
 
 import typer
 
-from specrelease_api.ladder import LADDER, Rung, parse_rung
+from specrelease_api.ladder import LADDER, Rung, highest, parse_rung
 from specrelease_api.names import ACKNOWLEDGED, PROMOTE, RETRY, ROLLBACK
 from specrelease_api.status import Phase
 from specrelease_api.wire import Json
@@ -21,12 +21,13 @@ from specrelease_cli.options import Format, Place
 from specrelease_cli.output import print_documents
 from specrelease_cli.text import printable
 from specrelease_operator.cluster import Kind, Namespace
+from specrelease_operator.decide.addressee import rung_asked_for
 
 _POLL_SECONDS = 0.2
 _LONGEST_POLL_SECONDS = 2
-_ANSWER_SECONDS = 5
+_ANSWER_SECONDS = 20  # Long enough for another replica of the operator to take over.
 _NO_SPECULATION = {"spec": {"maxState": Rung.TARGET_ONLY}}
-_UNANSWERED = "the operator has not answered yet; it will act on this once it runs"
+_UNANSWERED = "the operator has not answered, so nothing has changed; it acts on this once it runs"
 
 
 class Order(Protocol):
@@ -35,12 +36,16 @@ class Order(Protocol):
     def answer(self, before: Snapshot, now: Snapshot) -> str | None:
         """None until the operator has taken it. Raises CliError if it was refused."""
 
+    def has_effect(self, now: Snapshot) -> bool:
+        """What it must have come to before it may succeed, even without --wait."""
+        return True
+
     def is_done(self, answered: Snapshot, now: Snapshot) -> bool:
         """Raises CliError once it never will be."""
 
 
 @dataclass(frozen=True)
-class Pausing:
+class Pausing(Order):
     paused: bool
 
     def patch(self, before: Snapshot) -> Json:
@@ -60,7 +65,7 @@ class Pausing:
 
 
 @dataclass(frozen=True)
-class _Annotation:
+class _Annotation(Order):
     key: str
 
     def value(self, before: Snapshot) -> str:
@@ -87,6 +92,17 @@ class _Annotation:
                 return command.message
         return None
 
+    def is_done(self, answered: Snapshot, now: Snapshot) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Forgetting(_Annotation):
+    latch: str
+
+    def value(self, before: Snapshot) -> str:
+        return self.latch
+
 
 @dataclass(frozen=True)
 class _Rollback(_Annotation):
@@ -95,22 +111,34 @@ class _Rollback(_Annotation):
     def value(self, before: Snapshot) -> str:
         """It must not weaken one that the operator has yet to take."""
         pending = _annotations(before).get(ROLLBACK, "")
-        rung = Rung.PRIOR_RELEASE if pending.lower() == "true" else parse_rung(pending)
+        rung = rung_asked_for(pending)
         return pending if rung and not self.rung.is_below(rung) else self.rung
 
     def answer(self, before: Snapshot, now: Snapshot) -> str | None:
         """It addresses one revision, which need not be the one that does the harm."""
-        answer, stable = super().answer(before, now), now.status.stable
-        serving = now.status.revision(stable.revision) if stable else None
-        if not answer or not serving or serving.descent or serving.state is not Rung.ENABLED:
-            return answer
-        stop = now.kubectl("patch specrel", f"--type=merge -p '{json.dumps(_NO_SPECULATION)}'")
-        return f"{answer}; stable revision {serving.name} goes on speculating. To stop all: {stop}"
+        try:
+            answer = super().answer(before, now)
+        except CliError as refusal:
+            raise CliError(refusal.args[0] + _what_goes_on(now)) from None
+        return answer and answer + _what_goes_on(now)
+
+    def has_effect(self, now: Snapshot) -> bool:
+        """The pods have confirmed it, though the prior release's may still be starting."""
+        descents = (it.descent for it in now.status.revisions if it.descent)
+        return not any(highest(it.goal, Rung.UNLOADED).is_below(it.reached) for it in descents)
 
     def is_done(self, answered: Snapshot, now: Snapshot) -> bool:
         revisions = now.status.revisions
         descending = any(it.descent and not it.descent.finished for it in revisions)
         return not (descending or now.status.unwritten_events)
+
+
+def _what_goes_on(now: Snapshot) -> str:
+    serving = now.status.revision(now.status.stable.revision) if now.status.stable else None
+    if not serving or serving.descent or serving.state is not Rung.ENABLED:
+        return ""
+    stop = now.kubectl("patch specrel", f"--type=merge -p '{json.dumps(_NO_SPECULATION)}'")
+    return f"; stable revision {serving.name} goes on speculating. To stop all: {stop}"
 
 
 @dataclass(frozen=True)
@@ -142,29 +170,29 @@ def rollback_to(text: str | None) -> Order:
     return _Rollback(ROLLBACK, rung)
 
 
-def send(place: Place, name: str, order: Order, seconds: float | None, form: Format | None) -> None:
-    """With no `seconds`, it waits only a moment for the answer."""
-
+def send(
+    place: Place, name: str, order: Order, form: Format | None, *, wait: bool, seconds: float
+) -> None:
     def say(line: str) -> None:
         typer.echo(f"{name}: {printable(line)}", err=form is not None)
 
     async def steer(cluster: Namespace) -> None:
         before = last = await Snapshot.read(cluster, name, flags=place.flags)
         await cluster.merge(Kind.SpeculativeRelease, name, order.patch(before))
-        answer, answered, shown = None, None, None
-        async for last in _follow(cluster, before, _ANSWER_SECONDS if seconds is None else seconds):
+        answer, answered, shown, asked_at = None, None, None, time.monotonic()
+        async for last in _follow(cluster, before, seconds):
             if answered is None and (answer := order.answer(before, last)):
                 answered = last
                 say(answer)
-            if answered and seconds is not None and _standing(last) != shown:
+            if answered is None and not wait and time.monotonic() > asked_at + _ANSWER_SECONDS:
+                raise CliError(_unanswered(last))
+            if answered and wait and _standing(last) != shown:
                 say(shown := _standing(last))
-            if answered and (seconds is None or order.is_done(answered, last)):
+            if answered and (order.is_done(answered, last) if wait else order.has_effect(last)):
                 break
         else:
-            if seconds is not None:
-                why = f"{_standing(last)}; it goes on" if answered else _UNANSWERED
-                raise CliError(f"timed out after {seconds:g} s: {why}")
-            say(_UNANSWERED)
+            why = f"{_standing(last)}; it goes on" if answered else _unanswered(last)
+            raise CliError(f"timed out after {seconds:g} s: {why}")
         if form:
             known = {"phase", "state", "stage", "attempt", "releaseId", "message"}
             status = {key: it for key, it in last.status.to_json().items() if key in known}
@@ -182,6 +210,13 @@ async def _follow(cluster: Namespace, start: Snapshot, seconds: float) -> AsyncI
             return
         await asyncio.sleep(min(pause, left))
         pause = min(1.1 * pause, _LONGEST_POLL_SECONDS)
+
+
+def _unanswered(snapshot: Snapshot) -> str:
+    stall = snapshot.status.holds("Stalled")
+    if stall and stall.reason in ("Unreadable", "OperatorFailing"):
+        return f"it is not confirmed: {stall.message}"
+    return _UNANSWERED
 
 
 def _standing(snapshot: Snapshot) -> str:

@@ -92,6 +92,32 @@ def report(
     report.write(Place(namespace, context, kubeconfig), name, out)
 
 
+def latches(
+    name: NameArgument,
+    namespace: NamespaceOption = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+    output: OutputOption = None,
+) -> None:
+    """List the bundles that are held down, also once the release is deleted."""
+    from specrelease_cli.on_call import latches
+
+    latches.show(Place(namespace, context, kubeconfig), name, output)
+
+
+def forget(
+    name: NameArgument,
+    latch: Annotated[str, Argument(help="The start of its revision or its release ID.")],
+    namespace: NamespaceOption = None,
+    context: ContextOption = None,
+    kubeconfig: KubeconfigOption = None,
+) -> None:
+    """Lift the latch on a bundle that is not in spec, so that it may be tried again."""
+    from specrelease_cli.on_call import latches
+
+    latches.forget(Place(namespace, context, kubeconfig), name, latch)
+
+
 def rollback(
     name: NameArgument,
     to: Annotated[
@@ -112,13 +138,8 @@ def rollback(
     """Walk the release down the ladder. No stream is dropped."""
     from specrelease_cli.on_call import steering
 
-    steering.send(
-        Place(namespace, context, kubeconfig),
-        name,
-        steering.rollback_to(to),
-        timeout if wait else None,
-        output,
-    )
+    place = Place(namespace, context, kubeconfig)
+    steering.send(place, name, steering.rollback_to(to), output, wait=wait, seconds=timeout)
 
 
 def promote(
@@ -133,13 +154,8 @@ def promote(
     """Skip the remaining stages, without their proof."""
     from specrelease_cli.on_call import steering
 
-    steering.send(
-        Place(namespace, context, kubeconfig),
-        name,
-        steering.PROMOTION,
-        timeout if wait else None,
-        output,
-    )
+    place = Place(namespace, context, kubeconfig)
+    steering.send(place, name, steering.PROMOTION, output, wait=wait, seconds=timeout)
 
 
 def retry(
@@ -154,13 +170,8 @@ def retry(
     """Lift a latch or a rejection, and start a new attempt."""
     from specrelease_cli.on_call import steering
 
-    steering.send(
-        Place(namespace, context, kubeconfig),
-        name,
-        steering.NEW_ATTEMPT,
-        timeout if wait else None,
-        output,
-    )
+    place = Place(namespace, context, kubeconfig)
+    steering.send(place, name, steering.NEW_ATTEMPT, output, wait=wait, seconds=timeout)
 
 
 def pause(
@@ -175,13 +186,8 @@ def pause(
     """Hold the canary in its stage. It goes on speculating, and harm still disables it."""
     from specrelease_cli.on_call import steering
 
-    steering.send(
-        Place(namespace, context, kubeconfig),
-        name,
-        steering.Pausing(True),
-        timeout if wait else None,
-        output,
-    )
+    place = Place(namespace, context, kubeconfig)
+    steering.send(place, name, steering.Pausing(True), output, wait=wait, seconds=timeout)
 
 
 def resume(
@@ -196,10 +202,5 @@ def resume(
     """Let a paused canary go on."""
     from specrelease_cli.on_call import steering
 
-    steering.send(
-        Place(namespace, context, kubeconfig),
-        name,
-        steering.Pausing(False),
-        timeout if wait else None,
-        output,
-    )
+    place = Place(namespace, context, kubeconfig)
+    steering.send(place, name, steering.Pausing(False), output, wait=wait, seconds=timeout)

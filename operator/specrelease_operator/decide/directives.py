@@ -11,18 +11,33 @@ from specrelease_operator.decide.ladder import ceiling, remembered, rung_of
 from specrelease_operator.decide.plan import Plan
 from specrelease_operator.decide.stages import awaited_concurrency, current_stage, has_looks_left
 from specrelease_operator.decide.stock.directives import for_its_kind
+from specrelease_operator.world import Pod
 
 CANARY_GRANT_SECONDS = 30
 
 
 def direct_pods(plan: Plan) -> None:
-    for revision in plan.sealed_revisions:
-        receipts = passing_receipts(plan, revision)
-        for pod in plan.world.pods_of(revision.name):
+    for revision in list(plan.revisions.values()):
+        if not (pods := plan.world.pods_of(revision.name)):
+            plan.amend(revision, raised_pods=())
+            continue
+        is_sealed = plan.is_sealed(revision)
+        receipts = passing_receipts(plan, revision) if is_sealed else {}
+        for pod in pods:
             if (report := pod.report) is None:
                 continue
+            if not is_sealed or report.release_id != revision.release_id:
+                _only_lower(plan, revision, pod, report)
+                continue
             receipt = receipts.get(report.hardware or "")
-            grant = _grant(plan, revision, report) if receipt else Grant(trial=plan.trial)
+            grant = _grant(plan, revision, report)
+            if receipt is None:  # It serves at K=0, and a yardstick is timed as it serves.
+                is_timed = (
+                    grant.timed
+                    and plan.is_stable(revision)
+                    and pod.name not in plan.certifying_pods
+                )
+                grant = grant.replace(mode=Mode.OFF) if is_timed else Grant(trial=plan.trial)
             directive = Directive(
                 release_id=revision.release_id or "",
                 rung=_rung(plan, revision, grant),
@@ -35,6 +50,16 @@ def direct_pods(plan: Plan) -> None:
             )
             plan.directives[pod.name] = for_its_kind(plan, pod, directive)
         _remember_raised_pods(plan, revision)
+
+
+def _only_lower(plan: Plan, revision: Revision, pod: Pod, report: Report) -> None:
+    """What it runs is not a seal that we hold. It goes on only if it is known to be proven."""
+    if pod.speculative:
+        return  # That would take it out of the traffic, which is for placement to do.
+    is_proven = revision.promoted_by and report.release_id == revision.release_id
+    earned = report.rung if is_proven else lowest(report.rung, Rung.TARGET_ONLY)
+    rung = highest(lowest(earned, ceiling(plan, revision)[0]), Rung.UNLOADED)
+    plan.directives[pod.name] = Directive(release_id=report.release_id, rung=rung)
 
 
 def _remember_raised_pods(plan: Plan, revision: Revision) -> None:

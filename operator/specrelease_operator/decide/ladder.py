@@ -15,7 +15,11 @@ PROXY_LAG_SECONDS = 1
 
 
 def descend(plan: Plan) -> None:
-    for revision in plan.sealed_revisions:
+    present = {pod.revision for pod in plan.world.pods}
+    for revision in list(plan.revisions.values()):
+        if not (revision.release_id or revision.name in present):
+            plan.amend(revision, descent=None, state=None)
+            continue
         goal, cause = ceiling(plan, revision)
         descent, state = None, _reported(plan, revision)
         if cause is not None:
@@ -25,6 +29,8 @@ def descend(plan: Plan) -> None:
                 state = Rung.PRIOR_RELEASE
             elif not descent.finished:
                 state = highest(state, descent.reached)
+            elif revision.name not in present and not plan.is_stable(revision):
+                state = goal  # It left the traffic at the rung that was asked for.
         plan.amend(revision, descent=descent, state=state)
     plan.untold_latches = [latch for latch in plan.untold_latches if not _tell(plan, latch)]
 
@@ -44,11 +50,25 @@ def ceiling(plan: Plan, revision: Revision) -> tuple[Rung, Cause | None]:
 
 def _aim(plan: Plan, revision: Revision, goal: Rung) -> Descent:
     """The descent to `goal`: the one under way, or else a new one."""
-    if revision.descent is not None and revision.descent.goal is goal:
-        return revision.descent
+    descent = revision.descent
+    if descent is not None and descent.goal is goal and not _is_belied(plan, revision, descent):
+        return descent
     start = highest(revision.state or Rung.UNLOADED, _confirmed(plan, revision), goal)
     plan.failure_epoch += 1
     return Descent(goal=goal, reached=start, failure_epoch=plan.failure_epoch, stepped_at=plan.now)
+
+
+def _is_belied(plan: Plan, revision: Revision, descent: Descent) -> bool:
+    """Whether it has ended, and yet pods that were restored or taken back are above its goal."""
+    if not descent.finished:
+        return False
+    goal, deadline = highest(descent.goal, Rung.UNLOADED), plan.spec.rollout.rung_deadline_seconds
+    for pod in plan.world.pods_of(revision.name):
+        has_spoken = pod.report or pod.dialled_seconds > deadline
+        is_above = goal.is_below(pod.report.rung if pod.report else rung_of(pod, revision))
+        if (has_spoken and is_above) or (descent.goal is Rung.PRIOR_RELEASE and not pod.stopping):
+            return True
+    return False
 
 
 def _tell(plan: Plan, latch: Latch) -> bool:
@@ -133,9 +153,10 @@ def _enforce_deadline(plan: Plan, revision: Revision, descent: Descent) -> None:
         if not pod.speculative  # Its Deployment takes it, as soon as another pod can serve.
     ]
     if late:
-        plan.evictions += [pod.name for pod in late if not pod.stopping]
+        plan.overdue += [pod for pod in late if not pod.stopping]
         names = ", ".join(pod.name for pod in late[:3])
-        message = f"{names} did not confirm {goal} in time; waiting for deletion to end it"
+        message = f"{names} did not confirm {goal} in time; "
+        message += "it is replaced as maxUnavailable and the disruption budget allow"
         plan.obstacles.append(Obstacle("RungNotConfirmed", message, stalls=waited > 2 * deadline))
 
 

@@ -1,4 +1,6 @@
-"""Setting a latch: the one way in which a release is sent down the ladder for good."""
+"""Latches: the one way in which a release is sent down the ladder for good, and let up again."""
+
+from collections.abc import Collection
 
 from specrelease_api.ladder import Cause, Rung, Trigger
 from specrelease_api.reasons import OperatorReason
@@ -9,37 +11,85 @@ BY_HAND = OperatorReason.MANUAL_ROLLBACK.cause("rolled back by hand")
 
 
 def set_latch(plan: Plan, revision: Revision, rung: Rung, cause: Cause) -> Latch | None:
-    """Hold the revision's release ID at `rung` or below. None if it already was."""
-    identity = revision.release_id
-    assert identity is not None, "only a sealed revision can be latched"
+    """Hold the revision's bundle at `rung` or below. None if it already was."""
     automatic = cause.trigger is not Trigger.MANUAL
-    if rung is Rung.PRIOR_RELEASE and (bar := _bar_to_prior(plan, revision, automatic)):
-        rung = Rung.UNLOADED
+    latch = Latch(
+        release_id=revision.release_id,
+        revision=revision.name,
+        bundles=(revision.bundle or revision.name,),
+        only_this_template=_tries_only_a_template(plan, revision, cause) or None,
+        rung=rung,
+        cause=cause,
+        time=plan.now,
+    )
+    if rung is Rung.PRIOR_RELEASE and (bar := _bar_to_prior(plan, revision, latch)):
         cause = cause.replace(message=f"{cause.message}; stopped at UNLOADED because {bar}")
+        latch = latch.replace(rung=Rung.UNLOADED, cause=cause)
     if automatic:
         # A retry restores only what was rolled back by hand; this must be proven again.
-        for same in plan.sealed_revisions:
-            if same.release_id == identity:
-                plan.amend(same, promoted_by=None)
+        for same in [it for it in plan.revisions.values() if latch.holds(it)]:
+            plan.amend(same, promoted_by=None)
 
-    held = plan.latches.get(identity)
-    if held is not None and not rung.is_below(held.rung):
+    held = plan.latch_of(revision)
+    is_as_wide = held is not None and (latch.only_this_template or not held.only_this_template)
+    if held is not None and is_as_wide and not latch.rung.is_below(held.rung):
         return None
-    latch = Latch(
-        release_id=identity, revision=revision.name, rung=rung, cause=cause, time=plan.now
-    )
-    plan.latches[identity] = latch
-    plan.untold_latches.append(latch)
-    message = f"Revision {revision.name} is going down to {rung}: {cause.message}"
+    _store(plan, latch)
+    if latch.release_id:
+        plan.untold_latches.append(plan.latches[latch.key])
+    message = f"Revision {revision.name} is going down to {latch.rung}: {cause.message}"
     plan.notices.append(Notice(cause.reason_code, message, warning=automatic))
     return latch
 
 
-def _bar_to_prior(plan: Plan, revision: Revision, automatic: bool) -> str | None:
-    prior = next((r for r in plan.line if r.release_id != revision.release_id), None)
+def extend_latches(plan: Plan, revision: Revision) -> None:
+    """What holds a newly sealed revision by its seal or as written comes to hold it both ways."""
+    for latch in [it for it in plan.latches.values() if it.holds(revision)]:
+        extended = latch.replace(
+            release_id=revision.release_id,
+            revision=latch.revision if latch.release_id == revision.release_id else revision.name,
+            bundles=(revision.bundle or revision.name,),
+        )
+        if latch.release_id is None:
+            del plan.latches[latch.key]
+            is_narrow = _tries_only_a_template(plan, revision, latch.cause)
+            extended = extended.replace(only_this_template=is_narrow or None)
+            plan.untold_latches.append(extended)
+        _store(plan, extended)
+
+
+def lift(plan: Plan, latches: Collection[Latch], restored: Revision | None = None) -> None:
+    """No revision but `restored` takes the Service back only because its latch is gone."""
+    for revision in list(plan.revisions.values()):
+        is_freed = any(latch.holds(revision) for latch in latches)
+        if is_freed and plan.is_withdrawn(revision) and revision != restored:
+            plan.amend(revision, succession=None, promoted_by=None)
+    for latch in latches:
+        del plan.latches[latch.key]
+
+
+def _store(plan: Plan, latch: Latch) -> None:
+    if held := plan.latches.get(latch.key):
+        spellings = tuple(dict.fromkeys((*held.spellings, *latch.spellings)))
+        latch = (latch if latch.rung.is_below(held.rung) else held).replace(bundles=spellings)
+    plan.latches[latch.key] = latch
+
+
+def _tries_only_a_template(plan: Plan, revision: Revision, cause: Cause) -> bool:
+    """Then what went wrong is the template's doing. Wrong output is never put down to one."""
+    if revision.promoted_by or revision.succession or cause.trigger is Trigger.CORRECTNESS:
+        return False
+    return any(it.release_id == revision.release_id for it in plan.line)
+
+
+def _bar_to_prior(plan: Plan, revision: Revision, latch: Latch) -> str | None:
+    line = plan.line
+    prior = next((it for it in line if not latch.holds(it)), None)
     if prior is None:
         return "there is no prior release"
-    ours, theirs = plan.seals[revision.name].target, plan.seals[prior.name].target
-    if automatic and plan.is_stable(revision) and ours != theirs:
+    if latch.cause.trigger is Trigger.MANUAL or not latch.holds(line[0]):
+        return None
+    ours, theirs = plan.seals.get(revision.name), plan.seals.get(prior.name)
+    if ours is None or theirs is None or ours.target != theirs.target:
         return "the prior release has another target model"
     return None

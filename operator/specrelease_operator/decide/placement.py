@@ -1,10 +1,11 @@
 """How many pods each revision has, and which of them the Service selects."""
 
 import math
-from dataclasses import dataclass
 
 from specrelease_api.ladder import Rung
-from specrelease_api.release import ReleaseSpec
+from specrelease_api.status import Revision
+from specrelease_operator.decide.bounds import Bounds
+from specrelease_operator.decide.eviction import evict, with_replacements
 from specrelease_operator.decide.plan import Obstacle, Plan
 from specrelease_operator.decide.standby import standby_pods
 from specrelease_operator.decide.stock.pods import canary_pods, divide_pods, least_room
@@ -12,48 +13,39 @@ from specrelease_operator.decide.traffic import wanted_split
 from specrelease_operator.world import Pod
 
 
-@dataclass(frozen=True)
-class Bounds:
-    """As a Deployment reads maxSurge and maxUnavailable."""
-
-    most_pods: int
-    least_serving: int
-
-    @classmethod
-    def of(cls, spec: ReleaseSpec, *, is_full: bool = False) -> "Bounds":
-        def pods(amount: int | str) -> float:
-            return amount if isinstance(amount, int) else int(amount[:-1]) * spec.replicas / 100
-
-        surge = math.ceil(pods(spec.rollout.max_surge))
-        unavailable = max(math.floor(pods(spec.rollout.max_unavailable)), 0 if surge else 1)
-        surge = 0 if is_full and unavailable else surge
-        return cls(spec.replicas + surge, max(spec.replicas - unavailable, 0))
-
-
 def place_pods(plan: Plan) -> None:
     world = plan.world
     if plan.on_trial and world.lacks_room(plan.current.name):
         plan.progress = plan.progress.replace(cluster_is_full=True)
-    bounds = Bounds.of(plan.spec, is_full=plan.progress.cluster_is_full)
-    least = bounds.least_serving
-    bounds = Bounds(max(bounds.most_pods, least + least_room(plan)), least)
+    allowed = Bounds.of(plan.spec, is_full=plan.progress.cluster_is_full)
+    least = allowed.least_serving
+    if (stable := plan.stable) and not plan.is_sealed(stable) and stable.name != world.revision:
+        least = min(least, world.serving(stable.name))  # It can start no more pods.
+    bounds = Bounds(max(allowed.most_pods, least + least_room(plan)), least)
     live = {name: deployment.replicas for name, deployment in world.deployments.items()}
     if _is_leaving_the_upper_rungs(plan):
         plan.replicas, plan.selected, plan.split = live, world.selected, world.split
         plan.speculating = {name: it.speculating for name, it in world.deployments.items()}
         plan.carrying = {name for name, pods in plan.speculating.items() if pods}
         return
-    wanted = _wanted(plan, bounds)
+    wanted = with_replacements(plan, _wanted(plan, bounds), bounds)
     plan.split = wanted_split(plan, wanted)
     plan.selected = _selected(plan, wanted, bounds)
     plan.standby = standby_pods(plan, wanted)
     plan.replicas = _step_toward(plan, wanted, bounds)
+    plan.replicas.pop(plan.discarded or "", None)
+    plan.speculating = {
+        name: min(it.speculating, plan.replicas.get(name, 0))
+        for name, it in world.deployments.items()
+        if name not in plan.seals
+    }
     plan.pods_changing = any(
         _available(plan, name) != wanted.get(name, 0) or replicas != wanted.get(name, 0)
         for name, replicas in plan.replicas.items()
         if name not in plan.standby or world.selected in (None, name)
     ) or any(deployment.rolling for deployment in world.deployments.values())
     divide_pods(plan, wanted, bounds)
+    evict(plan, allowed)
     _report_obstacles(plan, bounds)
 
 
@@ -79,16 +71,11 @@ def _is_leaving_the_upper_rungs(plan: Plan) -> bool:
 def _wanted(plan: Plan, bounds: Bounds) -> dict[str, int]:
     """The pods that each revision should end up with, the one that matters most first."""
     replicas, stable, current = plan.spec.replicas, plan.stable, plan.current
-    deployable = current in plan.sealed_revisions and not current.faults
     canaries = canary_pods(plan, bounds)
     alone = min(replicas + canaries, bounds.most_pods)
     if stable is None:
-        if deployable:
-            return {current.name: alone}
-        # Nothing is promoted, and the bundle in `spec` cannot run: whatever serves goes on.
-        holder = max(plan.world.deployments, key=plan.world.replicas_of, default=None)
-        return {holder: replicas} if holder else {}
-    if current == stable or not deployable or plan.is_withdrawn(current) or not replicas:
+        return _wanted_with_none_promoted(plan, alone)
+    if current.name == stable.name or not plan.on_trial or not replicas:
         return {stable.name: alone}
 
     stages = plan.progress.stages
@@ -102,6 +89,33 @@ def _wanted(plan: Plan, bounds: Bounds) -> dict[str, int]:
         stable.name: min(replicas - share, bounds.most_pods - candidate),
         current.name: candidate,
     }
+
+
+def _wanted_with_none_promoted(plan: Plan, alone: int) -> dict[str, int]:
+    """Unless the revision in `spec` can take over, whatever serves goes on."""
+    world, current = plan.world, plan.current
+    is_sound = plan.is_sealed(current) and not current.faults
+    if is_sound and not plan.latch_of(current):
+        return {current.name: alone}
+    able = [
+        it
+        for it in plan.revisions.values()
+        if it.name in world.deployments and it.name != plan.discarded
+        if world.replicas_of(it.name) or not (it.faults or plan.latch_of(it))
+    ]
+
+    def claim(it: Revision) -> tuple[bool, bool, int]:
+        pods = world.replicas_of(it.name)
+        return pods > 0, not plan.latch_of(it), pods
+
+    holder = max(able, key=claim, default=None)
+    if is_sound and not (holder and world.replicas_of(holder.name)):
+        holder = current
+    if holder is None or not plan.is_withdrawn(holder):
+        return {holder.name: plan.spec.replicas} if holder else {}
+    message = "it was rolled back, and no other revision is left: apply a sound bundle, or retry"
+    plan.obstacles.append(Obstacle("NoPriorRelease", message, stalls=True))
+    return {holder.name: min(world.replicas_of(holder.name), plan.spec.replicas)}
 
 
 def _selected(plan: Plan, wanted: dict[str, int], bounds: Bounds) -> str | None:
@@ -118,14 +132,11 @@ def _selected(plan: Plan, wanted: dict[str, int], bounds: Bounds) -> str | None:
 
 def _step_toward(plan: Plan, wanted: dict[str, int], bounds: Bounds) -> dict[str, int]:
     """One move: drop what the availability bound allows, then add what the surge bound allows."""
-    world, selected = plan.world, plan.selected
+    world = plan.world
     # Revisions that are not wanted at all come first, to be the first to shrink.
     replicas = {name: world.replicas_of(name) for name in world.deployments if name not in wanted}
     replicas |= {name: world.replicas_of(name) for name in wanted}
-    # A route may be missing or refuse our weights, so only one that holds them counts.
-    routed = world.split.revision if plan.split and world.split else None
-    reached = {selected, routed} if selected else set(replicas)
-    serving = {name: world.serving(name) if name in reached else 0 for name in replicas}
+    serving = {name: world.serving(name) if plan.reaches(name) else 0 for name in replicas}
     spare = max(sum(serving.values()) - bounds.least_serving, 0)
     for name, count in replicas.items():
         needed = max((wanted | plan.standby).get(name, 0), serving[name] - spare)

@@ -7,11 +7,11 @@ from typing import Any, Self
 from specrelease_api.bundle import Bundle
 from specrelease_api.control import Directive
 from specrelease_api.disable_event import DisableEventSpec
-from specrelease_api.ladder import Rung
 from specrelease_api.receipts import Receipt
 from specrelease_api.release import ReleaseSpec
+from specrelease_api.revisions import is_withdrawn, latch_on, line_of
 from specrelease_api.status import Command, Latch, Progress, ReleaseStatus, Revision
-from specrelease_operator.world import Split, World
+from specrelease_operator.world import Pod, Record, Split, World
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Obstacle:
 class Plan:
     world: World
     now: datetime
+    before: ReleaseStatus
+    """The stored status, or what could be recalled in its place."""
 
     # What is remembered, in status.
     status: ReleaseStatus
@@ -49,6 +51,7 @@ class Plan:
     # What is to be stored.
     seals: dict[str, Bundle]
     receipts: list[tuple[str, Receipt]]
+    records: dict[str, Record] = field(default_factory=dict)
     disable_events: list[DisableEventSpec] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
 
@@ -63,6 +66,10 @@ class Plan:
     queries: dict[str, int] = field(default_factory=dict)
     """What to keep asking Prometheus, each with the seconds between readings."""
     directives: dict[str, Directive] = field(default_factory=dict)
+    only_scaled: set[str] = field(default_factory=set)
+    """Revisions whose Deployments stay as they are, but for their size."""
+    discarded: str | None = None
+    """A revision whose seal and pods must go, so that it can be sealed again."""
     evictions: list[str] = field(default_factory=list)
     annotation_patch: dict[str, str | None] = field(default_factory=dict)
 
@@ -70,6 +77,8 @@ class Plan:
     certifying_pods: set[str] = field(default_factory=set)
     carrying: set[str] = field(default_factory=set)
     """Revisions whose speculating pods cannot be spared yet, whatever their ceiling."""
+    overdue: list[Pod] = field(default_factory=list)
+    """Pods that only their replacement can bring in line."""
     obstacles: list[Obstacle] = field(default_factory=list)
     standby: dict[str, int] = field(default_factory=dict)
     pods_changing: bool = False
@@ -77,17 +86,17 @@ class Plan:
     """Whether only an event, and not the passing of time, can change this plan."""
 
     @classmethod
-    def begin(cls, world: World, now: datetime) -> Self:
-        status = world.status
+    def begin(cls, world: World, status: ReleaseStatus, now: datetime) -> Self:
         return cls(
             world=world,
             now=now,
+            before=status,
             status=status,
             attempt=status.attempt or 0,
             failure_epoch=status.failure_epoch or 0,
             progress=status.progress or Progress(revision="", rules=""),
             revisions={revision.name: revision for revision in status.revisions},
-            latches={latch.release_id: latch for latch in status.latches},
+            latches={latch.key: latch for latch in status.latches},
             untold_latches=list(status.untold_latches),
             commands=list(status.commands),
             seals=dict(world.seals),
@@ -105,9 +114,7 @@ class Plan:
 
     @property
     def line(self) -> list[Revision]:
-        """The revisions that took over the Service and may still serve, latest first."""
-        standing = [r for r in self.sealed_revisions if r.succession and not self.is_withdrawn(r)]
-        return sorted(standing, key=lambda revision: -(revision.succession or 0))
+        return line_of(self.revisions.values(), self.latches.values())
 
     @property
     def stable(self) -> Revision | None:
@@ -115,37 +122,51 @@ class Plan:
 
     @property
     def sealed_revisions(self) -> list[Revision]:
-        return [r for r in self.revisions.values() if r.release_id and r.name in self.seals]
+        return [r for r in self.revisions.values() if self.is_sealed(r)]
 
     @property
     def on_trial(self) -> bool:
         """Whether the revision in `spec` is on its way to promotion."""
         current = self.current
-        held = current.faults or self.latch_of(current)
-        return current in self.sealed_revisions and not current.promoted_by and not held
+        if current.promoted_by or current.faults or self.progress.inconclusive:
+            return False
+        return self.is_sealed(current) and not self.latch_of(current)
 
     @property
     def trial(self) -> str | None:
         """The name under which pods count the current stage's traffic."""
         stages = self.progress.stages
-        return f"{self.attempt}-{stages[-1].name}" if self.on_trial and stages else None
+        if not (stages and self.on_trial):
+            return None
+        return f"{self.progress.origin or ''}{self.attempt}-{stages[-1].name}"
 
     def latch_of(self, revision: Revision) -> Latch | None:
-        return self.latches.get(revision.release_id or "")
+        return latch_on(revision, self.latches.values())
+
+    def is_sealed(self, revision: Revision) -> bool:
+        return revision.release_id is not None and revision.name in self.seals
 
     def is_stable(self, revision: Revision) -> bool:
-        return self.stable is not None and self.stable.name == revision.name
+        return (stable := self.stable) is not None and stable.name == revision.name
 
     def is_withdrawn(self, revision: Revision) -> bool:
-        latch = self.latch_of(revision)
-        return latch is not None and latch.rung is Rung.PRIOR_RELEASE
+        return is_withdrawn(revision, self.latches.values())
+
+    def reaches(self, revision: str) -> bool:
+        """Whether requests will. A route counts only once it has taken our weights."""
+        routed = self.world.split.revision if self.split and self.world.split else None
+        return self.selected in (None, revision) or revision == routed
 
     def amend(self, revision: Revision, **changes: Any) -> None:
         self.revisions[revision.name] = self.revisions[revision.name].replace(**changes)
 
     def hand_over(self, revision: Revision) -> None:
-        """Make it the stable revision."""
+        """Make it the stable revision. Those that it goes back past are no way back from it."""
+        place = self.revisions[revision.name].succession
         latest = max(other.succession or 0 for other in self.revisions.values())
+        for other in list(self.revisions.values()):
+            if place and (other.succession or 0) > place:
+                self.amend(other, succession=None)
         self.amend(revision, succession=latest + 1, took_over_at=self.now)
 
     def seconds_since(self, time: datetime) -> float:

@@ -9,7 +9,7 @@ MOST_REPORTS = 20
 
 
 def kept_reports(plan: Plan) -> tuple[KeptReport, ...]:
-    before = plan.world.status
+    before = plan.before
     ended = []
     if before.progress and before.attempt and before.attempt != plan.attempt:
         ended += _ended(plan, before.attempt, before.progress, before.progress.stages)
@@ -23,7 +23,7 @@ def kept_reports(plan: Plan) -> tuple[KeptReport, ...]:
 def _ended(
     plan: Plan, attempt: int, progress: Progress, stages: tuple[StageReport, ...]
 ) -> list[KeptReport]:
-    revisions = (*plan.world.status.revisions, *plan.revisions.values())
+    revisions = (*plan.before.revisions, *plan.revisions.values())
     release_id = next((r.release_id for r in revisions if r.name == progress.revision), None)
     return [
         KeptReport(
@@ -49,4 +49,5 @@ def _outcome(plan: Plan, attempt: int, progress: Progress, stage: StageReport) -
         return Outcome.PROMOTED_BY_HAND if promoted_by == "Hand" else Outcome.PASSED
     latch = plan.latch_of(plan.current)
     inconclusive = latch is not None and latch.cause.reason_code == OperatorReason.INCONCLUSIVE
+    inconclusive |= bool(progress.inconclusive)
     return Outcome.INCONCLUSIVE if inconclusive else Outcome.DISABLED

@@ -23,6 +23,8 @@ _INCONCLUSIVE_RUNGS = {
 
 
 def run_stage(plan: Plan) -> None:
+    if plan.progress.inconclusive and not plan.latch_of(plan.current):
+        _ask_for_a_person(plan)
     if not plan.on_trial or not passing_receipts(plan, plan.current):
         return
     if plan.progress.skip_stages:
@@ -56,6 +58,8 @@ def hold_on(plan: Plan) -> str | None:
     """The setting that keeps the canary where it is, if any does."""
     if plan.spec.max_state is not Rung.ENABLED and plan.seals[plan.current.name].speculates:
         return f"spec.maxState is {plan.spec.max_state}"
+    if (stable := plan.stable) is not None and not plan.is_sealed(stable):
+        return "the serving revision's seal is lost"
     return "spec.canary.paused is set" if plan.spec.canary.paused else None
 
 
@@ -128,6 +132,13 @@ def _end_inconclusive(plan: Plan, report: StageReport) -> None:
     message = f"stage {report.name} is inconclusive: {report.message}"
     if rung := _INCONCLUSIVE_RUNGS.get(plan.spec.canary.on_inconclusive):
         set_latch(plan, plan.current, rung, OperatorReason.INCONCLUSIVE.cause(message))
-    else:
-        advice = "it is inconclusive and on Hold: promote, retry or roll back by annotation"
-        plan.obstacles.append(Obstacle("Inconclusive", advice, stalls=True))
+        return
+    if plan.stable is not None and not plan.is_stable(plan.current):
+        plan.progress = plan.progress.replace(inconclusive=True)
+    _ask_for_a_person(plan)
+
+
+def _ask_for_a_person(plan: Plan) -> None:
+    where = ", out of the traffic" if plan.progress.inconclusive else ""
+    advice = f"it is inconclusive and on Hold{where}: promote, retry or roll back by annotation"
+    plan.obstacles.append(Obstacle("Inconclusive", advice, stalls=True))

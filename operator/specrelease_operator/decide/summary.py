@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from specrelease_api.ladder import Rung, Trigger
+from specrelease_api.ladder import Rung, Trigger, highest
 from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL, REVISION_LABEL, RUNTIME_CONTAINER
 from specrelease_api.status import Condition, Latch, Phase, ReleaseStatus, Revision, RevisionSummary
 from specrelease_operator.decide.forecast import outlook
@@ -17,7 +17,7 @@ _ANNOUNCED = {Phase.REJECTED: True, Phase.PROMOTED: False, Phase.ROLLED_BACK: Fa
 
 
 def summarise(plan: Plan) -> None:
-    current, before = plan.current, plan.world.status
+    current, before = plan.current, plan.before
     phase, headline = _phase(plan)
     route = route_status(plan)
     obstacle = max(plan.obstacles, key=lambda obstacle: obstacle.stalls, default=None)
@@ -29,8 +29,10 @@ def summarise(plan: Plan) -> None:
     )
     plan.status = ReleaseStatus(
         observed_generation=plan.world.generation,
+        uid=plan.world.uid,
+        operator=plan.world.operator,
         phase=phase,
-        state=current.state,
+        state=_state(plan),
         stage=stages[-1].name if stages and not current.promoted_by else None,
         attempt=plan.attempt,
         release_id=current.release_id,
@@ -38,7 +40,7 @@ def summarise(plan: Plan) -> None:
         replicas=sum(pod.revision in active and not pod.stopping for pod in plan.world.pods),
         selector=_selector(plan, active),
         stable=_glance(plan, stable),
-        candidate=_glance(plan, None if current == stable else current),
+        candidate=_glance(plan, None if stable and stable.name == current.name else current),
         prior=_glance(plan, prior),
         route=route,
         conditions=_conditions(plan, phase, headline, obstacle),
@@ -61,14 +63,29 @@ def summarise(plan: Plan) -> None:
         plan.notices.append(Notice(obstacle.reason, obstacle.message, warning=True))
 
 
+def _state(plan: Plan) -> Rung | None:
+    """Of the revision in `spec`, and of any pod behind the Service that no seal accounts for."""
+    world, state = plan.world, plan.current.state
+    served = {
+        it.revision for it in world.pods if it.serves and world.selected in (None, it.revision)
+    }
+    strays = (plan.revisions[name] for name in served if name not in plan.seals)
+    return state and highest(state, *(it.state or Rung.ENABLED for it in strays))
+
+
 def _phase(plan: Plan) -> tuple[Phase, str]:
     current = plan.current
     if current.faults:
         return Phase.REJECTED, "; ".join(fault.message for fault in current.faults)[:_MESSAGE_LIMIT]
-    if current not in plan.sealed_revisions:
+    if not plan.is_sealed(current):
         return Phase.PENDING, "checking the models' metadata"
     if latch := plan.latch_of(current):
         return _latched_phase(plan, latch)
+    if current.promoted_by and not plan.is_stable(current):
+        return (
+            Phase.PENDING,
+            "it was promoted before, and takes over once spec.canary.paused is unset",
+        )
     if current.promoted_by:
         how = "by hand" if current.promoted_by == "Hand" else "through its stages"
         capped = plan.spec.max_state is not Rung.ENABLED
@@ -86,15 +103,15 @@ def _phase(plan: Plan) -> tuple[Phase, str]:
 
 
 def _latched_phase(plan: Plan, latch: Latch) -> tuple[Phase, str]:
-    state, why = plan.current.state, latch.cause.message
+    state, why = _state(plan), latch.cause.message
     if state is Rung.PRIOR_RELEASE:
         return Phase.ROLLED_BACK, why
     if state is Rung.ENABLED:
         awaited = "the pods to stop speculating"
         if plan.current.name in plan.carrying:
             awaited = "other pods to take the traffic, since its engine cannot stop speculating"
-        return plan.world.status.phase or Phase.CANARY, f"{why}; waiting for {awaited}"
-    if state is Rung.UNLOADED and latch.rung is Rung.PRIOR_RELEASE:
+        return plan.before.phase or Phase.PENDING, f"{why}; waiting for {awaited}"
+    if state is Rung.UNLOADED and latch.rung is Rung.PRIOR_RELEASE and plan.stable:
         return Phase.DISABLED, f"{why}; serving target-only until the prior release takes over"
     return Phase.DISABLED, why
 
@@ -102,7 +119,7 @@ def _latched_phase(plan: Plan, latch: Latch) -> tuple[Phase, str]:
 def _confirmed_line(plan: Plan) -> tuple[Revision | None, Revision | None]:
     """The stable and prior revisions. One that is being rolled back is stable until it is out."""
     line = sorted(
-        (r for r in plan.sealed_revisions if r.succession and r.state is not Rung.PRIOR_RELEASE),
+        (r for r in plan.revisions.values() if r.succession and r.state is not Rung.PRIOR_RELEASE),
         key=lambda revision: -(revision.succession or 0),
     )
     stable = next(iter(line), None)
@@ -184,7 +201,7 @@ def _condition(
 ) -> Condition:
     status: Literal["True", "False", "Unknown"]
     status = "Unknown" if holds is None else "True" if holds else "False"
-    unchanged = (c for c in plan.world.status.conditions if (c.type, c.status) == (type_, status))
+    unchanged = (c for c in plan.before.conditions if (c.type, c.status) == (type_, status))
     return Condition(
         type=type_,
         status=status,

@@ -14,7 +14,7 @@ _HOUR = 3600
 
 def take_local_disables(plan: Plan) -> None:
     """Record what pods did by themselves, and spread whatever latches."""
-    for name in [revision.name for revision in plan.sealed_revisions]:
+    for name in [it.name for it in plan.revisions.values() if it.release_id]:
         _forget_old_records(plan, plan.revisions[name])
         for pod in plan.world.pods_of(name):
             for disable in pod.report.disables if pod.report else ():

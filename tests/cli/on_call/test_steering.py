@@ -18,7 +18,8 @@ def test_an_earlier_command_is_not_taken_for_the_answer(serving):
     before = give(serving, order)
     assert order.answer(before, serving.snapshot()) is None
     serving.step()
-    assert "nothing changes" in order.answer(before, serving.snapshot())
+    with pytest.raises(CliError, match="nothing changes"):
+        order.answer(before, serving.snapshot())
 
 
 def test_a_command_that_was_recorded_and_not_removed_is_the_answer(serving):
@@ -39,9 +40,11 @@ def test_a_rollback_is_done_only_once_every_pod_has_confirmed(serving):
     give(serving, order)
     serving.settle()
     assert not order.is_done(serving.snapshot(), serving.snapshot())
+    assert not order.has_effect(serving.snapshot())
     serving.deaf_pods.clear()
     serving.settle()
     assert order.is_done(serving.snapshot(), serving.snapshot())
+    assert order.has_effect(serving.snapshot())
 
 
 def test_a_refusal_is_an_error(serving):

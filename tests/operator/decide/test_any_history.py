@@ -1,133 +1,245 @@
-"""Whatever happens to a release, the decision keeps the rules that `make chaos` measures."""
+"""Whatever happens to a release, the decision keeps the promises that `Witness` lists.
 
-import os
-from collections import Counter, defaultdict
+`make histories` runs many more than the test does.
+"""
+
+import copy
+import random
+import sys
+from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
 
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    rule,
-    run_state_machine_as_test,
-)
-
 from specrelease_api.control import Mode
-from specrelease_api.ladder import LADDER, Rung, Scope, steps_down
-from specrelease_api.names import PROMOTE, RETRY, ROLLBACK
+from specrelease_api.ladder import LADDER, Rung, Scope, highest
+from specrelease_api.names import COMMANDS, FORGET, PROMOTE, RETRY, ROLLBACK
 from specrelease_api.reasons import Reason
 from tests.api.samples import pairs
 from tests.operator.stand_in import bundle
-from tests.operator.unruly import UnrulyCluster, Write
+from tests.operator.unruly import PACES, UnrulyCluster, Write
+from tests.operator.witness import EXPOSURES, Witness
 
-HISTORIES = int(os.environ.get("SPECRELEASE_HISTORIES", 30))
-EXPOSURES = {"small": 5, "full": 25}
+STEPS = 100
+"""In one history."""
 STAGES = [{"name": k, "exposure": v, "durationSeconds": 0} for k, v in EXPOSURES.items()]
-TOKENS = 1000
-
-PLACES = st.integers(0, 3)
-# What the operator gets done after each event: often nothing, or only part of a plan.
-PASSES = st.lists(st.sampled_from([Write.NOTHING] * 4 + list(Write)), max_size=3)
+PAIRS = {gain: pairs(10, gain) for gain in (0.5, -0.5)}
+WHOLE = Write.NOTHING
+OPERATIONS = []
 
 
-class History(RuleBasedStateMachine):
-    def __init__(self, seen):
-        super().__init__()
-        self.seen = seen
-        self.cluster = UnrulyCluster()
-        self.tokens, self.speculated = Counter(), Counter()
-        self.promoted = set()
-        self.descents = {}
-        self.steps = defaultdict(set)
+def operation(weight=1, **choices):
+    def register(method):
+        OPERATIONS.extend([(method, choices)] * weight)
+        return method
 
-    @initialize(replicas=st.integers(1, 3), mid_canary=st.booleans())
-    def begin(self, replicas, mid_canary):
-        cluster = self.cluster
+    return register
+
+
+class History:
+    def __init__(self, seen, replicas=1):
+        self.cluster = cluster = UnrulyCluster()
+        self.witness, self.seen = Witness(cluster, seen), seen
         cluster.spec = {
             "replicas": replicas,
             "bundle": bundle(1),
             "canary": {"stages": STAGES},
             "triggers": {"maxPodEventsPerHour": 200},
         }
-        self.tick()
-        cluster.annotations[PROMOTE] = "1"
-        self.play([Write.NOTHING] * 7)
-        if mid_canary:
-            self.edit_bundle(2, [Write.NOTHING] * 7)
+        self.applied, self.backup, self.has_deleted_latches = [], None, False
+        self.play([WHOLE] * 2)
+        self.command(PROMOTE)
+        self.play([WHOLE] * 7)
 
-    @rule(depth=st.integers(1, 3), passes=PASSES)
-    def edit_bundle(self, depth, passes):
-        self.cluster.spec["bundle"], self.cluster.job = bundle(depth), None
-        self.play(passes)
+    @operation(3, depth=range(1, 5))
+    def edit_bundle(self, depth):
+        self.apply(bundle=bundle(depth))
 
-    @rule(replicas=st.integers(1, 3), passes=PASSES)
-    def scale(self, replicas, passes):
+    @operation(pool=[None, "a", "b"], depth=[None, None, 1, 2])
+    def edit_template(self, pool, depth):
+        template = {"spec": {"nodeSelector": {"pool": pool}}} if pool else {}
+        self.apply(template=template, **{"bundle": bundle(depth)} if depth else {})
+
+    @operation(2, back=[1, 1, 2, 3], with_rollback=[False, True])
+    def revert(self, back, with_rollback):
+        cluster, running = self.cluster, self.running_revision()
+        if len(self.applied) < back:
+            return
+        self.apply(**self.applied[-back])
+        if not with_rollback:
+            return
+        cluster.annotations[ROLLBACK], cluster.rollback_follows_edit = "true", False
+        self.witness.before_pass()
+        good = cluster.revision
+        if running and self.witness.written[good][0] != self.witness.written[running][0]:
+            was = self.witness.ceiling(good)
+            self.tick()
+            by_hand = [
+                it
+                for it in cluster.status.latches
+                if it.time == cluster.now and it.cause.trigger == "Manual"
+            ]
+            assert was is not Rung.ENABLED or all(it.revision != good for it in by_hand), (
+                "the good bundle is latched"
+            )
+
+    @operation(tag=range(1, 3))
+    def move_the_image(self, tag):
+        self.cluster.image = f"runtime:{tag}"
+
+    @operation(replicas=range(1, 4))
+    def scale(self, replicas):
         self.cluster.spec["replicas"] = replicas
-        self.play(passes)
 
-    @rule(rung=st.sampled_from([Rung.ENABLED, *LADDER[:-1]]), passes=PASSES)
-    def set_ceiling(self, rung, passes):
+    @operation(rung=[Rung.ENABLED] * 8 + list(LADDER[1:-1]))
+    def set_ceiling(self, rung):
         self.cluster.spec["maxState"] = rung
-        self.play(passes)
 
-    @rule(rung=st.sampled_from(LADDER[1:]), passes=PASSES)
-    def roll_back(self, rung, passes):
-        self.cluster.annotations[ROLLBACK] = rung.value
-        self.play(passes)
+    @operation(paused=[False, False, False, True])
+    def pause(self, paused):
+        self.cluster.spec["canary"] = {"stages": STAGES, "paused": paused}
 
-    @rule(command=st.sampled_from([RETRY, RETRY, PROMOTE]), passes=PASSES)
-    def command(self, command, passes):
+    @operation(2, rung=[*LADDER[1:], Rung.PRIOR_RELEASE, Rung.PRIOR_RELEASE])
+    def roll_back(self, rung):
+        """Its pods are told at once, whether or not a pass can be made."""
+        cluster, running = self.cluster, self.running_revision()
+        cluster.annotations[ROLLBACK], cluster.rollback_follows_edit = rung.value, True
+        if running is None or not cluster.is_unreadable:
+            return
+        told = [it.name for it in cluster.pods_of(running) if it.report and it.running]
+        self.tick()
+        for runtime in (cluster.runtimes[name] for name in told):
+            if runtime.hears and runtime.is_heard and not runtime.directives:
+                self.seen["stops with nothing readable"] += 1
+                assert not highest(rung, Rung.UNLOADED).is_below(runtime.rung), "the stop waits"
+
+    @operation(5, command=[RETRY, RETRY, PROMOTE])
+    def command(self, command):
         self.cluster.annotations[command] = str(self.cluster.status.attempt)
-        self.play(passes)
 
-    @rule(gain=st.sampled_from([0.5, 0.5, -0.5]), passes=PASSES)
-    def measure(self, gain, passes):
-        self.cluster.pairs[self.cluster.plan.trial] = pairs(10, gain)
-        self.play(passes)
+    @operation(place=range(4))
+    def forget(self, place):
+        if latches := self.cluster.status.latches:
+            self.cluster.annotations[FORGET] = latches[place % len(latches)].revision
 
-    @rule(
-        place=PLACES,
-        reason=st.sampled_from([Reason.AUDIT_MISMATCH, Reason.PROPOSER_FAILED]),
-        passes=PASSES,
-    )
-    def trip(self, place, reason, passes):
+    @operation(5, gain=[0.5, 0.5, 0.5, -0.5], pace=["usual"] * 4 + list(PACES))
+    def measure(self, gain, pace):
+        for pod in self.cluster.pods_of(self.cluster.revision):
+            if pod.running:
+                self.cluster.runtimes[pod.name].pace = pace
+        self.cluster.pairs[self.cluster.plan.trial] = PAIRS[gain]
+
+    @operation(place=range(4), reason=[Reason.AUDIT_MISMATCH, Reason.PROPOSER_FAILED])
+    def trip(self, place, reason):
         for _, runtime in self.pod_at(place):
-            cause = reason.cause(f"fault {len(runtime.raised)}.")
+            cause = reason.cause(f"fault at {self.cluster.now} number {len(runtime.raised)}.")
             runtime.trip(cause, self.cluster.now.timestamp())
-        self.play(passes)
 
-    @rule(place=PLACES, hears=st.booleans(), is_heard=st.booleans(), passes=PASSES)
-    def delay(self, place, hears, is_heard, passes):
+    @operation(2, place=range(4), hears=[False, True], is_heard=[False, True])
+    def delay(self, place, hears, is_heard):
         for _, runtime in self.pod_at(place):
             runtime.hears, runtime.is_heard = hears, is_heard
-        self.play(passes)
 
-    @rule(place=PLACES, for_good=st.booleans(), passes=PASSES)
-    def kill_pod(self, place, for_good, passes):
+    @operation(place=range(4), for_good=[False, True])
+    def kill_pod(self, place, for_good):
         for name, _ in self.pod_at(place):
             if for_good:
                 self.cluster.pods[name] = replace(self.cluster.pods[name], stopping=True)
             else:
                 self.cluster.restart(name)
-        self.play(passes)
 
-    @rule(passes=PASSES)
-    def kill_operator(self, passes):
+    @operation()
+    def kill_operator(self):
         self.cluster.replace_operator()
-        self.play(passes)
 
-    @rule(refuses=st.booleans(), passes=PASSES)
-    def refuse_events(self, refuses, passes):
+    @operation(refuses=[False, True])
+    def refuse_events(self, refuses):
         self.cluster.refuses_events = refuses
-        self.play(passes)
 
-    @rule(seconds=st.sampled_from([0.5, 4, 25]))
+    @operation(2, is_unreadable=[False, False, False, True])
+    def break_an_object(self, is_unreadable):
+        self.cluster.is_unreadable = is_unreadable
+
+    @operation(
+        2, kind=["seal", "receipts", "deployment", "service", "job", "latches"], place=range(4)
+    )
+    def delete(self, kind, place):
+        """A seal goes with both of its copies: the loss of one is mended before any decision."""
+        cluster = self.cluster
+        names = sorted(cluster.replicas.keys() | cluster.seals.keys())
+        name = names[place % len(names)] if names else None
+        if kind == "seal":
+            cluster.lose_seal(name)
+        elif kind == "deployment":
+            cluster.replicas = {it: n for it, n in cluster.replicas.items() if it != name}
+        else:
+            field = {"service": "selected"}.get(kind, kind)
+            setattr(cluster, field, {"receipts": (), "latches": {}}.get(kind))
+        self.has_deleted_latches |= kind == "latches"
+        if kind == "latches" and cluster.status.uid != cluster.uid:
+            self.witness.held = {}
+
+    @operation(surviving=[False, True, True])
+    def recreate(self, surviving):
+        self.cluster.recreate(surviving=surviving)
+        self.after_deletion()
+
+    @operation()
+    def back_up(self):
+        kept = ("spec", "status", "annotations", "seals", "records", "receipts", "latches")
+        self.backup = {name: copy.copy(getattr(self.cluster, name)) for name in kept}
+
+    @operation(surviving=[False, True], with_status=[False, True], with_objects=[False, True])
+    def restore(self, surviving, with_status, with_objects):
+        """As backup tools do, it leaves alone an object that exists."""
+        cluster, backup = self.cluster, self.backup
+        if backup is None:
+            return
+        cluster.recreate(surviving=surviving, status=backup["status"] if with_status else None)
+        cluster.spec, cluster.annotations = dict(backup["spec"]), dict(backup["annotations"])
+        if with_objects:
+            for name in ("seals", "records", "latches"):
+                setattr(cluster, name, backup[name] | getattr(cluster, name))
+            cluster.receipts = cluster.receipts or backup["receipts"]
+        self.after_deletion()
+
+    @operation(3, seconds=[0.5, 0.5, 4, 25, 25, 6000])
     def wait(self, seconds):
-        for _ in range(4):
+        for _ in range(3):
             self.tick(seconds=seconds)
+
+    def after_deletion(self):
+        """Whoever deletes both a release and its Latch has said their word."""
+        witness = self.witness
+        recorded = witness.holds_of(self.cluster.latches.values())
+        if self.has_deleted_latches:
+            witness.held = {
+                key: highest(it, recorded[key])
+                for key, it in witness.held.items()
+                if key in recorded
+            }
+        witness.line = None
+        witness.forget_events()
+
+    def apply(self, **changes):
+        cluster = self.cluster
+        self.applied.append(
+            {"bundle": cluster.spec["bundle"], "template": cluster.spec.get("template", {})}
+        )
+        cluster.spec, cluster.job = cluster.spec | changes, None
+        cluster.rollback_follows_edit = False
+
+    def running_revision(self):
+        """The one in `spec`, if a person would be in no doubt that it is what runs."""
+        cluster, status = self.cluster, self.cluster.status
+        is_seen = status.progress and status.progress.revision == cluster.revision
+        if not is_seen or status.uid != cluster.uid or cluster.annotations.keys() & set(COMMANDS):
+            return None
+        is_running = status.phase == "Canary" or status.holds("Promoted")
+        return (
+            cluster.revision
+            if is_running and self.witness.ceiling(cluster.revision) is Rung.ENABLED
+            else None
+        )
 
     def pod_at(self, place):
         running = list(self.cluster.running.items())
@@ -137,159 +249,153 @@ class History(RuleBasedStateMachine):
         for stop_before in passes:
             self.tick(stop_before)
 
-    def tick(self, stop_before=Write.NOTHING, seconds=0.5):
-        cluster, before = self.cluster, self.cluster.status
-        cluster.now += timedelta(seconds=seconds)
-        cluster.reconcile(stop_before)
-        self.note_status(before)
-        cluster.run_pods()
-        for name, runtime in cluster.running.items():
-            self.serve(cluster.pods[name], runtime)
-
-    def note_status(self, before):
-        status = self.cluster.status
-        self.seen[status.phase] += 1
-        retried = any(it.annotation == RETRY and it.accepted for it in status.commands[-3:])
-        held = {it.release_id: it.rung for it in status.latches}
-        for latch in before.latches if not (retried and status.attempt > before.attempt) else ():
-            assert not latch.rung.is_below(held[latch.release_id]), "only a retry lifts a latch"
-        for revision in status.revisions:
-            if revision.promoted_by:
-                self.promoted.add(revision.name)
-            if descent := revision.descent:
-                key = revision.name, descent.failure_epoch
-                reached = self.descents.get(key, descent.reached)
-                self.steps[key] |= set(steps_down(reached, descent.reached))
-                self.descents[key] = descent.reached
-
-    def serve(self, pod, runtime):
-        grant, speculated = runtime.orders.grant, runtime.serve(TOKENS)
-        self.tokens[grant.trial] += TOKENS
-        if not speculated:
-            return
-        self.seen[grant.mode] += 1
-        if grant.mode is Mode.ON:
-            assert pod.revision in self.promoted, "only a promoted revision has no bound"
-        else:
-            self.speculated[grant.trial] += speculated
-            percent = EXPOSURES[grant.trial.partition("-")[2]]
-            assert 100 * self.speculated[grant.trial] <= percent * self.tokens[grant.trial]
-        status = self.cluster.status
-        if any(latch.release_id == runtime.release_id for latch in status.latches):
-            (revision,) = (it for it in status.revisions if it.name == pod.revision)
-            assert revision.state is Rung.ENABLED, "it speculates, and status says it has stopped"
-
-    @invariant()
-    def no_step_has_two_events(self):
-        steps = Counter(
-            (event.revision, event.failure_epoch, event.state_after)
-            for event in self.cluster.stored_events.values()
-            if event.scope is Scope.RELEASE and event.state_before is not event.state_after
-        )
-        assert all(count == 1 for count in steps.values()), steps
-        # One of a descent that was never stored will be written again under another epoch.
-        assert {step[:2] for step in steps} <= self.descents.keys()
-
-    def teardown(self):
-        if self.cluster.plans:
-            self.converge()
-            self.no_step_has_two_events()
-            self.check_that_no_event_is_lost()
-
-    def converge(self):
+    def tick(self, stop_before=WHOLE, seconds=0.5):
         cluster = self.cluster
-        cluster.refuses_events = False
+        cluster.now += timedelta(seconds=seconds)
+        self.witness.before_pass()
+        cluster.watch()
+        if not cluster.is_unreadable:
+            cluster.reconcile(stop_before)
+            self.witness.after_pass(stop_before)
+            self.seen["passes"] += 1
+            self.has_deleted_latches &= stop_before <= Write.LATCHES
+        cluster.run_pods()
+        self.witness.serve()
+
+    def end(self):
+        """With every fault over, it settles."""
+        cluster = self.cluster
+        cluster.refuses_events = cluster.is_unreadable = False
         for runtime in cluster.runtimes.values():
             runtime.hears = runtime.is_heard = True
+            runtime.pace = "usual"
         quiet = 0
         for _ in range(60):
             before = cluster.status
-            cluster.pairs.setdefault(cluster.plan.trial, pairs(10, 0.5))
+            cluster.pairs.setdefault(cluster.plan.trial, PAIRS[0.5])
             self.tick(seconds=15)
-            is_held = cluster.plan.on_trial and cluster.spec.get("maxState", "ENABLED") != "ENABLED"
-            settled = cluster.plan.settled and cluster.status == before
-            quiet = quiet + 1 if settled or (is_held and not cluster.plan.pods_changing) else 0
+            quiet = quiet + 1 if self.is_at_rest(before) else 0
             if quiet == 3:
                 break
-        assert quiet == 3, cluster.status.message
-        assert not cluster.annotations.keys() & {ROLLBACK, RETRY, PROMOTE}
-        serving = [it for it in cluster.pods.values() if cluster.selected in (None, it.revision)]
-        assert len(serving) >= cluster.spec["replicas"]
+        assert quiet == 3, f"it does not settle: {cluster.status.message}"
+        assert not cluster.annotations.keys() & set(COMMANDS)
         for name, runtime in cluster.running.items():
-            assert runtime.rung is cluster.plan.directives[name].rung or is_held
-            assert not runtime.disk.unseen
+            if cluster.pods[name].revision in cluster.seals:
+                assert runtime.rung is cluster.plan.directives[name].rung
+                assert not runtime.disk.unseen
+        self.witness.all_is_in_order()
+        self.witness.no_step_has_two_events()
+        self.witness.no_event_is_lost()
 
-    def check_that_no_event_is_lost(self):
-        events = list(self.cluster.stored_events.values())
-        for (revision, epoch), steps in self.steps.items():
-            assert steps <= {
-                (it.state_before, it.state_after)
-                for it in events
-                if (it.revision, it.failure_epoch, it.scope) == (revision, epoch, Scope.RELEASE)
-            }
-        for name, runtime in self.cluster.runtimes.items():
-            for disable in (it for it in runtime.raised if it not in runtime.disk.unseen):
-                self.seen[disable.scope] += 1
-                code = disable.cause.reason_code
-                told = [it for it in events if (it.pod, it.reason_code) == (name, code)]
-                own = [it for it in told if it.message.startswith(disable.cause.message)]
-                assert told if disable.latches else len(own) == 1, (name, disable)
+    def is_at_rest(self, before):
+        """Settled, or waiting for a person and saying so."""
+        cluster, plan = self.cluster, self.cluster.plan
+        if plan.settled:
+            return cluster.status == before
+        is_descending = any(it.descent and not it.descent.finished for it in plan.status.revisions)
+        is_held = (
+            cluster.spec["canary"].get("paused")
+            or cluster.spec.get("maxState", "ENABLED") != "ENABLED"
+        )
+        stall = plan.status.holds("Stalled")
+        cannot_scale = stall and stall.reason == "SealLost"
+        is_moving = (
+            is_descending or plan.wants_seal_job or (plan.pods_changing and not cannot_scale)
+        )
+        return bool((stall or (is_held and not plan.status.holds("Promoted"))) and not is_moving)
 
 
-def test_no_history_passes_a_bound_lifts_a_latch_or_loses_an_event():
+def run(seed, seen, say=lambda *_: None):
+    """After each operation the operator often gets nothing done, or only part of a plan."""
+    dice = random.Random(seed)
+    history = History(seen, replicas=dice.randint(1, 3))
+    for _ in range(STEPS):
+        method, choices = dice.choice(OPERATIONS)
+        arguments = {name: dice.choice(it) for name, it in choices.items()}
+        passes = dice.choices([WHOLE] * 20 + list(Write), k=dice.choice([0, 1, 1, 2, 3]))
+        say(history, method.__name__, arguments, passes)
+        method(history, **arguments)
+        history.play(passes)
+        seen["steps"] += 1
+    history.end()
+
+
+def test_no_history_breaks_a_promise():
     seen = Counter()
-    run_state_machine_as_test(
-        lambda: History(seen),
-        settings=settings(
-            derandomize=True,
-            max_examples=HISTORIES,
-            stateful_step_count=30,
-            deadline=None,
-            suppress_health_check=list(HealthCheck),
-            phases=[Phase.generate],
-        ),
-    )
+    for seed in range(60):
+        run(seed, seen)
     phases = ["Canary", "Promoted", "Disabled", "RolledBack"]
-    assert all(seen[it] for it in (*phases, Mode.BLOCKS, Mode.ON, Scope.POD, Scope.RELEASE)), seen
+    rare = ["evictions", "promoted on a comparison", "stops with nothing readable"]
+    assert all(
+        seen[it] for it in (*phases, *rare, Mode.BLOCKS, Mode.ON, Scope.POD, Scope.RELEASE)
+    ), seen
+
+
+def after(history, *steps):
+    for method, arguments, passes in steps:
+        method(history, *arguments)
+        history.play(passes)
+    return history
 
 
 def test_a_report_that_crossed_a_raising_directive_confirms_no_rollback():
-    history = History(Counter())
-    history.begin(replicas=1, mid_canary=False)
-    history.roll_back(Rung.TARGET_ONLY, [Write.NOTHING] * 3)
-    history.delay(0, hears=False, is_heard=False, passes=[])
-    history.command(RETRY, [Write.NOTHING])
-    history.roll_back(Rung.TARGET_ONLY, [Write.NOTHING])
-    history.delay(0, hears=True, is_heard=False, passes=[Write.NOTHING])
+    history = after(
+        History(Counter()),
+        (History.roll_back, [Rung.TARGET_ONLY], [WHOLE] * 3),
+        (History.delay, [0, False, False], []),
+        (History.command, [RETRY], [WHOLE] * 2),
+        (History.roll_back, [Rung.TARGET_ONLY], [WHOLE]),
+        (History.delay, [0, True, False], [WHOLE]),
+    )
     assert history.cluster.status.state is Rung.ENABLED
-    history.teardown()
+    history.end()
 
 
 def test_a_step_is_written_once_though_the_goal_changed_before_status_was_stored():
-    history = History(Counter())
-    history.begin(replicas=1, mid_canary=False)
-    history.roll_back(Rung.TARGET_ONLY, [Write.NOTHING, Write.STATUS])
-    history.roll_back(Rung.UNLOADED, [])
-    history.teardown()
+    history = after(
+        History(Counter()),
+        (History.roll_back, [Rung.TARGET_ONLY], [WHOLE, Write.STATUS]),
+        (History.roll_back, [Rung.UNLOADED], []),
+    )
+    history.end()
     steps = [it.state_after for it in history.cluster.stored_events.values()]
     assert steps == list(LADDER[1:5])
 
 
 def test_a_disable_is_on_record_though_its_latch_was_lifted_before_any_step():
-    history = History(Counter())
-    history.begin(replicas=2, mid_canary=False)
-    history.delay(1, hears=False, is_heard=False, passes=[])
-    history.trip(0, Reason.AUDIT_MISMATCH, [Write.NOTHING] * 3)
-    history.command(RETRY, [Write.NOTHING])
-    history.teardown()
+    history = after(
+        History(Counter(), replicas=2),
+        (History.delay, [1, False, False], []),
+        (History.trip, [0, Reason.AUDIT_MISMATCH], [WHOLE] * 3),
+        (History.command, [RETRY], [WHOLE]),
+    )
+    history.end()
     assert [it.reason_code for it in history.cluster.stored_events.values()] == ["AuditMismatch"]
 
 
 def test_an_event_that_is_refused_outlasts_the_operator():
-    history = History(Counter())
-    history.begin(replicas=1, mid_canary=False)
-    history.refuse_events(True, [])
-    history.trip(0, Reason.PROPOSER_FAILED, [Write.NOTHING] * 3)
-    history.kill_operator([])
-    history.teardown()
+    history = after(
+        History(Counter()),
+        (History.refuse_events, [True], []),
+        (History.trip, [0, Reason.PROPOSER_FAILED], [WHOLE] * 3),
+        (History.kill_operator, [], []),
+    )
+    history.end()
     assert [it.reason_code for it in history.cluster.stored_events.values()] == ["ProposerFailed"]
+
+
+def main(first, steps):
+    seen, failures = Counter(), 0
+    for seed in range(first, first + steps // STEPS):
+        try:
+            run(seed, seen)
+        except Exception as error:
+            failures += 1
+            print(f"seed {seed}: {type(error).__name__}: {str(error)[:200]}", flush=True)
+    print(*(f"{count:9}  {what}" for what, count in seen.most_common()), sep="\n")
+    print(f"{failures:9}  histories that broke a promise")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -133,6 +133,7 @@ def test_promote_does_not_lift_a_latch(canary):
     ids=["restart", "scale-up", "ceiling", "away-and-back", "respelling", "new-rules"],
 )
 def test_a_latch_outlasts(canary, event):
+    canary.measure(10, gain=0.5)
     latched = canary.annotate(rollback="target-only").release_id
     start = len(canary.plans)
     event(canary)

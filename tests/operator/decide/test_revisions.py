@@ -79,11 +79,11 @@ def test_only_new_rules_discard_the_evidence(canary, edit, new_attempt):
 
 def test_going_back_to_a_promoted_bundle_skips_the_stages(serving):
     first = serving.revision
-    second = serving.promote(bundle(2))
+    serving.promote(bundle(2))
     assert serving.status.revisions[-1].parent_release_id == serving.status.prior.release_id
     status = serving.apply(bundle(1))
     assert (status.phase, status.state) == (Phase.PROMOTED, Rung.ENABLED)
-    assert (status.stable.revision, status.prior.revision) == (first, second)
+    assert (status.stable.revision, status.prior) == (first, None)
 
 
 def test_the_same_release_spelt_another_way_is_not_tried_again(serving):

@@ -78,7 +78,7 @@ def test_a_look_is_spent_once_even_if_its_pairs_are_lost(canary):
 @pytest.mark.parametrize(
     ("choice", "phase", "state"),
     [
-        ("Hold", Phase.CANARY, Rung.ENABLED),
+        ("Hold", Phase.CANARY, Rung.UNLOADED),
         ("TargetOnly", Phase.DISABLED, Rung.TARGET_ONLY),
         ("Rollback", Phase.ROLLED_BACK, Rung.PRIOR_RELEASE),
     ],
@@ -137,9 +137,10 @@ def test_errors_with_no_baseline_to_compare_with_are_no_pass(serving, errors):
     assert serving.settle().phase is Phase.CANARY
 
 
-def test_speculation_stops_when_no_look_is_left_to_see_harm(canary):
-    assert canary.measure(160, gain=0).state is Rung.TARGET_ONLY
-    assert canary.annotate(promote=canary.status.attempt).state is Rung.ENABLED
+def test_speculation_stops_when_no_look_is_left_to_see_harm(cluster):
+    cluster.apply(bundle())
+    assert cluster.measure(160, gain=0).state is Rung.TARGET_ONLY
+    assert cluster.annotate(promote=cluster.status.attempt).state is Rung.ENABLED
 
 
 def test_the_deadline_counts_from_the_end_of_a_stages_least_time(serving):

@@ -84,7 +84,7 @@ class StockCluster(Cluster):
             if pod.stopping:
                 del self.pods[name]
             elif not pod.running and (pod.speculative or self.target_only_starts):
-                boot = {"release_id": "", "boot_id": name, "hardware": "vllm"}
+                boot = {"release_id": self.release_id_of(pod), "boot_id": name, "hardware": "vllm"}
                 self.pods[name] = replace(
                     pod, running=True, report=Report(**boot, rung=Rung.UNLOADED)
                 )

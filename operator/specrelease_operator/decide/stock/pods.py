@@ -1,15 +1,12 @@
 """How a revision's pods divide into the two kinds. The ladder is walked by changing that."""
 
 import math
-from typing import TYPE_CHECKING
 
 from specrelease_api.status import Revision
+from specrelease_operator.decide.bounds import Bounds
 from specrelease_operator.decide.certification import passing_receipts
 from specrelease_operator.decide.ladder import ceiling
 from specrelease_operator.decide.plan import Plan
-
-if TYPE_CHECKING:
-    from specrelease_operator.decide.placement import Bounds
 
 Kinds = tuple[int, int]
 """Target-only pods, and pods that speculate."""
@@ -24,7 +21,7 @@ def least_room(plan: Plan) -> int:
     return (1 if plan.stable in (None, plan.current) else 2) if needs_canary_pods(plan) else 0
 
 
-def canary_pods(plan: Plan, bounds: "Bounds") -> int:
+def canary_pods(plan: Plan, bounds: Bounds) -> int:
     """They are out of the traffic between their turns, so they come on top of those that serve."""
     if not needs_canary_pods(plan):
         return 0
@@ -34,7 +31,7 @@ def canary_pods(plan: Plan, bounds: "Bounds") -> int:
     return min(max(math.ceil(exposure * plan.spec.replicas / 100), 1), room, plan.spec.replicas)
 
 
-def divide_pods(plan: Plan, wanted: dict[str, int], bounds: "Bounds") -> None:
+def divide_pods(plan: Plan, wanted: dict[str, int], bounds: Bounds) -> None:
     """One move toward each revision's division, within the bounds that placement keeps."""
     for revision in plan.sealed_revisions:
         name, sealed = revision.name, plan.seals[revision.name]
@@ -73,7 +70,7 @@ def _live(plan: Plan, name: str) -> tuple[Kinds, Kinds]:
     return sizes, (min(serving.count(False), sizes[0]), min(serving.count(True), sizes[1]))
 
 
-def _step_toward(plan: Plan, name: str, aim: Kinds, bounds: "Bounds") -> Kinds:
+def _step_toward(plan: Plan, name: str, aim: Kinds, bounds: Bounds) -> Kinds:
     sizes, serving = _live(plan, name)
     others = {other: pods for other, pods in plan.replicas.items() if other != name}
     reached = (other for other in others if plan.selected in (None, other))

@@ -1,0 +1,41 @@
+"""Which revision a rollback means: what was running when it was asked for.
+
+It reads the stored status alone, so that the emergency stop and the decision agree.
+"""
+
+from specrelease_api.ladder import Rung, parse_rung
+from specrelease_api.revisions import is_withdrawn, line_of
+from specrelease_api.status import ReleaseStatus, Revision
+
+
+def rung_asked_for(value: str) -> Rung | None:
+    rung = Rung.PRIOR_RELEASE if value.strip().lower() == "true" else parse_rung(value)
+    return None if rung is Rung.ENABLED else rung
+
+
+def addressee(
+    status: ReleaseStatus, in_spec: Revision, rung: Rung, *, follows_edit: bool
+) -> Revision | None:
+    """Once the revision in `spec` is out of the way, a higher rung means the serving one."""
+    meant = status.revision(in_spec.name) or in_spec
+    last_seen = status.revision(status.progress.revision) if status.progress else None
+    # Only a rollback that comes after a new bundle can be about that bundle.
+    if last_seen is not None and (meant.promoted_by or not follows_edit):
+        meant = last_seen
+    stable = next(iter(line_of(status.revisions, status.latches)), None)
+    if meant.faults or is_withdrawn(meant, status.latches):
+        return None if rung is Rung.PRIOR_RELEASE else stable
+    if meant.promoted_by and stable is not None:
+        return _still_serving(status) or stable
+    return meant
+
+
+def _still_serving(status: ReleaseStatus) -> Revision | None:
+    """The revision that `spec` has gone back from, until a pod of the earlier one is ready."""
+    if status.stable is None or status.stable.ready_pods:
+        return None
+    passed_over = (it for it in status.revisions if it.promoted_by and not it.succession)
+    running = (
+        it for it in passed_over if it.raised_pods or (it.descent and not it.descent.finished)
+    )
+    return next(running, None)

@@ -1,0 +1,158 @@
+"""Brings Services, Deployments and the rest in line with a plan. No failure blocks the others."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+
+from specrelease_api.drafter import DRAFTER
+from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL, SPECULATIVE_LABEL
+from specrelease_api.wire import Json
+from specrelease_operator.adoption import as_patch, leads_to_release, redirected
+from specrelease_operator.cluster import ApiError, Kind, Namespace, about, key_of, refusal_of
+from specrelease_operator.decide.plan import Plan
+from specrelease_operator.drift import is_up_to_date
+from specrelease_operator.manifests import Manifests
+from specrelease_operator.objects import Objects, belongs_to, label
+from specrelease_operator.receipts import RECEIPT, outdated_receipts
+from specrelease_operator.route import Backends
+
+
+@dataclass(frozen=True)
+class Workloads:
+    plan: Plan
+    objects: Objects
+    manifests: Manifests
+    namespace: Namespace
+    _refusals: list[str] = field(default_factory=list)
+    _errors: list[ApiError] = field(default_factory=list)
+
+    async def converge(self) -> list[str]:
+        """Returns why any object was refused. Other errors are raised once all have been tried."""
+        plan, live = self.plan, {key_of(item): item for item in self.objects.owned}
+        # Traffic comes first, so that no Service selects a pod by accident or loses its last one.
+        is_routed = await self._route(live)
+        may_shrink = is_routed or not plan.world.has_service or plan.selected == plan.world.selected
+        for manifest in self._wanted():
+            found = live.pop(key_of(manifest), None)
+            if found and not may_shrink and found["kind"] == Kind.Deployment.name:
+                replicas = max(found["spec"]["replicas"], manifest["spec"]["replicas"])
+                manifest["spec"]["replicas"] = replicas
+            await self._try(self._ensure(manifest, found))
+        for item in live.values():
+            if self._is_obsolete(item):
+                await self._try(refusal_of(item, self.namespace.delete(item)))
+            elif item["kind"] == Kind.Deployment.name and may_shrink:
+                await self._try(refusal_of(item, self._scale(item)))
+        for item in outdated_receipts(self.objects.of(Kind.ConfigMap), plan.seals.values()):
+            await self._try(refusal_of(item, self.namespace.delete(item)))
+        for pod in self.objects.pods if may_shrink else ():
+            if pod["metadata"]["name"] in plan.evictions:
+                await self._try(refusal_of(pod, self.namespace.evict(pod)))
+        if self._errors:
+            raise self._errors[0]
+        return self._refusals
+
+    async def _try(self, write: Awaitable[str | None]) -> None:
+        try:
+            if why := await write:
+                self._refusals.append(why)
+        except ApiError as error:
+            self._errors.append(error)
+
+    async def _route(self, live: dict[tuple[str, str], Json]) -> bool:
+        """Takes the Services out of `live`. False if any was refused."""
+        plan, manifests = self.plan, self.manifests
+        if not plan.replicas:
+            return True
+        services = [manifests.service(plan.selected)]
+        if plan.status.route:
+            selected = plan.split.revision if plan.split else plan.selected
+            services.append(manifests.candidate_service(selected))
+        if adopted := self.objects.adopted:
+            self._refusals.extend(await self._redirect(adopted, services.pop(0)))
+        for service in services:
+            if why := await self._ensure(service, live.pop(key_of(service), None)):
+                self._refusals.append(why)
+        if not self._refusals:
+            self._refusals.extend(await self._set_weights())
+        return not self._refusals
+
+    def _wanted(self) -> list[Json]:
+        plan, manifests = self.plan, self.manifests
+        wanted = [manifests.seal_job(plan.world.revision)] if plan.wants_seal_job else []
+        wanted += manifests.guards() if plan.replicas else []
+        wanted += manifests.drafter_policy() if plan.drafter_replicas else []
+        for name in (plan.replicas.keys() & plan.records.keys()) - plan.only_scaled:
+            own, sealed = manifests.under(plan.records[name]), plan.seals[name]
+            pods = plan.replicas[name], plan.speculating.get(name, 0)
+            wanted += own.deployments(name, sealed, *pods)
+            if name in plan.drafter_replicas:
+                wanted.append(own.drafter(name, sealed, plan.drafter_replicas[name]))
+        return wanted
+
+    async def _redirect(self, service: Json, wanted: Json) -> list[str]:
+        """Its owner's pods keep the traffic until ours can take all of it."""
+        plan, port = self.plan, self.plan.spec.service.port
+        if (changed := redirected(service, wanted)) is None:
+            return [about(service, f"it has no port {port}; set spec.service.port")]
+        ready = sum(plan.world.serving(it) for it in plan.replicas if plan.selected in (None, it))
+        if changed == service or not (leads_to_release(service) or ready >= plan.spec.replicas > 0):
+            return []
+        write = self.namespace.merge(Kind.Service, key_of(service)[1], as_patch(service, changed))
+        return [why] if (why := await refusal_of(service, write)) else []
+
+    async def _set_weights(self) -> list[str]:
+        if (route := self.objects.http_route) is None:
+            return []
+        percent = self.plan.split.percent if self.plan.split else 0
+        is_ours = route["metadata"]["name"] == self.plan.spec.service.http_route
+        wanted = Backends.of(self.objects.release).split(route, percent if is_ours else None)
+        try:
+            if wanted != route:
+                await self.namespace.replace(wanted)
+        except ApiError as error:
+            if error.is_conflict:
+                raise
+            return [about(route, error)]
+        return []
+
+    async def _ensure(self, manifest: Json, live: Json | None) -> str | None:
+        kind, name = key_of(manifest)
+        if live is None:
+            live = await self.namespace.get(Kind[kind], name)
+            if live is not None and "deletionTimestamp" in live["metadata"]:
+                return None  # It is made again once it has gone.
+            if live is not None and not belongs_to(live, self.objects.release):
+                return about(manifest, "it exists, and belongs to something else")
+        if live is not None:
+            if is_up_to_date(live, manifest):
+                return None
+            if Kind[kind] is Kind.Job:  # A Job's pod cannot be edited.
+                return await refusal_of(live, self.namespace.delete(live))
+            manifest["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
+        return await refusal_of(manifest, self.namespace.apply(manifest))
+
+    async def _scale(self, deployment: Json) -> None:
+        """Of a revision whose pods must stay as they are."""
+        plan, name = self.plan, label(deployment, REVISION_LABEL)
+        speculating = plan.speculating.get(name, 0)
+        replicas = plan.replicas.get(name, 0) - speculating
+        if label(deployment, SPECULATIVE_LABEL) == "true":
+            replicas = speculating
+        elif label(deployment, COMPONENT_LABEL) == DRAFTER:
+            kept = deployment["spec"]["replicas"] if replicas else 0
+            replicas = plan.drafter_replicas.get(name, kept)
+        if replicas != deployment["spec"]["replicas"]:
+            patch = {"spec": {"replicas": replicas}}
+            await self.namespace.merge(Kind.Deployment, deployment["metadata"]["name"], patch)
+
+    def _is_obsolete(self, item: Json) -> bool:
+        """Of the objects that the plan has no manifest for."""
+        plan, revision = self.plan, label(item, REVISION_LABEL)
+        if Kind[item["kind"]] in (Kind.Job, Kind.NetworkPolicy, Kind.PodDisruptionBudget):
+            return True
+        if Kind[item["kind"]] is Kind.Service:
+            return bool(plan.replicas) and not (self._refusals or self._errors)
+        if label(item, COMPONENT_LABEL) == RECEIPT:
+            return False
+        kept = plan.revisions.keys() | plan.replicas.keys()
+        return revision not in kept or revision == plan.discarded
