@@ -19,14 +19,14 @@ _LEAST_PREFIX = 4
 def revision_in(spec: Json, known: Collection[Revision]) -> Revision:
     """The name and digests alone. A known revision keeps its name, which its pods are labelled by.
 
-    One that is known by name only was stored before templates were kept, and runs the spec's.
+    A sealed one with no digests was stored before templates were kept, and runs the spec's.
     """
     bundle, pod = revision_name(spec["bundle"]), spec.get("template", {}).get("spec", {})
     serving = {key: it for key, it in pod.items() if key not in _HARMLESS_POD_FIELDS}
     template = abbreviate(digest_of(serving)) if serving else None
     name = next((it.name for it in known if (it.bundle, it.template) == (bundle, template)), None)
     if name is None:
-        namesakes = [it for it in known if it.name == bundle]
+        namesakes = [it for it in known if it.name == bundle and (it.bundle or it.release_id)]
         is_plain = all(it.bundle is None for it in namesakes) if namesakes else template is None
         name = bundle if is_plain else abbreviate(digest_of([bundle, template]))
     return Revision(name=name, bundle=bundle, template=template)

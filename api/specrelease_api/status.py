@@ -166,6 +166,10 @@ class Revision(Value):
     recorded: tuple[Recorded, ...] = ()
     """The DisableEvents that its pods raised lately."""
 
+    @property
+    def template_name(self) -> str:
+        return self.template or "none"
+
 
 class Latch(Value):
     """Holds a bundle down until a person lifts it."""
@@ -177,8 +181,8 @@ class Latch(Value):
     bundles: tuple[str, ...] = ()
     """Digests of the bundle as it has been written, which is held however it is sealed again.
     None at all means that `revision` is the one."""
-    only_this_template: bool | None = None
-    """Set if the bundle was promoted under another template, where it is not held."""
+    only_template: str | None = None
+    """Set if the bundle was promoted under another template: the one under which it is held."""
     rung: Rung
     """The highest rung that it may be at."""
     cause: Cause
@@ -188,16 +192,17 @@ class Latch(Value):
     @property
     def key(self) -> str:
         """No two of a release's latches share it."""
-        is_by_id = self.release_id is not None and not self.only_this_template
-        return str(self.release_id) if is_by_id else self.revision
+        return f"{self.release_id or self.revision} {self.only_template or ''}"
 
     @property
     def spellings(self) -> tuple[str, ...]:
         return self.bundles or (self.revision,)
 
     def holds(self, revision: Revision) -> bool:
-        if revision.name == self.revision or self.only_this_template:
-            return revision.name == self.revision
+        if revision.bundle is None and revision.name == self.revision:
+            return True
+        if self.only_template not in (None, revision.template_name):
+            return False
         is_same_seal = self.release_id is not None and self.release_id == revision.release_id
         return is_same_seal or (revision.bundle or revision.name) in self.spellings
 

@@ -153,7 +153,7 @@ class Manifests:
     def latch(self, latch: Latch) -> Json:
         """It has no owner, so it outlives the release."""
         labels = {RELEASE_LABEL: self.name, REVISION_LABEL: latch.revision}
-        name = f"{self.name}-{abbreviate(latch.key)}"
+        name = f"{self.name}-{abbreviate(digest_of(latch.key))}"
         return Kind.Latch.manifest({"name": name, "labels": labels}, spec=latch.to_json())
 
     def seal_job(self, revision: str) -> Json:

@@ -52,7 +52,7 @@ def observe(
     status = ReleaseStatus.model_validate(release.get("status", {}))
     records = {name: it.record for name, it in objects.revisions.items() if it.record}
     pods = tuple(_pod(pod, links) for pod in objects.pods_of(RUNTIME_CONTAINER))
-    known = known_revisions(status, records, objects.revisions.keys())
+    known = known_revisions(status, records, objects.seals())
     in_spec = revision_in(release["spec"], known)
     revision = in_spec.name
     selections = {

@@ -1,13 +1,12 @@
 """A snapshot of one release and its pods: all that a decision may depend on."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from specrelease_api.agent import AgentReport
 from specrelease_api.blocks import Pair
-from specrelease_api.bundle import Bundle
+from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.compatibility import SealResult
 from specrelease_api.control import Report
 from specrelease_api.ladder import Rung, highest
@@ -224,10 +223,11 @@ class World:
 
 
 def known_revisions(
-    status: ReleaseStatus, records: dict[str, Record], sealed: Iterable[str]
+    status: ReleaseStatus, records: dict[str, Record], seals: dict[str, Bundle]
 ) -> list[Revision]:
     """All whose names are taken."""
-    known = {name: Revision(name=name) for name in sealed}
+    bare = (name for name in seals if name not in records)
+    known = {name: Revision(name=name, release_id=release_id(seals[name])) for name in bare}
     known |= {name: record.standing for name, record in records.items()}
     known |= {it.name: it for it in status.revisions if it.bundle or it.name not in known}
     return list(known.values())

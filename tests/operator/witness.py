@@ -43,7 +43,7 @@ class Witness:
         held = {}
         for latch in latches:
             depth, template = self.written[latch.revision]
-            key = depth, template if latch.only_this_template else ...
+            key = depth, template if latch.only_template else ...
             held[key] = lowest(latch.rung, held.get(key, latch.rung))
         return held
 

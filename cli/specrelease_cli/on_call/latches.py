@@ -56,5 +56,5 @@ async def _stored(cluster: Namespace, name: str) -> list[tuple[Latch, Json]]:
 
 def _row(latch: Latch) -> tuple[object, ...]:
     identity, cause = latch.release_id and abbreviate(latch.release_id), latch.cause
-    message = cause.message + " (under this template only)" * bool(latch.only_this_template)
+    message = cause.message + " (under this template only)" * bool(latch.only_template)
     return latch.revision, identity, latch.rung, moment(latch.time), cause.reason_code, message

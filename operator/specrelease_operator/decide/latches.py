@@ -17,7 +17,7 @@ def set_latch(plan: Plan, revision: Revision, rung: Rung, cause: Cause) -> Latch
         release_id=revision.release_id,
         revision=revision.name,
         bundles=(revision.bundle or revision.name,),
-        only_this_template=_tries_only_a_template(plan, revision, cause) or None,
+        only_template=_template_at_fault(plan, revision, cause),
         rung=rung,
         cause=cause,
         time=plan.now,
@@ -31,7 +31,7 @@ def set_latch(plan: Plan, revision: Revision, rung: Rung, cause: Cause) -> Latch
             plan.amend(same, promoted_by=None)
 
     held = plan.latch_of(revision)
-    is_as_wide = held is not None and (latch.only_this_template or not held.only_this_template)
+    is_as_wide = held is not None and (latch.only_template or not held.only_template)
     if held is not None and is_as_wide and not latch.rung.is_below(held.rung):
         return None
     _store(plan, latch)
@@ -52,8 +52,9 @@ def extend_latches(plan: Plan, revision: Revision) -> None:
         )
         if latch.release_id is None:
             del plan.latches[latch.key]
-            is_narrow = _tries_only_a_template(plan, revision, latch.cause)
-            extended = extended.replace(only_this_template=is_narrow or None)
+            extended = extended.replace(
+                only_template=_template_at_fault(plan, revision, latch.cause)
+            )
             plan.untold_latches.append(extended)
         _store(plan, extended)
 
@@ -75,11 +76,16 @@ def _store(plan: Plan, latch: Latch) -> None:
     plan.latches[latch.key] = latch
 
 
-def _tries_only_a_template(plan: Plan, revision: Revision, cause: Cause) -> bool:
-    """Then what went wrong is the template's doing. Wrong output is never put down to one."""
+def _template_at_fault(plan: Plan, revision: Revision, cause: Cause) -> str | None:
+    """That of a candidate which differs in nothing else. Wrong output is never put down to it."""
     if revision.promoted_by or revision.succession or cause.trigger is Trigger.CORRECTNESS:
-        return False
-    return any(it.release_id == revision.release_id for it in plan.line)
+        return None
+    same_seal = (it for it in plan.line if it.release_id == revision.release_id)
+    return (
+        revision.template_name
+        if any(it.template != revision.template for it in same_seal)
+        else None
+    )
 
 
 def _bar_to_prior(plan: Plan, revision: Revision, latch: Latch) -> str | None:

@@ -85,6 +85,9 @@ def _wanted(plan: Plan, bounds: Bounds) -> dict[str, int]:
     candidate = max(math.ceil(exact) if plan.spec.service.http_route else share, 1) + canaries
     if stages and stages[-1].intended_weight < 100:
         candidate = min(candidate, max(bounds.most_pods - 1, 1 + canaries))
+    with_pods = set(filter(plan.world.replicas_of, plan.world.deployments))
+    if current.name not in with_pods and with_pods - {stable.name}:
+        return {stable.name: replicas, current.name: candidate}  # The others are replaced first.
     return {
         stable.name: min(replicas - share, bounds.most_pods - candidate),
         current.name: candidate,

@@ -116,3 +116,12 @@ def test_editing_the_stages_gives_a_latched_candidate_no_more_pods(cluster):
     before = cluster.replicas
     cluster.apply(canary={"stages": [{"name": "full", "exposure": 60}]})
     assert cluster.replicas == before
+
+
+def test_a_canary_with_a_large_share_waits_for_no_leftover_pod_for_ever(serving):
+    serving.apply(bundle(2), replicas=3)
+    serving.apply(bundle(3))
+    serving.annotations["specrelease.io/promote"] = str(serving.status.attempt)
+    serving.step()
+    serving.spec["bundle"] = bundle(2)
+    assert serving.settle(40).candidate.ready_pods == 1

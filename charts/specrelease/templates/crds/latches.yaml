@@ -62,9 +62,10 @@ spec:
                 items:
                   type: string
                 type: array
-              onlyThisTemplate:
-                type: boolean
-                description: Set if the bundle was promoted under another template, where it is not held.
+              onlyTemplate:
+                type: string
+                description: 'Set if the bundle was promoted under another template: the one under which
+                  it is held.'
               rung:
                 enum:
                 - ENABLED
