@@ -1236,8 +1236,8 @@ spec:
                     type: array
                 type: object
               template:
-                description: Ordinary pod settings. Editing them rolls the pods at their rung and starts
-                  no canary.
+                description: Ordinary pod settings. An edit makes a new revision, unless it is to `metadata`,
+                  `imagePullSecrets`, `priorityClassName`, `tolerations` or `topologySpreadConstraints`.
                 properties:
                   metadata:
                     description: Added to every pod.
@@ -1302,6 +1302,13 @@ spec:
                 description: The generation of the spec that this describes.
                 type: integer
                 default: -1
+              uid:
+                type: string
+                description: Of the object that this describes. A status restored from a backup has another.
+              operator:
+                type: string
+                description: The namespace and name of the Lease that the operator renews for as long
+                  as it runs.
               phase:
                 enum:
                 - Pending
@@ -1508,6 +1515,10 @@ spec:
                   rules:
                     description: A digest of the stages and the gate that the attempt is judged by.
                     type: string
+                  origin:
+                    type: string
+                    description: The start of the release's UID, which keeps apart the counts of pods
+                      that outlast it.
                   sealingTrouble:
                     type: string
                     description: Why the sealing Job last failed to answer.
@@ -1522,6 +1533,15 @@ spec:
                   skipStages:
                     description: Whether a person asked for promotion.
                     type: boolean
+                  inconclusive:
+                    type: boolean
+                    description: Set once the candidate has left the traffic because it could not be judged.
+                  reseals:
+                    type: boolean
+                    description: Set if a retry has discarded a seal that no pod could start.
+                  takesNewKey:
+                    type: boolean
+                    description: Set if a retry has allowed pods with another control key to be replaced.
                   stages:
                     description: The stages entered so far; the last is the current one.
                     items:
@@ -2482,11 +2502,19 @@ spec:
               revisions:
                 description: The revisions that are retained.
                 items:
-                  description: One bundle that this release has been given.
+                  description: One bundle that this release has been given, with the pod settings that
+                    it runs under.
                   properties:
                     name:
-                      description: A digest of the bundle as written.
+                      description: A digest of both.
                       type: string
+                    bundle:
+                      type: string
+                      description: A digest of the bundle as written. Unset means that `name` is.
+                    template:
+                      type: string
+                      description: A digest of what can alter serving in `spec.template`, if anything
+                        there can.
                     releaseId:
                       type: string
                       description: A digest of the sealed bundle.
@@ -2526,7 +2554,8 @@ spec:
                       description: Set while it may speculate without limit.
                     succession:
                       type: integer
-                      description: The order in which revisions took over the Service.
+                      description: The order in which revisions took over the Service. Unset once an earlier
+                        one is back.
                     tookOverAt:
                       format: date-time
                       type: string
@@ -2534,7 +2563,7 @@ spec:
                     rollbackOnceSealed:
                       enum: *id004
                       type: string
-                      description: A rollback that came before there was a release ID to latch.
+                      description: Never set. Where a stored status has it, it becomes a latch.
                     holdback:
                       description: The watch on a promoted revision, since it last showed harm.
                       properties:
@@ -2736,17 +2765,27 @@ spec:
                   type: object
                 type: array
               latches:
-                description: The release IDs that are held down.
+                description: The bundles that are held down. Each is also a Latch, which outlives the
+                  release.
                 items:
-                  description: Holds a release ID down until a retry.
+                  description: Holds a bundle down until a person lifts it.
                   properties:
                     releaseId:
-                      description: The sealed bundle that is held.
                       type: string
+                      description: The sealed bundle that is held. Unset until it is sealed.
                     revision:
-                      description: The revision that had it. Should that be sealed anew, its new ID is
-                        held too.
+                      description: The revision that had it.
                       type: string
+                    bundles:
+                      description: Digests of the bundle as it has been written, which is held however
+                        it is sealed again. None at all means that `revision` is the one.
+                      items:
+                        type: string
+                      type: array
+                    onlyTemplate:
+                      type: string
+                      description: 'Set if the bundle was promoted under another template: the one under
+                        which it is held.'
                     rung:
                       enum: *id004
                       type: string
@@ -2794,7 +2833,6 @@ spec:
                       format: date-time
                       type: string
                   required: &id014
-                  - releaseId
                   - revision
                   - rung
                   - cause
@@ -2804,15 +2842,24 @@ spec:
               untoldLatches:
                 description: Those whose cause no DisableEvent carries yet.
                 items:
-                  description: Holds a release ID down until a retry.
+                  description: Holds a bundle down until a person lifts it.
                   properties:
                     releaseId:
-                      description: The sealed bundle that is held.
                       type: string
+                      description: The sealed bundle that is held. Unset until it is sealed.
                     revision:
-                      description: The revision that had it. Should that be sealed anew, its new ID is
-                        held too.
+                      description: The revision that had it.
                       type: string
+                    bundles:
+                      description: Digests of the bundle as it has been written, which is held however
+                        it is sealed again. None at all means that `revision` is the one.
+                      items:
+                        type: string
+                      type: array
+                    onlyTemplate:
+                      type: string
+                      description: 'Set if the bundle was promoted under another template: the one under
+                        which it is held.'
                     rung:
                       enum: *id004
                       type: string
