@@ -103,7 +103,7 @@ def _wanted_with_none_promoted(plan: Plan, alone: int) -> dict[str, int]:
     able = [
         it
         for it in plan.revisions.values()
-        if it.name in world.deployments and it.name != plan.discarded
+        if it.name in world.deployments and (plan.is_sealed(it) or world.serving(it.name))
         if world.replicas_of(it.name) or not (it.faults or plan.latch_of(it))
     ]
 
