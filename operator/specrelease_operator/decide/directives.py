@@ -58,7 +58,10 @@ def _only_lower(plan: Plan, revision: Revision, pod: Pod, report: Report) -> Non
         return  # That would take it out of the traffic, which is for placement to do.
     is_proven = revision.promoted_by and report.release_id == revision.release_id
     earned = report.rung if is_proven else lowest(report.rung, Rung.TARGET_ONLY)
-    rung = highest(lowest(earned, ceiling(plan, revision)[0]), Rung.UNLOADED)
+    allowed = (
+        ceiling(plan, it)[0] for it in (revision, revision.replace(release_id=report.release_id))
+    )
+    rung = highest(lowest(earned, *allowed), Rung.UNLOADED)
     plan.directives[pod.name] = Directive(release_id=report.release_id, rung=rung)
 
 

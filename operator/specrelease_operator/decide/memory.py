@@ -67,6 +67,10 @@ def _from_records(world: World) -> ReleaseStatus:
     backup, records = world.status, world.records.values()
     standings = {it.name: _standing(it) for it in backup.revisions}
     standings |= {it.standing.name: it.standing for it in records}
+    # A backup's numbers and those of surviving objects may have been counted apart.
+    line = [it for it in standings.values() if it.succession]
+    line.sort(key=lambda it: (it.took_over_at.timestamp() if it.took_over_at else 0, it.succession))
+    standings |= {it.name: it.replace(succession=place) for place, it in enumerate(line, 1)}
     latest = max(records, key=lambda record: record.attempt, default=None)
     last_in_spec = latest.standing.name if latest else backup.progress and backup.progress.revision
     return ReleaseStatus(

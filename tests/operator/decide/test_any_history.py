@@ -50,9 +50,17 @@ class History:
         self.command(PROMOTE)
         self.play([WHOLE] * 7)
 
-    @operation(3, depth=range(1, 5))
+    @operation(3, depth=range(1, 7))
     def edit_bundle(self, depth):
         self.apply(bundle=bundle(depth))
+
+    @operation(2, depth=range(1, 7))
+    def release(self, depth):
+        """All the way, so that there is a line of promoted revisions to go back along."""
+        self.edit_bundle(depth)
+        self.play([WHOLE] * 2)
+        self.command(PROMOTE)
+        self.play([WHOLE] * 4)
 
     @operation(pool=[None, "a", "b"], depth=[None, None, 1, 2])
     def edit_template(self, pool, depth):
@@ -71,6 +79,7 @@ class History:
         self.witness.before_pass()
         good = cluster.revision
         if running and self.witness.written[good][0] != self.witness.written[running][0]:
+            self.seen["reverts with a rollback"] += 1
             was = self.witness.ceiling(good)
             self.tick()
             by_hand = [
@@ -325,7 +334,12 @@ def test_no_history_breaks_a_promise():
     for seed in range(60):
         run(seed, seen)
     phases = ["Canary", "Promoted", "Disabled", "RolledBack"]
-    rare = ["evictions", "promoted on a comparison", "stops with nothing readable"]
+    rare = [
+        "evictions",
+        "reverts with a rollback",
+        "promoted on a comparison",
+        "stops with nothing readable",
+    ]
     assert all(
         seen[it] for it in (*phases, *rare, Mode.BLOCKS, Mode.ON, Scope.POD, Scope.RELEASE)
     ), seen
