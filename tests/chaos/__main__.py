@@ -33,7 +33,7 @@ def main():
         (out / f"seed-{seed}.json").write_text(json.dumps(result, indent=2))
     results = {path.stem: json.loads(path.read_text()) for path in sorted(out.glob("seed-*.json"))}
     print(f"\n{len(results)} runs; their logs are in {out}")
-    for part in ("faults", "faults during", "evidence"):
+    for part in ("faults", "faults during", "edits", "evidence"):
         counts = sum((Counter(result[part]) for result in results.values()), Counter())
         print(f"\n{part}" + (f": {counts.total()}" if part == "faults" else ""))
         print(*(f"{count:7}  {what}" for what, count in counts.most_common()), sep="\n")
@@ -68,6 +68,7 @@ def judge(record):
         "violations": [f"{it.__name__}: {why}" for it in CHECKS for why in it(record, seen)],
         "faults": Counter(fault.kind for fault in record.faults),
         "faults during": Counter(fault.during for fault in record.faults),
+        "edits": Counter(record.edits),
         "evidence": seen,
     }
 

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from itertools import pairwise
 
+from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import Rung, Scope, highest, lowest, steps_down
 from specrelease_api.names import PROMOTE, RETRY
 from specrelease_api.status import Phase
@@ -58,11 +59,16 @@ def no_event_is_lost_or_doubled(record, seen):
     )
     seen["DisableEvents"] += len(record.events)
     yield from (f"doubled: {step}" for step, count in written.items() if count > 1)
-    yield from (f"lost: {step}" for step in _claimed_steps(record) - written.keys())
+    waiting = [
+        DisableEventSpec.model_validate(e) for it in record.deleted for e in it.unwritten_events
+    ]
+    excused = {(it.revision, it.failure_epoch, it.state_before, it.state_after) for it in waiting}
+    yield from (f"lost: {step}" for step in _claimed_steps(record) - written.keys() - excused)
 
     latches = {it.time: it for _, status in record.statuses for it in status.latches}
-    causes = {(it.release_id, it.reason_code, it.pod) for it in record.events}
-    for latch in latches.values():
+    causes = {(it.release_id, it.reason_code, it.pod) for it in (*record.events, *waiting)}
+    untold = {latch.time for status in record.deleted for latch in status.untold_latches}
+    for latch in (it for it in latches.values() if it.release_id and it.time not in untold):
         seen["latches"] += 1
         if (latch.release_id, latch.cause.reason_code, latch.cause.pod) not in causes:
             yield f"lost: the cause of the latch on {latch.revision}"
@@ -109,7 +115,7 @@ def the_release_converges(record, seen):
         yield f"it is still changing: {status.message}"
     if len(record.serving_at_end) < record.replicas:
         yield f"{len(record.serving_at_end)} pods serve"
-    latches = {latch.release_id: latch.rung for latch in status.latches}
+    latches = {latch.release_id: latch.rung for latch in _of_whole_bundles(status)}
     for pod in record.serving_at_end:
         rung = latches.get(pod.release_id)
         if rung is Rung.PRIOR_RELEASE or (pod.rung.is_below(Rung.DRAINING) != bool(rung)):
@@ -138,10 +144,15 @@ def latched_spans(record):
     spans = {}
     for time, status in record.statuses:
         speculating = {it.release_id for it in status.revisions if it.state is Rung.ENABLED}
-        for latch in (it for it in status.latches if it.release_id not in speculating):
+        for latch in (it for it in _of_whole_bundles(status) if it.release_id not in speculating):
             end = _first_command(record, RETRY, latch.release_id, after=latch.time.timestamp())
             spans.setdefault((latch.release_id, end), time)
     return [(identity, start, end) for (identity, end), start in spans.items()]
+
+
+def _of_whole_bundles(status):
+    """Clients and metrics know a pod by its release ID, which one template shares with another."""
+    return [it for it in status.latches if it.release_id and not it.only_template]
 
 
 def _claimed_steps(record):

@@ -55,6 +55,9 @@ class Record:
     statuses: list[tuple[float, ReleaseStatus]] = field(default_factory=list)
     commands: list[tuple[float, str, str | None]] = field(default_factory=list)
     """Each with the release ID that was in `spec`."""
+    edits: list[str] = field(default_factory=list)
+    deleted: list[ReleaseStatus] = field(default_factory=list)
+    """The status of each release that was deleted, with the events that it had yet to write."""
     faults: list[Fault] = field(default_factory=list)
     disables: list[tuple[str, LocalDisable]] = field(default_factory=list)
     """As the pods told whoever drilled them."""

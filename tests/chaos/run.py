@@ -18,6 +18,7 @@ from specrelease_api.names import API_VERSION, COMMANDS, PROMOTE, RETRY, ROLLBAC
 from specrelease_api.pod import CONTROL_PORT
 from specrelease_api.reasons import Reason
 from specrelease_api.status import Phase, ReleaseStatus
+from tests.chaos import objects
 from tests.chaos.checks import the_release_converges
 from tests.chaos.probes import DRILL_TOKEN, OURS, SYSTEM, UNREACHABLE, Probes, is_serving
 from tests.chaos.record import Fault, Record, Reply
@@ -30,10 +31,15 @@ _CANARY_SECONDS = 90
 _CONVERGE_SECONDS = 180
 
 
+def _template(**variables):
+    variables[TOKEN_VARIABLE] = DRILL_TOKEN
+    env = [{"name": name, "value": value} for name, value in variables.items()]
+    return {"spec": {"containers": [{"name": "runtime", "env": env}]}}
+
+
 def spec(model):
     """The draft is the target, so nearly every token made while speculating shows in `usage`."""
     up = {"name": "up", "query": 'sum(up{pod=~"$candidatePods"})', "min": 0}
-    token = {"name": TOKEN_VARIABLE, "value": DRILL_TOKEN}
     return {
         "bundle": {
             "target": {"model": model},
@@ -55,7 +61,7 @@ def spec(model):
             "recovery": {"backoffSeconds": 2, "maxBackoffSeconds": 2, "latchAfter": 100},
             "maxPodEventsPerHour": 200,
         },
-        "template": {"spec": {"containers": [{"name": "runtime", "env": [token]}]}},
+        "template": _template(),
     }
 
 
@@ -67,7 +73,7 @@ class Run:
         self._calm, self._over = threading.Event(), threading.Event()
         self._status, self._pods = ReleaseStatus(), []
         self._led_seconds = 0
-        self._bundles = itertools.count(1)
+        self._bundles, self._earlier = itertools.count(1), []
 
     def play(self, model, faults, gap):
         with ThreadPoolExecutor(64) as pool:
@@ -128,7 +134,10 @@ class Run:
 
     def _look(self):
         with suppress(*UNREACHABLE):
-            status = ReleaseStatus.model_validate(self._probes.stored()["status"])
+            stored = self._probes.stored()
+            status = ReleaseStatus.model_validate(stored["status"])
+            if status.uid != stored["metadata"]["uid"]:
+                return False
             if (status.phase, status.state) != (self._status.phase, self._status.state):
                 self._say(f"{status.phase} at {status.state}")
             self._status = status
@@ -162,16 +171,41 @@ class Run:
             return
         if status.phase is Phase.CANARY and not self._has_been_exposed(status):
             return
-        if status.phase in (Phase.DISABLED, Phase.ROLLED_BACK) and roll < 0.85:
+        if dice.random() < 0.25:
+            dice.choice([self._revert, self._edit_the_template])(dice)
+        elif status.phase in (Phase.DISABLED, Phase.ROLLED_BACK) and roll < 0.85:
             self._command(RETRY)
         elif status.phase is Phase.CANARY and roll < 0.3:
             self._command(PROMOTE)
         elif status.phase is Phase.CANARY or (status.prior and roll < 0.6):
             self._command(ROLLBACK, dice.choice(["target-only", "target-only", "unloaded", "true"]))
         else:
-            self._say("a new bundle")
             verifier = {"auditPercent": 1 + next(self._bundles) / 100}
-            self._probes.patch({"spec": {"bundle": {"verifier": verifier}}})
+            self._edit("a new bundle", {"spec": {"bundle": {"verifier": verifier}}})
+
+    def _edit(self, what, patch):
+        self._say(what)
+        self.record.edits.append(what)
+        spec = self._probes.stored()["spec"]
+        bundle = {"verifier": spec["bundle"].get("verifier")}
+        self._earlier.append({"bundle": bundle, "template": spec["template"]})
+        self._probes.patch(patch)
+
+    def _revert(self, dice):
+        if not self._earlier:
+            return
+        patch = {"spec": dice.choice(self._earlier[-3:])}
+        if dice.random() < 0.5:
+            self._edit("a revert", patch)
+        else:
+            self._edit(
+                "a revert with a rollback",
+                patch | {"metadata": {"annotations": {ROLLBACK: "true"}}},
+            )
+
+    def _edit_the_template(self, _):
+        template = _template(SETTING=str(next(self._bundles)))
+        self._edit("a template edit", {"spec": {"template": template}})
 
     def _has_been_exposed(self, status):
         """A canary takes a while to earn its first block, and until then proves nothing."""
@@ -215,6 +249,9 @@ class Run:
             self._kill_pod: ("pod", 18),
             self._cut_pod_off: ("cut", 1),
             self._break_speculation: ("drill", 3),
+            self._delete_an_object: ("objects", 4),
+            self._make_the_release_again: ("objects", 12),
+            self._break_an_object: ("objects", 8),
         }
         dice = random.Random(f"{self._seed} faults")
         rests_until = {group: dice.uniform(0, seconds) for group, seconds in kinds.values()}
@@ -282,3 +319,18 @@ class Run:
         if disable := self._probes.drill(pod, reason):
             self.record.disables.append((pod, disable))
             self._note("speculation broken in a pod")
+
+    def _delete_an_object(self, dice):
+        objects.delete_one(self._probes, dice)
+        self._note("object deleted")
+
+    def _make_the_release_again(self, dice):
+        with_status = dice.random() < 0.5
+        self.record.deleted.append(
+            objects.orphan_and_make_again(self._probes, with_status=with_status)
+        )
+        self._note("release restored" if with_status else "release made again")
+
+    def _break_an_object(self, dice):
+        objects.make_unreadable(self._probes, dice.uniform(2, 8))
+        self._note("object unreadable")
