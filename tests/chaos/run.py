@@ -171,8 +171,8 @@ class Run:
             return
         if status.phase is Phase.CANARY and not self._has_been_exposed(status):
             return
-        if dice.random() < 0.25:
-            dice.choice([self._revert, self._edit_the_template])(dice)
+        if dice.random() < 0.35:
+            dice.choice([self._revert, self._revert, self._edit_the_template])(dice)
         elif status.phase in (Phase.DISABLED, Phase.ROLLED_BACK) and roll < 0.85:
             self._command(RETRY)
         elif status.phase is Phase.CANARY and roll < 0.3:
@@ -193,6 +193,7 @@ class Run:
 
     def _revert(self, dice):
         if not self._earlier:
+            self._edit_the_template(dice)
             return
         patch = {"spec": dice.choice(self._earlier[-3:])}
         if dice.random() < 0.5:

@@ -78,6 +78,7 @@ class Witness:
             depth, template = self.written[named]
             self.held.pop((depth, ...), None)
             self.held.pop((depth, template), None)
+            self.line = None
 
     def note_status(self, status):
         self.seen[status.phase] += 1
@@ -117,14 +118,16 @@ class Witness:
             self.seen["promoted on a comparison"] += 1
 
     def a_rollback_never_goes_forward(self, plan):
-        if self.line is None:  # The release was made again, and has what order survived.
+        if self.line is None:  # A person has made the release again, or brought one back.
             self.line = [revision.name for revision in reversed(plan.line)]
+        standing = {it.name for it in plan.status.revisions if it.succession or it.promoted_by}
+        self.line = [name for name in self.line if name in standing]  # The others start anew.
         if (stable := plan.stable) is None or self.line[-1:] == [stable.name]:
             return
         if stable.name in self.line:
             del self.line[self.line.index(stable.name) + 1 :]
             return
-        is_known = not self.line or stable.name == plan.world.revision
+        is_known = stable.name == plan.world.revision
         assert is_known, "a revision that was left behind took over by itself"
         self.line.append(stable.name)
 

@@ -72,7 +72,7 @@ def _do_without_lost_seals(plan: Plan) -> None:
         if revision.name == world.revision or not revision.succession:
             continue
         if not (plan.is_stable(revision) and world.serving(revision.name)):
-            plan.amend(revision, succession=None)
+            plan.amend(revision, succession=None, promoted_by=None)
             continue
         message = (
             f"both copies of the seal of revision {revision.name}, which serves, are gone; put "
