@@ -9,7 +9,7 @@ class Probe(Value):
     """The engine's greedy answers to a fixed set of prompts."""
 
     answers: tuple[str | None, ...]
-    """A digest of each, or None where the request failed."""
+    """A digest of each, or None where the request failed three times."""
     tokens_per_second: NonNegativeFloat
     proposed: NonNegativeInt
     accepted: NonNegativeInt

@@ -86,7 +86,12 @@ class Recall:
     decision_id: str | None
 
 
-Command = Inject | Recall | Submit | Cancel | Ended | Direct | Workload
+@dataclass(frozen=True, slots=True)
+class Ping:
+    """The engine sends it back between two turns, so that an idle one is never silent."""
+
+
+Command = Ping | Inject | Recall | Submit | Cancel | Ended | Direct | Workload
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +135,7 @@ class Recalled:
     records: tuple[Json, ...]
 
 
-Event = Recalled | Ready | Fatal | Status | Round
+Event = Ping | Recalled | Ready | Fatal | Status | Round
 
 
 def encode(message: Boot | Command | Event) -> bytes:

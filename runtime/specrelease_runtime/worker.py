@@ -70,8 +70,10 @@ def _serve(front: _Front) -> None:
 
 def _die_with_the_front() -> None:
     """Standard input is a pipe that the front holds open, and never writes to."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(0)
+    try:
+        os.read(sys.stdin.fileno(), 1)
+    finally:
+        os._exit(0)
 
 
 def main() -> None:

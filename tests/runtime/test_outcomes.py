@@ -115,7 +115,7 @@ async def agent(pod, session):
     async def report():
         return it.state.report
 
-    following = asyncio.create_task(it.follow_orders())
+    following = asyncio.create_task(it.run())
     async with engine.session, TestServer(serving_app(settings, it)) as server:
         yield Front(str(server.make_url("")), session, direct, report)
         following.cancel()

@@ -24,7 +24,9 @@ from specrelease_runtime.agent.relay import Relay
 from specrelease_runtime.agent.replay import Replay
 from specrelease_runtime.agent.replies import Reply
 from specrelease_runtime.agent.routes import add_pod_routes, serving_app
+from specrelease_runtime.agent.watchdog import Watchdog
 from specrelease_runtime.safety.orders import Orders
+from specrelease_runtime.server import background
 from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.control import control_app
 from specrelease_runtime.server.disables import Disables
@@ -49,17 +51,19 @@ async def serve(config: Config, engine_url: URL, *, speculative: bool) -> None:
     agent, stopping = Agent(config, engine, speculative=speculative), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    async with engine.session, contextlib.AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
-        control = control_app(agent.state, agent.obey, config.control.token_hash)
-        add_pod_routes(control, agent)
-        await listen(stack, control, config.host, config.control.port)
-        await listen(stack, serving_app(config, agent), config.host, config.port)
-        following = tasks.create_task(agent.follow_orders())
+
+    async def drain() -> None:
         await stopping.wait()
         agent.state.terminate()
         _log.info("draining %d open requests", agent.relay.open_requests)
         await agent.drained()
-        following.cancel()
+
+    async with engine.session, contextlib.AsyncExitStack() as stack:
+        control = control_app(agent.state, agent.obey, config.control.token_hash)
+        add_pod_routes(control, agent)
+        await listen(stack, control, config.host, config.control.port)
+        await listen(stack, serving_app(config, agent), config.host, config.port)
+        await background.until_one_ends({"the agent": agent.run(), "draining": drain()})
 
 
 class Agent:
@@ -76,22 +80,32 @@ class Agent:
         self._replay = Replay(engine, self._may_replay, self._on_replayed)
         self._probing: asyncio.Task[None] | None = None
         self._probed: Probe | None = None
+        self._probe_problem: str | None = None
+        self._probe_at = 0.0
+        self._watchdog = Watchdog(engine, config.hang_seconds)
         self._left_at = -math.inf
         self._last_speculation: float | None = None
 
     def obey(self, directive: Directive) -> None:
         before, self._orders = self._orders, self._orders.directed(directive, time.monotonic())
-        if self._probing and self._orders.certify != before.certify:
-            self._probing.cancel()
-            self._probing = self._probed = None
+        if self._orders.certify != before.certify:
+            if self._probing:
+                self._probing.cancel()
+            self._probing = self._probed = self._probe_problem = None
+            self._probe_at = 0.0
         if directive.seen:
             self.metrics.requests.limit(directive.latency_limits)
         self._blocks.regrant(self._orders.grant, time.time())
 
-    async def follow_orders(self) -> None:
+    async def run(self) -> None:
         while not await self.engine.is_healthy():  # noqa: ASYNC110
             await asyncio.sleep(2 * _TICK_SECONDS)
         _log.info("the engine has loaded")
+        await background.until_one_ends(
+            {"following orders": self._follow_orders(), "the watchdog": self._watchdog.run()}
+        )
+
+    async def _follow_orders(self) -> None:
         while True:
             self._tick()
             await asyncio.sleep(_TICK_SECONDS)
@@ -106,8 +120,8 @@ class Agent:
         goal = orders.goal(now)
         blocks.advance(time.time())
         self._take_turn(goal, now)
-        if orders.certify and not self._probing:
-            self._probing = asyncio.create_task(self._probe())
+        if orders.certify and not self._probing and now >= self._probe_at:
+            self._probing = background.start("the probe", self._probe(), self._probe_later)
         replays = goal is Rung.ENABLED or not self._speculative
         self._replay.follow(orders.grant if replays else None)
 
@@ -119,7 +133,7 @@ class Agent:
             hardware=self._hardware,
             rung=turns.rung_of(goal, speculative=self._speculative, quiet=quiet),
             stamp=orders.stamp,
-            obstacle=self._replay.problem,
+            obstacle=self.engine.hang or self._probe_problem or self._replay.problem,
             last_speculative_round=self._last_speculation,
             meter=blocks.meter,
             pairs=tuple(blocks.take_pairs()),
@@ -132,6 +146,11 @@ class Agent:
         while not self._probed or None in self._probed.answers:
             await asyncio.sleep(_PROBE_AGAIN_SECONDS if self._probed else 0)
             self._probed = await probe(self.engine)
+            self._probe_problem = None
+
+    def _probe_later(self, problem: str) -> None:
+        self._probing, self._probe_problem = None, problem
+        self._probe_at = time.monotonic() + _PROBE_AGAIN_SECONDS
 
     def _take_turn(self, goal: Rung, now: float) -> None:
         blocks, was_in = self._blocks, self.takes_requests

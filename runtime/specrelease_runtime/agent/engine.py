@@ -1,8 +1,12 @@
 """The engine beside the agent, over the pod's loopback."""
 
+import asyncio
+import contextlib
 import os
 import time
 from collections import Counter
+from collections.abc import AsyncIterator
+from typing import NamedTuple
 
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,8 +19,13 @@ from specrelease_api.wire import Json
 from specrelease_runtime.agent.replies import Reply, choices_asked
 
 UNREACHABLE = (aiohttp.ClientError, OSError)
-_BRIEF = aiohttp.ClientTimeout(total=10)
+_BRIEF_SECONDS = 10
 _PATIENT = aiohttp.ClientTimeout(sock_read=300)
+
+
+class Page(NamedTuple):
+    ok: bool
+    text: str
 
 
 class Engine:
@@ -31,19 +40,53 @@ class Engine:
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
+        self.hang: str | None = None
+        """Why it was given up on, until it answers again."""
+        self._waits: dict[asyncio.Timeout, bool] = {}
+        self._progressed = False
         self._bundle = bundle
         self._model = model
         self._replied = Drafts()
         key = os.environ.get(self.driver.key_variable or "", "").partition(",")[0]
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
 
+    @property
+    def has_work(self) -> bool:
+        return any(self._waits.values())
+
+    @contextlib.asynccontextmanager
+    async def waiting(self, *, for_tokens: bool = True) -> AsyncIterator[None]:
+        """Around a wait for the engine, and none for a client. A hang makes it UNREACHABLE."""
+        async with asyncio.timeout(None) as wait:
+            self._waits[wait] = for_tokens
+            try:
+                yield
+            finally:
+                self._waits.pop(wait, None)
+
+    def give_up(self, why: str) -> None:
+        self.hang = why
+        while self._waits:
+            self._waits.popitem()[0].reschedule(0)
+
+    def follow(self, reply: Reply) -> None:
+        """After more of a stream has come. A refusal is no progress: it needs no engine core."""
+        self._progressed |= reply.has_advanced
+
+    def take_progress(self) -> bool:
+        progressed, self._progressed = self._progressed, False
+        return progressed
+
     async def is_healthy(self) -> bool:
-        return await self._get(self.driver.health_path) is not None
+        page = None if self.hang else await self.get(self.driver.health_path)
+        return page is not None and page.ok
 
     async def metrics(self) -> str:
-        return await self._get(self.driver.metrics_path) or ""
+        page = None if self.hang else await self.get(self.driver.metrics_path)
+        return page.text if page and page.ok else ""
 
     def note(self, reply: Reply) -> None:
+        self._progressed |= reply.served
         self._replied = Drafts(*map(sum, zip(self._replied, reply.drafts, strict=True)))
 
     def drafts(self, metrics: str) -> Drafts:
@@ -59,16 +102,20 @@ class Engine:
         """A request of the agent's own. A stream's document is not kept."""
         reply, document = Reply(self.driver, time.time(), unfinished=choices_asked(request)), {}
         try:
-            async with self.session.post(
-                self.url.with_path(path),
-                json=request | {"model": self._model},
-                headers=self._headers | {"Content-Type": "application/json"},
-                timeout=_PATIENT,
-            ) as response:
+            async with (
+                self.waiting(),
+                self.session.post(
+                    self.url.with_path(path),
+                    json=request | {"model": self._model},
+                    headers=self._headers | {"Content-Type": "application/json"},
+                    timeout=_PATIENT,
+                ) as response,
+            ):
                 reply.ending.note(response.status)
                 if response.content_type == "text/event-stream":
                     async for chunk in response.content.iter_any():
                         reply.pass_on(chunk, time.time())
+                        self.follow(reply)
                     reply.end_stream()
                 else:
                     document = reply.read(await response.read())
@@ -79,10 +126,10 @@ class Engine:
         self.note(reply)
         return reply, document
 
-    async def _get(self, path: str) -> str | None:
+    async def get(self, path: str, seconds: float = _BRIEF_SECONDS) -> Page | None:
+        url, timeout = self.url.with_path(path), aiohttp.ClientTimeout(total=seconds)
         try:
-            url = self.url.with_path(path)
-            async with self.session.get(url, headers=self._headers, timeout=_BRIEF) as response:
-                return await response.text() if response.ok else None
+            async with self.session.get(url, headers=self._headers, timeout=timeout) as response:
+                return Page(response.ok, await response.text())
         except UNREACHABLE:
             return None

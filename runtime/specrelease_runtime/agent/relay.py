@@ -37,27 +37,30 @@ class Relay:
     async def _forward(
         self, request: web.Request, reply: Reply, *, measured: bool
     ) -> web.StreamResponse:
-        body = await request.read()
+        body, engine = await request.read(), self._engine
+        if engine.hang:
+            raise ApiError(503, "unavailable", engine.hang)
         if measured:
             body = _prepared(body, reply)
             self._on_arrival()
         # The body has been decoded, and the reply must be readable here.
         dropped = ("accept-encoding", "content-encoding", "content-length")
         try:
-            answer = await self._engine.session.request(
-                request.method,
-                URL(f"{self._engine.url}{request.rel_url.raw_path_qs}", encoded=True),
-                headers=_end_to_end(request.headers, *dropped),
-                data=body or None,
-                allow_redirects=False,
-            )
+            async with engine.waiting(for_tokens=measured):
+                answer = await engine.session.request(
+                    request.method,
+                    URL(f"{engine.url}{request.rel_url.raw_path_qs}", encoded=True),
+                    headers=_end_to_end(request.headers, *dropped),
+                    data=body or None,
+                    allow_redirects=False,
+                )
         except UNREACHABLE:
             raise _unreachable() from None
         reply.ending.note(answer.status)
         async with answer:
             if answer.content_type == "text/event-stream":
-                return await _stream(request, answer, reply)
-            return await _whole(answer, reply, measured=measured)
+                return await _stream(engine, request, answer, reply)
+            return await _whole(engine, answer, reply, measured=measured)
 
 
 def is_measured(request: web.Request) -> bool:
@@ -74,9 +77,12 @@ def _prepared(body: bytes, reply: Reply) -> bytes:
     return changed or body
 
 
-async def _whole(answer: aiohttp.ClientResponse, reply: Reply, *, measured: bool) -> web.Response:
+async def _whole(
+    engine: Engine, answer: aiohttp.ClientResponse, reply: Reply, *, measured: bool
+) -> web.Response:
     try:
-        body = await answer.read()
+        async with engine.waiting(for_tokens=measured):
+            body = await answer.read()
     except UNREACHABLE:
         raise _unreachable() from None
     reply.ending.whole = True
@@ -87,14 +93,17 @@ async def _whole(answer: aiohttp.ClientResponse, reply: Reply, *, measured: bool
 
 
 async def _stream(
-    request: web.Request, answer: aiohttp.ClientResponse, reply: Reply
+    engine: Engine, request: web.Request, answer: aiohttp.ClientResponse, reply: Reply
 ) -> web.StreamResponse:
     headers = _end_to_end(answer.headers, "content-length")
+    measured = is_measured(request)
     response = web.StreamResponse(status=answer.status, headers=headers)
     try:
         await response.prepare(request)
-        while chunk := await _next_chunk(answer):
-            if events := reply.pass_on(chunk, time.time()):
+        while chunk := await _next_chunk(engine, answer, measured=measured):
+            events = reply.pass_on(chunk, time.time())
+            engine.follow(reply)
+            if events:
                 await response.write(events)
         await response.write(reply.rest())
     except ConnectionError:
@@ -109,10 +118,13 @@ async def _stream(
     return response
 
 
-async def _next_chunk(answer: aiohttp.ClientResponse) -> bytes | None:
+async def _next_chunk(
+    engine: Engine, answer: aiohttp.ClientResponse, *, measured: bool
+) -> bytes | None:
     """Empty at the end, and None if the engine broke off."""
     try:
-        return await answer.content.readany()
+        async with engine.waiting(for_tokens=measured):
+            return await answer.content.readany()
     except UNREACHABLE:
         return None
 

@@ -12,6 +12,7 @@ from specrelease_evidence.records import UnreadableData
 from specrelease_evidence.workloads import Prompt, read_workload
 from specrelease_runtime.agent.engine import Engine
 from specrelease_runtime.agent.replies import Reply
+from specrelease_runtime.server import background
 
 _STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
 _OUTPUT_TOKENS = 256
@@ -37,7 +38,11 @@ class Replay:
         if self._task:
             self._task.cancel()
         self._following, self.problem = wanted, None
-        self._task = asyncio.create_task(self._run(replayed)) if replayed else None
+        if replayed:
+            self._task = background.start("the replay", self._run(replayed), self._fail)
+
+    def _fail(self, problem: str) -> None:
+        self.problem = problem
 
     async def _run(self, replayed: Replayed) -> None:
         path = replayed.workload
@@ -47,7 +52,9 @@ class Replay:
             self.problem = f"the workload {path} cannot be read: {error}"
             return
         tape, defaults = itertools.cycle(prompts), {} if path else {"temperature": 0}
-        await asyncio.gather(*(self._ask(tape, defaults) for _ in range(replayed.concurrency)))
+        async with asyncio.TaskGroup() as clients:
+            for _ in range(replayed.concurrency):
+                clients.create_task(self._ask(tape, defaults))
 
     async def _ask(self, tape: Iterator[Prompt], defaults: Json) -> None:
         for prompt in tape:

@@ -28,6 +28,8 @@ class Reply:
     first_token: float | None = None
     ended: float = 0.0
     events: int = 0
+    has_advanced: bool = False
+    """Whether the last chunk had output, and not just an error or a keep-alive."""
     counted: int | None = None
     drafts: Drafts = Drafts()  # noqa: RUF009
     ending: Ending = field(default_factory=Ending)
@@ -64,10 +66,12 @@ class Reply:
         if len(self._held) > _MOST_HELD_BYTES:
             return whole + end + self.rest()
         whole += end
+        before = self.events
         self.events += whole.count(b"data: {")
         if _TELLING.search(whole):
             events = whole.split(_EVENT_END)[:-1]
             whole = b"".join(it + _EVENT_END for it in events if self._keeps(it))
+        self.has_advanced = self.events > before
         if self.events:
             self.first_token = self.first_token or now
         self.ending.whole |= whole.endswith(_LAST_EVENT)

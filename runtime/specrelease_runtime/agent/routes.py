@@ -24,7 +24,9 @@ _REPLY = web.RequestKey("reply", Reply)
 def serving_app(config: Config, agent: "Agent") -> web.Application:
     async def health(_: web.Request) -> web.Response:
         if not await agent.engine.is_healthy():
-            raise ApiError(503, "unavailable", "the engine is loading, or has stopped")
+            raise ApiError(
+                503, "unavailable", agent.engine.hang or "the engine is loading, or has stopped"
+            )
         return web.json_response({"status": "ok"})
 
     async def metrics(_: web.Request) -> web.Response:

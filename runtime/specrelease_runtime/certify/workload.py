@@ -14,6 +14,7 @@ from specrelease_evidence.records import UnreadableData
 from specrelease_evidence.workloads import Prompt, read_workload
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.link import Workload
+from specrelease_runtime.server import background
 from specrelease_runtime.server.admission import Admission
 from specrelease_runtime.server.errors import ApiError
 from specrelease_runtime.server.options import ChatOptions, CompletionOptions
@@ -36,7 +37,12 @@ class Workloads:
         """Once for each trial, so that a retry finds a file that has been mended."""
         path = grant.replay.workload if grant.replay else None
         if path and (path, grant.trial) not in self._reading:
-            self._reading = {(path, grant.trial): asyncio.create_task(self._read(path))}
+            reading = background.start(
+                f"reading the workload {path}",
+                self._read(path),
+                lambda problem: self._send(Workload(path, problem=problem)),
+            )
+            self._reading = {(path, grant.trial): reading}
 
     async def _read(self, path: str) -> None:
         self._send(await asyncio.to_thread(load_workload, path, self._admission))

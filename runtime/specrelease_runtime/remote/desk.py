@@ -21,6 +21,7 @@ from specrelease_runtime.remote.channel import (
 )
 from specrelease_runtime.remote.drafting import Drafting, QueuedAsk
 from specrelease_runtime.remote.envelope import Answer, Ask, Refusal
+from specrelease_runtime.server import background
 
 _GREETING_SECONDS = 5.0
 # A target asks twice a second even when idle, so one that is silent for this long has gone.
@@ -75,7 +76,8 @@ class Desk:
         if self._drafting is None or self.key is None or len(self._links) >= _MOST_LINKS:
             writer.close()
             return
-        link = asyncio.create_task(self._serve(self.key, self._drafting, reader, writer))
+        serving = self._serve(self.key, self._drafting, reader, writer)
+        link = background.start("a link", serving, lambda _: writer.transport.abort())
         self._links.add(link)
         link.add_done_callback(self._links.discard)
         link.add_done_callback(lambda _: writer.close())
@@ -126,7 +128,7 @@ class Desk:
                 why = error if isinstance(error, LinkError) else "an ask is malformed"
                 _log.warning("closed a link: %s", why)
             finally:
-                self._worker.submit(drafting.drop, number)
+                background.watch("dropping a link", self._worker.submit(drafting.drop, number))
 
     async def _ask(self, link: int, ask: Ask) -> Answer:
         if ask.manifest_hash != self._release_id:

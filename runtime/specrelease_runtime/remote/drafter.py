@@ -18,6 +18,7 @@ from specrelease_api.ladder import Rung, lowest
 from specrelease_runtime.kernels.memory import release_memory
 from specrelease_runtime.remote.desk import Desk
 from specrelease_runtime.remote.drafting import Drafting
+from specrelease_runtime.server import background
 from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.control import control_app
 from specrelease_runtime.server.disables import Disables
@@ -57,10 +58,13 @@ async def _run(config: Config) -> None:
         stack.callback(server.close)
         await listen(stack, drafter.app(), config.host, config.port)
         _log.info("drafting for release %s on %s", drafter.state.release_id, address)
-        parts = drafter.desk.work(), drafter.follow(), stop.wait()
-        tasks = [asyncio.ensure_future(part) for part in parts]
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        done.pop().result()
+        await background.until_one_ends(
+            {
+                "drafting": drafter.desk.work(),
+                "following orders": drafter.follow(),
+                "waiting for a signal": stop.wait(),
+            }
+        )
 
 
 class _Drafter:

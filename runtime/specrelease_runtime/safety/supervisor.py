@@ -31,6 +31,7 @@ from specrelease_runtime.link import (
     Ended,
     Event,
     Inject,
+    Ping,
     Recall,
     Recalled,
     Status,
@@ -93,6 +94,8 @@ class Supervisor:
                 self._watch.leave(request_id)
             case Ended(outcome):
                 self._exposure.count(outcome, time.monotonic())
+            case Ping():
+                self._send(command)
             case Workload(path):
                 self._replay.workloads[path] = command
             case Recall(decision_id):

@@ -11,6 +11,8 @@ from specrelease_api.triggers import Triggers
 API_KEY_VARIABLE = "SPECRELEASE_API_KEY"
 MAX_QUEUE_VARIABLE = "SPECRELEASE_MAX_QUEUE"
 MAX_BODY_VARIABLE = "SPECRELEASE_MAX_BODY_BYTES"
+HANG_VARIABLE = "SPECRELEASE_HANG_SECONDS"
+DEFAULT_HANG_SECONDS = 30
 DEFAULT_MAX_QUEUE = 256
 DEFAULT_MAX_BODY_BYTES = 4 << 20
 
@@ -43,6 +45,8 @@ class Config:
     """With none, the engine measures a short one if its policy needs it."""
     drafters: Drafters | None = None
     """Where there is a control port, directives bring them instead."""
+    hang_seconds: float = DEFAULT_HANG_SECONDS
+    """How long the engine may show no sign of life."""
 
     @property
     def model_names(self) -> tuple[str, ...]:

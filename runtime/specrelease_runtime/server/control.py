@@ -1,6 +1,5 @@
 """The control port: one WebSocket for each operator, directives down and reports up."""
 
-import asyncio
 import contextlib
 import hmac
 import logging
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 
 from specrelease_api.control import CONTROL_PATH, Directive
 from specrelease_api.pod import token_hash
+from specrelease_runtime.server import background
 from specrelease_runtime.server.state import Feed, PodState
 
 _log = logging.getLogger(__name__)
@@ -29,10 +29,16 @@ def control_app(
     async def connect(request: web.Request) -> web.WebSocketResponse:
         if not bears(request, expected_hash):
             raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
+
+        def hang_up(_: str) -> None:
+            if request.transport:
+                request.transport.abort()
+
         socket = web.WebSocketResponse(compress=False)
         await socket.prepare(request)
         with state.feed() as feed:
-            reporting = asyncio.create_task(_report(socket, feed))
+            # The operator dials again, and does not take silence for a pod with no news.
+            reporting = background.start("reporting", _report(socket, feed), hang_up)
             try:
                 await _obey(socket, state, obey)
             finally:

@@ -20,6 +20,7 @@ from specrelease_runtime.certify.workload import Workloads
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.kernels.build import kernel_build
 from specrelease_runtime.link import Boot, Direct, Fatal, Ready, Status
+from specrelease_runtime.server import background
 from specrelease_runtime.server.admission import Admission
 from specrelease_runtime.server.completions import Completions
 from specrelease_runtime.server.config import Config
@@ -57,11 +58,13 @@ async def _run(config: Config) -> None:
             app = control_app(front.state, front.obey, control.token_hash)
             await listen(stack, app, config.host, control.port)
         await listen(stack, front.routes.app(), config.host, config.port)
-        tasks = [asyncio.create_task(front.serve()), asyncio.create_task(front.drain())]
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in tasks:
-            task.cancel()
-        done.pop().result()
+        await background.until_one_ends(
+            {
+                "serving": front.serve(),
+                "draining": front.drain(),
+                "the watch for a hang": engine.end_if_hung(config.hang_seconds),
+            }
+        )
 
 
 class _Front:

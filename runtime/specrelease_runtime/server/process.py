@@ -19,12 +19,15 @@ from specrelease_runtime.link import (
     Command,
     Event,
     Fatal,
+    Ping,
     Ready,
     Recall,
     Recalled,
     Submit,
     encode,
 )
+from specrelease_runtime.server.activity import activity_of
+from specrelease_runtime.server.hang import Pulse, until_hung
 
 # Each directive says all that should be true, so the oldest are of no use to a loading engine.
 _MOST_HELD = 8
@@ -46,6 +49,9 @@ class EngineProcess:
         self._held: deque[Command] = deque(maxlen=_MOST_HELD)
         self._inboxes: dict[int, asyncio.Queue[Output]] = {}
         self._recalls: deque[asyncio.Queue[Recalled]] = deque()
+        self._heard = False
+        self._activity: int | None = None
+        self._hang: Fatal | None = None
 
     @classmethod
     async def spawn(cls) -> "EngineProcess":
@@ -111,7 +117,26 @@ class EngineProcess:
         self._take(Round(tuple(Output(it, finish=Finish.ERROR) for it in self._inboxes)))
         while self._recalls:
             self._take(Recalled(()))
+        fatal = fatal or self._hang
         yield fatal or Fatal(f"the engine process ended with status {await self._process.wait()}")
+
+    async def end_if_hung(self, seconds: float) -> None:
+        """Then `events` ends as if the process had died. Never returns."""
+        self._hang = Fatal(await until_hung(self._feel, seconds))
+        # One that waits on a device may not die, and would then keep its socket open.
+        self._writer.transport.abort()
+        await self.stop()
+        await asyncio.Event().wait()
+
+    async def _feel(self) -> Pulse:
+        if not self.ready:
+            return Pulse.IDLE
+        heard, self._heard = self._heard, False
+        before, self._activity = self._activity, activity_of(self._process.pid)
+        if heard:
+            self.send(Ping())
+            return Pulse.PROGRESS
+        return Pulse.NONE if before is not None and before == self._activity else Pulse.ALIVE
 
     async def stop(self) -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -120,6 +145,7 @@ class EngineProcess:
         await self._process.wait()
 
     def _take(self, event: Event) -> None:
+        self._heard = True
         if isinstance(event, Ready):
             self.ready = event
             while self._held:

@@ -13,6 +13,7 @@ from specrelease_api.bundle import Bundle
 from specrelease_api.control import Directive, Grant, Mode, Replayed, Seen
 from specrelease_api.ladder import Rung
 from specrelease_runtime.agent import agent as agent_module
+from specrelease_runtime.agent import probe
 from specrelease_runtime.agent.agent import Agent
 from specrelease_runtime.agent.engine import Engine
 from specrelease_runtime.agent.routes import serving_app
@@ -49,13 +50,15 @@ async def pod(monkeypatch):
     monkeypatch.setattr(agent_module, "QUIET_SECONDS", 0)
     monkeypatch.setattr(agent_module.turns, "LAG_SECONDS", 0)
     go_on, left = asyncio.Event(), asyncio.Event()
+    engine_side = SimpleNamespace(statuses=[], metrics=METRICS)
 
     async def complete(request):
         body = await request.json()
         choice = {"text": "x", "finish_reason": body.get("finish")}
         if not body.get("stream"):
             answer = {"choices": [choice], "usage": {"completion_tokens": 4}}
-            return web.json_response(answer, status=body.get("status", 200))
+            status = engine_side.statuses.pop() if engine_side.statuses else body.get("status", 200)
+            return web.json_response(answer, status=status)
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         await response.write(TEXT)
@@ -76,7 +79,9 @@ async def pod(monkeypatch):
         return response
 
     async def other(request):
-        return web.Response(text=METRICS if request.path == "/metrics" else request.raw_path)
+        return web.Response(
+            text=engine_side.metrics if request.path == "/metrics" else request.raw_path
+        )
 
     app = web.Application()
     app.router.add_post("/v1/{_:.*}completions", complete)
@@ -86,7 +91,7 @@ async def pod(monkeypatch):
     async with TestServer(app, handler_cancellation=True) as server:
         engine = Engine(bundle, "m", server.make_url(""))
         agent = Agent(config, engine, speculative=True)
-        following = asyncio.create_task(agent.follow_orders())
+        following = asyncio.create_task(agent.run())
 
         def direct(rung=Rung.ENABLED, certify=None, **grant):
             seen = Seen(boot_id=agent.state.boot_id, failure_epoch=0)
@@ -100,6 +105,7 @@ async def pod(monkeypatch):
         ):
             yield SimpleNamespace(
                 agent=agent,
+                engine_side=engine_side,
                 client=client,
                 direct=direct,
                 server=server,
@@ -219,6 +225,41 @@ async def test_a_canary_leaves_the_traffic_when_the_operator_falls_silent(pod):
     await until(lambda: pod.agent.takes_requests)
     pod.direct(mode=Mode.BLOCKS, allowance=10**9, pod_tokens_per_second=1, expires_in=0.01)
     await until(lambda: not pod.agent.takes_requests)
+
+
+@pytest.mark.parametrize(("failures", "unanswered"), [(2, 0), (3, 1)])
+async def test_a_request_that_fails_in_a_probe_is_tried_again(
+    pod, monkeypatch, failures, unanswered
+):
+    monkeypatch.setattr(probe, "_PAUSES", (0, 0, 0))
+    pod.engine_side.statuses = [*failures * [500], 200]
+    pod.direct(certify="1")
+    await until(lambda: pod.report().agent and pod.report().agent.probe)
+    assert pod.report().agent.probe.answers.count(None) == unanswered
+
+
+async def test_a_probe_that_raises_is_an_obstacle_until_it_runs_again(pod, monkeypatch, caplog):
+    monkeypatch.setattr(agent_module, "_PROBE_AGAIN_SECONDS", 0)
+    pod.engine_side.metrics = "vllm:tokens_total private"
+    pod.direct(certify="1")
+    await until(lambda: pod.report().obstacle)
+    assert pod.report().obstacle.startswith("the probe stopped with ValueError at ")
+    assert pod.report().obstacle in caplog.text and "private" not in caplog.text
+    pod.engine_side.metrics = METRICS
+    await until(lambda: pod.report().agent.probe)
+    assert pod.report().obstacle is None
+
+
+async def test_a_replay_that_raises_is_an_obstacle_and_leaves_no_client_running(pod, monkeypatch):
+    async def ask(*_):
+        if pod.agent._replay.open_requests < 3:
+            await asyncio.Event().wait()
+        raise KeyError
+
+    monkeypatch.setattr(pod.agent.engine, "ask", ask)
+    pod.direct(mode=Mode.BLOCKS, trial="t", replay=Replayed(concurrency=3))
+    await until(lambda: "the replay stopped with KeyError" in (pod.report().obstacle or ""))
+    assert not pod.agent._replay.open_requests
 
 
 async def test_it_probes_and_replays_with_no_client(pod):
