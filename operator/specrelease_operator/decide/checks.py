@@ -144,7 +144,8 @@ def _error_guard(plan: Plan, slo: Slo) -> _Guard:
         tested, baseline = _pods_of(plan, candidate), _pods_of(plan, plan.stable.name)
     else:  # Only on a stock engine do these both exist.
         tested, baseline = (_pods_of(plan, candidate, it) for it in ("spec-.*", "[^s][^r].*"))
-    query = percent_lost(pods, replace(pods, pods=tested), replace(pods, pods=baseline))
+    sides = replace(pods, pods=tested), replace(pods, pods=baseline)
+    query = percent_lost(pods, *sides, stock=plan.spec.bundle.runtime.is_stock)
     counts = "failed, or were refused or abandoned beyond the baseline's share"
     return _Guard(name, query, None, slo.max_error_percent, counts)
 

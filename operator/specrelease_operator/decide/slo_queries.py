@@ -47,17 +47,23 @@ def percent_over(
     return f"100 * (1 - sum({within}) / sum({every}))"
 
 
-def percent_lost(pods: Window, tested: Window, baseline: Window) -> str:
+def percent_lost(pods: Window, tested: Window, baseline: Window, *, stock: bool = False) -> str:
     """Failed requests, and those that `tested` refuses or loses beyond the baseline's share."""
-    fine = f"sum({pods.requests(_SERVED, _ABANDONED)})"
-    admitted = f"sum({pods.requests(_SERVED, _ABANDONED, _FAILED)})"
-    return f"100 * (1 - {fine} / ({admitted} + {_excess(tested, baseline)}))"
+    fine, failed = f"sum({pods.requests(_SERVED, _ABANDONED)})", f"sum({pods.requests(_FAILED)})"
+    excess = _excess(tested, baseline, _REFUSED, _ABANDONED, *[_FAILED] * stock)
+    if stock:
+        # It may refuse a client's mistake with 500, so while the baseline fails requests too,
+        # failures are compared like refusals.
+        theirs = f"sum by (outcome) ({baseline.requests(_FAILED)})"
+        excess = f"{excess} unless {theirs} == 0"
+        failed = f"(0 * sum({theirs} > 0) or {failed})"
+    return f"100 * (1 - {fine} / ({fine} + {failed} + (sum({excess}) or vector(0))))"
 
 
-def _excess(tested: Window, baseline: Window) -> str:
+def _excess(tested: Window, baseline: Window, *outcomes: str) -> str:
     """By each outcome alone, so that a fall in one hides no rise in another."""
     ours, theirs = (
-        f"sqrt(sum by (outcome) ({it.requests(_REFUSED, _ABANDONED)}))" for it in (tested, baseline)
+        f"sqrt(sum by (outcome) ({it.requests(*outcomes)}))" for it in (tested, baseline)
     )
     # A bad client's requests may be shared out like everyone's, or evenly over the pods while
     # good clients keep their connections to the old ones. The larger share is allowed.
@@ -67,4 +73,4 @@ def _excess(tested: Window, baseline: Window) -> str:
     )
     share = f"scalar(clamp_min({by_requests}, scalar({by_pods})))"
     excess = f"clamp_min({ours} - {_CHANCE}, 0) ^ 2 - {share} * ({theirs} + {_CHANCE}) ^ 2"
-    return f"(sum({excess} > 0) or vector(0))"
+    return f"{excess} > 0"

@@ -33,6 +33,9 @@ SERVED, LEFT = 200, None
 OUTCOMES = {
     "well": ({SERVED: 100}, [{SERVED: 100}], 0),
     "failing": ({SERVED: 90, 500: 10}, [{SERVED: 100}], 5),
+    "failing-alike": ({SERVED: 90, 500: 10}, [{SERVED: 90, 500: 10}], 10),
+    "failing-more": ({SERVED: 800, 500: 200}, [{SERVED: 990, 500: 10}], 10.5),
+    "failing-alone": ({SERVED: 90, 500: 10}, [], 10),
     "refusing": ({SERVED: 800, 400: 200}, [{SERVED: 1000}], 10),
     "shedding": ({SERVED: 800, 429: 200}, [{SERVED: 1000}], 10),
     "given-up-on": ({SERVED: 900, LEFT: 100}, [{SERVED: 1000}], 5),
@@ -47,6 +50,7 @@ OUTCOMES = {
     "no-baseline": ({SERVED: 50, 400: 50}, [], 0),
     "idle-baseline": ({SERVED: 50, 400: 50}, [{}], 0),
 }
+ON_A_STOCK_ENGINE = {"failing-alike": 0, "failing-more": 9.6}
 
 
 class Pod:
@@ -113,9 +117,11 @@ def test_counts_against_an_earlier_limit_are_no_reading_of_a_new_one(read):
     assert read(percent_over(TTFT, 3, Window("just-over", "new", 3600), None)) is None
 
 
+@pytest.mark.parametrize("stock", [False, True])
 @pytest.mark.parametrize("name", OUTCOMES)
-def test_failures_count_and_refusals_and_hang_ups_only_beyond_the_baselines(read, name):
+def test_failures_count_and_refusals_and_hang_ups_only_beyond_the_baselines(read, name, stock):
     every, *sides = (Window(name, pods, 3600) for pods in (".*", "candidate", "stable.*"))
     # What chance could explain is left out, so a rise reads a little low.
     true = OUTCOMES[name][-1]
-    assert 0.75 * true <= round(read(percent_lost(every, *sides)), 6) <= true
+    true = ON_A_STOCK_ENGINE.get(name, true) if stock else true
+    assert 0.75 * true <= round(read(percent_lost(every, *sides, stock=stock)), 6) <= true
