@@ -23,6 +23,7 @@ def count_traffic(plan: Plan) -> None:
     retired = [tally for tally in plan.progress.tallies if tally.pod is None]
     known = {(tally.pod, tally.boot_id): tally for tally in plan.progress.tallies if tally.pod}
     trips = {tally.pod: tally.trips for tally in known.values()}
+    compared = {it.name for it in (plan.current, plan.stable) if it}
     live = []
     for pod in plan.world.pods:
         if pod.report is None:
@@ -33,7 +34,8 @@ def count_traffic(plan: Plan) -> None:
         tally = known.pop((pod.name, boot_id), fresh)
         if meter.trial == plan.trial:
             counts = {name: max(getattr(tally, name), getattr(meter, name)) for name in _METERED}
-            is_old = pod.report.protocol < _COUNTS_EVERY_OUTCOME
+            is_compared = pod.revision in compared
+            is_old = is_compared and pod.report.protocol < _COUNTS_EVERY_OUTCOME
             tally = tally.replace(**counts, partial=is_old or None)
         if tally.candidate:
             tally = tally.replace(trips=_with_new_trips(plan, trips.get(pod.name), pod.report))
@@ -60,7 +62,7 @@ def grant_allowances(plan: Plan, exposure: float) -> None:
 def total(tallies: Iterable[Tally], *, candidate: bool) -> Tally:
     side = [tally for tally in tallies if tally.candidate == candidate]
     sums = {name: sum(getattr(tally, name) for tally in side) for name in (*_METERED, "allowance")}
-    partial = any(tally.partial and tally.requests for tally in side) or None
+    partial = any(tally.partial for tally in side) or None
     return Tally.model_validate({"candidate": candidate, "partial": partial, **sums})
 
 

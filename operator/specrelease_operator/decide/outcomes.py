@@ -4,7 +4,7 @@ from specrelease_api.canary import Gate
 from specrelease_api.findings import Outcomes, Sides, StageReport
 from specrelease_api.ladder import Cause
 from specrelease_evidence.gate import RUNNING_ALPHA
-from specrelease_evidence.intervals import least_rate_increase
+from specrelease_evidence.intervals import highest_rate, least_rate_increase
 from specrelease_evidence.outcomes import (
     CLIENTS_CAN_CAUSE,
     FAILED,
@@ -16,6 +16,8 @@ from specrelease_operator.decide.comparison import yardstick
 from specrelease_operator.decide.exposure import total
 from specrelease_operator.decide.plan import Plan
 
+_MOST_STRAYS = 4
+_NOTICED_ALPHA = 0.05
 _BURST_IS_OVER_ALPHA = 0.01
 
 
@@ -41,7 +43,8 @@ def doubt(plan: Plan, report: StageReport) -> str | None:
     """A rise that proves no harm, perhaps for want of a baseline, is still no pass."""
     sides, gate = _sides(plan), plan.spec.canary.gate
     recent = _since(report.last_rise, sides)
-    lasting = (kind for kind in _comparable(plan, sides) if not _is_over(kind, recent, gate))
+    noticed = (kind for kind in _comparable(plan, sides) if _is_more_than_strays(kind, sides, gate))
+    lasting = (kind for kind in noticed if not _is_over(kind, recent, gate))
     for kind in (FAILED, *lasting) if yardstick(plan) else ():
         if _is_up(kind, sides, gate):
             ours, usual = kind.percent(sides.candidate), kind.percent(sides.serving)
@@ -71,6 +74,14 @@ def _comparable(plan: Plan, sides: Sides) -> tuple[Kind, ...]:
 def _is_up(kind: Kind, sides: Sides, gate: Gate) -> bool:
     rise = kind.percent(sides.candidate) - kind.percent(sides.serving)
     return rise > gate.max_error_increase_points
+
+
+def _is_more_than_strays(kind: Kind, sides: Sides, gate: Gate) -> bool:
+    """A service with few clients might never have the requests to outweigh one or two."""
+    events, trials = kind.of(sides.candidate)
+    least = 100 * (1 - highest_rate((trials - events, trials), _NOTICED_ALPHA))
+    usual = kind.percent(sides.serving)
+    return events > _MOST_STRAYS and least > usual + gate.max_error_increase_points
 
 
 def _is_over(kind: Kind, recent: Sides, gate: Gate) -> bool:

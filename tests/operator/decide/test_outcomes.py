@@ -66,9 +66,17 @@ def test_a_flood_of_bad_requests_hides_no_errors(canary):
     assert canary.settle().phase is Phase.ROLLED_BACK
 
 
-def test_serving_pods_that_count_no_refusals_neither_fail_nor_block_a_candidate(canary):
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("strays", "phase"), [(2, Phase.PROMOTED), (20, Phase.CANARY)])
+def test_a_stray_request_or_two_hold_up_no_quiet_service(canary, kind, strays, phase):
+    count(canary, {"requests": strays, kind: strays}, {})
+    assert canary.measure(10, gain=0.5).phase is phase
+
+
+@pytest.mark.parametrize("counted", [0, 1000])
+def test_serving_pods_that_count_no_refusals_neither_fail_nor_block_a_candidate(canary, counted):
     ours = {"requests": 1000, "refused": 300, "abandoned": 200}
-    count(canary, ours, {"requests": 1000}, protocol=2)
+    count(canary, ours, {"requests": counted}, protocol=2)
     status = canary.measure(10, gain=0.5)
     assert status.phase is Phase.PROMOTED
     assert "too old to count them" in status.reports[-1].stage.message
