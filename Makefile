@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 KERNEL_SOURCES := $(wildcard runtime/specrelease_runtime/kernels/c/*.[ch])
 
-.PHONY: setup demo test lint generate engine-definitions test-gpu check-images check-install
+.PHONY: setup demo test lint generate engine-definitions test-gpu test-upgrade check-images check-install
 .PHONY: bench bench-depth bench-gpu bench-llama-cpp bench-remote bench-rollback
 .PHONY: calibrate calibrate-evaluate calibrate-real chaos exactness soak
 
@@ -23,6 +23,10 @@ demo: setup
 test: lint
 	SPECRELEASE_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m "not alone" -n 3 --dist loadfile
 	$(BIN)/pytest -m alone tests/end_to_end
+
+# Builds the last release from git history, into build/upgrade.
+test-upgrade: setup
+	SPECRELEASE_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest tests/upgrade
 
 lint: setup
 	$(BIN)/ruff check

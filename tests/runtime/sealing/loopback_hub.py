@@ -2,8 +2,13 @@
 
 import hashlib
 import json
+import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
+
+import pytest
+from huggingface_hub import constants, file_download
 
 NAME = "team/model"
 _LARGE = (".safetensors", ".bin", ".gguf")
@@ -14,9 +19,10 @@ def xet_hash(content):
 
 
 class Hub(ThreadingHTTPServer):
-    def __init__(self):
+    def __init__(self, patch):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self._patch = patch
         self.commits, self.main = {}, None
         self.failure = None
         """The status of every answer."""
@@ -28,6 +34,36 @@ class Hub(ThreadingHTTPServer):
         self.main = hashlib.sha1(repr(files).encode()).hexdigest()
         self.commits[self.main] = files
         return self.main
+
+    def configure(self, **settings):
+        """The client's, which it read from the environment when it was imported."""
+        for name, value in settings.items():
+            self._patch.setattr(constants, name, value)
+
+    def transfer(self, *, incomplete_path, xet_file_data, displayed_filename, **_):
+        """Xet's own service is not served. Where the client puts a file is still its own doing."""
+        self.sent.append(displayed_filename)
+        contents = (it for files in self.commits.values() for it in files.values())
+        incomplete_path.write_bytes({xet_hash(it): it for it in contents}[xet_file_data.file_hash])
+
+
+@contextmanager
+def serving_a_hub(cache):
+    with pytest.MonkeyPatch.context() as patch, Hub(patch) as hub:
+        hub.configure(
+            ENDPOINT=hub.url,
+            HUGGINGFACE_CO_URL_TEMPLATE=hub.url + "/{repo_id}/resolve/{revision}/{filename}",
+            HF_HUB_CACHE=str(cache),
+            HF_HUB_OFFLINE=False,
+            HF_HUB_DISABLE_XET=False,
+            HF_HUB_DISABLE_IMPLICIT_TOKEN=True,
+        )
+        patch.setattr(file_download, "xet_get", hub.transfer)
+        threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield hub
+        finally:
+            hub.shutdown()
 
 
 class _Handler(BaseHTTPRequestHandler):

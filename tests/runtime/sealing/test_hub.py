@@ -1,11 +1,9 @@
 """Every cache here is one that the real hub client wrote."""
 
 import json
-import threading
 
 import huggingface_hub as client
 import pytest
-from huggingface_hub import constants
 
 from specrelease_api.bundle import Bundle
 from specrelease_api.compatibility import Facts, check
@@ -15,40 +13,19 @@ from specrelease_runtime.sealing.seal import seal
 from specrelease_runtime.sealing.sources import SourceError, fetch_draft, fetch_target
 from specrelease_runtime.sealing.stock import fetch_verified
 from specrelease_sandbox import fetcher
-from tests.runtime.sealing.loopback_hub import NAME, Hub, xet_hash
+from tests.runtime.sealing.loopback_hub import NAME, serving_a_hub, xet_hash
 from tests.runtime.tiny import write_checkpoint
 
 
 @pytest.fixture
-def hub(monkeypatch, tmp_path):
-    hub = Hub()
-    threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
-    settings = {
-        "ENDPOINT": hub.url,
-        "HUGGINGFACE_CO_URL_TEMPLATE": hub.url + "/{repo_id}/resolve/{revision}/{filename}",
-        "HF_HUB_CACHE": str(tmp_path / "cache"),
-        "HF_HUB_OFFLINE": False,
-        "HF_HUB_DISABLE_XET": False,
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-    }
-    for name, value in settings.items():
-        monkeypatch.setattr(constants, name, value)
-
-    def transfer(*, incomplete_path, xet_file_data, displayed_filename, **_):
-        """Xet's own service is not served. Where the client puts a file is still its own doing."""
-        hub.sent.append(displayed_filename)
-        contents = (it for files in hub.commits.values() for it in files.values())
-        incomplete_path.write_bytes({xet_hash(it): it for it in contents}[xet_file_data.file_hash])
-
-    monkeypatch.setattr(client.file_download, "xet_get", transfer)
-    yield hub
-    hub.shutdown()
-    hub.server_close()
+def hub(tmp_path):
+    with serving_a_hub(tmp_path / "cache") as hub:
+        yield hub
 
 
 @pytest.fixture
-def go_offline(monkeypatch):
-    return lambda: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+def go_offline(hub):
+    return lambda: hub.configure(HF_HUB_OFFLINE=True)
 
 
 @pytest.fixture
@@ -107,9 +84,9 @@ def as_gguf(folder):
     ],
 )
 def test_a_cold_cache_a_warm_one_and_a_folder_seal_alike_and_pods_agree(
-    hub, folder, go_offline, monkeypatch, engine, shape, xet
+    hub, folder, go_offline, engine, shape, xet
 ):
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", not xet)
+    hub.configure(HF_HUB_DISABLE_XET=not xet)
     named = shape(folder) or {}
     commit, wanted = hub.publish(folder), bundle(NAME, engine, **named)
     cold = seal(wanted).bundle
