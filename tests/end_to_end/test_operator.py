@@ -207,7 +207,7 @@ def test_a_latch_outlasts_a_new_operator_and_new_pods(kubectl, sandbox, chart):
     after = kubectl.follow(NAME, lambda s: is_steady(s) and s.state is not Rung.UNLOADED)
     assert after.state.is_below(Rung.DRAINING)
     assert (after.phase, after.attempt) == (Phase.DISABLED, before.attempt)
-    assert len(kubectl.parts("disableevents", NAME)) == 2
+    assert len(kubectl.disable_events(NAME, after.release_id)) == 2
 
     kubectl("annotate", "specrel", NAME, f"{RETRY}={after.attempt}")
     kubectl.follow(NAME, lambda s: (s.phase, s.state) == (Phase.PROMOTED, Rung.ENABLED))
@@ -231,13 +231,14 @@ async def test_a_plan_made_from_a_stale_release_is_refused_before_it_has_any_eff
         probes.patch({"metadata": {"labels": {"changed": "since"}}})
         world = replace(observe(objects, links, {}, ()), pods=(), annotations={ROLLBACK: "true"})
         plan, events = decide(world, datetime.now(UTC)), probes.events()
-        assert plan.latches and plan.disable_events
+        assert plan.latch_of(plan.current) and plan.disable_events
         manifests = Manifests(objects.release, world.spec, "", None)
         with pytest.raises(ApiError, match="has been modified"):
             await Actor(
                 plan, objects, manifests, namespace, links, mock.AsyncMock(), print
             ).finish()
-    assert probes.events() == events and not probes.stored()["status"].get("latches")
+    assert probes.events() == events
+    assert probes.stored()["status"]["latches"] == objects.release["status"]["latches"]
 
 
 async def test_a_watch_that_stalls_in_silence_is_made_again_and_misses_nothing(

@@ -7,6 +7,7 @@ from specrelease_api.status import Revision
 from specrelease_operator.decide.bounds import Bounds
 from specrelease_operator.decide.eviction import evict, with_replacements
 from specrelease_operator.decide.plan import Obstacle, Plan
+from specrelease_operator.decide.revisions import seal_lost
 from specrelease_operator.decide.standby import standby_pods
 from specrelease_operator.decide.stock.pods import canary_pods, divide_pods, least_room
 from specrelease_operator.decide.traffic import wanted_split
@@ -114,6 +115,9 @@ def _wanted_with_none_promoted(plan: Plan, alone: int) -> dict[str, int]:
     holder = max(able, key=claim, default=None)
     if is_sound and not (holder and world.replicas_of(holder.name)):
         holder = current
+    if holder and not plan.is_sealed(holder) and (is_sound or current.faults):
+        plan.obstacles.append(seal_lost(holder))
+        return {holder.name: min(world.serving(holder.name), plan.spec.replicas)}
     if holder is None or not plan.is_withdrawn(holder):
         return {holder.name: plan.spec.replicas} if holder else {}
     message = "it was rolled back, and no other revision is left: apply a sound bundle, or retry"

@@ -1,7 +1,7 @@
 """The life of a revision: entered in `spec`, gone back to, retained and forgotten."""
 
 from specrelease_api.bundle import abbreviate, digest_of
-from specrelease_api.status import Progress
+from specrelease_api.status import Progress, Revision
 from specrelease_operator.decide.plan import Obstacle, Plan
 
 # Latches outlive their revisions, but status must stay far below what the API server stores.
@@ -63,6 +63,14 @@ def forget_old_revisions(plan: Plan) -> None:
     plan.replicas = {name: count for name, count in plan.replicas.items() if name in kept}
 
 
+def seal_lost(revision: Revision) -> Obstacle:
+    message = (
+        f"both copies of the seal of revision {revision.name}, which serves, are gone; put its "
+        "bundle back in spec to seal it again, or promote another"
+    )
+    return Obstacle("SealLost", message, stalls=True)
+
+
 def _do_without_lost_seals(plan: Plan) -> None:
     """Such a revision's pods go on, but no more can start, so it is nothing to go back to."""
     world = plan.world
@@ -71,14 +79,10 @@ def _do_without_lost_seals(plan: Plan) -> None:
             plan.only_scaled.add(revision.name)
         if revision.name == world.revision or not revision.succession:
             continue
-        if not (plan.is_stable(revision) and world.serving(revision.name)):
+        if plan.is_stable(revision) and world.serving(revision.name):
+            plan.obstacles.append(seal_lost(revision))
+        else:
             plan.amend(revision, succession=None, promoted_by=None)
-            continue
-        message = (
-            f"both copies of the seal of revision {revision.name}, which serves, are gone; put "
-            "its bundle back in spec to seal it again, or promote another"
-        )
-        plan.obstacles.append(Obstacle("SealLost", message, stalls=True))
 
 
 def _rules(plan: Plan) -> str:
