@@ -2783,6 +2783,10 @@ spec:
                       type: string
                       description: 'Set if the bundle was promoted under another template: the one under
                         which it is held.'
+                    wasCandidate:
+                      type: boolean
+                      description: Set if another revision served at the time. It then takes no traffic
+                        at any rung.
                     rung:
                       enum: *id004
                       type: string
@@ -2857,6 +2861,10 @@ spec:
                       type: string
                       description: 'Set if the bundle was promoted under another template: the one under
                         which it is held.'
+                    wasCandidate:
+                      type: boolean
+                      description: Set if another revision served at the time. It then takes no traffic
+                        at any rung.
                     rung:
                       enum: *id004
                       type: string

@@ -183,6 +183,8 @@ class Latch(Value):
     None at all means that `revision` is the one."""
     only_template: str | None = None
     """Set if the bundle was promoted under another template: the one under which it is held."""
+    was_candidate: bool | None = None
+    """Set if another revision served at the time. It then takes no traffic at any rung."""
     rung: Rung
     """The highest rung that it may be at."""
     cause: Cause

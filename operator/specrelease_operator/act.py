@@ -9,6 +9,7 @@ from specrelease_api.control import Directive
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import ApiError, Kind, Namespace, refusal_of
+from specrelease_operator.decide import decide
 from specrelease_operator.decide.plan import Plan
 from specrelease_operator.lease import Lease
 from specrelease_operator.links import Link, Links
@@ -39,11 +40,15 @@ class Actor:
         await self._lower_pods()
         records, world = Records(self.plan, self.objects, self.manifests, self.namespace), None
         self._refusals.extend(await records.set_latches() + await records.take_back())
-        if unstored := await records.store_receipts() + await records.store_seals():
+        if unstored := await records.store_receipts():
             world = self.plan.world.with_no_news_to_store(tuple(unstored))
         if unlifted := await records.lift_latches():
             world = (world or self.plan.world).with_no_latch_to_lift()
-        self._refusals.extend(unstored + unlifted)
+        if world is not None:  # The records must be those of the plan that is carried out.
+            records = replace(records, plan=decide(world, self.plan.now))
+        if unsealed := await records.store_seals():
+            world = (world or self.plan.world).with_no_news_to_store((*unstored, *unsealed))
+        self._refusals.extend(unstored + unlifted + unsealed)
         return world
 
     def instead(self, plan: Plan) -> "Actor":

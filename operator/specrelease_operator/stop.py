@@ -40,11 +40,11 @@ def stop_of(release: Json) -> Stop:
 
 
 def rollback_follows_edit(release: Json) -> bool:
-    """Whether the annotation was written apart from the bundle, and no earlier."""
+    """Whether the annotation was written apart from the bundle and the template, and no earlier."""
     asked, edits = None, []
     for entry in release["metadata"].get("managedFields", []):
         fields, time = entry.get("fieldsV1", {}), entry.get("time", "")
-        has_edited = "f:bundle" in fields.get("f:spec", {})
+        has_edited = bool({"f:bundle", "f:template"} & fields.get("f:spec", {}).keys())
         if f"f:{ROLLBACK}" in fields.get("f:metadata", {}).get("f:annotations", {}):
             asked = None if has_edited else time
         edits += [time] * has_edited

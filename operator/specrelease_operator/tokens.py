@@ -37,9 +37,9 @@ class ControlKey:
 
         first = sorted(owned, key=lambda it: not it.get("spec", {}).get("replicas"))
         claims = (annotation(item, CONTROL_SUBJECT) for item in first)
-        valid = (it for it in claims if it and it == signed(it.partition(".")[0]))
+        valid = (it for it in claims if it and it == signed(it.rpartition(".")[0]))
         subject = next(valid, None) or signed(metadata["uid"])
-        return Credentials(self.token_for(subject.partition(".")[0]), subject)
+        return Credentials(self.token_for(subject.rpartition(".")[0]), subject)
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,8 @@ class Workloads:
         plan, live = self.plan, {key_of(item): item for item in self.objects.owned}
         # Traffic comes first, so that no Service selects a pod by accident or loses its last one.
         is_routed = await self._route(live)
-        may_shrink = is_routed or not plan.world.has_service or plan.selected == plan.world.selected
+        is_moving = (plan.selected, plan.split) != (plan.world.selected, plan.world.split)
+        may_shrink = is_routed or not (plan.world.has_service and is_moving)
         for manifest in self._wanted():
             found = live.pop(key_of(manifest), None)
             if found and not may_shrink and found["kind"] == Kind.Deployment.name:
@@ -72,7 +73,7 @@ class Workloads:
         for service in services:
             if why := await self._ensure(service, live.pop(key_of(service), None)):
                 self._refusals.append(why)
-        if not self._refusals:
+        if not self._refusals or plan.split is None:  # Taking a share away needs no Service.
             self._refusals.extend(await self._set_weights())
         return not self._refusals
 

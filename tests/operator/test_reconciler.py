@@ -1,9 +1,23 @@
+import asyncio
 from unittest import mock
 
+import aiohttp
 import pytest
+from aiohttp.test_utils import TestServer
 
-from specrelease_operator.cluster import ApiError
+from specrelease_api.ladder import Rung
+from specrelease_api.names import REVISION_LABEL, ROLLBACK, RUNTIME_CONTAINER
+from specrelease_api.pod import token_hash
+from specrelease_operator import links, reconciler
+from specrelease_operator.cluster import ApiError, Kind
 from specrelease_operator.reconciler import Reconciler, _count_failure
+from specrelease_operator.tokens import ControlKey
+from specrelease_runtime.server.control import control_app
+from specrelease_runtime.server.disables import Disables
+from specrelease_runtime.server.state import PodState
+from tests.operator.stand_in import Cluster, bundle
+from tests.operator.test_observe import pod
+from tests.runtime.pods import free_ports
 
 
 @pytest.mark.parametrize(
@@ -24,17 +38,50 @@ def test_an_outage_is_a_warning_and_anything_else_has_its_traceback(caplog, erro
 
 
 async def test_the_operators_own_write_of_status_does_not_wake_it():
-    reconciler = Reconciler(mock.MagicMock(), mock.Mock(), "chat")
-    reconciler.task.cancel()
+    loop = Reconciler(mock.MagicMock(), mock.Mock(), "chat")
+    loop.task.cancel()
 
     async def wakes(metadata, **status):
-        reconciler.woken.clear()
+        loop.woken.clear()
         release = {"metadata": {"uid": "1"} | metadata, "spec": {}, "status": {"uid": "1"} | status}
-        await reconciler.hear(release, is_gone=False)
-        return reconciler.woken.is_set()
+        await loop.hear(release, is_gone=False)
+        return loop.woken.is_set()
 
     assert await wakes({"generation": 1, "resourceVersion": "1"})
     assert not await wakes({"generation": 1, "resourceVersion": "2"}, message="news")
     assert await wakes({"generation": 2})
     assert await wakes({"generation": 2}, uid="a backup's")
     assert await wakes({"generation": 2, "annotations": {"a": "b"}}, uid="a backup's")
+
+
+@pytest.mark.parametrize("broken", ["a list", "the decision"])
+async def test_a_rollback_reaches_the_pods_whatever_else_fails(monkeypatch, broken):
+    cluster, obeyed, (port,) = Cluster(), asyncio.Queue(), free_ports(1)
+    revision, identity = cluster.promote(bundle()), cluster.status.release_id
+    metadata = {"namespace": "a", "name": "chat", "uid": cluster.uid, "generation": 1}
+    release = {"metadata": metadata, "spec": cluster.spec, "status": cluster.status.to_json()}
+    stored = pod(RUNTIME_CONTAINER, "Running")
+    stored["metadata"]["labels"][REVISION_LABEL] = revision
+
+    async def find(_, kind, name):
+        if broken == "a list" and kind is Kind.Job:
+            raise ApiError(403, "forbidden")
+        return [stored] * (kind is Kind.Pod)
+
+    monkeypatch.setattr(links, "CONTROL_PORT", port)
+    monkeypatch.setattr(reconciler, "decide", mock.Mock(side_effect=KeyError))
+    state = PodState(identity, Disables(None))
+    state.confirm(state.report.replace(rung=Rung.ENABLED))
+    key = ControlKey(b"k")
+    server = TestServer(
+        control_app(state, obeyed.put_nowait, token_hash(key.token_for(cluster.uid))), port=port
+    )
+    async with server, aiohttp.ClientSession() as session, asyncio.timeout(60):
+        shared = mock.MagicMock(session=session, key=key, lister=mock.Mock(find=find))
+        shared.lease.term = 1
+        loop = Reconciler(shared, mock.Mock(get=mock.AsyncMock(return_value=release)), "chat")
+        metadata["annotations"] = {ROLLBACK: "target-only"}
+        await loop.hear(release, is_gone=False)
+        assert (await obeyed.get()).rung is Rung.TARGET_ONLY
+        loop.task.cancel()
+        await asyncio.wait([loop.task])

@@ -53,6 +53,7 @@ def test_max_state_is_a_stop_too(canary):
     ("writes", "follows"),
     [
         ([(BUNDLE | ANNOTATION, 1)], False),
+        ([(BUNDLE, 1), ({"f:spec": {"f:template": {}}} | ANNOTATION, 2)], False),
         ([(ANNOTATION, 1), (BUNDLE, 2)], False),
         ([(ANNOTATION, 1), (BUNDLE, 1)], True),
         ([(BUNDLE, 1), (ANNOTATION, 2)], True),

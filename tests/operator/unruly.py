@@ -30,7 +30,7 @@ _RECEIPT = receipt()
 class Write(IntEnum):
     """What carrying out a plan does, in order. An operator may stop before any of them."""
 
-    LOWER_PODS, LATCHES, RECORDS, LIFTS, EVENTS, STATUS, DIRECTIVES, ANNOTATIONS = range(8)
+    LOWER_PODS, LATCHES, LIFTS, RECORDS, EVENTS, STATUS, DIRECTIVES, ANNOTATIONS = range(8)
     WORKLOADS, NOTHING = 8, 9
 
 
@@ -172,8 +172,8 @@ class UnrulyCluster(Cluster):
         writes = (
             self._lower_pods,
             self._set_latches,
-            self._store_records,
             self._lift_latches,
+            self._store_records,
             self._store_events,
             self._store_status,
             self._direct_pods,

@@ -57,7 +57,7 @@ class Witness:
     def after_pass(self, got_to):
         plan = self.cluster.plan
         new = (it for it in plan.status.commands if it.time == plan.now and it.accepted)
-        for command in new if got_to > Write.RECORDS else ():
+        for command in new if got_to > Write.LIFTS else ():
             self.take_the_word_of_a_person(command)
         if got_to > Write.RECORDS:
             self.nothing_is_promoted_without_proof(plan)

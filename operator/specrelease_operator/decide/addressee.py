@@ -4,7 +4,7 @@ It reads the stored status alone, so that the emergency stop and the decision ag
 """
 
 from specrelease_api.ladder import Rung, parse_rung
-from specrelease_api.revisions import is_withdrawn, line_of
+from specrelease_api.revisions import is_withdrawn, latch_on, line_of
 from specrelease_api.status import ReleaseStatus, Revision
 
 
@@ -25,9 +25,19 @@ def addressee(
     stable = next(iter(line_of(status.revisions, status.latches)), None)
     if meant.faults or is_withdrawn(meant, status.latches):
         return None if rung is Rung.PRIOR_RELEASE else stable
+    if stable is not None and rung is not Rung.PRIOR_RELEASE and _is_set_aside(status, meant):
+        return stable
     if meant.promoted_by and stable is not None:
         return _still_serving(status) or stable
     return meant
+
+
+def _is_set_aside(status: ReleaseStatus, revision: Revision) -> bool:
+    """A candidate that is latched or cannot be judged, and whose pods have left."""
+    candidate, progress = status.candidate, status.progress
+    if candidate is None or progress is None or candidate.revision != revision.name:
+        return False
+    return not candidate.pods and bool(progress.inconclusive or latch_on(revision, status.latches))
 
 
 def _still_serving(status: ReleaseStatus) -> Revision | None:

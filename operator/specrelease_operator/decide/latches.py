@@ -22,6 +22,8 @@ def set_latch(plan: Plan, revision: Revision, rung: Rung, cause: Cause) -> Latch
         cause=cause,
         time=plan.now,
     )
+    if (stable := plan.stable) is not None and not latch.holds(stable):
+        latch = latch.replace(was_candidate=True)
     if rung is Rung.PRIOR_RELEASE and (bar := _bar_to_prior(plan, revision, latch)):
         cause = cause.replace(message=f"{cause.message}; stopped at UNLOADED because {bar}")
         latch = latch.replace(rung=Rung.UNLOADED, cause=cause)
@@ -72,7 +74,9 @@ def lift(plan: Plan, latches: Collection[Latch], restored: Revision | None = Non
 def _store(plan: Plan, latch: Latch) -> None:
     if held := plan.latches.get(latch.key):
         spellings = tuple(dict.fromkeys((*held.spellings, *latch.spellings)))
-        latch = (latch if latch.rung.is_below(held.rung) else held).replace(bundles=spellings)
+        was_candidate = latch.was_candidate or held.was_candidate
+        lower = latch if latch.rung.is_below(held.rung) else held
+        latch = lower.replace(bundles=spellings, was_candidate=was_candidate)
     plan.latches[latch.key] = latch
 
 

@@ -118,7 +118,8 @@ def _wanted_with_none_promoted(plan: Plan, alone: int) -> dict[str, int]:
     if holder and not plan.is_sealed(holder) and (is_sound or current.faults):
         plan.obstacles.append(seal_lost(holder))
         return {holder.name: min(world.serving(holder.name), plan.spec.replicas)}
-    if holder is None or not plan.is_withdrawn(holder):
+    latch = plan.latch_of(holder) if holder else None
+    if holder is None or not (latch and (latch.was_candidate or latch.rung is Rung.PRIOR_RELEASE)):
         return {holder.name: plan.spec.replicas} if holder else {}
     message = "it was rolled back, and no other revision is left: apply a sound bundle, or retry"
     plan.obstacles.append(Obstacle("NoPriorRelease", message, stalls=True))

@@ -47,7 +47,11 @@ def forget_old_revisions(plan: Plan) -> None:
     limit, revisions = plan.spec.rollout.history_limit, list(plan.revisions.values())
     held = [r for r in revisions if plan.latch_of(r)]
     passed_over = [r for r in revisions if r.promoted_by and not r.succession]
-    history = (plan.line + passed_over[::-1])[: limit + 1] + held[-limit:]
+    # A rollback goes to another bundle, so edits of the template must not push those out.
+    promoted = plan.line + passed_over[::-1]
+    latest_of_each = {r.release_id: r.name for r in reversed(promoted)}
+    bundles = [r for r in promoted if latest_of_each[r.release_id] == r.name]
+    history = promoted[: limit + 1] + bundles[: limit + 1] + held[-limit:]
     kept = {plan.world.revision, *(revision.name for revision in history)}
     kept |= {pod.revision for pod in plan.world.pods}
     kept |= {name for name, replicas in plan.replicas.items() if replicas}

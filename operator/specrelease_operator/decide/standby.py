@@ -8,7 +8,9 @@ def standby_pods(plan: Plan, wanted: dict[str, int]) -> dict[str, int]:
     world, line, seconds = plan.world, plan.line, plan.spec.rollout.keep_prior_seconds
     if len(line) < 2 or len(wanted) > 1 or (since := line[0].took_over_at) is None:
         return {}
-    stable, prior = line[:2]
+    stable = line[0]
+    if (prior := next((it for it in line if it.release_id != stable.release_id), None)) is None:
+        return {}
     is_over = plan.seconds_since(since) >= seconds
     if is_over or world.lacks_room(stable.name):
         return {}

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from specrelease_sandbox.node.status import ContainerStatus, waiting
 if TYPE_CHECKING:
     from specrelease_sandbox.node.pod import Pod
 
+_LEAST_LIFE_SECONDS = 2
 _MESSAGE_BYTES = 4096
 _FALLBACK_LINES, _FALLBACK_BYTES = 80, 2048
 _LONGEST_BACK_OFF = 60
@@ -179,6 +181,8 @@ class Container:
         hook = self._spec.get("lifecycle", {}).get("preStop")
         if hook and (failure := await target.attempt(hook)):
             self._pod.warn("FailedPreStopHook", f"preStop of {self.status.name} failed: {failure}")
+        # A real node is slower than this one, which would signal before any handler could be set.
+        await asyncio.sleep(target.process.started_at + _LEAST_LIFE_SECONDS - time.monotonic())
         target.process.signal(signal.SIGTERM)
 
     def _message(self, code: int, log: logs.Log) -> str:

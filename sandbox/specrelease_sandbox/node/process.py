@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import sys
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Self
@@ -20,6 +21,7 @@ class StartError(Exception):
 class Process:
     def __init__(self, launcher: asyncio.subprocess.Process, launch: Launch, pid: int) -> None:
         self._launcher, self._launch, self._pid = launcher, launch, pid
+        self.started_at = time.monotonic()
         self._handle: int | None = None
         with suppress(ProcessLookupError):
             self._handle = linux.open_process(pid)

@@ -131,3 +131,9 @@ def test_pods_that_cannot_be_reached_are_replaced_within_max_unavailable(
     worlds = [plan.world for plan in serving.plans[since:]]
     assert min(sum(pod.serves for pod in world.pods) for world in worlds) == least
     assert serving.replicas[serving.revision] == replicas
+
+
+@pytest.mark.parametrize("how", ["rollback", "hold"])
+def test_once_the_candidate_has_left_a_rung_addresses_the_serving_revision(canary, how):
+    canary.annotate(rollback="target-only") if how == "rollback" else canary.wait(7e5)
+    assert canary.annotate(rollback="target-only").stable.state is Rung.TARGET_ONLY

@@ -36,7 +36,17 @@ def test_a_rollback_before_sealing_outlives_the_release_too(serving):
     serving.spec["bundle"], serving.annotations[ROLLBACK] = bundle(2), "target-only"
     serving.step()
     serving.recreate(surviving=False)
-    assert serving.settle().state is Rung.TARGET_ONLY
+    assert serving.settle().phase is Phase.DISABLED
+
+
+@pytest.mark.parametrize("promoted", [False, True])
+def test_made_again_a_bundle_latched_at_a_high_rung_serves_only_if_it_did_before(canary, promoted):
+    if promoted:
+        canary.measure(10, gain=0.5)
+    canary.annotate(rollback="target-only")
+    canary.recreate(surviving=False)
+    assert canary.settle().state is Rung.TARGET_ONLY
+    assert len(canary.pods) == promoted
 
 
 def test_a_latch_holds_each_way_in_which_its_bundle_was_written(canary):

@@ -90,3 +90,10 @@ def test_a_drafter_keeps_its_template_too(serving):
     assert serving.plan.records[first].drafter_template is None
     wanted = ReleaseSpec.model_validate(serving.spec).drafter.template
     assert serving.plan.records[serving.revision].drafter_template == wanted
+
+
+def test_edits_of_the_template_do_not_push_the_prior_release_out_of_the_history(serving):
+    first = serving.revision
+    for count in (1, 2, 3):
+        serving.promote(bundle(2), template=gpus(count), rollout={"historyLimit": 1})
+    assert serving.annotate(rollback="true").stable.revision == first

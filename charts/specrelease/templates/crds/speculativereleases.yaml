@@ -2786,6 +2786,10 @@ spec:
                       type: string
                       description: 'Set if the bundle was promoted under another template: the one under
                         which it is held.'
+                    wasCandidate:
+                      type: boolean
+                      description: Set if another revision served at the time. It then takes no traffic
+                        at any rung.
                     rung:
                       enum: *id004
                       type: string
@@ -2860,6 +2864,10 @@ spec:
                       type: string
                       description: 'Set if the bundle was promoted under another template: the one under
                         which it is held.'
+                    wasCandidate:
+                      type: boolean
+                      description: Set if another revision served at the time. It then takes no traffic
+                        at any rung.
                     rung:
                       enum: *id004
                       type: string
