@@ -1,5 +1,6 @@
 """`specrelease serve`: the runtime with no cluster."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -55,8 +56,20 @@ def serve(
         int, Option(min=1, envvar="SPECRELEASE_MAX_BODY_BYTES", help="The largest request body.")
     ] = 4 << 20,
     api_key: Annotated[
-        str | None, Option(envvar="SPECRELEASE_API_KEY", help="Require this bearer token.")
+        list[str] | None,
+        Option(help="Require this bearer token, or SPECRELEASE_API_KEY's. Repeatable."),
     ] = None,
+    api_key_file: Annotated[
+        Path | None,
+        Option(envvar="SPECRELEASE_API_KEY_FILE", help="More keys, one a line. It is reread."),
+    ] = None,
+    allow_priority: Annotated[
+        bool,
+        Option(envvar="SPECRELEASE_ALLOW_PRIORITY", help="Let a negative priority go first."),
+    ] = False,
+    prefix_cache: Annotated[
+        bool, Option(envvar="SPECRELEASE_PREFIX_CACHE", help="Let requests share prefixes.")
+    ] = True,
     triggers: Annotated[
         str | None, Option(help="A YAML file with a release, or with its spec.triggers alone.")
     ] = None,
@@ -95,7 +108,7 @@ def serve(
         }
     )
 
-    from specrelease_runtime.server.config import Config
+    from specrelease_runtime.server.config import API_KEY_VARIABLE, Config
     from specrelease_runtime.server.serving import FatalError
 
     if as_drafter:
@@ -103,10 +116,25 @@ def serve(
     else:
         from specrelease_runtime.server.front import run
 
-    names = (*(served_model_name or ()), target)
+    config = Config(
+        bundle,
+        host,
+        port,
+        served_names=(*(served_model_name or ()), target),
+        # Typer would split the variable at spaces, which a key may have.
+        api_key="\n".join(api_key) if api_key else os.environ.get(API_KEY_VARIABLE) or None,
+        api_key_file=api_key_file,
+        allow_priority=allow_priority,
+        prefix_cache=prefix_cache,
+        max_queue=max_queue,
+        max_body_bytes=max_body_bytes,
+        triggers=armed,
+        drill_token=drill_token,
+        profile=measured,
+        drafters=drafters,
+    )
     try:
-        rest = max_queue, max_body_bytes, armed, drill_token, measured, drafters
-        run(Config(bundle, host, port, None, names, api_key, *rest))
+        run(config)
     except FatalError as error:
         fail(str(error))
 

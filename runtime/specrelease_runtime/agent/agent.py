@@ -70,7 +70,7 @@ class Agent:
     def __init__(self, config: Config, engine: Engine, *, speculative: bool) -> None:
         self.engine = engine
         self.state = PodState(release_id(config.bundle), Disables(None))
-        self.relay = Relay(engine, self._on_arrival)
+        self.relay = Relay(config, engine, self._on_arrival)
         self.metrics = Metrics()
         self.takes_requests = False
         self._speculative = speculative

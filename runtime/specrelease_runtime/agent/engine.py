@@ -47,8 +47,11 @@ class Engine:
         self._bundle = bundle
         self._model = model
         self._replied = Drafts()
-        key = os.environ.get(self.driver.key_variable or "", "").partition(",")[0]
-        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+        own = os.environ.get(self.driver.key_variable or "", "")
+        keys = own.split(",") if bundle.runtime.engine == "llama.cpp" else [own]
+        self.keys = [key for key in map(str.strip, keys) if key]
+        """The engine's own, which it asks for on only some routes."""
+        self.credentials = {"Authorization": f"Bearer {self.keys[0]}"} if self.keys else {}
 
     @property
     def has_work(self) -> bool:
@@ -107,7 +110,7 @@ class Engine:
                 self.session.post(
                     self.url.with_path(path),
                     json=request | {"model": self._model},
-                    headers=self._headers | {"Content-Type": "application/json"},
+                    headers=self.credentials | {"Content-Type": "application/json"},
                     timeout=_PATIENT,
                 ) as response,
             ):
@@ -129,7 +132,7 @@ class Engine:
     async def get(self, path: str, seconds: float = _BRIEF_SECONDS) -> Page | None:
         url, timeout = self.url.with_path(path), aiohttp.ClientTimeout(total=seconds)
         try:
-            async with self.session.get(url, headers=self._headers, timeout=timeout) as response:
+            async with self.session.get(url, headers=self.credentials, timeout=timeout) as response:
                 return Page(response.ok, await response.text())
         except UNREACHABLE:
             return None

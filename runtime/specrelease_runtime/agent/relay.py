@@ -1,5 +1,6 @@
-"""The serving port: every request goes to the engine, and its reply comes back as it is made."""
+"""The serving port: a request goes to the engine, and its reply comes back as it is made."""
 
+import json
 import math
 import time
 from collections.abc import Callable
@@ -10,49 +11,55 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from specrelease_runtime.agent.engine import UNREACHABLE, Engine
+from specrelease_runtime.agent.fairness import Fairness
+from specrelease_runtime.agent.relayed import COMPLETIONS, JSON_ROUTES, Relayed
 from specrelease_runtime.agent.replies import Reply, as_object, choices_asked, with_usage
+from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.errors import ApiError
 
-_COMPLETIONS = ("/v1/completions", "/v1/chat/completions")
 _OF_ONE_HOP = {"connection", "expect", "keep-alive", "te", "transfer-encoding", "upgrade"}
 
 
 class Relay:
-    def __init__(self, engine: Engine, on_arrival: Callable[[], None]) -> None:
+    def __init__(self, config: Config, engine: Engine, on_arrival: Callable[[], None]) -> None:
         self.open_requests = 0
         self.last_arrival = -math.inf
+        self._relayed = Relayed(config.relay_routes)
+        self._fairness = Fairness(config)
         self._engine = engine
         self._on_arrival = on_arrival
 
     async def handle(self, request: web.Request, reply: Reply) -> web.StreamResponse:
         """Other routes than the completions are drained like them, but not measured."""
+        path = self._relayed.path_for(request.method, request.path)
+        query = request.rel_url.raw_query_string
+        url = URL(f"{self._engine.url}{path}{'?' if query else ''}{query}", encoded=True)
         if request.method != "GET":
             self.last_arrival = time.monotonic()
         self.open_requests += 1
         try:
-            return await self._forward(request, reply, measured=is_measured(request))
+            return await self._forward(request, url, reply, measured=is_measured(request))
         finally:
             self.open_requests -= 1
 
     async def _forward(
-        self, request: web.Request, reply: Reply, *, measured: bool
+        self, request: web.Request, url: URL, reply: Reply, *, measured: bool
     ) -> web.StreamResponse:
         body, engine = await request.read(), self._engine
         if engine.hang:
             raise ApiError(503, "unavailable", engine.hang)
+        body = self._prepared(request, body, reply)
         if measured:
-            body = _prepared(body, reply)
             self._on_arrival()
         # The body has been decoded, and the reply must be readable here.
         dropped = ("accept-encoding", "content-encoding", "content-length")
+        barred = self._fairness.barred_headers(request.headers)
+        headers = _end_to_end(request.headers, *dropped, *barred)
+        headers.update(engine.credentials)
         try:
             async with engine.waiting(for_tokens=measured):
                 answer = await engine.session.request(
-                    request.method,
-                    URL(f"{engine.url}{request.rel_url.raw_path_qs}", encoded=True),
-                    headers=_end_to_end(request.headers, *dropped),
-                    data=body or None,
-                    allow_redirects=False,
+                    request.method, url, headers=headers, data=body or None, allow_redirects=False
                 )
         except UNREACHABLE:
             raise _unreachable() from None
@@ -62,19 +69,27 @@ class Relay:
                 return await _stream(engine, request, answer, reply)
             return await _whole(engine, answer, reply, measured=measured)
 
+    def _prepared(self, request: web.Request, body: bytes, reply: Reply) -> bytes:
+        infers = request.method == "POST" and request.path in JSON_ROUTES
+        if (asked := as_object(body)) is None:
+            # llama.cpp answers this with 500, which would let any client make its pods fail.
+            if infers:
+                raise ApiError(400, "invalid_body", "the body is not a JSON object")
+            return body
+        sent = self._fairness.ranked(asked)
+        if infers:
+            sent = self._fairness.salted(sent)
+        if is_measured(request):
+            reply.unfinished = choices_asked(asked)
+            counted = with_usage(sent) if reply.driver.streams_need_usage else None
+            reply.hides_usage = counted is not None
+            sent = counted or sent
+        # Of a priority that is given twice, the engine must see only the one that was checked.
+        return body if sent == asked and "priority" not in asked else json.dumps(sent).encode()
+
 
 def is_measured(request: web.Request) -> bool:
-    return request.method == "POST" and request.path in _COMPLETIONS
-
-
-def _prepared(body: bytes, reply: Reply) -> bytes:
-    # llama.cpp answers this with 500, which would let any client make its pods fail.
-    if (asked := as_object(body)) is None:
-        raise ApiError(400, "invalid_body", "the body is not a JSON object")
-    reply.unfinished = choices_asked(asked)
-    changed = with_usage(asked) if reply.driver.streams_need_usage else None
-    reply.hides_usage = changed is not None
-    return changed or body
+    return request.method == "POST" and request.path in COMPLETIONS
 
 
 async def _whole(

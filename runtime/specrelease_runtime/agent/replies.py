@@ -122,7 +122,7 @@ def choices_asked(request: Json) -> int:
     return (len(request["prompt"]) if is_batch else 1) * (n if isinstance(n, int) else 1)
 
 
-def with_usage(request: Json) -> bytes | None:
+def with_usage(request: Json) -> Json | None:
     """A request for a stream that would not count its tokens, changed so that it does."""
     options = request.get("stream_options") or {}
     if request.get("stream") is not True or not isinstance(options, dict):
@@ -131,7 +131,7 @@ def with_usage(request: Json) -> bytes | None:
         return None
     # That option does nothing without include_usage, and must not begin to.
     options = {name: it for name, it in options.items() if name != "continuous_usage_stats"}
-    return json.dumps(request | {"stream_options": options | {"include_usage": True}}).encode()
+    return request | {"stream_options": options | {"include_usage": True}}
 
 
 def as_object(text: bytes) -> Json | None:

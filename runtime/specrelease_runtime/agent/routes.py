@@ -11,8 +11,8 @@ from specrelease_api import pod
 from specrelease_runtime.agent.relay import is_measured
 from specrelease_runtime.agent.replies import Reply
 from specrelease_runtime.server.config import Config
-from specrelease_runtime.server.control import bears
 from specrelease_runtime.server.errors import ApiError
+from specrelease_runtime.server.keys import Keys
 from specrelease_runtime.server.serving import close_after, refuse
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ _REPLY = web.RequestKey("reply", Reply)
 
 
 def serving_app(config: Config, agent: "Agent") -> web.Application:
+    keys = Keys(config, agent.metrics.requests, fallback=agent.engine.keys)
+
     async def health(_: web.Request) -> web.Response:
         if not await agent.engine.is_healthy():
             raise ApiError(
@@ -35,6 +37,7 @@ def serving_app(config: Config, agent: "Agent") -> web.Application:
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def relay(request: web.Request) -> web.StreamResponse:
+        keys.check(request)
         return await agent.relay.handle(request, request[_REPLY])
 
     async def close_if_due(_: web.Request, response: web.StreamResponse) -> None:
@@ -87,9 +90,6 @@ def _guard(config: Config) -> Middleware:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            key = None if request.path in ("/health", "/metrics") else config.api_key
-            if key and not bears(request, pod.token_hash(key)):
-                raise ApiError(401, "invalid_api_key", "a valid API key is needed")
             return await handler(request)
         except web.HTTPRequestEntityTooLarge:
             message = f"the body is larger than {config.max_body_bytes} bytes"

@@ -4,6 +4,7 @@ The token that ends a round, the frontier, is output at once but gets its KV row
 round's forward. So the target is one token behind the output, and a draft model one or two.
 """
 
+import secrets
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import pairwise, takewhile
@@ -74,6 +75,10 @@ class Ledger:
     """The rows that its rejected drafts took."""
     arrived: float = 0.0
     first_token_at: float | None = None
+
+    def __post_init__(self) -> None:
+        salt = self.request.cache_salt
+        self.table.salt = secrets.token_bytes() if salt is None else salt.encode()
 
     @property
     def lengths(self) -> Lengths:

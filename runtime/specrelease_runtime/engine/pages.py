@@ -16,6 +16,8 @@ class PageTable:
     """For each leading page that is full and committed, a hash of all tokens up to its end."""
     is_scratch: bool = False
     """Its pages do not hold its tokens, so no one may adopt them."""
+    salt: bytes = field(default=b"", repr=False)
+    """Part of every key, so that it shares pages only with tables that have the same."""
 
 
 class PagePool:
@@ -126,8 +128,11 @@ class PagePool:
         del self._page_of[self._key_of.pop(page)]
         self._free.append(page)
 
+    def _root_key(self, table: PageTable) -> bytes:
+        return hashlib.sha256(self._lineage.to_bytes(32) + table.salt).digest()
+
     def _next_key(self, table: PageTable, tokens: Sequence[int]) -> bytes:
         start = len(table.keys) * self.page_tokens
-        parent = table.keys[-1] if table.keys else self._lineage.to_bytes(32)
+        parent = table.keys[-1] if table.keys else self._root_key(table)
         page = array("q", tokens[start : start + self.page_tokens])
         return hashlib.sha256(parent + page.tobytes()).digest()

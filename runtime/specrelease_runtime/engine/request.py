@@ -63,6 +63,8 @@ class Request:
     """Keep each token's log-probability for the audit, even if the client wants none."""
     release_id: str = ""
     """The release whose tokenizer made `prompt`. No other may serve it."""
+    cache_salt: str | None = field(default="", repr=False)
+    """Only requests with the same salt share prefixes. With None, it shares with no other."""
 
 
 class Finish(StrEnum):

@@ -209,6 +209,8 @@ class Drafting:
 def _open(request: DraftRequest, opening: Opening) -> _Session:
     prompt = request.tokens[: opening.prompt_length]
     rest = opening.sampling, opening.stop_tokens, opening.choice
-    ledger = Ledger(Request(request.request_id, prompt, 0, *rest), [])
+    ledger = Ledger(
+        Request(request.request_id, prompt, 0, *rest, cache_salt=opening.cache_salt), []
+    )
     ledger.table.is_scratch = opening.scratch
     return _Session(ledger)

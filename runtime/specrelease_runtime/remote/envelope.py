@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegative
 from specrelease_api.bundle import MAX_DEPTH
 from specrelease_runtime.engine.request import Sampling
 
-VERSION = 1
+VERSION = 2
 
 Token = Annotated[int, Field(ge=0, lt=2**31)]
 Milliseconds = Annotated[NonNegativeFloat, Field(le=2**32)]
@@ -30,6 +30,7 @@ class Opening(Message):
     sampling: Sampling
     stop_tokens: frozenset[int] = frozenset()
     choice: NonNegativeInt = 0
+    cache_salt: str | None = Field("", repr=False)
     scratch: bool = False
     """The profiler's: it is only timed, so its prompt is not read."""
 

@@ -164,5 +164,6 @@ class RemoteProposer:
             sampling=sampling if self._coupled else replace(sampling, temperature=0.0),
             stop_tokens=request.stop_tokens,
             choice=request.choice,
+            cache_salt=request.cache_salt,
             scratch=ledger.table.is_scratch,
         )

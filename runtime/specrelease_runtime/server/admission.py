@@ -2,19 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 
-from specrelease_api.bundle import Bundle
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.settings import Limits
+from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.errors import ApiError, invalid
-from specrelease_runtime.server.options import MAX_CHOICES, ChatOptions, CompletionOptions, Options
+from specrelease_runtime.server.options import (
+    ChatOptions,
+    CompletionOptions,
+    Options,
+    salt_of,
+)
 from specrelease_runtime.server.text import Text
 
 _DEFAULT_COMPLETION_TOKENS = 16
 
 
 class Admission:
-    def __init__(self, bundle: Bundle, release_id: str, text: Text, limits: Limits) -> None:
-        self._certified = frozenset(bundle.verifier.sampler_features)
+    def __init__(self, config: Config, release_id: str, text: Text, limits: Limits) -> None:
+        self._config = config
+        self._certified = frozenset(config.bundle.verifier.sampler_features)
         self._release_id = release_id
         self._text = text
         self._limits = limits
@@ -28,27 +34,27 @@ class Admission:
         return self._limits.max_context
 
     def prompts(self, options: CompletionOptions | ChatOptions) -> list[list[int]]:
-        if isinstance(options, CompletionOptions):
-            if len(options.prompts) * options.n > MAX_CHOICES:
-                raise invalid("prompt", f"prompts times n must be at most {MAX_CHOICES}")
-            return [
-                self._encode("prompt", prompt) if isinstance(prompt, str) else prompt
-                for prompt in options.prompts
-            ]
-        if (template := self._text.template) is None:
-            raise invalid("messages", "this model has no chat template; use /v1/completions")
-        messages = [message.for_template() for message in options.messages]
-        return [self._encode("messages", template.render(messages, options.chat_template_kwargs))]
+        """Nothing is tokenized after the first prompt that cannot be served."""
+        if isinstance(options, ChatOptions):
+            return [self._chat(options)]
+        prompts = []
+        for prompt in options.prompts:
+            prompts.append(self._encode(prompt) if isinstance(prompt, str) else prompt)
+            self._max_tokens(options, prompts[-1])
+        return prompts
 
     def requests(
         self, options: Options, prompts: Sequence[Sequence[int]], ids: Iterator[int]
     ) -> list[Request]:
         requests: list[Request] = []
+        priority = options.priority if self._config.allow_priority else max(options.priority, 0)
+        salt = salt_of(options.cache_salt, options.prompt_cache_key)
         for prompt in prompts:
             sampling = options.sampling()
             self._check_tokens("logit_bias", [token for token, _ in sampling.logit_bias])
             features = sampling.features | ({"stop"} if options.stops else set())
             max_tokens, tokens = self._max_tokens(options, prompt), tuple(prompt)
+            self._check_tokens("messages" if isinstance(options, ChatOptions) else "prompt", prompt)
             requests.extend(
                 Request(
                     id=next(ids),
@@ -57,7 +63,8 @@ class Admission:
                     sampling=sampling,
                     stop_tokens=frozenset() if options.ignore_eos else self._text.stop_tokens,
                     choice=choice,
-                    priority=options.priority,
+                    priority=priority,
+                    cache_salt=salt if self._config.prefix_cache else None,
                     may_speculate=features <= self._certified,
                     release_id=self._release_id,
                 )
@@ -65,11 +72,22 @@ class Admission:
             )
         return requests
 
-    def _encode(self, param: str, prompt: str) -> list[int]:
-        if len(prompt) > self._limits.max_context * self._text.longest_token:
+    def _encode(self, prompt: str) -> list[int]:
+        self._check_length("prompt", prompt)
+        return self._text.encode(prompt, add_special_tokens=True)
+
+    def _chat(self, options: ChatOptions) -> list[int]:
+        template, markup = self._text.template, self._text.markup
+        if template is None or markup is None:
+            raise invalid("messages", "this model has no chat template; use /v1/completions")
+        messages = [message.for_template() for message in options.messages]
+        rendered = template.render(messages, options.chat_template_kwargs)
+        self._check_length("messages", rendered)
+        return markup.encode(rendered, messages, options.chat_template_kwargs)
+
+    def _check_length(self, param: str, prompt: str) -> None:
+        if self._text.surely_exceeds(prompt, self._limits.max_context):
             raise self._too_long(param, "more")
-        # A chat template writes the special tokens itself.
-        return self._text.encode(prompt, add_special_tokens=param == "prompt")
 
     def _too_long(self, param: str, length: str) -> ApiError:
         message = (
@@ -92,7 +110,6 @@ class Admission:
             raise self._too_long(param, f"{len(prompt)} and the output may have {max_tokens}")
         if options.min_tokens > max_tokens:
             raise invalid("min_tokens", f"min_tokens is more than the {max_tokens} allowed")
-        self._check_tokens(param, prompt)
         return max_tokens
 
     def _check_tokens(self, param: str, tokens: Sequence[int]) -> None:

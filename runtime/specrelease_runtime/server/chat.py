@@ -34,6 +34,7 @@ class ChatTemplate:
         environment.filters["tojson"] = _to_json
         environment.globals["raise_exception"] = _refuse
         environment.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+        self.source = source
         self._template = environment.from_string(source)
         self._special_tokens = special_tokens
 

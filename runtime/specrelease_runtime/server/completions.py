@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -25,6 +26,7 @@ from specrelease_runtime.server.text import Text
 
 # Tokenizing less than this takes no longer than handing it to a thread.
 _SMALL_BODY_BYTES = 4096
+_TOKENIZING_THREADS = 4
 
 
 def _engine_stopped() -> ApiError:
@@ -59,8 +61,11 @@ class Completions:
         self._text = text
         self._engine = engine
         self._metrics = metrics
-        self._admission = Admission(config.bundle, release_id, text, limits)
+        self._admission = Admission(config, release_id, text, limits)
         self._capacity = limits.max_batch + config.max_queue
+        self._threads = ThreadPoolExecutor(_TOKENIZING_THREADS, thread_name_prefix="tokenize")
+        self._tokenizing: dict[Future[list[list[int]]], int] = {}
+        """The choices of each. They keep their place until the work ends, even with no client."""
 
     async def answer(
         self, http: web.Request, kind: type[CompletionOptions | ChatOptions], ending: Ending
@@ -72,11 +77,11 @@ class Completions:
         if model not in self._config.model_names:
             message = f"this server has only {', '.join(self._config.model_names)}"
             raise ApiError(404, "model_not_found", message, "model")
-        self._check_room(options.n)
+        self._check_room(options.choices)
         if len(body) < _SMALL_BODY_BYTES:
             prompts = self._admission.prompts(options)
         else:
-            prompts = await asyncio.to_thread(self._admission.prompts, options)
+            prompts = await self._tokenize(options)
         requests = self._admission.requests(options, prompts, self._engine.request_ids)
         self._check_room(len(requests))
 
@@ -93,12 +98,22 @@ class Completions:
                 return await send_events(http, chunks, ending)
             return await send_json(http, reply.whole([it async for it in deltas], job.usage))
 
+    async def _tokenize(self, options: CompletionOptions | ChatOptions) -> list[list[int]]:
+        work, loop = (
+            self._threads.submit(self._admission.prompts, options),
+            asyncio.get_running_loop(),
+        )
+        self._tokenizing[work] = options.choices
+        work.add_done_callback(lambda _: loop.call_soon_threadsafe(self._tokenizing.pop, work))
+        return await asyncio.wrap_future(work)
+
     def _check_room(self, choices: int) -> None:
         if not self._engine.ready:
             raise _engine_stopped()
         if choices > self._capacity:
             raise invalid("n", f"this server holds at most {self._capacity} choices at once")
-        if self._engine.open_requests + choices > self._capacity:
+        tokenizing = sum(count for work, count in self._tokenizing.items() if not work.done())
+        if self._engine.open_requests + tokenizing + choices > self._capacity:
             raise ApiError(429, "queue_full", f"the queue of {self._config.max_queue} is full")
 
     def _choices(

@@ -9,6 +9,10 @@ from specrelease_api.receipts import Profile
 from specrelease_api.triggers import Triggers
 
 API_KEY_VARIABLE = "SPECRELEASE_API_KEY"
+API_KEY_FILE_VARIABLE = "SPECRELEASE_API_KEY_FILE"
+ALLOW_PRIORITY_VARIABLE = "SPECRELEASE_ALLOW_PRIORITY"
+PREFIX_CACHE_VARIABLE = "SPECRELEASE_PREFIX_CACHE"
+RELAY_ROUTES_VARIABLE = "SPECRELEASE_RELAY_ROUTES"
 MAX_QUEUE_VARIABLE = "SPECRELEASE_MAX_QUEUE"
 MAX_BODY_VARIABLE = "SPECRELEASE_MAX_BODY_BYTES"
 HANG_VARIABLE = "SPECRELEASE_HANG_SECONDS"
@@ -34,6 +38,7 @@ class Config:
     """Without a control port, the server enables speculation by itself."""
     served_names: tuple[str, ...] = ()
     api_key: str | None = field(default=None, repr=False)
+    """One key on each line."""
     max_queue: int = DEFAULT_MAX_QUEUE
     """Choices that may wait beyond a full batch."""
     max_body_bytes: int = DEFAULT_MAX_BODY_BYTES
@@ -47,6 +52,13 @@ class Config:
     """Where there is a control port, directives bring them instead."""
     hang_seconds: float = DEFAULT_HANG_SECONDS
     """How long the engine may show no sign of life."""
+    api_key_file: Path | None = None
+    """More keys, which may change while the server runs."""
+    allow_priority: bool = False
+    """Whether a client may put itself ahead of those that ask for nothing."""
+    prefix_cache: bool = True
+    relay_routes: tuple[str, ...] = ()
+    """A stock engine's routes that clients may reach, besides those of inference."""
 
     @property
     def model_names(self) -> tuple[str, ...]:

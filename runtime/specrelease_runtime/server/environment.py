@@ -31,6 +31,10 @@ def configure(arguments: argparse.Namespace) -> config.Config:
     token_hash = os.environ.get(pod.TOKEN_HASH_VARIABLE, "")
     if not re.fullmatch(r"[0-9a-f]{64}", token_hash):
         raise FatalError(f"{pod.TOKEN_HASH_VARIABLE} must be a SHA-256 in hexadecimal")
+    key_file = os.environ.get(config.API_KEY_FILE_VARIABLE)
+    if key_file == "":
+        raise FatalError(f"{config.API_KEY_FILE_VARIABLE} is empty")
+    routes = re.split(r"[,\n]", os.environ.get(config.RELAY_ROUTES_VARIABLE, ""))
     return config.Config(
         bundle=_read_seal(arguments.seal_file),
         host=arguments.host,
@@ -38,6 +42,10 @@ def configure(arguments: argparse.Namespace) -> config.Config:
         control=config.Control(arguments.control_port, token_hash, arguments.state_folder),
         served_names=_served_names(),
         api_key=os.environ.get(config.API_KEY_VARIABLE),
+        api_key_file=Path(key_file) if key_file else None,
+        allow_priority=_switch(config.ALLOW_PRIORITY_VARIABLE, default=False),
+        prefix_cache=_switch(config.PREFIX_CACHE_VARIABLE, default=True),
+        relay_routes=tuple(filter(None, map(str.strip, routes))),
         max_queue=_count(config.MAX_QUEUE_VARIABLE, config.DEFAULT_MAX_QUEUE, least=0),
         max_body_bytes=_count(config.MAX_BODY_VARIABLE, config.DEFAULT_MAX_BODY_BYTES, least=1),
         hang_seconds=_count(config.HANG_VARIABLE, config.DEFAULT_HANG_SECONDS, least=1),
@@ -62,6 +70,14 @@ def _served_names() -> tuple[str, ...]:
         return tuple(TypeAdapter(list[str]).validate_json(names))
     except ValidationError as error:
         raise FatalError(f"{pod.SERVED_NAMES_VARIABLE} must be a JSON list of names") from error
+
+
+def _switch(variable: str, *, default: bool) -> bool:
+    text = os.environ.get(variable)
+    try:
+        return TypeAdapter(bool).validate_python(text or default)
+    except ValidationError as error:
+        raise FatalError(f"{variable} must be true or false, not {text!r}") from error
 
 
 def _count(variable: str, default: int, *, least: int) -> int:

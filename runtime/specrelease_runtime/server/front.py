@@ -149,7 +149,7 @@ class _Front:
         if self._standalone:
             self._standalone.enable()
         else:
-            admission = Admission(self._config.bundle, state.release_id, text, limits)
+            admission = Admission(self._config, state.release_id, text, limits)
             self._workloads = Workloads(admission, self._engine.send)
             self._open()
 

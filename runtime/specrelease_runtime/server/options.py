@@ -1,5 +1,7 @@
 """The bodies of completion requests. What is not implemented is refused, never ignored."""
 
+import hashlib
+import json
 import re
 import secrets
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -10,7 +12,7 @@ from pydantic_core import from_json
 from specrelease_runtime.engine.request import Sampling
 from specrelease_runtime.server.errors import ApiError, invalid, unsupported
 
-MAX_CHOICES = 128
+_MAX_CHOICES = 128
 MAX_LOGPROBS = 20
 _MAX_STOPS = 16
 _MAX_BIASES = 1024
@@ -69,7 +71,7 @@ class Options(_Body):
     model: str | None = None
     max_tokens: int | None = Field(None, ge=1)
     min_tokens: int = Field(0, ge=0)
-    n: int = Field(1, ge=1, le=MAX_CHOICES)
+    n: int = Field(1, ge=1, le=_MAX_CHOICES)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     seed: int | None = Field(None, ge=-(2**63), lt=2**64)
@@ -88,10 +90,11 @@ class Options(_Body):
     )
     ignore_eos: bool = False
     priority: int = Field(0, ge=-(2**31), lt=2**31)
+    cache_salt: str | None = None
+    prompt_cache_key: str | None = None
     # Labels, which change no output.
     user: str | None = None
     metadata: dict[str, str] | None = None
-    prompt_cache_key: str | None = None
     safety_identifier: str | None = None
 
     @classmethod
@@ -104,9 +107,16 @@ class Options(_Body):
             raise ApiError(400, "invalid_json", "the body must be a JSON object")
         _check_size(document)
         try:
-            return cls.model_validate(document)
+            options = cls.model_validate(document)
         except ValidationError as error:
             raise _explain(error) from None
+        if options.choices > _MAX_CHOICES:
+            raise invalid("prompt", f"prompts times n must be at most {_MAX_CHOICES}")
+        return options
+
+    @property
+    def choices(self) -> int:
+        return self.n
 
     @property
     def stops(self) -> tuple[str, ...]:
@@ -145,6 +155,10 @@ class CompletionOptions(Options):
     @property
     def likeliest(self) -> int | None:
         return self.logprobs
+
+    @property
+    def choices(self) -> int:
+        return self.n * len(self.prompts)
 
     @property
     def prompts(self) -> list[str | list[int]]:
@@ -188,6 +202,11 @@ class ChatOptions(Options):
         return self.top_logprobs if self.logprobs else None
 
 
+def salt_of(*parts: str | None) -> str:
+    """One salt of a fixed length from a client's several. Empty if it gave none."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest() if any(parts) else ""
+
+
 def _check_size(document: dict[str, Any]) -> None:
     """A list of token IDs counts as one value: it is quick to check, or fails at once."""
     values: list[Any] = [document]
@@ -207,10 +226,19 @@ def _explain(error: ValidationError) -> ApiError:
     """Of a union's complaints, the one that got furthest says the most."""
     faults = error.errors(include_url=False)
     first = [fault for fault in faults if fault["loc"][:1] == faults[0]["loc"][:1]]
-    fault = max(first, key=lambda it: (len(it["loc"]), it["type"] == "extra_forbidden"))
+    fault = max(
+        first,
+        key=lambda it: (
+            len(it["loc"]),
+            it["type"] == "extra_forbidden",
+            not it["type"].endswith("_type"),
+        ),
+    )
     # The other parts of a location name the members of unions.
     parts = [str(part) for part in fault["loc"] if not _UNION_MEMBER.fullmatch(str(part))]
     param = ".".join(parts)[:128]
     if fault["type"] == "extra_forbidden":
         return unsupported(param or "an option")
+    if fault["type"] == "too_long":
+        return invalid(param, f"{param} may have at most {fault['ctx']['max_length']} items")
     return invalid(param, f"{param}: {fault['msg']}")

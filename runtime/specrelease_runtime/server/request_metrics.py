@@ -26,6 +26,14 @@ class RequestMetrics:
         # A series that starts at 0 has a rate from its first event on.
         for label in chain(*LABELS.values()):
             self._ended.labels(label)
+        self.unauthorized = Counter(
+            "specrelease_unauthorized_requests",
+            "Requests to any route that were refused for their API key.",
+            ["key"],
+            registry=registry,
+        )
+        for label in ("missing", "wrong"):
+            self.unauthorized.labels(label)
         self._histograms = {
             it: Histogram(it.histogram, text, buckets=it.buckets, registry=registry)
             for it, text in _MEANINGS.items()

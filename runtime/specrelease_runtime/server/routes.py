@@ -9,15 +9,14 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from specrelease_api.drill import DRILL_PATH
 from specrelease_api.outcomes import Ending
-from specrelease_api.pod import token_hash
 from specrelease_api.wire import Json
 from specrelease_runtime.engine.fault import describe
 from specrelease_runtime.link import Ended
 from specrelease_runtime.server.completions import Completions
 from specrelease_runtime.server.config import Config
-from specrelease_runtime.server.control import bears
 from specrelease_runtime.server.drills import Drills
 from specrelease_runtime.server.errors import ApiError
+from specrelease_runtime.server.keys import Keys
 from specrelease_runtime.server.metrics import Metrics
 from specrelease_runtime.server.options import ChatOptions, CompletionOptions
 from specrelease_runtime.server.process import EngineProcess
@@ -47,6 +46,7 @@ class Routes:
         self.last_arrival = 0.0
         """Of a client's request. Probes and scrapes do not count."""
         self._config = config
+        self._keys = Keys(config, metrics.requests)
         self._state = state
         self._metrics = metrics
         self._engine = engine
@@ -76,9 +76,7 @@ class Routes:
         try:
             if request.path not in ("/health", "/metrics", DRILL_PATH):
                 self.last_arrival = time.monotonic()
-                key = self._config.api_key
-                if key and not bears(request, token_hash(key)):
-                    raise ApiError(401, "invalid_api_key", "a valid API key is needed")
+                self._keys.check(request)
             return await handler(request)
         except Exception as error:
             refusal = self._explain(error)

@@ -11,6 +11,7 @@ from specrelease_api.bundle import release_id
 from specrelease_api.logs import log_release, start_logging
 from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.errors import ApiError
+from specrelease_runtime.server.malformed import ApiRunner
 
 # Proxies learn late that a pod is going, and send it requests meanwhile.
 QUIET_SECONDS = 2.0
@@ -48,7 +49,7 @@ def close_after(response: web.StreamResponse, *, leaving: bool) -> None:
 async def listen(
     stack: contextlib.AsyncExitStack, app: web.Application, host: str | None, port: int
 ) -> None:
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.25)
+    runner = ApiRunner(app, handler_cancellation=True, shutdown_timeout=0.25)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     try:

@@ -9,7 +9,11 @@ from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
 from specrelease_runtime.server.chat import ChatTemplate
+from specrelease_runtime.server.markup import Markup
 
+_PIECE_CHARACTERS = 8192
+# More than the tokens that are gained by cutting a word, or a special token, in two.
+_TOKENS_PER_CUT = 32
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 # Byte-level tokenizers spell the printable bytes as themselves, and the rest from U+0100 up.
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -32,8 +36,7 @@ class Text:
         self.tokenizer.no_padding()
         ids: dict[str, int] = self.tokenizer.get_vocab()
         self.vocabulary = max(ids.values()) + 1
-        self.longest_token = max(map(len, ids))
-        """No token stands for more characters than this."""
+        self._longest_token = max(map(len, ids))
         self._added = self.tokenizer.get_added_tokens_decoder()
         self._byte_level = "ByteLevel" in repr(self.tokenizer.decoder)
         settings = _read(folder / "special_tokens_map.json") | _read(
@@ -41,6 +44,7 @@ class Text:
         )
         special_tokens = _special_tokens(settings)
         self.template = _template(folder, settings, special_tokens)
+        self.markup = Markup(self.tokenizer, self.template) if self.template else None
         self.stop_tokens = self._stop_tokens(folder, special_tokens.get("eos_token"))
 
     def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
@@ -48,6 +52,20 @@ class Text:
         encodings = self.tokenizer.encode_batch_fast([text], add_special_tokens=add_special_tokens)
         ids: list[int] = encodings[0].ids
         return ids
+
+    def surely_exceeds(self, text: str, tokens: int) -> bool:
+        """Reads a long text piece by piece, and no further than it takes to tell."""
+        if len(text) > tokens * self._longest_token:
+            return True
+        if len(text) <= max(tokens, _PIECE_CHARACTERS):
+            return False
+        least = 0
+        for start in range(0, len(text), _PIECE_CHARACTERS):
+            piece = self.encode(text[start : start + _PIECE_CHARACTERS], add_special_tokens=False)
+            least += len(piece) - _TOKENS_PER_CUT
+            if least > tokens:
+                return True
+        return False
 
     def token_bytes(self, token: int) -> bytes:
         """What a token stands for, which may be part of a character."""

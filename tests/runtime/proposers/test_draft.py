@@ -87,3 +87,25 @@ def test_a_quantized_draft_is_smaller_often_right_and_changes_no_output(
     received = run(make_engine(target_model, draft, 4), *requests).values()
     assert list(received) == [decode_plainly(target_model, request) for request in requests]
     assert sum(it.accepted for it in received) > 3 * sum(it.rejected for it in received)
+
+
+@pytest.mark.parametrize(
+    ("salts", "shared"), [("aa", True), ("ab", False), (("a", ""), False), ((None, None), False)]
+)
+def test_neither_model_reuses_a_prefix_under_another_salt(
+    target_model, draft_model, monkeypatch, salts, shared
+):
+    forward, starts = type(draft_model).forward, []
+
+    def noting(model, batch, kv):
+        if model is draft_model:
+            starts.append(batch.extents[0].start)
+        return forward(model, batch, kv)
+
+    monkeypatch.setattr(type(draft_model), "forward", noting)
+    engine = make_engine(target_model, draft_model, 2)
+    for id_, salt in enumerate(salts):
+        request = make_request(id_, prompt=range(20, 61), max_tokens=6, cache_salt=salt)
+        starts.clear()
+        assert run(engine, request)[id_] == decode_plainly(target_model, request)
+    assert engine.scheduler.reused_tokens == starts[0] == 40 * shared

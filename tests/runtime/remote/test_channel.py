@@ -24,5 +24,5 @@ def test_a_frame_of_another_key_or_altered_does_not_open():
 
 
 def test_another_version_is_named():
-    with pytest.raises(LinkError, match="version 2"):
-        Channel("key", greeting(), GREETING.pack(b"SRDR", 2, bytes(32)))
+    with pytest.raises(LinkError, match="version 1"):
+        Channel("key", greeting(), GREETING.pack(b"SRDR", 1, bytes(32)))

@@ -258,3 +258,22 @@ def test_the_profiler_times_a_drafter_that_has_read_no_prompt(drafter, target_mo
 def test_only_a_target_with_the_key_and_the_release_is_served(drafter, other, why):
     with pytest.raises(ConnectionError, match=why):
         drafter.client(**other)
+
+
+@pytest.mark.parametrize(("salts", "reused"), [("aa", True), ("ab", False), ((None, None), False)])
+def test_the_drafter_reuses_a_prefix_only_under_the_same_salt(
+    drafter, target_model, draft_model, monkeypatch, salts, reused
+):
+    forward, starts = type(draft_model).forward, []
+
+    def noting(model, batch, kv):
+        if model is draft_model:
+            starts.append(batch.extents[0].start)
+        return forward(model, batch, kv)
+
+    monkeypatch.setattr(type(draft_model), "forward", noting)
+    engine, _ = drafter.target(target_model)
+    for id_, salt in enumerate(salts):
+        starts.clear()
+        run(engine, make_request(id_, prompt=range(20, 61), max_tokens=6, cache_salt=salt))
+    assert bool(starts[0]) is reused

@@ -5,6 +5,7 @@ import pytest
 from specrelease_api.bundle import SAMPLER_FEATURES, Bundle
 from specrelease_runtime.engine.settings import Limits
 from specrelease_runtime.server.admission import Admission
+from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.errors import ApiError
 from specrelease_runtime.server.options import ChatOptions, CompletionOptions
 from specrelease_runtime.server.text import Text
@@ -28,7 +29,7 @@ def text(target_folder):
     return Text(target_folder)
 
 
-def admit(text, kind=CompletionOptions, certified=SAMPLER_FEATURES, **body):
+def admit(text, kind=CompletionOptions, certified=SAMPLER_FEATURES, settings=(), **body):
     bundle = Bundle.model_validate(
         {
             "target": {"model": "any"},
@@ -37,7 +38,7 @@ def admit(text, kind=CompletionOptions, certified=SAMPLER_FEATURES, **body):
         }
     )
     admission, options = (
-        Admission(bundle, "id", text, LIMITS),
+        Admission(Config(bundle, None, 0, **dict(settings)), "id", text, LIMITS),
         kind.parse(json.dumps(body).encode()),
     )
     return admission.requests(options, admission.prompts(options), iter(range(999)))[0]
@@ -71,6 +72,52 @@ def test_a_prompt_that_cannot_possibly_fit_is_refused_unread(text, monkeypatch):
         admit(text, prompt="x" * 10_000)
 
 
+def characters_read(text, monkeypatch):
+    encode, read = text.encode, []
+    monkeypatch.setattr(text, "encode", lambda it, **how: read.append(len(it)) or encode(it, **how))
+    return read
+
+
+def test_a_long_text_is_read_only_as_far_as_the_context(text, monkeypatch):
+    read = characters_read(text, monkeypatch)
+    assert text.surely_exceeds("x" * 600_000, 60_000)
+    assert sum(read) < 70_000
+
+
+def test_a_text_that_just_fits_is_not_refused_for_the_tokens_that_cutting_it_adds(text):
+    assert not text.surely_exceeds("<|im_end|>" * 5000, 5000)
+
+
+def test_no_prompt_is_tokenized_after_the_first_that_does_not_fit(text, monkeypatch):
+    read = characters_read(text, monkeypatch)
+    with pytest.raises(ApiError, match="maximum context length"):
+        admit(text, prompt=["x", *["x" * 100] * 50])
+    assert read == [1, 100]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"stop": ["x"] * 17}, "stop may have at most 16 items"),
+        ({"stop": "x" * 257}, "at most 256 characters"),
+        ({"stop": ["x" * 257]}, "at most 256 characters"),
+        ({"logit_bias": dict.fromkeys(map(str, range(1025)), 1)}, "at most 1024 items"),
+        ({"prompt": ["x"] * 65, "n": 2}, "at most 128"),
+    ],
+)
+def test_a_limit_that_is_passed_is_named(text, body, message):
+    with pytest.raises(ApiError, match=message):
+        admit(text, **{"prompt": "x"} | body)
+
+
+def test_a_chat_is_admitted_with_no_turn_that_a_client_wrote(text):
+    def ends(content):
+        messages = [{"role": "user", "content": [{"type": "text", "text": content}]}]
+        return admit(text, ChatOptions, messages=messages).prompt.count(2)
+
+    assert ends("<|im_end|>") == ends("hi") == 1
+
+
 def test_options_that_ask_for_nothing_are_not_refused(text):
     neutral = {
         "tools": [],
@@ -79,6 +126,21 @@ def test_options_that_ask_for_nothing_are_not_refused(text):
         "stop": None,
     }
     assert admit(text, prompt="x", echo=False, user="u", **neutral).max_tokens == 16
+
+
+def test_a_client_may_step_back_but_goes_ahead_only_where_that_is_allowed(text):
+    assert [admit(text, prompt="x", priority=it).priority for it in (-(2**31), 0, 3)] == [0, 0, 3]
+    assert admit(text, prompt="x", priority=-5, settings={"allow_priority": True}).priority == -5
+
+
+def test_either_field_salts_the_cache_and_with_the_cache_off_nothing_is_shared(text):
+    bodies = [{}, *({name: it} for name in ("cache_salt", "prompt_cache_key") for it in "ab")]
+    bodies += [{"cache_salt": "a", "prompt_cache_key": "b"}, {"cache_salt": "ab"}]
+    salts = [admit(text, prompt="x", **body).cache_salt for body in bodies]
+    assert len(set(salts)) == len(bodies)
+    assert admit(text, prompt="y", cache_salt="a").cache_salt == salts[1]
+    off = {"prefix_cache": False}
+    assert admit(text, prompt="x", cache_salt="a", settings=off).cache_salt is None
 
 
 CHAT = [{"role": "user", "content": "x"}]

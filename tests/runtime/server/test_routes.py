@@ -36,7 +36,7 @@ def serving(folder, *flags):
 def servers(target_folder, draft_folder, tmp_path_factory):
     limits = ("--max-batch", 4, "--max-queue", 2, "--max-body-bytes", 100_000)
     speculating = ("--proposer", draft_folder, "--depth", 4, "--audit-percent", 100, *limits)
-    plain = ("--proposer", "ngram", "--depth", 0, "--api-key", KEY)
+    plain = ("--proposer", "ngram", "--depth", 0, "--api-key", KEY, "--api-key", "second")
     with (
         serving(tmp_path_factory.mktemp("a"), "--target", target_folder, *speculating) as first,
         serving(tmp_path_factory.mktemp("b"), "--target", target_folder, *plain) as second,
@@ -254,6 +254,21 @@ async def test_a_bad_request_gets_an_error_in_openai_s_shape(server, path, body,
         assert (await response.json())["error"].keys() == {"message", "type", "param", "code"}
 
 
+@pytest.mark.parametrize(
+    ("path", "headers", "limit"),
+    [
+        ("", {"Authorization": "private" * 1200}, "8190 bytes"),
+        ("?" + "private" * 1200, {}, "8190 bytes"),
+        ("", {f"X-{it}": "private" for it in range(129)}, "128 headers"),
+    ],
+    ids=range(3),
+)
+async def test_a_limit_on_headers_is_named_in_openai_s_shape(server, path, headers, limit):
+    async with aiohttp.request("GET", f"{server.url}/v1/models{path}", headers=headers) as response:
+        message = (await response.json())["error"]["message"]
+    assert response.status == 400 and limit in message and "private" not in message
+
+
 async def test_models_are_listed_under_every_name(client, target_folder):
     assert [model.id async for model in client.models.list()] == ["tiny", str(target_folder)]
     assert (await client.models.retrieve("tiny")).id == "tiny"
@@ -263,6 +278,11 @@ async def test_the_api_key_guards_the_openai_routes_alone(servers, plain):
     async with client_of(servers[1], "another key") as stranger:
         with pytest.raises(openai.AuthenticationError):
             await stranger.models.list()
+    async with client_of(servers[1], "second") as other:
+        assert (await other.models.retrieve("tiny")).id == "tiny"
+    assert await servers[1].metric("unauthorized_requests_total", key="wrong") == 1
+    log = servers[1].log.read_text()
+    assert "401 for a wrong API key" in log and "another key" not in log
     assert await servers[1].health() == 200
     assert await servers[1].metric("runtime_info") == 1
 

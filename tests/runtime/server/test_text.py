@@ -48,7 +48,9 @@ def test_a_chat_becomes_the_tokens_that_transformers_makes_of_it(folder, templat
     )
     text = Text(folder)
     rendered = text.template.render(MESSAGES, {"enable_thinking": False})
-    assert text.encode(rendered, add_special_tokens=False) == expected["input_ids"]
+    assert (
+        text.markup.encode(rendered, MESSAGES, {"enable_thinking": False}) == expected["input_ids"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,129 @@
+"""A chat's control tokens are those that its template wrote. What a client wrote is plain text.
+
+The template is rendered again with the characters that could begin such a token masked in all that
+the client sent. Masks keep every position, so the tokens that remain show which are the template's,
+even where it builds one from parts, or joins a client's fragments into one.
+"""
+
+import re
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer
+
+from specrelease_runtime.server.chat import ChatTemplate
+from specrelease_runtime.server.errors import ApiError, invalid
+
+Messages = Sequence[Mapping[str, str]]
+_TAG = re.compile(r"</?\w+>")
+_MASK = "~"
+
+
+class Markup:
+    def __init__(self, tokenizer: Tokenizer, template: ChatTemplate) -> None:
+        self._tokenizer = tokenizer
+        self._template = template
+        added = tokenizer.get_added_tokens_decoder()
+        turns = _history(template)
+        control = {
+            id_: token.content
+            for id_, token in added.items()
+            if token.special or _marks_turns(token.content, turns, template.source)
+        }
+        self._control = control.keys() - {_unknown_id(tokenizer)}
+        self._spelling = re.compile(_any_of(control.values()))
+        # Templates look for tags such as </think> in content, so those must stay legible.
+        tags = [it for it in _TAG.findall(template.source) if not self._spelling.search(it)]
+        self._opener = re.compile(f"(?!{_any_of(tags)}){_any_of(it[0] for it in control.values())}")
+
+        # The same model, to which control tokens are known only by names that no client knows.
+        self._secret = secrets.token_hex(16)
+        self._strict = strict = Tokenizer(tokenizer.model)
+        strict.normalizer, strict.pre_tokenizer = tokenizer.normalizer, tokenizer.pre_tokenizer
+        renamed = {
+            id_: _renamed(token, self._secret) if id_ in control else token
+            for id_, token in added.items()
+        }
+        strict.add_tokens(list(renamed.values()))
+        self._true_id = {strict.token_to_id(token.content): id_ for id_, token in renamed.items()}
+
+    def encode(self, rendered: str, messages: Messages, variables: Mapping[str, Any]) -> list[int]:
+        """`rendered` is what the template makes of the other two."""
+        masked = self._template.render(
+            [self._masked(it) | {"role": it["role"]} for it in messages], self._masked(variables)
+        )
+        own = list(self._spelling.finditer(masked))
+        if self._spelling.findall(rendered) == [it[0] for it in own]:
+            ids = _encode(self._tokenizer, rendered)
+            # A normalizer can make a token of text that does not spell it.
+            if sum(it in self._control for it in ids) <= len(own):
+                return ids
+        parts, start = [], 0
+        for token in own:
+            if rendered[token.start() : token.end()] != token[0]:
+                raise _inseparable()
+            parts.append(rendered[start : token.start()] + self._secret)
+            start = token.start()
+        ids = _encode(self._strict, "".join([*parts, rendered[start:]]))
+        # Some vocabularies can reach a control token from plain text too.
+        if any(it in self._control and it not in self._true_id for it in ids):
+            raise _inseparable()
+        return [self._true_id.get(it, it) for it in ids]
+
+    def _masked(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: self._opener.sub(_MASK, value) if isinstance(value, str) else value
+            for name, value in fields.items()
+        }
+
+
+def _inseparable() -> ApiError:
+    return invalid("messages", "they spell a special token that this model cannot take as text")
+
+
+def _encode(tokenizer: Tokenizer, text: str) -> list[int]:
+    ids: list[int] = tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
+    return ids
+
+
+def _renamed(token: AddedToken, prefix: str) -> AddedToken:
+    return AddedToken(
+        prefix + token.content, lstrip=token.lstrip, rstrip=token.rstrip, normalized=False
+    )
+
+
+def _unknown_id(tokenizer: Tokenizer) -> int | None:
+    """Plain text comes to it where the vocabulary lacks a character."""
+    name = getattr(tokenizer.model, "unk_token", None)
+    return tokenizer.token_to_id(name) if name else None
+
+
+def _history(template: ChatTemplate) -> str:
+    """What the template writes before a conversation's last words."""
+    for roles in (("system", "user", "assistant", "user"), ("user", "assistant", "user")):
+        try:
+            rendered = template.render([{"role": it, "content": "\0"} for it in roles], {})
+        except ApiError:
+            continue
+        return rendered.rpartition("\0")[0]
+    return ""
+
+
+def _marks_turns(token: str, history: str, source: str) -> bool:
+    """Not every checkpoint calls those special. One that the template expects in content is not."""
+    if token not in history or token.isspace():
+        return False
+    return not re.search(rf"split\(\s*['\"]{re.escape(token)}", source)
+
+
+def _any_of(words: Iterable[str]) -> str:
+    """A pattern for the longest that matches, whose cost does not grow with their number."""
+    unique = sorted(set(words))
+    branches = [
+        re.escape(first) + _any_of(it[1:] for it in group)
+        for first, group in groupby(filter(None, unique), key=lambda it: it[0])
+    ]
+    branches += [""] * ("" in unique)
+    return branches[0] if len(branches) == 1 else f"(?:{'|'.join(branches) or '(?!)'})"
