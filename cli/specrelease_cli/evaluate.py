@@ -4,7 +4,7 @@ import asyncio
 import json
 import resource
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,7 +14,7 @@ from typer import Option
 
 from specrelease_cli.errors import fail
 from specrelease_cli.text import printable
-from specrelease_evidence.traces import TimeFormat
+from specrelease_evidence.times import TimeFormat
 
 if TYPE_CHECKING:
     from specrelease_evidence.evaluation.design import Design
@@ -42,7 +42,8 @@ def evaluate(
     trace: Annotated[Path | None, Option(help="Arrival times, as CSV or JSON Lines.")] = None,
     trace_column: Annotated[str | None, Option(help="The trace's column of times.")] = None,
     trace_format: Annotated[
-        TimeFormat | None, Option(help="How the trace's times read, where that is ambiguous.")
+        list[TimeFormat] | None,
+        Option(metavar="FORMAT", help="How ambiguous times read: ms, day-first... Repeatable."),
     ] = None,
     out: Annotated[
         Path, Option(help="The experiment's folder. A run that it holds is resumed.")
@@ -77,7 +78,7 @@ def evaluate(
                 raise typer.Exit(_report(folder))
         if not dry_run and not (baseline and candidate):
             raise typer.BadParameter("give a --baseline and at least one --candidate")
-        schedule = _schedule(design, workload, trace, trace_column, trace_format)
+        schedule = _schedule(design, workload, trace, trace_column, trace_format or [])
         if dry_run or not baseline or not candidate:
             return
         endpoints = [Endpoint.parse(baseline, "baseline", model, api_key)] + [
@@ -99,7 +100,7 @@ def _schedule(
     workload: Path | None,
     trace: Path | None,
     column: str | None,
-    time_format: TimeFormat | None,
+    formats: list[TimeFormat],
 ) -> "Schedule":
     from specrelease_evidence.arrivals import mean_rate
     from specrelease_evidence.built_in import BUILT_IN
@@ -108,10 +109,10 @@ def _schedule(
     from specrelease_evidence.workloads import read_workload
 
     design = _design(design_file)
-    with _reading(workload):
-        prompts = read_workload(workload) if workload else BUILT_IN
-    with _reading(trace):
-        times = read_trace(trace, column, time_format) if trace else ()
+    with _reading(workload) as note:
+        prompts = read_workload(workload, note) if workload else BUILT_IN
+    with _reading(trace) as note:
+        times = read_trace(trace, column, *formats, note=note) if trace else ()
     schedule = Schedule(design.with_trace() if trace else design, prompts, times)
     _say(
         f"Workload: {len(prompts)} prompts; {len(schedule.calibration)} conversations for "
@@ -156,12 +157,12 @@ def _design(name: str | None) -> "Design":
 
 
 @contextmanager
-def _reading(name: Path | str | None) -> Iterator[None]:
+def _reading(name: Path | str | None) -> Iterator[Callable[[str], None]]:
     from specrelease_cli.documents import UnreadableFile
     from specrelease_evidence.records import UnreadableData
 
     try:
-        yield
+        yield lambda remark: _say(f"warning: {name}: {remark}")
     except (UnreadableData, UnreadableFile) as error:
         fail(f"{name}: {error}")
 

@@ -1,15 +1,18 @@
 """Text and JSON records from a file, however it was saved. No error quotes what the file holds."""
 
 import bz2
-import codecs
 import gzip
+import io
 import json
 import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+
+import webencodings
 
 SIZE_LIMIT = 1 << 30
 _OPENERS: dict[bytes, Callable[..., Any]] = {
@@ -25,40 +28,53 @@ _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer",
 }
 # Joined files bring a byte order mark each, and DOS tools end a file with Ctrl-Z.
-_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a\x1e]+|(?:#|//)[^\n]*)*+")
+BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a\x1e]+|(?:#|//|```)[^\n]*)*+")
+
+Note = Callable[[str], None]
+"""Is told of whatever a file holds that was not used."""
 
 
 class UnreadableData(Exception):
     """Says where the fault is, and what to do about it."""
 
 
-def read_text(path: Path, *, legacy_encoding: str | None = None) -> str:
+def read_text(path: Path, errors: str = "strict") -> str:
     """Decompressed and decoded, with `\\n` at the end of every line."""
-    raw = _read_bytes(path)
-    for magic, kind in _OTHER_FORMATS.items():
-        if raw.startswith(magic):
-            raise UnreadableData(f"it is {kind}; save the data itself as text")
-    encoding = json.detect_encoding(raw)
     try:
-        text = raw.decode(encoding)
+        text, _ = webencodings.decode(_read_bytes(path), "utf-8", errors)
     except UnicodeDecodeError as error:
-        if not legacy_encoding:
-            line = raw.count(b"\n", 0, error.start) + 1
-            raise UnreadableData(f"line {line} is not UTF-8; save the file as UTF-8") from None
-        text = raw.removeprefix(codecs.BOM_UTF8).decode(legacy_encoding, errors="replace")
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UnreadableData(f"line {line} is not UTF-8; save the file as UTF-8") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def json_records(text: str, wrappers: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
-    """Each record and its place, from JSON Lines, an array, or an array under one of `wrappers`."""
-    values = list(_json_values(text))
-    if len(values) == 1:
-        whole = values[0][1]
-        if isinstance(whole, dict):
-            whole = next((it for key in wrappers if isinstance(it := whole.get(key), list)), whole)
+def json_records(
+    text: str, wrappers: tuple[str, ...], note: Note, keep: Callable[[dict[str, Any]], Any] = dict
+) -> Iterator[tuple[str, Any]]:
+    """Each record and its place, from JSON Lines, an array, or an array under one of `wrappers`.
+
+    Each object is replaced by what `keep` makes of it as soon as it is parsed.
+    """
+    values = _json_values(text, keep)
+    first = list(islice(values, 2))
+    if len(first) == 1:
+        whole = first[0][1]
+        if isinstance(whole, dict) and (key := wrapper_in(whole, wrappers)):
+            if beside := whole.keys() - {key}:
+                note(f"ignored beside {key}: {', '.join(sorted(map(field_name, beside))[:20])}")
+            whole = whole[key]
         if isinstance(whole, list):
             return ((f"record {number}", it) for number, it in enumerate(whole, start=1))
-    return ((f"line {line}", value) for line, value in values)
+    return ((f"line {line}", value) for line, value in chain(first, values))
+
+
+def wrapper_in(record: dict[str, Any], wrappers: tuple[str, ...]) -> str | None:
+    return next((key for key in wrappers if isinstance(record.get(key), list)), None)
+
+
+def field_name(key: str) -> str:
+    """Some files use a prompt as a key, so only what looks like a name is shown."""
+    return key if re.fullmatch(r"[\w.-]{1,48}", key, re.ASCII) else "(another field)"
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -69,21 +85,35 @@ def _read_bytes(path: Path) -> bytes:
             start = file.peek(8)
             opener = next((it for magic, it in _OPENERS.items() if start.startswith(magic)), None)
             source = opener(file) if opener else file
-            pieces: list[bytes] = []
-            while piece := source.read(1 << 24):
-                pieces.append(piece)
-                if sum(map(len, pieces)) > SIZE_LIMIT:
+            whole = io.BytesIO()
+            while piece := source.read(1 << 16):
+                whole.write(piece)
+                if whole.tell() > SIZE_LIMIT:
                     raise UnreadableData("it holds more than 1 GiB; use a sample of it")
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         cause = getattr(error, "strerror", None) or "it is compressed, and damaged or cut short"
         raise UnreadableData(cause) from error
-    return b"".join(pieces)
+    raw = whole.getvalue()
+    for magic, kind in _OTHER_FORMATS.items():
+        if raw.startswith(magic):
+            raise UnreadableData(f"it is {kind}; save the data itself as text")
+    return raw
 
 
-def _json_values(text: str) -> Iterator[tuple[int, Any]]:
-    decoder = json.JSONDecoder(strict=False)
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record: dict[str, Any] = {}
+    for key, value in pairs:
+        if record.setdefault(key, value) is not value and record[key] != value:
+            raise UnreadableData(f"{field_name(key)} is given twice; remove one")
+    return record
+
+
+def _json_values(text: str, keep: Callable[[dict[str, Any]], Any]) -> Iterator[tuple[int, Any]]:
+    decoder = json.JSONDecoder(
+        strict=False, object_pairs_hook=lambda it: keep(_without_repeats(it))
+    )
     line, start, end = 1, 0, 0
-    while (gap := _BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
+    while (gap := BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
         line += text.count("\n", start, gap.end())
         start = gap.end()
         try:
@@ -92,6 +122,8 @@ def _json_values(text: str) -> Iterator[tuple[int, Any]]:
             begun = f", in the record from line {line}" if error.lineno != line else ""
             cause = f"{error.msg.removesuffix(' at')} at column {error.colno}{begun}"
             raise UnreadableData(f"line {error.lineno} is not JSON: {cause}") from None
+        except UnreadableData as error:
+            raise UnreadableData(f"in the JSON from line {line}, {error}") from None
         except RecursionError:
             raise UnreadableData(f"line {line} nests too deeply") from None
         except ValueError:

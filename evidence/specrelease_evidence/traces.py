@@ -1,84 +1,130 @@
 """Arrival times from a trace in CSV or JSON Lines. Its other columns are not read."""
 
 import csv
-import io
+import logging
 import re
-from collections import Counter
-from collections.abc import Sequence
-from datetime import datetime
-from enum import StrEnum
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from dateutil import parser, tz
+from specrelease_evidence.records import (
+    BETWEEN_VALUES,
+    Note,
+    UnreadableData,
+    json_records,
+    read_text,
+    wrapper_in,
+)
+from specrelease_evidence.times import Cell, TimeFormat, seconds_of
 
-from specrelease_evidence.records import UnreadableData, json_records, read_text
-
-Cell = tuple[str, str]
-"""A place in the file, and the time as it is written there."""
-
-
-class TimeFormat(StrEnum):
-    SECONDS = "s"
-    MILLISECONDS = "ms"
-    MICROSECONDS = "us"
-    NANOSECONDS = "ns"
-    DAYS = "days"
-    DAY_FIRST = "day-first"
-    MONTH_FIRST = "month-first"
-
-
-_SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "days": 86400.0}
-_UNIT_NAMES = {"sec": "s", "secs": "s", "seconds": "s", "millis": "ms", "milliseconds": "ms"}
+_UNITS = {
+    word: unit
+    for unit, words in {
+        TimeFormat.SECONDS: "s sec secs second seconds",
+        TimeFormat.MILLISECONDS: "ms msec millis milliseconds",
+        TimeFormat.MICROSECONDS: "us \u00b5s \u03bcs usec micros microseconds",
+        TimeFormat.NANOSECONDS: "ns nsec nano nanos nanoseconds",
+        TimeFormat.MINUTES: "min mins minutes",
+        TimeFormat.HOURS: "h hours",
+        TimeFormat.DAYS: "days",
+    }.items()
+    for word in words.split()
+}
 _TIME_NAMES = (
     *("arrivaltime", "arrivaltimestamp", "arrivedat", "arrival", "timestamp", "ts", "datetime"),
-    *("starttime", "createdat", "created", "time", "offset", "date", "t"),
+    *("starttime", "createdat", "created", "time", "date", "t"),
 )
-_TIME_NAME = re.compile(f"({'|'.join(_TIME_NAMES)})({'|'.join([*_SECONDS_IN, *_UNIT_NAMES])}|utc)?")
+_TIME_NAME = re.compile(f"({'|'.join(_TIME_NAMES)})({'|'.join(_UNITS)}|utc)?")
 _WRAPPERS = ("data", "requests", "arrivals", "trace", "items", "records", "rows")
-_NUMBER = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d{1,2})?", re.IGNORECASE)
-_GROUPED = re.compile(r"[1-9]\d{0,2},\d{3}")
-_TIME_OF_DAY = re.compile(r"\d:\d\d:\d\d")
-_COMMENT = re.compile(r"#(?![A-Z/0#]+[!?]?$)")  # But not a spreadsheet's #N/A or #REF!.
+_COMMENT = re.compile(r"#+(\s|$)|```")
+_SUMMARY = re.compile(r"((grand )?totals?|sum|average|mean):?", re.IGNORECASE)
+_NO_UNIT = re.compile(r"[-\u2013\u2014]?|utc|iso|(date)?(time)?|[ymdhs]+([-/:. ][ymdhs]+)+")
 _HEADER_LINES = 50
+_log = logging.getLogger(__name__)
+
+
+class _Columns(NamedTuple):
+    places: tuple[int, ...]
+    """Of the time, after that of its date if that has a column of its own."""
+    unit: TimeFormat | None
+    remark: str = ""
+
+
+class _Arrival(NamedTuple):
+    text: str
+    columns: _Columns | None
 
 
 def read_trace(
-    path: Path, column: str | None = None, time_format: TimeFormat | None = None
+    path: Path, column: str | None = None, *formats: TimeFormat, note: Note = _log.warning
 ) -> tuple[float, ...]:
     """Seconds from the first arrival, in order."""
-    text = read_text(path, legacy_encoding="cp1252")
-    is_json = re.match(r"(?:\s+|(?:#|//).*)*+[\[{]", text)
-    cells, unit = _json_cells(text, column) if is_json else _csv_cells(text, column)
-    if len(cells) < 2:
+    times = sorted(round(time, 6) for time in _seconds(path, column, formats, note))
+    if len(times) < 2:
         raise UnreadableData("it holds fewer than two arrivals")
-    if _TIME_OF_DAY.search(cells[0][1]):
-        times = _from_dates(cells, time_format)
-    else:
-        times = _from_numbers(cells, time_format if time_format in _SECONDS_IN else unit)
-    start = min(times)
-    if start == max(times):
+    if not times[-1]:
         raise UnreadableData("all its times are equal; save them with every digit")
-    return tuple(sorted(round(time - start, 6) for time in times))
+    return tuple(times)
 
 
-def _time_column(names: Sequence[str], wanted: str | None) -> tuple[list[int], str | None]:
-    """Where the time is, and the unit that its name gives. A date may have a column of its own."""
+def _seconds(
+    path: Path, wanted: str | None, formats: Sequence[TimeFormat], note: Note
+) -> Sequence[float]:
+    text = read_text(path, errors="replace")  # A damaged time is refused, and the rest is unread.
+    start = gap.end() if (gap := BETWEEN_VALUES.match(text)) else 0
+    if text.startswith(("[", "{"), start):
+        cells, columns = _json_cells(text, wanted)
+        marks = "."
+    else:
+        cells, columns, delimiter = _csv_cells(text, wanted, note)
+        marks = ".," if delimiter == ";" else "."
+    if columns.remark:
+        note(columns.remark)
+    return seconds_of(_filled(cells, note), formats, columns.unit, marks)
+
+
+def _filled(cells: Iterable[Cell], note: Note) -> Iterator[Cell]:
+    """Many empty cells may be merged ones, and leaving those out would thin the traffic."""
+    first, empty, count = "", 0, 0
+    for place, text in cells:
+        count += 1
+        if text:
+            yield place, text
+        else:
+            first, empty = first or place, empty + 1
+    if empty > max(1, count // 100):
+        advice = "fill them in, or name another column with --trace-column"
+        raise UnreadableData(f"{first}: {empty} of {count} rows have no time; {advice}")
+    if empty:
+        note(f"{first} has no time, and is left out" + f", as are {empty - 1} more" * (empty > 1))
+
+
+@lru_cache(maxsize=256)
+def _time_columns(names: tuple[str, ...], wanted: str | None) -> _Columns | None:
     plain = [_plain(name) for name in names]
     if wanted:
-        unit = re.search(r"[_( ](ms|us|ns)\)?$", wanted)
-        return [at for at, it in enumerate(plain) if it == _plain(wanted)][:1], unit and unit[1]
-    found = [
-        (_TIME_NAMES.index(match[1]), at, match[1], match[2])
-        for at, name in enumerate(plain)
-        if (match := _TIME_NAME.fullmatch(name))
-    ]
+        if _plain(wanted) not in plain:
+            return None
+        at = names.index(wanted) if wanted in names else plain.index(_plain(wanted))
+        words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", names[at]).lower())
+        unit = _UNITS.get(words[-1]) if words else None
+        found = [(0, at, unit)]
+    else:
+        found = sorted(
+            (_TIME_NAMES.index(match[1]), at, _UNITS.get(match[2]))
+            for at, name in enumerate(plain)
+            if (match := _TIME_NAME.fullmatch(name))
+        )
     if not found:
-        return [], None
-    _, place, name, suffix = min(found)
-    places = [plain.index("date"), place] if name == "time" and "date" in plain else [place]
-    return places, _UNIT_NAMES.get(suffix, suffix if suffix in _SECONDS_IN else None)
+        return None
+    _, at, unit = found[0]
+    has_date = re.fullmatch("time(utc)?", plain[at]) and "date" in plain and not wanted
+    places = (plain.index("date"), at) if has_date else (at,)
+    others = [plain[it] for _, it, _ in found if it not in places]
+    remark = f"times are read from {plain[at]}, not {' or '.join(others)}; see --trace-column"
+    return _Columns(places, unit, remark if others else "")
 
 
 def _plain(name: str) -> str:
@@ -91,135 +137,117 @@ def _no_column(wanted: str | None) -> str:
     return "no column is named timestamp, time or arrival; name it with --trace-column"
 
 
-def _json_cells(text: str, wanted: str | None) -> tuple[list[Cell], str | None]:
-    cells: list[Cell] = []
-    unit = None
-    known: dict[tuple[str, ...], tuple[list[int], str | None]] = {}
-    for place, record in json_records(text, _WRAPPERS):
-        values: list[Any] = [record]
-        if isinstance(record, dict):
-            names = tuple(record)
-            places, unit = known.get(names) or known.setdefault(names, _time_column(names, wanted))
-            if not places:
-                raise UnreadableData(f"{place}: {_no_column(wanted)}")
-            values = [record[names[at]] for at in places]
-            unit = unit or ("ms" if "hash_ids" in record else None)  # Mooncake's traces.
-        cells.append((place, " ".join(map(str, values)).strip()))
-    return cells, unit
+def _json_cells(text: str, wanted: str | None) -> tuple[Iterable[Cell], _Columns]:
+    def arrivals() -> Iterator[tuple[str, _Arrival]]:
+        keep = partial(_arrival_or_wrapper, wanted)
+        for place, record in json_records(text, _WRAPPERS, lambda _: None, keep):
+            if isinstance(record, dict):
+                record = _arrival(wanted, record)
+            elif not isinstance(record, _Arrival):
+                record = _Arrival(_written(record), _Columns((), None))
+            yield place, record
+
+    def cells(every: Iterable[tuple[str, _Arrival]], unit: TimeFormat | None) -> Iterator[Cell]:
+        for place, (written, columns) in every:
+            if columns and columns.unit != unit:
+                raise UnreadableData(f"{place}: its time's unit differs; give --trace-column")
+            yield place, written
+
+    rest = arrivals()
+    if (first := next(rest, None)) is None:
+        return (), _Columns((), None)
+    if (columns := first[1].columns) is None:
+        raise UnreadableData(f"{first[0]}: {_no_column(wanted)}")
+    return cells(chain([first], rest), columns.unit), columns
 
 
-def _csv_cells(text: str, wanted: str | None) -> tuple[list[Cell], str | None]:
+def _arrival_or_wrapper(wanted: str | None, record: dict[str, Any]) -> Any:
+    return record if wrapper_in(record, _WRAPPERS) else _arrival(wanted, record)
+
+
+def _arrival(wanted: str | None, record: dict[str, Any]) -> _Arrival:
+    if (columns := _time_columns(tuple(record), wanted)) is None:
+        return _Arrival("", None)
+    if not columns.unit and "hash_ids" in record:  # Mooncake's traces.
+        columns = columns._replace(unit=TimeFormat.MILLISECONDS)
+    values = list(record.values())
+    return _Arrival(" ".join(_written(values[at]) for at in columns.places).strip(), columns)
+
+
+def _written(value: Any) -> str:
+    return "" if value is None else " ".join(str(value).split())
+
+
+def _csv_cells(text: str, wanted: str | None, note: Note) -> tuple[Iterable[Cell], _Columns, str]:
+    delimiter, header_line, header, columns = _layout(text, wanted)
+
+    def time_in(row: list[str]) -> str:
+        value = " ".join(row[at] for at in columns.places if at < len(row))
+        return " ".join(value.strip("\ufeff\x1a'=\" ").split())
+
+    def cells(rows: Iterable[tuple[int, list[str]]]) -> Iterator[Cell]:
+        heading = time_in(header)
+        # A row is a summary only if its label is used once, and no arrival follows it.
+        held: list[Cell] = []
+        labels: set[str] = set()
+        for line, row in rows:
+            if (value := time_in(row)) == heading and header_line:
+                continue
+            if any(map(str.strip, row[len(header) :])):
+                advice = f"put quotes around a value that holds {delimiter!r}"
+                raise UnreadableData(f"line {line} has more cells than the header; {advice}")
+            held.append((f"line {line}", value))
+            label = next(filter(None, map(str.strip, row)), "")
+            if _SUMMARY.fullmatch(label) and label not in labels:
+                labels.add(label)
+            else:
+                yield from held
+                held.clear()
+        if held:
+            note(f"from {held[0][0]} on it holds totals, which are left out")
+
+    rows = _rows(text, delimiter, header_line)
+    first = list(islice(rows, 1))
+    if first and not re.search(r"\d", "".join(first[0][1])):
+        label = time_in(first[0][1]).strip("()[]").lower()
+        if label in _UNITS or _NO_UNIT.fullmatch(label):
+            first, columns = [], columns._replace(unit=_UNITS.get(label, columns.unit))
+    return cells(chain(first, rows)), columns, delimiter
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
+def _rows(text: str, delimiter: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
+    """Those that hold data, each with the line on which it starts."""
+    # Strictly, or a quote that is never closed would swallow every row after it.
+    lines = islice(_lines(text), skipped, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = skipped + 1
     try:
-        delimiter, header_line, places, unit = _layout(text, wanted)
-        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        header = None
-        cells = []
-        for row in rows:
-            value = " ".join(row[at] for at in places if at < len(row))
-            value = " ".join(value.strip("\ufeff\x1a'=\" ").split())
-            is_data = "".join(row).strip(" \t\x1a") and not _COMMENT.match(row[0])
-            if rows.line_num == header_line:
-                header = value
-            elif rows.line_num > header_line and is_data and value != header:
-                cells.append((f"line {rows.line_num}", value))
+        for row in reader:
+            if "".join(row).strip(" \t\x1a") and not _COMMENT.match(row[0]):
+                yield line, row
+            line = skipped + reader.line_num + 1
     except csv.Error as error:
-        raise UnreadableData(f"it is not CSV: {error}") from None
-    return cells, unit
+        raise UnreadableData(f"line {line} is not CSV: {error}; check its quotes") from None
 
 
-def _layout(text: str, wanted: str | None) -> tuple[str, int, list[int], str | None]:
-    """The delimiter, the header's line, the time's columns and its unit. Titles may come first."""
-    lines = list(islice(io.StringIO(text), _HEADER_LINES))
+def _layout(text: str, wanted: str | None) -> tuple[str, int, list[str], _Columns]:
+    """The delimiter, the header's line and names, and the time's columns. Titles may come first."""
+    lines = [line[: csv.field_size_limit()] for line in islice(_lines(text), _HEADER_LINES)]
     layouts = []
     for number, line in enumerate(lines, start=1):
-        for delimiter in ";\t|,":
+        for delimiter in "\t;|,":
             names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            places, unit = _time_column(names, wanted)
             # "Date: 1 May" above a table is not its header, which has no figures in it.
             rank = (not re.search(r"\b\d", line), sum(map(bool, names)), -number)
-            if places:
-                layouts.append((rank, (delimiter, number, places, unit)))
+            if columns := _time_columns(tuple(names), wanted):
+                layouts.append((rank, (delimiter, number, names, columns)))
     if layouts:
         return max(layouts, key=lambda it: it[0])[1]
-    first = next(filter(None, map(str.strip, lines)), "0").strip('"')
-    if not wanted and (_NUMBER.fullmatch(first) or re.fullmatch(r"[-\d:.+TZ /]+", first)):
-        return "\t", 0, [0], None
+    first = next((it for it in map(str.strip, lines) if it and not _COMMENT.match(it)), "0")
+    if not wanted and re.fullmatch(r'"?\d[-\d:.+TZeE /]*"?', first):
+        return "\t", 0, [""], _Columns((0,), None)
     raise UnreadableData(_no_column(wanted))
-
-
-def _from_numbers(cells: list[Cell], unit: str | None) -> list[float]:
-    texts = [re.sub(r"[\s'\u2019]", "", text) for _, text in cells]
-    commas = [(cell, text) for cell, text in zip(cells, texts, strict=True) if "," in text]
-    grouping = any(text.count(",") > 1 or "." in text[text.index(",") :] for _, text in commas)
-    if commas and not grouping and all(_GROUPED.fullmatch(text) for _, text in commas):
-        raise _fault(commas[0][0], "has a comma that may mark thousands or decimals; use a point")
-    if grouping:
-        texts = [text.replace(",", "") for text in texts]
-    elif commas or any(text.count(".") > 1 for text in texts):
-        texts = [text.replace(".", "").replace(",", ".") for text in texts]
-    for cell, text in zip(cells, texts, strict=True):
-        if len(text) > 40 or not _NUMBER.fullmatch(text):
-            raise _fault(cell, "is neither a number nor a time with hours, minutes and seconds")
-    numbers = [float(text) for text in texts]
-    least = min(numbers)
-    if unit is None and 36_526 < least < 73_050 and max(numbers) - least < 32:
-        raise _fault(cells[0], "may be a spreadsheet's date; give --trace-format days or s")
-    # Times since 1970 show their unit by their size.
-    by_size = "ns" if least > 1e17 else "us" if least > 1e14 else "ms" if least > 1e11 else "s"
-    return [(number - least) * _SECONDS_IN[unit or by_size] for number in numbers]
-
-
-def _from_dates(cells: list[Cell], time_format: TimeFormat | None) -> list[float]:
-    orders = {TimeFormat.DAY_FIRST: [True], TimeFormat.MONTH_FIRST: [False], None: [False, True]}
-    readings, faults = [], []
-    for day_first in orders.get(time_format, orders[None]):
-        try:
-            readings.append(_seconds(cells, day_first))
-        except UnreadableData as fault:
-            faults.append(fault)
-    if not readings:
-        raise faults[0]
-    for cell, one, other in zip(cells, readings[0], readings[-1], strict=True):
-        if one != other:
-            raise _fault(cell, "is ambiguous; give --trace-format day-first or month-first")
-    return readings[0]
-
-
-def _seconds(cells: list[Cell], day_first: bool) -> list[float]:
-    moments = [_moment(cell, day_first) for cell in cells]
-    zoned = Counter(moment.tzinfo is not None for moment in moments).most_common(1)[0][0]
-    for cell, moment in zip(cells, moments, strict=True):
-        if (moment.tzinfo is not None) != zoned:
-            raise _fault(cell, f"has {'no' if zoned else 'a'} time zone, unlike the other times")
-    return [(moment - moments[0]).total_seconds() for moment in moments]
-
-
-def _moment(cell: Cell, day_first: bool) -> datetime:
-    text = cell[1]
-    try:
-        if len(text) > 64 or not _TIME_OF_DAY.search(text):
-            raise ValueError
-        try:
-            return datetime.fromisoformat(text)
-        except ValueError:
-            pass
-        short = re.match(r"(\d\d?)[-/.](\d\d?)[-/.]", text)
-        # A zone's name is ambiguous, but only the gaps between times matter.
-        moment = parser.parse(
-            re.sub(r"(/\d{4}):", r"\1 ", text),
-            default=datetime(2000, 1, 1),
-            dayfirst=day_first and bool(short),
-            tzinfos=lambda name, offset: tz.tzoffset(name, offset or 0) if name or offset else None,
-        )
-        if short and int(short[1]) != (moment.day if day_first else moment.month):
-            raise ValueError
-    except (ValueError, OverflowError):
-        raise _fault(cell, "is not a date with seconds, like the others") from None
-    return moment
-
-
-def _fault(cell: Cell, problem: str) -> UnreadableData:
-    """A wrong column may hold prompts, so only what looks like a time is quoted."""
-    place, text = cell
-    shown = repr(text) if re.fullmatch(r"[-\d\s:.,+/TZ]{0,40}", text) else "the value"
-    return UnreadableData(f"{place}: {shown} {problem}")

@@ -2,35 +2,48 @@
 
 import hashlib
 import json
+import logging
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from specrelease_evidence.records import UnreadableData, json_records, read_text
-
-Message = Mapping[str, Any]
+from specrelease_evidence.record_fields import Fields, Message, messages_in, options_in
+from specrelease_evidence.records import Note, UnreadableData, json_records, read_text
 
 _WRAPPERS = ("data", "requests", "prompts", "questions", "items", "records", "rows")
 _TURN_KEYS = ("messages", "conversations", "conversation")
+_REQUEST_KEYS = ("messages", "prompt", "input")
 _QUESTION_KEYS = ("question", "instruction", "query", "input", "text")
+_SYSTEM_KEYS = ("system", "system_prompt", "instructions")
 _CONVERSATION_KEYS = ("conversation_id", "session_id", "thread_id", "conversation", "session")
 _SEGMENT_KEYS = ("segment", "category")
-_ROLES = (
-    {role: role for role in ("system", "developer", "tool", "function")}
-    | dict.fromkeys(("user", "human", "prompter", "observation"), "user")
-    | dict.fromkeys(("assistant", "gpt", "chatgpt", "bing", "bard", "model", "bot"), "assistant")
-    | dict.fromkeys(("ai", "function_call"), "assistant")
-)
-_NUMBERS = ("temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty")
-_WHOLE_NUMBERS = ("max_tokens", "min_tokens", "seed", "top_k", "priority")
-_PASSED_ON = (
-    *("repetition_penalty", "stop", "logit_bias", "ignore_eos", "chat_template_kwargs"),
-    *("tools", "tool_choice", "response_format", "reasoning_effort"),
-)
 # ShareGPT's best-known copy cuts a long conversation into records named "QWJhYvA_0", "QWJhYvA_17".
 _SHAREGPT_PART = re.compile(r"(?![A-Z]?[a-z]+_)([A-Za-z0-9]{7})_\d+")
+_BREAK = "\n\n"
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Turns:
+    """The start of a conversation, whose prompts all share the one copy of its messages."""
+
+    whole: tuple[Message, ...]
+    count: int
+    size: int
+    joined: bool = False
+    """Whether the user's turns make one message, since no replies were recorded."""
+
+    def messages(self) -> tuple[Message, ...]:
+        messages = self.whole[: self.count]
+        if not self.joined:
+            return messages
+        text = _BREAK.join(it["content"] for it in messages if it["role"] == "user")
+        return (*(it for it in messages if it["role"] != "user"), _said("user", text))
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,167 +51,187 @@ class Prompt:
     conversation: str
     """A digest that the prompts of one conversation share."""
     segment: str
-    content: str | tuple[Message, ...] = field(repr=False)
-    """Text to continue, or chat messages to answer."""
+    source: str | tuple[Message, ...] | Turns = field(repr=False)
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """What the record itself asked for, by OpenAI's names."""
 
     @property
+    def content(self) -> str | tuple[Message, ...]:
+        """Text to continue, or chat messages to answer."""
+        return self.source.messages() if isinstance(self.source, Turns) else self.source
+
+    @property
     def text(self) -> str:
         """All of its words, for a model with no chat template."""
-        if isinstance(self.content, str):
-            return self.content
-        return "\n\n".join(_words(message.get("content")) for message in self.content)
+        content = self.content
+        return content if isinstance(content, str) else _BREAK.join(map(_words, content))
+
+    @property
+    def size(self) -> int:
+        """The length of its text."""
+        return self.source.size if isinstance(self.source, Turns) else len(self.text)
 
 
-def read_workload(path: Path) -> tuple[Prompt, ...]:
+@dataclass(slots=True)
+class _Record:
+    sources: Sequence[str | Turns]
+    conversation: str | None
+    segment: str
+    options: Mapping[str, Any]
+    in_batch: bool
+
+
+def read_workload(path: Path, note: Note = _log.warning) -> tuple[Prompt, ...]:
     """One prompt for each request, or for each user's turn of a recorded conversation."""
-    prompts: list[Prompt] = []
-    for place, record in json_records(read_text(path), _WRAPPERS):
+    records: list[_Record] = []
+    left_out: dict[str, list[str]] = defaultdict(list)
+    for place, written in json_records(read_text(path), _WRAPPERS, note):
         try:
-            prompts += _prompts_of(record)
+            fields = Fields(written)
+            record = _record(fields)
         except UnreadableData as error:
             raise UnreadableData(f"{place}: {error}") from None
-    if not prompts:
+        if record:
+            records.append(record)
+        for name in fields.unused() if record else [""]:
+            left_out[name].append(place)
+    if not records:
         raise UnreadableData("it holds no prompts")
-    return tuple(prompts)
+    for name, places in left_out.items():
+        what = f"the field {name} is ignored" if name else "a record with no prompt is left out"
+        note(f"{places[0]}: {what}" + f", here and in {len(places) - 1} more" * (len(places) > 1))
+    segments = _spellings([it.segment for it in records], note)
+    return tuple(
+        Prompt(name, segments[record.segment], source, record.options)
+        for record, name in zip(records, _conversations(records), strict=True)
+        for source in record.sources
+    )
 
 
 def short_digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
-def _prompts_of(record: Any) -> Iterator[Prompt]:
-    fields = _fields(record)
-    contents = _contents(fields)
-    if not contents:
-        return
-    # With no ID, requests that open with the same words are taken for one conversation.
-    conversation = short_digest(_conversation_id(fields) or _opening(contents[0]))
-    segment = _label(fields, _SEGMENT_KEYS) or "unlabelled"
-    options = _options(fields)
-    yield from (Prompt(conversation, segment, content, options) for content in contents)
+def _record(fields: Fields) -> _Record | None:
+    part = "conversations" in fields and _SHAREGPT_PART.fullmatch(str(fields.peek("id")))
+    if not (sources := _sources(fields)):
+        return None
+    conversation = fields.label(_CONVERSATION_KEYS)
+    segment = fields.label(_SEGMENT_KEYS) or "unlabelled"
+    options = options_in(fields)
+    return _Record(sources, part[1] if part else conversation, segment, options, fields.in_batch)
 
 
-def _fields(record: Any) -> dict[str, Any]:
-    """A batch file's or a log's request is lifted out of its envelope."""
-    if isinstance(record, str):
-        return {"question": record}
-    if isinstance(record, list):
-        return {"messages": record}
-    if not isinstance(record, dict):
-        raise UnreadableData("a record must be an object or a string")
-    fields = {key.strip().lower(): value for key, value in record.items() if value is not None}
-    for envelope in ("request", "body"):
-        if isinstance(inner := fields.get(envelope), dict):
-            fields |= {key.lower(): value for key, value in inner.items() if value is not None}
-    return (fields["metadata"] | fields) if isinstance(fields.get("metadata"), dict) else fields
+def _sources(fields: Fields) -> Sequence[str | Turns]:
+    for key in (*_TURN_KEYS, "turns", "prompt", "input"):
+        turns = fields.peek(key)
+        if isinstance(turns, list) and (key in _TURN_KEYS or isinstance(turns[0], dict)):
+            messages = _with_system(fields, messages_in(fields, key))
+            if key not in _REQUEST_KEYS or messages[-1]["role"] == "assistant":
+                return _histories(messages)
+            return _prefixes(messages)[-1:]
+        if key == "turns" and key in fields:
+            asked = [_said("user", it) for it in _texts(fields.take(key), key)]
+            return [replace(it, joined=True) for it in _histories(_with_system(fields, asked))]
+        if key == "prompt" and key in fields:
+            return _texts(fields.take(key), key)
+    if keys := [key for key in _QUESTION_KEYS if isinstance(fields.peek(key), str)]:
+        is_task = keys[0] == "instruction"
+        order = ("instruction", "context", "input") if is_task else ("context", keys[0])
+        texts = [key for key in order if _is_text(fields.peek(key))]
+        parts = [it for key in texts for it in _texts(fields.take(key), key)]
+        return _histories(_with_system(fields, [_said("user", _BREAK.join(parts))]))
+    if fields.empty.isdisjoint((*_TURN_KEYS, "turns", "prompt", *_QUESTION_KEYS)):
+        raise UnreadableData("it has no prompt, messages, conversations, turns or question")
+    return ()
 
 
-def _contents(fields: Mapping[str, Any]) -> list[str | tuple[Message, ...]]:
-    for key in _TURN_KEYS:
-        if isinstance(turns := fields.get(key), list):
-            return list(_histories([_message(it) for it in turns], request=key == "messages"))
-    if "turns" in fields:
-        # No replies are recorded, so a later turn brings the earlier ones in the same message.
-        turns = _texts(fields["turns"], "turns")
-        return [_asked("\n\n".join(turns[: count + 1])) for count in range(len(turns))]
-    if "prompt" in fields:
-        prompt = fields["prompt"]
-        if isinstance(prompt, list) and prompt and isinstance(prompt[0], dict):
-            return _contents({"messages": prompt})
-        return list(_texts(prompt, "prompt"))
-    if keys := [key for key in _QUESTION_KEYS if isinstance(fields.get(key), str)]:
-        parts = ("instruction", "context", "input") if keys[0] == "instruction" else keys[:1]
-        text = "\n\n".join(str(fields[key]) for key in parts if fields.get(key))
-        return [_asked(*_texts(text, keys[0]))]
-    raise UnreadableData("it has no prompt, messages, conversations, turns or question")
+def _is_text(value: Any) -> bool:
+    return all(isinstance(it, str) for it in (value if isinstance(value, list) else [value]))
 
 
 def _texts(value: Any, name: str) -> list[str]:
-    texts = value if isinstance(value, list) else [value]
-    if not all(isinstance(text, str) for text in texts):
+    if not _is_text(value):
         raise UnreadableData(f"{name} must be text or a list of texts")
-    if not texts or not all(texts):
-        raise UnreadableData(f"{name} is empty")
+    texts = value if isinstance(value, list) else [value]
+    if not all(texts):
+        raise UnreadableData(f"{name} holds an empty text; remove it")
     return texts
 
 
-def _asked(text: str) -> tuple[Message, ...]:
-    return ({"role": "user", "content": text},)
+def _said(role: str, text: str) -> Message:
+    return {"role": role, "content": text}
 
 
-def _message(turn: Any) -> Message:
-    role = turn.get("role", turn.get("from")) if isinstance(turn, dict) else None
-    if not (role := _ROLES.get(str(role).strip().lower())):
-        raise UnreadableData("each message needs a role or a from, such as user, human or gpt")
-    content = turn.get("content", turn.get("value", turn.get("text")))
-    if not isinstance(content, str | list) and "tool_calls" not in turn:
-        raise UnreadableData("each message needs a content or a value")
-    kept = {key: turn[key] for key in ("name", "tool_calls", "tool_call_id") if turn.get(key)}
-    return {"role": role, "content": content, **kept}
+def _with_system(fields: Fields, messages: list[Message]) -> list[Message]:
+    key = next((it for it in _SYSTEM_KEYS if isinstance(fields.peek(it), str)), None)
+    if key is None or messages[0]["role"] in ("system", "developer"):
+        return messages
+    return [_said("system", fields.take(key)), *messages]
 
 
-def _histories(messages: list[Message], *, request: bool) -> Iterator[tuple[Message, ...]]:
-    if request and not messages:
-        raise UnreadableData("messages is empty")
-    if request and messages[-1]["role"] != "assistant":
-        yield tuple(messages)
-        return
-    history: list[Message] = []
-    asked = False
-    for message in messages:
-        asked = asked or message["role"] == "user"
-        # A record cut from a longer one may open with a reply, which chat templates refuse.
-        if asked or message["role"] != "assistant":
-            history.append(message)
-        if message["role"] == "user":
-            yield tuple(history)
+def _histories(messages: list[Message]) -> list[Turns]:
+    # A record cut from a longer one may open with a reply, which chat templates refuse.
+    asked = next((at for at, it in enumerate(messages) if it["role"] == "user"), 0)
+    kept = [it for it in messages[:asked] if it["role"] != "assistant"] + messages[asked:]
+    return [it for it in _prefixes(kept) if kept[it.count - 1]["role"] == "user"]
 
 
-def _words(content: Any) -> str:
-    if isinstance(content, list):
+def _prefixes(messages: list[Message]) -> list[Turns]:
+    whole = tuple(messages)
+    sizes = accumulate(len(_words(it)) + len(_BREAK) for it in whole)
+    return [Turns(whole, count, size - len(_BREAK)) for count, size in enumerate(sizes, start=1)]
+
+
+def _words(message: Message) -> str:
+    if isinstance(content := message.get("content"), list):
         return "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
     return content or ""
 
 
-def _opening(content: str | tuple[Message, ...]) -> str:
-    if isinstance(content, str):
-        return content
-    return _words(next((it for it in content if it["role"] == "user"), content[0])["content"])
+def _conversations(records: list[_Record]) -> list[str]:
+    """With no ID, records that open with the same words are taken for one conversation.
+
+    In a batch, or where all open alike, those words are a template. There a record belongs only
+    with those that it continues.
+    """
+    openings = [_opening(it.sources[0]) for it in records]
+    names = [it.conversation or words for it, words in zip(records, openings, strict=True)]
+    sharing: dict[str, list[int]] = defaultdict(list)
+    all_alike = len(set(names)) == 1
+    for at, record in enumerate(records):
+        if not record.conversation and (all_alike or record.in_batch):
+            sharing[names[at]].append(at)
+    for group in sharing.values():
+        steps = {at: list(_steps(records[at].sources[-1])) for at in group}
+        ends = {it[-1] for it in steps.values()}
+        roots = {at: next(filter(ends.__contains__, it)) for at, it in steps.items()}
+        if len(set(roots.values())) > 1:
+            for at, root in roots.items():
+                names[at] = root
+    return [short_digest(name) for name in names]
 
 
-def _conversation_id(fields: Mapping[str, Any]) -> str | None:
-    if "conversations" in fields and (part := _SHAREGPT_PART.fullmatch(str(fields.get("id")))):
-        return part[1]
-    return _label(fields, _CONVERSATION_KEYS)
+def _opening(source: str | Turns) -> str:
+    if isinstance(source, str):
+        return source
+    return _words(next((it for it in source.whole if it["role"] == "user"), source.whole[0]))
 
 
-def _label(fields: Mapping[str, Any], keys: tuple[str, ...]) -> str | None:
-    labels = (str(it).strip() for key in keys if isinstance(it := fields.get(key), str | int))
-    label = next(filter(None, labels), None)
-    return label and label.encode(errors="replace").decode()
+def _steps(source: str | Turns) -> Iterator[str]:
+    """A digest of the conversation so far, after each message."""
+    digest = ""
+    for message in [source] if isinstance(source, str) else source.whole[: source.count]:
+        yield (digest := short_digest(digest + json.dumps(message, sort_keys=True)))
 
 
-def _options(fields: dict[str, Any]) -> dict[str, Any]:
-    if "max_completion_tokens" in fields:
-        fields = fields | {"max_tokens": fields["max_completion_tokens"]}
-    options = {key: fields[key] for key in _PASSED_ON if key in fields}
-    for key in (*_NUMBERS, *_WHOLE_NUMBERS):
-        if key in fields:
-            options[key] = _number(key, fields[key])
-    if options.get("max_tokens", 1) < 1:
-        raise UnreadableData("max_tokens must be at least 1")
-    return options
-
-
-def _number(name: str, value: Any) -> float:
-    """Data frames write 64 as 64.0, and spreadsheets as "64"."""
-    whole = name in _WHOLE_NUMBERS
-    try:
-        number = json.loads(value) if isinstance(value, str) else value
-        if type(number) in (int, float) and (int(number) == number or not whole):
-            return int(number) if whole else float(number)
-    except (ValueError, OverflowError, RecursionError):
-        pass
-    raise UnreadableData(f"{name} must be a {'whole ' if whole else ''}number")
+def _spellings(labels: list[str], note: Note) -> dict[str, str]:
+    """Labels that differ only in how they were typed take their commonest spelling."""
+    commonest: dict[str, str] = {}
+    spellings = {}
+    for label, _ in Counter(labels).most_common():
+        key = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        spellings[label] = commonest.setdefault(key, label)
+    if merged := len(spellings) - len(commonest):
+        note(f"segments whose names differ only in case or spelling are merged: {merged}")
+    return spellings

@@ -3,11 +3,14 @@ import gzip
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
 from specrelease_evidence import records
 from specrelease_evidence.built_in import BUILT_IN
+from specrelease_evidence.evaluation.design import Design
+from specrelease_evidence.evaluation.schedule import Schedule
 from specrelease_evidence.records import UnreadableData
 from specrelease_evidence.workloads import read_workload
 
@@ -121,14 +124,77 @@ def test_the_requests_of_one_conversation_share_its_name(read):
         (b'{"prompt": "secr\xe9t"}', "line 1 is not UTF-8"),
         (b"[" * 100_000, "nests too deeply"),
         (b"PAR1", "Parquet"),
+        (b'{"prompt": "a"}\n{"prompt": "secret", "prompt": "b"}', "line 2, prompt is given twice"),
+        (b'{"prompt": "secret", "Prompt": "b"}', "line 1: prompt is given twice"),
+        (b'{"url": "/v1/embeddings", "body": {"input": "secret"}}', "line 1: its url"),
         (gzip.compress(LINES.encode())[:-9], "cut short"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_fault_is_named_with_its_place_and_without_the_text(read, raw, cause):
     with pytest.raises(UnreadableData, match=cause) as caught:
         read(raw)
     assert "secr" not in str(caught.value)
+
+
+def test_every_field_is_used_or_named_as_ignored(read, caplog):
+    asked = {"question": "Q", "context": "C", "system": "S", "max_new_tokens": "9"}
+    first, second, third = read(
+        asked | {"id": 1, "ignore_eos": "TRUE", "temperature": ""},
+        {"prompt": "P", "system": "S", "max_tokens": 3, "max_new_tokens": 4, "a secret": 1},
+        {"body": {"messages": [user("A") | {"audio": "x"}], "extra_body": {"top_k": 5, "n": 2}}},
+        {"prompt": ""},
+    )
+    assert first.content == ({"role": "system", "content": "S"}, user("C\n\nQ"))
+    assert first.options == {"max_tokens": 9, "ignore_eos": True}
+    assert (second.options, third.options) == ({"max_tokens": 3}, {"top_k": 5})
+    assert caplog.messages == [
+        *(f"line 2: the field {it} is ignored" for it in ("(another field)", "max_new_tokens")),
+        "line 2: the field system is ignored",
+        *(f"line 3: the field {it} is ignored" for it in ("messages.audio", "n")),
+        "line 4: a record with no prompt is left out",
+    ]
+
+
+@pytest.mark.parametrize("in_batch", [True, False])
+def test_requests_that_share_only_a_template_are_separate_conversations(read, in_batch):
+    shots = [user("2+2"), assistant("4")]
+    chats = [
+        [*shots, user("1+1")],
+        [*shots, user("3+3")],
+        [*shots, user("1+1"), assistant("2"), user("Sure?")],
+        [{"role": "system", "content": "In French"}, user("2+2")],
+    ]
+    rows = [{"messages": it} for it in chats]
+    if in_batch:
+        rows = [
+            {"custom_id": str(at), "body": it} for at, it in enumerate([*rows, {"prompt": "a"}])
+        ]
+    names = [it.conversation for it in read(*rows)]
+    assert [names.index(it) for it in names[:4]] == [0, 1, 0, 3]
+
+
+def test_a_segment_is_one_however_its_name_was_typed(read):
+    labels = ["Café", "café", "café", "cafe\u0301.", "code"]
+    prompts = read(*({"prompt": "a", "category": it} for it in labels))
+    assert [it.segment for it in prompts] == ["café"] * 4 + ["code"]
+
+
+@pytest.mark.parametrize("key", ["turns", "conversations"])
+def test_long_conversations_take_memory_in_proportion_to_their_length(read, key):
+    def peak(length):
+        texts = [[f"{talk} {turn} " + "x" * 150 for turn in range(length)] for talk in range(4)]
+        turns = texts if key == "turns" else [list(map(user, it)) for it in texts]
+        tracemalloc.start()
+        try:
+            prompts = read(*({key: it} for it in turns))
+            Schedule(Design(), prompts, ())
+            assert prompts[-1].size == len(prompts[-1].text) > 150 * length
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(2000) < 2.5 * peak(1000)
 
 
 def test_the_size_limit_holds_after_decompression(read, monkeypatch):

@@ -52,7 +52,7 @@ class Schedule:
         self.trace = trace
         self.calibration, self.evaluation = split(prompts, design.calibration_percent, design.seed)
         self._measured = self.evaluation if design.split == "evaluation" else self.calibration
-        self._median_size = statistics.median(len(prompt.text) for prompt in prompts)
+        self._median_size = statistics.median(prompt.size for prompt in prompts)
         for cell in design.cells():
             self._check(cell)
         if trace and all(it.arrivals.process is not Process.TRACE for it in design.cells()):
@@ -118,7 +118,7 @@ class Schedule:
         def fits(prompt: Prompt) -> bool:
             return traffic.segment in (ALL, DRIFT, prompt.segment) and (
                 traffic.lengths is Lengths.RECORDED
-                or traffic.lengths.startswith("long") == (len(prompt.text) > self._median_size)
+                or traffic.lengths.startswith("long") == (prompt.size > self._median_size)
             )
 
         return [kept for turns in conversations if (kept := list(filter(fits, turns)))]
@@ -149,7 +149,10 @@ def split(
     for prompt in prompts:
         by_name.setdefault(prompt.conversation, []).append(prompt)
     if len(by_name) < 2:
-        raise EvaluationError("the workload needs at least two conversations, one for each split")
+        raise EvaluationError(
+            "the workload needs at least two conversations, one for each split, but its records "
+            "share one ID or continue each other; give each conversation a conversation_id"
+        )
     by_segment: dict[str, list[Conversation]] = {}
     for name in sorted(by_name, key=lambda name: short_digest(f"{seed}/{name}")):
         by_segment.setdefault(by_name[name][0].segment, []).append(by_name[name])
