@@ -5,7 +5,7 @@ KERNEL_SOURCES := $(wildcard runtime/specrelease_runtime/kernels/c/*.[ch])
 
 .PHONY: setup demo test lint generate engine-definitions test-gpu test-upgrade check-images check-install
 .PHONY: bench bench-depth bench-gpu bench-llama-cpp bench-remote bench-rollback
-.PHONY: calibrate calibrate-evaluate calibrate-real chaos exactness soak
+.PHONY: calibrate calibrate-evaluate calibrate-real chaos exactness histories soak
 
 setup: $(INSTALLED)
 
@@ -64,6 +64,10 @@ calibrate-real: setup
 # PROMPTS names Spec-Bench's file of questions.
 exactness soak: setup
 	$(BIN)/python benchmarks/$@.py $(or $(PROMPTS),$(error give PROMPTS=FILE))
+
+# FIRST is the first seed. A million steps take about an hour on one core.
+histories: setup
+	$(BIN)/python -m tests.operator.decide.test_any_history $(or $(FIRST),0) $(or $(STEPS),1000000)
 
 chaos: setup
 	$(BIN)/python -m tests.chaos --seed $(or $(SEEDS),1 2 3 4 5) --faults 40
