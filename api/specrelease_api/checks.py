@@ -1,5 +1,6 @@
 """What a canary asks Prometheus, and what it remembers of the answers."""
 
+import re
 from datetime import datetime
 from enum import StrEnum
 from typing import Self
@@ -14,6 +15,9 @@ _NEEDS_ROOM = "min is above max, so the check could never pass"
 _NEEDS_A_LIMIT = "an SLO needs a limit, or it could never fail"
 _NEEDS_A_QUESTION = "give slo or checks, or leave prometheus out"
 _NAMES_DIFFER = "check names must differ"
+PLACEHOLDERS = ("namespace", "release", "candidatePods", "stablePods")
+# As we, shells, Grafana, Flagger and Argo Rollouts write a variable. `$1` is a regex's group.
+_VARIABLE = re.compile(r"\$[{(]?([A-Za-z_]\w*)(?:(?::\w+)?[})])?|\{\{\s*([\w.-]+)\s*\}\}")
 
 
 class Check(Input):
@@ -33,6 +37,19 @@ class Check(Input):
     """The least value that passes."""
     max: float | None = None
     """The greatest value that passes."""
+
+    @property
+    def unfilled(self) -> dict[str, str]:
+        """Each variable that would reach Prometheus as it is written, and its bare name.
+
+        No validator refuses these, since releases that are stored with one must still open.
+        """
+        groups = re.findall(r"\(\?P?<(\w+)>", self.query)  # For label_replace.
+        return {
+            it[0]: it[1] or it[2]
+            for it in _VARIABLE.finditer(self.query)
+            if it[1] not in groups and not (it[1] in PLACEHOLDERS and it[0][1].isalpha())
+        }
 
     @model_validator(mode="after")
     def _can_fail_and_pass(self) -> Self:

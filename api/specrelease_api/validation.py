@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from specrelease_api.checks import PLACEHOLDERS, Prometheus
 from specrelease_api.compatibility import Facts, check
 from specrelease_api.crd import schema_of
 from specrelease_api.names import API_VERSION, MAX_RELEASE_NAME
@@ -24,6 +25,12 @@ _METADATA = (
     *("finalizers", "generateName", "generation", "labels", "managedFields", "name"),
     *("namespace", "ownerReferences", "resourceVersion", "selfLink", "uid"),
 )
+_WHOLE = r"-?(0|[1-9]\d{0,17})"
+_UNQUOTED = {
+    "int_type": _WHOLE,
+    "float_type": _WHOLE + r"(\.\d+)?(e[-+]?\d\d?)?",
+    "bool_type": "true|false",
+}
 _TARGET, _PROPOSER = {"model": "stand-in"}, {"method": "none"}
 _STAND_INS: dict[Path, Json] = {
     ("bundle",): {"target": _TARGET, "proposer": _PROPOSER},
@@ -39,7 +46,8 @@ class Problem:
 
     def __str__(self) -> str:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path)
-        return f"{''.join(steps).lstrip('.')}: {self.message}"
+        line = f"{''.join(steps).lstrip('.')}: {self.message}"
+        return "".join(it if it.isprintable() else repr(it)[1:-1] for it in line)
 
 
 def validate(document: Json) -> list[Problem]:
@@ -53,10 +61,34 @@ def validate(document: Json) -> list[Problem]:
             Problem(("spec", "bundle", *fault.field.split(".")), fault.message)
             for fault in check(spec.bundle, Facts())
         ]
+        problems += _query_problems(spec.canary.prometheus)
         problems += _pod_problems(("spec", "template"), spec.template)
         if spec.drafter is not None:
             problems += _pod_problems(("spec", "drafter", "template"), spec.drafter.template)
     return problems
+
+
+def meant(error: ErrorDetails) -> Any:
+    """The one value that a text in needless quotes or in the wrong case can stand for, or None."""
+    given = error["input"]
+    if not isinstance(given, str):
+        return None
+    word = given.strip().lower()
+    if error["type"] in ("enum", "literal_error"):
+        choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
+        return next((it for it in choices if it.lower() == word), None)
+    pattern = _UNQUOTED.get(error["type"])
+    return json.loads(word) if pattern and re.fullmatch(pattern, word, re.ASCII) else None
+
+
+def _query_problems(prometheus: Prometheus | None) -> Iterator[Problem]:
+    for at, it in enumerate(prometheus.checks if prometheus else ()):
+        for written, name in it.unfilled.items():
+            known = difflib.get_close_matches(name, PLACEHOLDERS, n=1) or PLACEHOLDERS
+            yield Problem(
+                ("spec", "canary", "prometheus", "checks", at, "query"),
+                f"{written} is not filled in; write {' or '.join(f'${it}' for it in known)}",
+            )
 
 
 def _envelope_problems(document: Json) -> Iterator[Problem]:
@@ -95,6 +127,8 @@ def _salvage(written: Json) -> tuple[ReleaseSpec | None, list[Problem]]:
         set_aside |= {path for path, error in errors.items() if error["type"] != "extra_forbidden"}
         for path, error in errors.items():
             _set_aside(data, path, missing=error["type"] == "missing")
+        if json.dumps(data, default=str) == text:  # Another round would find the same faults.
+            return None, problems
 
 
 def _set_aside(data: Json, path: Path, *, missing: bool) -> None:
@@ -103,14 +137,14 @@ def _set_aside(data: Json, path: Path, *, missing: bool) -> None:
         path = path[:-1]
     while isinstance(path[-1], int):  # Removing an item would renumber the others.
         path = path[:-1]
-    parent = _at(data, path[:-1])
+    parent = value_at(data, path[:-1])
     if isinstance(parent, dict):
         parent.pop(path[-1], None)
         if path in _STAND_INS:
             parent[path[-1]] = without_nulls(_STAND_INS[path])
 
 
-def _at(data: Any, path: Path) -> Any:
+def value_at(data: Any, path: Path) -> Any:
     for step in path:
         try:
             data = data[step]
@@ -122,11 +156,17 @@ def _at(data: Any, path: Path) -> Any:
 def _field_path(data: Json, error: ErrorDetails) -> Path:
     """Without the name of a union's branch, which pydantic appends."""
     path = error["loc"]
-    return path if isinstance(_at(data, path[:-1]), dict | list) else path[:-1]
+    parent = value_at(data, path[:-1])
+    is_branch = error["type"] != "missing" and error["input"] == parent
+    return path if isinstance(parent, dict | list) and not is_branch else path[:-1]
 
 
 def _problem(path: Path, error: ErrorDetails) -> Problem:
     full, given = ("spec", *path), error["input"]
+    if (value := meant(error)) is not None and path == error["loc"]:
+        # It is plain what was meant, but kubectl would send it as it is.
+        fix = value if isinstance(value, str) else f"{json.dumps(value)} without quotes"
+        return Problem(full, f"the API server refuses {given!r:.80}; write {fix}")
     match error["type"]:
         case "extra_forbidden":
             node = schema_of(ReleaseSpec)

@@ -1,19 +1,46 @@
 """Reads Kubernetes documents from YAML or JSON, however the file was saved."""
 
-import json
+import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import webencodings
 import yaml
 
 _SIZE_LIMIT = 1 << 20
 _NODE_LIMIT = 100_000
 _DEPTH_LIMIT = 64
+_HINTS = {
+    "\N{NO-BREAK SPACE}": "the file has no-break spaces",
+    "(?m)^```": "remove the Markdown fence, which kubectl refuses too",
+    "(?m)^ *\t": "indent with spaces, not tabs",
+}
+_TAGS_OUTSIDE_JSON = {f"tag:yaml.org,2002:{it}" for it in ("binary", "omap", "pairs", "set")}
 
 
 class UnreadableFile(Exception):
     pass
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        """PyYAML lets any error of a tag's conversion through, with no place."""
+        try:
+            value = super().construct_object(node, deep)
+            if isinstance(value, int):
+                str(value)  # In hexadecimal, a number may have more digits than Python will print.
+            return value
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            kind = node.tag.rpartition(":")[2]
+            raise UnreadableFile(f"{_line(node)}: the value is not a valid {kind}") from None
+
+
+# JSON and kubectl read 1e-3 as a number, and PyYAML as text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d{1,2}$"), "-+0123456789"
+)
 
 
 def read_documents(name: str) -> list[Any]:
@@ -25,33 +52,43 @@ def read_documents(name: str) -> list[Any]:
         raise UnreadableFile(error.strerror) from error
     if len(raw) > _SIZE_LIMIT:
         raise UnreadableFile("it is larger than 1 MiB")
-    documents: list[Any] = []
-    for document in _parse(raw):
-        is_list = isinstance(document, dict) and document.get("kind") == "List"
-        documents += (document.get("items") or []) if is_list else [document]
-    return [document for document in documents if document is not None]
+    return list(_unlisted(_parse(raw)))
+
+
+def _unlisted(documents: list[Any]) -> Iterator[Any]:
+    for document in documents:
+        if isinstance(document, dict) and document.get("kind") == "List":
+            if not isinstance(items := document.get("items"), list | None):
+                raise UnreadableFile("items: a List's items must be a list of documents")
+            yield from _unlisted(items or [])
+        elif document is not None:
+            yield document
 
 
 def _parse(raw: bytes) -> list[Any]:
     try:
-        text = raw.decode(json.detect_encoding(raw))
+        text, _ = webencodings.decode(raw, "utf-8", "strict")
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise UnreadableFile(f"line {line} is not UTF-8; save the file as UTF-8") from error
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented with tabs, which YAML refuses.
     try:
-        for node in yaml.compose_all(text, yaml.SafeLoader):
+        for node in yaml.compose_all(text, _Loader):
             _refuse_ambiguous_or_huge(node)
-        return list(yaml.safe_load_all(text))
+        return list(yaml.load_all(text, _Loader))
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        hint = "; the file has no-break spaces" if "\N{NO-BREAK SPACE}" in text else ""
+        hint = next((f"; {it}" for sign, it in _HINTS.items() if re.search(sign, text)), "")
         raise UnreadableFile(f"{where}{error.problem}{hint}") from error
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
         raise UnreadableFile(str(error).partition("\n")[0]) from error
     except RecursionError:
         raise UnreadableFile(f"it nests deeper than {_DEPTH_LIMIT} levels") from None
+
+
+def _line(node: yaml.Node) -> str:
+    return f"line {node.start_mark.line + 1}"
 
 
 def _refuse_ambiguous_or_huge(root: yaml.Node) -> None:
@@ -63,13 +100,18 @@ def _refuse_ambiguous_or_huge(root: yaml.Node) -> None:
         node, depth = stack.pop()
         if depth > _DEPTH_LIMIT:
             raise UnreadableFile(f"it nests deeper than {_DEPTH_LIMIT} levels")
+        if node.tag in _TAGS_OUTSIDE_JSON:
+            raise UnreadableFile(f"{_line(node)}: remove the tag !!{node.tag.rpartition(':')[2]}")
         if isinstance(node, yaml.SequenceNode):
             stack += [(item, depth + 1) for item in node.value]
         elif isinstance(node, yaml.MappingNode):
             seen = set()
             for key, value in node.value:
-                if (name := str(key.value)) in seen:
-                    raise UnreadableFile(f"line {key.start_mark.line + 1}: {name} is given twice")
+                if not isinstance(key, yaml.ScalarNode):
+                    advice = "if it is a template's {{ variable }}, fill that in first"
+                    raise UnreadableFile(f"{_line(key)}: a key must be text; {advice}")
+                if (name := key.value) in seen:
+                    raise UnreadableFile(f"{_line(key)}: {repr(name)[1:-1]} is given twice")
                 seen.add(name)
                 stack.append((value, depth + 1))
     raise UnreadableFile(f"a document holds more than {_NODE_LIMIT} values")

@@ -7,7 +7,7 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -132,15 +132,13 @@ def _design(name: str | None) -> "Design":
     from specrelease_api.bundle import digest_of
     from specrelease_api.validation import Problem
     from specrelease_cli.documents import read_documents
-    from specrelease_evidence.evaluation.design import Design
 
     with _reading(name):
         documents = read_documents(name) if name else [{}]
     if len(documents) != 1:
         fail(f"{name}: it holds {len(documents)} documents, and a design is one")
     try:
-        text = json.dumps(documents[0], default=str)
-        design = Design.model_validate_json(text, strict=True)
+        design = _as_meant(documents[0])
         digest_of(design.to_json())
     except ValidationError as failure:
         errors = failure.errors()
@@ -154,6 +152,25 @@ def _design(name: str | None) -> "Design":
     except (ValueError, TypeError) as error:
         fail(f"{name}: {error}")
     return design
+
+
+def _as_meant(document: Any) -> "Design":
+    """No API server sees a design, so needless quotes and a keyword's case are forgiven."""
+    from pydantic import ValidationError
+
+    from specrelease_api.validation import meant, value_at
+    from specrelease_evidence.evaluation.design import Design
+
+    text = json.dumps(document, default=str)
+    try:
+        return Design.model_validate_json(text, strict=True)
+    except ValidationError as failure:
+        mended = json.loads(text)
+        for error in failure.errors():
+            path, value = error["loc"], meant(error)
+            if path and value is not None and value_at(mended, path) is not None:
+                value_at(mended, path[:-1])[path[-1]] = value
+    return Design.model_validate_json(json.dumps(mended), strict=True)
 
 
 @contextmanager

@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+from specrelease_cli.text import printable
+
 
 def validate(
     files: Annotated[list[str], typer.Argument(help="YAML or JSON files; - is standard input.")],
@@ -25,7 +27,7 @@ def _validate_file(name: str, models: bool) -> bool:
         if not releases:
             raise UnreadableFile("it holds no SpeculativeRelease")
     except UnreadableFile as error:
-        typer.echo(f"{name}: {error}", err=True)
+        typer.echo(printable(f"{name}: {error}"), err=True)
         return False
 
     sound = True
@@ -35,9 +37,9 @@ def _validate_file(name: str, models: bool) -> bool:
         if models and not faults:
             faults = _model_faults(release["spec"]["bundle"])
         for fault in faults:
-            typer.echo(f"{label}: {fault}", err=True)
+            typer.echo(printable(f"{label}: {fault}"), err=True)
         if not faults:
-            typer.echo(f"{label}: {release['metadata']['name']} is valid")
+            typer.echo(printable(f"{label}: {release['metadata']['name']} is valid"))
         sound = sound and not faults
     return sound
 

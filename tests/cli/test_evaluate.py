@@ -115,6 +115,16 @@ def test_every_fault_in_a_design_is_reported_by_field_path(evaluate):
     ]
 
 
+def test_a_design_may_quote_its_numbers_and_a_workloads_unused_fields_are_named(evaluate):
+    Path("w.jsonl").write_text('{"prompt": "a", "n": 2}\n{"prompt": "b"}')
+    matrix = [{"role": "GAIN", "arrivals": [{"process": "Closed", "concurrency": "3"}]}]
+    matrix += [{"arrivals": [{"process": "trace"}]}]
+    result = evaluate("--dry-run", "--workload", "w.jsonl", looks=["11"], matrix=matrix)
+    assert result.exit_code == 0, result.output
+    assert "11 blocks" in result.output
+    assert "warning: w.jsonl: line 1: the field n is ignored" in result.output
+
+
 @pytest.mark.parametrize(("name", "flags"), [("quick", ()), ("matrix", ("--trace", "trace.csv"))])
 def test_the_example_designs_can_run(evaluate, name, flags):
     arguments = ["evaluate", "--dry-run", "--design", str(EXAMPLES / f"{name}.yaml"), *flags]

@@ -5,6 +5,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from specrelease_api.release import ReleaseSpec
 from specrelease_cli.main import app
 from tests.runtime.tiny import write_checkpoint
 
@@ -127,7 +128,27 @@ def test_every_fault_is_reported_at_once_by_field_path(validate):
     ("content", "words"),
     [
         (MINIMAL.replace("maxDepth", "max_depth"), "max_depth: unknown field; did you mean maxD"),
-        (MINIMAL.replace("replicas: 2", 'replicas: "2"'), "spec.replicas: should be a valid int"),
+        (MINIMAL.replace("replicas: 2", 'replicas: "2"'), "refuses '2'; write 2 without quotes"),
+        (MINIMAL.replace("ngram", "NGRAM"), "method: the API server refuses 'NGRAM'; write ngram"),
+        *(
+            (with_spec(rollout={"maxSurge": it}), "spec.rollout.maxSurge: should be a whole number")
+            for it in ({"a": 1}, [1])
+        ),
+        ("kind: List\nitems: 3", "items: a List's items must be a list"),
+        *(
+            (MINIMAL.replace("replicas: 2", f"replicas: {it}"), "line 7: ")
+            for it in (
+                *("!!timestamp x", "!!bool x", '!!int ""', "!!float x", "2024-13-01", "9" * 5000),
+                *(
+                    "!!set {a}",
+                    "!!binary aGk=",
+                    "{{ n }}",
+                    "0x" + "f" * 5000,
+                    "!!python/name:os.getcwd",
+                ),
+            )
+        ),
+        (f"```yaml\n{MINIMAL}```", "remove the Markdown fence"),
         (MINIMAL.replace("ngram", "draft"), "spec.bundle.proposer: method draft needs a model"),
         (MINIMAL.replace("name: chat", "name: Chat.1"), "metadata.name: must be a DNS label"),
         (MINIMAL.replace("v1alpha1", "v1"), "apiVersion: must be"),
@@ -173,6 +194,36 @@ def test_a_faulty_file_gets_a_message_that_names_the_cause(validate, content, wo
 )
 def test_a_release_is_read_however_it_was_saved(validate, content):
     assert validate(content) == (0, ["chat is valid"])
+
+
+def test_a_number_with_an_exponent_is_a_number_as_it_is_for_kubectl(validate):
+    assert validate(MINIMAL + "  canary: {gate: {alpha: 5e-2}}\n") == (0, ["chat is valid"])
+
+
+@pytest.mark.parametrize("place", ["", "  ", "    "])
+@pytest.mark.parametrize("times", [1, 2])
+def test_a_key_cannot_steer_the_terminal_or_pose_as_a_line(validate, place, times):
+    code, (line,) = validate(MINIMAL + f'{place}"a\\e[2J\\nchat is valid": 1\n' * times)
+    assert code == 1 and "a\\x1b[2J\\nchat is valid" in line
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        ('up{namespace="${namespace}"}', "${namespace} is not filled in; write $namespace"),
+        ('up{namespace="{{ namespace }}"}', "{{ namespace }} is not filled in; write $namespace"),
+        ('up{pod=~"$candidatepods"}', "$candidatepods is not filled in; write $candidatePods"),
+        ("rate(up[$__interval])", "$__interval is not filled in; write $namespace or $release or"),
+        ('sum(up{pod=~"$stablePods|a$",job=~"($release)"})', None),
+        ('label_replace(up, "a", "$1 ${2} $n ${n}", "pod", "(?P<n>.)(.*)")', None),
+    ],
+)
+def test_a_variable_that_would_not_be_filled_in_is_named_but_still_opens(validate, query, words):
+    text = with_spec(canary={"prometheus": {"checks": [{"name": "a", "query": query, "min": 1}]}})
+    code, (line,) = validate(text)
+    assert code == bool(words)
+    assert not words or line.startswith(f"spec.canary.prometheus.checks[0].query: {words}")
+    ReleaseSpec.model_validate(yaml.safe_load(text)["spec"])
 
 
 def test_models_are_checked_when_asked(validate, tmp_path):

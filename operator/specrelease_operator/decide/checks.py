@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from specrelease_api.checks import CheckState, CheckStatus, Prometheus, Slo
+from specrelease_api.checks import PLACEHOLDERS, CheckState, CheckStatus, Prometheus, Slo
 from specrelease_api.ladder import Cause
 from specrelease_api.latency import Latency
 from specrelease_api.reasons import OperatorReason
@@ -12,7 +12,7 @@ from specrelease_operator.decide.plan import Plan
 from specrelease_operator.decide.slo_queries import Window, percent_lost, percent_over
 from specrelease_operator.world import Reading
 
-_PLACEHOLDER = re.compile(r"\$(namespace|release|candidatePods|stablePods)\b")
+_PLACEHOLDER = re.compile(rf"\$({'|'.join(PLACEHOLDERS)})\b")
 _FIELDS = {
     Latency.FIRST_TOKEN: "maxTtftSeconds",
     Latency.PER_TOKEN: "maxTpotSeconds",
