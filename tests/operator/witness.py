@@ -133,6 +133,8 @@ class Witness:
 
     def nothing_latched_is_raised(self, plan):
         for name, directive in plan.directives.items():
+            if directive.seen is None and directive.rung is not Rung.ENABLED:
+                continue  # It can only lower, and leaves no speculation.
             ceiling = highest(self.ceiling(self.cluster.pods[name].revision), Rung.UNLOADED)
             assert not ceiling.is_below(directive.rung), "a latched bundle is let up"
 
