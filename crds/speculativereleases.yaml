@@ -3,6 +3,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: speculativereleases.specrelease.io
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: specrelease.io
   scope: Namespaced
@@ -1225,7 +1229,8 @@ spec:
                   clients:
                     default: []
                     description: Who may reach the serving port, as a NetworkPolicy's `from`. Remember
-                      your proxy and Prometheus. Empty means anyone.
+                      your proxy and Prometheus. Empty admits nobody, and leaves the port to your own
+                      policies.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true

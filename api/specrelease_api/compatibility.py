@@ -291,6 +291,12 @@ def check(bundle: Bundle, facts: Facts) -> tuple[Fault, ...]:
     )
 
 
+def check_credentials(bundle: Bundle) -> tuple[Fault, ...]:
+    """Apart from the rest: it comes before the sealing Job, and is not asked of a stored seal."""
+    findings = stock.credentials(bundle) if bundle.runtime.is_stock else ()
+    return tuple(Fault(reason="ArgumentRefused", field=at, message=why) for at, why in findings)
+
+
 def check_pinned_receipt(sealed: Bundle, receipt: Receipt | None) -> tuple[Fault, ...]:
     """For a receipt that came with the release, and not from one of its pods."""
     field, pinned = "evidence.receipt", sealed.evidence.receipt if sealed.evidence else None

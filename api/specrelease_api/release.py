@@ -67,7 +67,7 @@ class NetworkPolicy(Input):
 
     clients: tuple[Json, ...] = Field((), max_length=32)
     """Who may reach the serving port, as a NetworkPolicy's `from`. Remember your proxy and
-    Prometheus. Empty means anyone."""
+    Prometheus. Empty admits nobody, and leaves the port to your own policies."""
 
 
 class Service(Input):

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from specrelease_api.checks import PLACEHOLDERS, Prometheus
-from specrelease_api.compatibility import Facts, check
+from specrelease_api.compatibility import Facts, check, check_credentials
 from specrelease_api.crd import schema_of
 from specrelease_api.names import API_VERSION, MAX_RELEASE_NAME
 from specrelease_api.release import ReleaseSpec, Template
@@ -59,7 +59,7 @@ def validate(document: Json) -> list[Problem]:
     if spec is not None:
         problems += [
             Problem(("spec", "bundle", *fault.field.split(".")), fault.message)
-            for fault in check(spec.bundle, Facts())
+            for fault in check_credentials(spec.bundle) or check(spec.bundle, Facts())
         ]
         problems += _query_problems(spec.canary.prometheus)
         problems += _pod_problems(("spec", "template"), spec.template)

@@ -64,6 +64,9 @@ monitoring:
   # A ConfigMap, with the label that Grafana's sidecar looks for.
   dashboard: {enabled: false, labels: {grafana_dashboard: "1"}, annotations: {}}
 
+# Lets only those who can create Deployments in a namespace write a release's spec there.
+admissionPolicy: {enabled: true}
+
 crds:
-  # The CRDs are upgraded with the chart, and stay after it is uninstalled.
+  # The CRDs are upgraded with the chart, and stay when it is uninstalled or pruned.
   install: true

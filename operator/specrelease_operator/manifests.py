@@ -195,13 +195,13 @@ class Manifests:
     def _network_policy(self, name: str, component: str, of_pods: str, *more: Json) -> list[Json]:
         if (policy := self.spec.network_policy) is None:
             return []
-        clients: Json = {"ports": [{"port": HTTP_PORT}]}
-        clients |= {"from": list(policy.clients)} if policy.clients else {}
+        clients = {"ports": [{"port": HTTP_PORT}], "from": list(policy.clients)}
         control = {"ports": [{"port": CONTROL_PORT}], "from": [self._operator_pods()]}
         spec = {
             "podSelector": {"matchLabels": self._labels(of_pods, None)},
             "policyTypes": ["Ingress"],
-            "ingress": [clients, control, *more],
+            # A rule with no source would admit every one.
+            "ingress": [*[clients] * bool(policy.clients), control, *more],
         }
         return [self._owned(Kind.NetworkPolicy, name, component, None, spec=spec)]
 

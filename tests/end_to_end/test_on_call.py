@@ -134,7 +134,7 @@ def test_each_disable_was_posted_once(kubectl):
 
 def test_the_commands_of_the_other_pages_run(shell):
     dry = 'helm() { command helm "$@" --dry-run=server > /dev/null; }\nREGISTRY=example.com\n'
-    pages = {"gate": 0, "install": 1, "prometheus": 0, "security": 0, "rollback": 0}
+    pages = {"gate": 0, "install": 1, "prometheus": 0, "security": 1, "rollback": 0}
     script = "".join(blocks(f"docs/{page}.md", "sh")[index] for page, index in pages.items())
     shell(f"{dry}kubectl create namespace team-a; kubectl create namespace team-b\n{script}")
     assert "speculativerelease.specrelease.io/assistant" in shell(

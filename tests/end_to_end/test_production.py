@@ -168,6 +168,11 @@ def test_drift_is_repaired(kubectl, kind, change):
     wait_for("the repair", lambda: kubectl.get(kind, name)["spec"] == before["spec"], 60)
 
 
+def test_a_network_policy_with_no_clients_opens_the_serving_port_to_nobody(kubectl):
+    (rule,) = kubectl.get("networkpolicy", NAME)["spec"]["ingress"]
+    assert [it["port"] for it in rule["ports"]] == [8001] and rule["from"]
+
+
 def test_a_drain_may_take_one_pod_at_a_time(kubectl):
     wait_for("the budget", lambda: kubectl.get("pdb", NAME)["status"]["currentHealthy"] == 2)
     assert kubectl.get("pdb", NAME)["status"]["disruptionsAllowed"] == 1

@@ -27,6 +27,8 @@ class Driver(ABC):
     """The engine's own name for each."""
     owned: ClassVar[Mapping[str, str]]
     """What decides each group of flags, which `args` may therefore not give."""
+    secret: ClassVar[Mapping[str, str]] = {}
+    """What takes the place of each group of flags whose value is a credential."""
     speculative: ClassVar[tuple[str, ...]]
     """The beginnings of the flags that concern speculation."""
     abbreviates: ClassVar[bool] = True

@@ -39,6 +39,10 @@ class LlamaCpp(Driver):
         "--host --port --api-prefix --ssl-key-file --ssl-cert-file": "the pod",
         "--api-key --api-key-file": "the variable LLAMA_API_KEY",
     }
+    secret: ClassVar = {
+        "--api-key": "LLAMA_API_KEY",
+        "--hf-token -hft": "HF_TOKEN",
+    }
     speculative = ("--spec-",)
     abbreviates = False
     key_variable = "LLAMA_API_KEY"

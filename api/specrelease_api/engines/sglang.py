@@ -41,6 +41,9 @@ class Sglang(Driver):
         "--api-key": "the variable SPECRELEASE_API_KEY",
         "--config --enable-metrics": "the bundle",
     }
+    secret: ClassVar = {
+        "--api-key --admin-api-key": "SPECRELEASE_API_KEY",
+    }
     speculative = ("--speculative-", "--no-speculative-", "--enable-multi-layer-eagle")
 
     def target_arguments(self, bundle: Bundle, names: Sequence[str]) -> list[str]:

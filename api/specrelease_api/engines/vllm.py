@@ -41,6 +41,10 @@ class Vllm(Driver):
         "--api-key": "the variable VLLM_API_KEY",
         "--config --disable-log-stats": "the bundle",
     }
+    secret: ClassVar = {
+        "--api-key": "VLLM_API_KEY",
+        "--hf-token": "HF_TOKEN",
+    }
     speculative = (_KEY,)
     key_variable = "VLLM_API_KEY"
 

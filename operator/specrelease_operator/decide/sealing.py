@@ -1,7 +1,7 @@
 """How the revision in `spec` comes by its seal."""
 
 from specrelease_api.bundle import Bundle, release_id
-from specrelease_api.compatibility import Facts, check
+from specrelease_api.compatibility import Facts, check, check_credentials
 from specrelease_operator.decide.latches import extend_latches
 from specrelease_operator.decide.plan import Notice, Obstacle, Plan
 from specrelease_operator.decide.revisions import start_attempt
@@ -19,6 +19,8 @@ def seal(plan: Plan) -> None:
         return
     if stored := plan.seals.get(current.name) or _seal_under_another_template(plan):
         _accept(plan, stored)
+    elif current.release_id is None and (faults := check_credentials(plan.spec.bundle)):
+        plan.amend(current, faults=faults)
     elif job is None or job.result is None:
         plan.wants_seal_job = True
     elif job.result.faults:

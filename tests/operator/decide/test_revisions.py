@@ -153,3 +153,22 @@ def test_a_bundle_that_pins_a_profile_runs_on_no_other(serving, right):
     status = serving.apply(pinned)
     assert status.phase is (Phase.CANARY if right else Phase.REJECTED)
     assert any(plan.certifying_pods for plan in serving.plans[start:]) is not right
+
+
+@pytest.mark.parametrize(
+    ("engine", "arguments", "variable"),
+    [
+        ("vllm", ["--hf-token", "hunter2"], "HF_TOKEN"),
+        ("vllm", ["--hf_tok=hunter2"], "HF_TOKEN"),
+        ("sglang", ["--admin-api-key", "hunter2"], "SPECRELEASE_API_KEY"),
+        ("llama.cpp", ["-hft", "hunter2"], "HF_TOKEN"),
+        ("llama.cpp", ["--api-key", "hunter2"], "LLAMA_API_KEY"),
+    ],
+)
+def test_a_credential_in_args_is_refused_before_it_is_copied_anywhere(
+    cluster, engine, arguments, variable
+):
+    status = cluster.apply(bundle(runtime={"engine": engine, "args": arguments}))
+    assert status.phase is Phase.REJECTED and variable in status.message
+    assert not any(plan.wants_seal_job for plan in cluster.plans)
+    assert "hunter2" not in str(status.to_json())
