@@ -67,7 +67,7 @@ exactness soak: setup
 
 # FIRST is the first seed. A million steps take about an hour on one core.
 histories: setup
-	$(BIN)/python -m tests.operator.decide.test_any_history $(or $(FIRST),0) $(or $(STEPS),1000000)
+	$(BIN)/python -m tests.operator.history $(or $(FIRST),0) $(or $(STEPS),1000000)
 
 chaos: setup
 	$(BIN)/python -m tests.chaos --seed $(or $(SEEDS),1 2 3 4 5) --faults 40

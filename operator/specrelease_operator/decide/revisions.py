@@ -17,6 +17,7 @@ def follow_spec(plan: Plan) -> None:
             plan.amend(revision, bundle=in_spec.bundle, template=in_spec.template)
         elif revision.name in plan.seals:  # It was stored without a template, and runs the spec's.
             plan.amend(revision, bundle=revision.name, template=in_spec.template)
+    _take_up_other_seals(plan)
     _do_without_lost_seals(plan)
     is_open = plan.on_trial or plan.progress.inconclusive
     is_new = not world.has_own_status or plan.progress.revision != in_spec.name
@@ -73,6 +74,14 @@ def seal_lost(revision: Revision) -> Obstacle:
         "bundle back in spec to seal it again, or promote another"
     )
     return Obstacle("SealLost", message, stalls=True)
+
+
+def _take_up_other_seals(plan: Plan) -> None:
+    """An operator may have sealed a revision anew, and stopped before it stored status."""
+    for name, record in plan.world.records.items():
+        known = plan.revisions.get(name)
+        if known and name != plan.world.revision and known.release_id != record.standing.release_id:
+            plan.revisions[name] = record.standing.replace(raised_pods=known.raised_pods)
 
 
 def _do_without_lost_seals(plan: Plan) -> None:

@@ -144,3 +144,12 @@ def test_pods_with_another_control_key_are_reported_and_rolled_only_by_a_retry(s
     assert serving.condition("Stalled").reason == "ControlKeyMismatch" and serving.other_key
     status = serving.annotate(retry=status.attempt)
     assert not serving.other_key and status.phase is Phase.DISABLED
+
+
+def test_a_seal_that_was_stored_without_its_status_inherits_no_promotion(serving):
+    first, status = serving.revision, serving.status
+    serving.lose_seal(first)
+    serving.image = "runtime:2"
+    serving.settle(2)
+    serving.status = status
+    assert serving.apply(bundle(2)).stable is None
