@@ -116,10 +116,13 @@ def the_release_converges(record, seen):
     if len(record.serving_at_end) < record.replicas:
         yield f"{len(record.serving_at_end)} pods serve"
     latches = {latch.release_id: latch.rung for latch in _of_whole_bundles(status)}
+    proven = {it.release_id for it in status.revisions if it.promoted_by}
     for pod in record.serving_at_end:
-        rung = latches.get(pod.release_id)
+        # What an automatic latch has held stays target-only until it is proven again.
+        unlatched = None if pod.release_id in proven else Rung.TARGET_ONLY
+        rung = latches.get(pod.release_id, unlatched)
         if rung is Rung.PRIOR_RELEASE or (pod.rung.is_below(Rung.DRAINING) != bool(rung)):
-            yield f"{pod.pod} serves at {pod.rung}, and its latch is {rung}"
+            yield f"{pod.pod} serves at {pod.rung}, and is held at {rung}"
         elif rung and highest(pod.rung, rung) is not rung:
             yield f"{pod.pod} is above its latch"
 
