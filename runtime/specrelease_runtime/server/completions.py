@@ -99,10 +99,8 @@ class Completions:
             return await send_json(http, reply.whole([it async for it in deltas], job.usage))
 
     async def _tokenize(self, options: CompletionOptions | ChatOptions) -> list[list[int]]:
-        work, loop = (
-            self._threads.submit(self._admission.prompts, options),
-            asyncio.get_running_loop(),
-        )
+        loop = asyncio.get_running_loop()
+        work = self._threads.submit(self._admission.prompts, options)
         self._tokenizing[work] = options.choices
         work.add_done_callback(lambda _: loop.call_soon_threadsafe(self._tokenizing.pop, work))
         return await asyncio.wrap_future(work)
