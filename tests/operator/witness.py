@@ -25,11 +25,13 @@ class Witness:
         """The rung of each latched bundle, by its depth and, if only that is held, its template."""
         self.proven, self.hand_promoted, self.line = set(), set(), []
         self.tokens, self.speculated = Counter(), Counter()
+        self.earlier_events = []
         self.forget_events()
 
     def forget_events(self):
         """Events that wait in a status are lost with it."""
         self.descents, self.steps, self.ordered = {}, defaultdict(set), set()
+        self.earlier_events += self.cluster.stored_events.values()
         self.cluster.stored_events.clear()
         for runtime in self.cluster.runtimes.values():
             runtime.raised.clear()
@@ -214,7 +216,11 @@ class Witness:
             for disable in (it for it in runtime.raised if it not in runtime.disk.unseen):
                 self.seen[disable.scope] += 1
                 code = disable.cause.reason_code
-                told = [it for it in events if (it.pod, it.reason_code) == (name, code)]
+                told = [
+                    it
+                    for it in self.earlier_events + events
+                    if (it.pod, it.reason_code) == (name, code)
+                ]
                 own = [it for it in told if it.message.startswith(disable.cause.message)]
                 assert told if disable.latches else len(own) == 1, (name, disable)
 
