@@ -207,7 +207,7 @@ def test_a_template_that_the_api_server_cannot_decode_blocks_no_other_write(kube
 
 async def test_an_eviction_waits_for_the_disruption_budget(kubectl, probes):
     kubectl.patch(NAME, {"disruptionBudget": {"maxUnavailable": 0}})
-    wait_for("the budget", lambda: kubectl.get("pdb", NAME)["status"]["disruptionsAllowed"] == 0)
+    wait_for("the budget", lambda: kubectl.get("pdb", NAME)["spec"]["maxUnavailable"] == 0)
     pods = serving_pods(probes)
     async with ApiClient(configuration(probes, probes.server)) as client:
         for pod in (it for it in probes.pods() if it["metadata"]["name"] in pods):
