@@ -54,9 +54,9 @@ def extend_latches(plan: Plan, revision: Revision) -> None:
         )
         if latch.release_id is None:
             del plan.latches[latch.key]
-            extended = extended.replace(
-                only_template=_template_at_fault(plan, revision, latch.cause)
-            )
+            if latch.was_candidate and latch.revision == revision.name:
+                only_template = _template_at_fault(plan, revision, latch.cause)
+                extended = extended.replace(only_template=only_template)
             plan.untold_latches.append(extended)
         _store(plan, extended)
 

@@ -27,7 +27,9 @@ def take_stored_latches(plan: Plan) -> None:
             plan.amend(revision, rollback_once_sealed=None)
     for latch in plan.world.latches:
         # An operator may have stopped between the object and status.
-        if _keep(plan, latch) and plan.world.has_own_status and latch.release_id:
+        held = plan.revisions.get(latch.revision)
+        is_unfinished = held and held.release_id and not held.descent
+        if _keep(plan, latch) and latch.release_id and (plan.world.has_own_status or is_unfinished):
             plan.untold_latches.append(latch)
 
 

@@ -68,6 +68,8 @@ def _take(plan: Plan, revision: Revision, pod: str, disable: LocalDisable) -> No
         _latch(plan, revision, cause)
         latch = plan.latch_of(revision)
         if latch and (latch.cause.pod, latch.cause.reason_code) == (pod, cause.reason_code):
+            if latch not in (*plan.before.latches, *plan.untold_latches):
+                plan.untold_latches.append(latch)  # Its object was stored, and no status.
             return  # The descent's own events carry this cause.
     record = Recorded(
         pod=pod,

@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from specrelease_api.control import Mode
 from specrelease_api.ladder import LADDER, Rung, Scope
 from specrelease_api.names import RETRY
@@ -77,3 +79,8 @@ def test_an_event_that_is_refused_outlasts_the_operator():
     )
     history.end()
     assert [it.reason_code for it in history.cluster.stored_events.values()] == ["ProposerFailed"]
+
+
+@pytest.mark.parametrize("seed", [425, 1919, 3783, 5769, 6912])
+def test_a_rare_history_that_once_broke_a_promise_keeps_them_all(seed):
+    run(seed, Counter())
