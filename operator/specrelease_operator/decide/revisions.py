@@ -81,7 +81,8 @@ def _take_up_other_seals(plan: Plan) -> None:
     for name, record in plan.world.records.items():
         known = plan.revisions.get(name)
         if known and name != plan.world.revision and known.release_id != record.standing.release_id:
-            plan.revisions[name] = record.standing.replace(raised_pods=known.raised_pods)
+            under_way = {"raised_pods": known.raised_pods, "descent": known.descent}
+            plan.revisions[name] = record.standing.replace(**under_way)
 
 
 def _do_without_lost_seals(plan: Plan) -> None:

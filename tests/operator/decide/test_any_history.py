@@ -81,6 +81,6 @@ def test_an_event_that_is_refused_outlasts_the_operator():
     assert [it.reason_code for it in history.cluster.stored_events.values()] == ["ProposerFailed"]
 
 
-@pytest.mark.parametrize("seed", [425, 1919, 3783, 5769, 6912])
+@pytest.mark.parametrize("seed", [425, 1919, 3783, 4922, 5769, 6912, 7871])
 def test_a_rare_history_that_once_broke_a_promise_keeps_them_all(seed):
     run(seed, Counter())
