@@ -36,7 +36,7 @@ def set_latch(plan: Plan, revision: Revision, rung: Rung, cause: Cause) -> Latch
     is_as_wide = held is not None and (latch.only_template or not held.only_template)
     if held is not None and is_as_wide and not latch.rung.is_below(held.rung):
         return None
-    _store(plan, latch)
+    store_latch(plan, latch)
     if latch.release_id:
         plan.untold_latches.append(plan.latches[latch.key])
     message = f"Revision {revision.name} is going down to {latch.rung}: {cause.message}"
@@ -58,7 +58,7 @@ def extend_latches(plan: Plan, revision: Revision) -> None:
                 only_template = _template_at_fault(plan, revision, latch.cause)
                 extended = extended.replace(only_template=only_template)
             plan.untold_latches.append(extended)
-        _store(plan, extended)
+        store_latch(plan, extended)
 
 
 def lift(plan: Plan, latches: Collection[Latch], restored: Revision | None = None) -> None:
@@ -71,7 +71,8 @@ def lift(plan: Plan, latches: Collection[Latch], restored: Revision | None = Non
         del plan.latches[latch.key]
 
 
-def _store(plan: Plan, latch: Latch) -> None:
+def store_latch(plan: Plan, latch: Latch) -> None:
+    """Merged with the one under its key: the lower rung, and all that either holds."""
     if held := plan.latches.get(latch.key):
         spellings = tuple(dict.fromkeys((*held.spellings, *latch.spellings)))
         was_candidate = latch.was_candidate or held.was_candidate

@@ -2,7 +2,7 @@
 
 from specrelease_api.ladder import Rung, Trigger
 from specrelease_api.status import Latch, PodRung, Progress, ReleaseStatus, Revision
-from specrelease_operator.decide.latches import BY_HAND
+from specrelease_operator.decide.latches import BY_HAND, store_latch
 from specrelease_operator.decide.plan import Plan
 from specrelease_operator.world import Record, World
 
@@ -53,11 +53,10 @@ def write_records(plan: Plan) -> None:
 def _keep(plan: Plan, latch: Latch) -> bool:
     """Whether it holds anything lower than was known."""
     held = plan.latches.get(latch.key)
+    if latch != held:
+        store_latch(plan, latch)
     if held is not None and not latch.rung.is_below(held.rung):
-        if unknown := tuple(it for it in latch.spellings if it not in held.spellings):
-            plan.latches[latch.key] = held.replace(bundles=held.spellings + unknown)
         return False
-    plan.latches[latch.key] = latch
     if latch.cause.trigger is not Trigger.MANUAL:
         for revision in [it for it in plan.revisions.values() if latch.holds(it)]:
             plan.amend(revision, promoted_by=None)
