@@ -1,7 +1,6 @@
 """The rungs between full speculation and the prior release, and the reasons to go down."""
 
 from enum import StrEnum
-from typing import Self
 
 from specrelease_api.wire import Json, Value
 
@@ -77,6 +76,3 @@ class Cause(Value):
     """The pod that raised the cause, if one did."""
     drill: bool | None = None
     """Set if a drill injected the fault."""
-
-    def recurring(self, count: int) -> Self:
-        return self.replace(message=f"{self.message}; latched at occurrence {count}")

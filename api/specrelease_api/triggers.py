@@ -82,13 +82,6 @@ class Recovery(Input):
     latch_on_load: bool = False
     """Also latch for reasons that traffic alone can bring about. Clients could then do it."""
 
-    def occurrence(self, last: int, quiet_seconds: float) -> int:
-        return last + 1 if quiet_seconds < self.forget_after_seconds else 1
-
-    def backoff(self, occurrence: int) -> float:
-        doublings = min(occurrence - 1, 64)
-        return min(self.backoff_seconds * 2.0**doublings, self.max_backoff_seconds)
-
 
 class Triggers(Input):
     """The automatic disables. They stay armed after promotion; editing them starts no canary."""

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+from specrelease_api.backoff import hold_for
 from specrelease_api.control import LocalDisable
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger, highest
@@ -26,13 +27,13 @@ def trip(plan: Plan, revision: Revision, cause: Cause) -> None:
     """A performance trigger for all of a revision's pods: suspend them, or latch a recurrence."""
     if plan.latch_of(revision) or suspension_of(plan, revision):
         return
-    triggers, last = plan.spec.triggers, revision.suspension
-    recovery = triggers.recovery
-    count = recovery.occurrence(last.count, plan.seconds_since(last.until)) if last else 1
-    if count >= recovery.latch_after:
-        _latch(plan, revision, cause.recurring(count))
+    last = revision.suspension
+    history = (last.count, plan.seconds_since(last.until)) if last else ()
+    hold = hold_for(cause, plan.spec.triggers, *history)
+    rung, count, seconds = hold.rung, hold.occurrence, hold.seconds
+    if seconds is None:
+        _latch(plan, revision, hold.cause)
         return
-    rung, seconds = highest(triggers.rung_for(cause), Rung.UNLOADED), recovery.backoff(count)
     until = plan.now + timedelta(seconds=seconds)
     plan.amend(revision, suspension=Suspension(rung=rung, cause=cause, count=count, until=until))
     message = f"Revision {revision.name} is suspended at {rung} for {seconds:g} s: {cause.message}"

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable
 
+from specrelease_api.backoff import hold_for
 from specrelease_api.control import Directive, LocalDisable
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger, highest, lowest
-from specrelease_api.reasons import REASONS, Reason
+from specrelease_api.reasons import Reason
 from specrelease_api.triggers import Triggers
 
 _OF_THE_POD = (Reason.PROFILE_REFUSED, Reason.PROPOSER_NOT_LOADED)
@@ -76,16 +77,16 @@ class Holds:
             self._latch = None
 
     def _suspended(self, disable: LocalDisable, triggers: Triggers) -> LocalDisable:
-        cause, recovery, count = disable.cause, triggers.recovery, 1
-        if last := self._last.get(cause.reason_code):
-            count = recovery.occurrence(last.occurrence, disable.time - (last.until or 0))
-        rung = lowest(disable.state_after, highest(triggers.rung_for(cause), Rung.UNLOADED))
-        disable = disable.replace(occurrence=count, state_after=rung)
-        may_latch = recovery.latch_on_load or not REASONS[cause.reason_code].by_load
-        if may_latch and count >= recovery.latch_after:
-            return self._latched(disable.replace(cause=cause.recurring(count)))
-        disable = disable.replace(scope=Scope.POD, until=disable.time + recovery.backoff(count))
-        self._last[cause.reason_code] = self._suspensions[cause.reason_code] = disable
+        code = disable.cause.reason_code
+        last = self._last.get(code)
+        history = (last.occurrence, disable.time - (last.until or 0)) if last else ()
+        hold = hold_for(disable.cause, triggers, *history)
+        rung = lowest(disable.state_after, highest(hold.rung, Rung.UNLOADED))
+        disable = disable.replace(cause=hold.cause, occurrence=hold.occurrence, state_after=rung)
+        if hold.seconds is None:
+            return self._latched(disable)
+        disable = disable.replace(scope=Scope.POD, until=disable.time + hold.seconds)
+        self._last[code] = self._suspensions[code] = disable
         return disable
 
     def _latched(self, disable: LocalDisable) -> LocalDisable:
