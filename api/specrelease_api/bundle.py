@@ -210,6 +210,9 @@ class Runtime(Input):
     agent_image: Image | None = None
     """The image of the agent beside a stock engine. Unset, the chart's default. Sealing pins it
     to a digest."""
+    image_generation: int | None = Field(None, ge=2, le=1000)
+    """Which commands and links our image has. The image itself writes it when it seals, and one of
+    the first generation writes nothing. Remove it if you change the image."""
     args: Arguments | None = None
     """More of a stock engine's arguments, for all of its pods."""
     kernel_build: Digest | None = None
@@ -233,6 +236,11 @@ class Runtime(Input):
     @property
     def is_stock(self) -> bool:
         return self.engine != "specrelease"
+
+    @property
+    def is_first_generation(self) -> bool:
+        """Of a seal. Its pods keep their old template, and are directed in plain text."""
+        return self.image_generation is None
 
 
 class ScheduleStep(Input):

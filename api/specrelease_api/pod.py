@@ -5,6 +5,9 @@ An image is frozen with its revision while the operator is upgraded, so nothing 
 
 import hashlib
 
+IMAGE_GENERATION = 2
+"""Of an image built from this code. Its sealing Job writes it into each seal."""
+
 SERVE_COMMAND = ("python", "-m", "specrelease_runtime.pod")
 SEAL_COMMAND = ("python", "-m", "specrelease_runtime.sealing")
 AGENT_COMMAND = ("python", "-m", "specrelease_runtime.agent")

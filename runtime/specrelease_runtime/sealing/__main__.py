@@ -6,7 +6,7 @@ from pathlib import Path
 
 from specrelease_api.bundle import Bundle
 from specrelease_api.compatibility import SealResult
-from specrelease_api.pod import BUNDLE_VARIABLE, TERMINATION_FILE
+from specrelease_api.pod import BUNDLE_VARIABLE, IMAGE_GENERATION, TERMINATION_FILE
 from specrelease_runtime.sealing.progress import Stuck, while_advancing
 from specrelease_runtime.sealing.seal import seal
 from specrelease_runtime.sealing.sources import SourceError
@@ -24,6 +24,10 @@ def answer(bundle: Bundle, patience_seconds: float = _PATIENCE_SECONDS) -> bytes
         result = SealResult(unavailable=f"the models' volume or the hub is stuck: {error}")
     except SourceError as error:
         result = SealResult(unavailable=str(error)[:_SENTENCE_LIMIT])
+    if sealed := result.bundle:
+        # Only the image knows what it is: a bundle may name any, however old.
+        runtime = sealed.runtime.replace(image_generation=IMAGE_GENERATION)
+        result = result.replace(bundle=sealed.replace(runtime=runtime))
     faults = [fault.replace(message=fault.message[:_SENTENCE_LIMIT]) for fault in result.faults]
     while True:
         text = result.replace(faults=tuple(faults)).model_dump_json(exclude_none=True).encode()

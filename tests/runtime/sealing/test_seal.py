@@ -86,6 +86,13 @@ def test_the_job_answers_with_why_a_model_cannot_be_read(target, damage, words):
     assert words in SealResult.model_validate_json(answer(bundle(target))).unavailable
 
 
+@pytest.mark.parametrize("written", [{}, {"imageGeneration": 7}])
+def test_the_job_writes_its_own_generation_whatever_the_bundle_says(target, written):
+    sealed = SealResult.model_validate_json(answer(bundle(target, runtime=written))).bundle
+    assert sealed.runtime.image_generation == 2 and not sealed.runtime.is_first_generation
+    assert bundle(target).runtime.is_first_generation
+
+
 def test_the_answer_fits_a_termination_message(target):
     wrong = "sha256:" + "0" * 64
     pinned = bundle(
@@ -106,7 +113,8 @@ def test_the_answer_fits_a_termination_message(target):
 
 @pytest.mark.parametrize("stops", [False, True])
 def test_a_slow_volume_is_read_for_as_long_as_it_takes_and_a_stuck_one_is_given_up(target, stops):
-    expected, file = seal(bundle(target)).bundle, target / "model.safetensors"
+    expected = SealResult.model_validate_json(answer(bundle(target))).bundle
+    file = target / "model.safetensors"
     weights, patience, answered = file.read_bytes(), 1, threading.Event()
     file.unlink()
     os.mkfifo(file)

@@ -275,6 +275,13 @@ spec:
                         type: string
                         description: The image of the agent beside a stock engine. Unset, the chart's
                           default. Sealing pins it to a digest.
+                      imageGeneration:
+                        maximum: 1000
+                        minimum: 2
+                        type: integer
+                        description: Which commands and links our image has. The image itself writes it
+                          when it seals, and one of the first generation writes nothing. Remove it if
+                          you change the image.
                       args:
                         items:
                           maxLength: 1024
