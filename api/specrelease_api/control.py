@@ -18,6 +18,9 @@ CONTROL_PATH = "/control/v1"
 each side skips those that it does not know, and PROTOCOL counts the additions that matter."""
 PROTOCOL = 3
 HEARTBEAT_SECONDS = 1.0
+# A pod's count of its own disables, as every image spells it. A release's failure epoch counts
+# descents, and is another thing.
+_POD_COUNT = "failureEpoch"
 
 
 class Mode(StrEnum):
@@ -62,10 +65,10 @@ class Grant(Value):
 
 
 class Seen(Value):
-    """Proof that the operator has stored every local disable of this boot up to this epoch."""
+    """Proof that the operator has stored every local disable of this boot up to this count."""
 
     boot_id: str
-    failure_epoch: NonNegativeInt
+    disable_count: NonNegativeInt = Field(alias=_POD_COUNT)
 
 
 class Directive(Value):
@@ -102,7 +105,7 @@ class Directive(Value):
 class LocalDisable(Value):
     """A disable that the pod carried out by itself, reported until it is seen."""
 
-    failure_epoch: NonNegativeInt
+    number: NonNegativeInt = Field(alias=_POD_COUNT)
     """Counts up within a pod, across restarts of its container."""
     time: EpochSeconds
     scope: Scope
@@ -165,7 +168,8 @@ class Report(Value):
     """Why the pod cannot do as it was directed, such as a draft model that will not load."""
     terminating: bool = False
     open_streams: NonNegativeInt = 0
-    failure_epoch: NonNegativeInt = 0
+    disable_count: NonNegativeInt = Field(0, alias=_POD_COUNT)
+    """The number of its latest disable."""
     disables: tuple[LocalDisable, ...] = ()
     suspended_for: str | None = None
     """The reason code for which the pod holds itself down."""

@@ -28,7 +28,7 @@ class Boot:
     folder: Path
     vocabulary: int
     boot_id: str
-    failure_epoch: int
+    disable_count: int
     certification_prompts: tuple[tuple[int, ...], ...]
     last_disables: tuple[LocalDisable, ...] = ()
     """Of each reason, from before the container restarted."""

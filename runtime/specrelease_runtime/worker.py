@@ -49,7 +49,7 @@ def _serve(front: _Front) -> None:
     from specrelease_runtime.safety.supervisor import Supervisor
 
     boot: Boot = front.receive()
-    log_release(release_id(boot.bundle), boot.failure_epoch)
+    log_release(release_id(boot.bundle), boot.disable_count)
     try:
         target = load_target(boot.folder, settings_of(boot.bundle, boot.vocabulary))
     except Exception as error:  # No request has been seen, so the message is safe to show.

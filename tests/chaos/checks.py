@@ -77,9 +77,7 @@ def no_event_is_lost_or_doubled(record, seen):
         seen["disables by pods"] += 1
         code = disable.cause.reason_code
         told = [it for it in record.events if (it.pod, it.reason_code) == (pod, code)]
-        own = [
-            it for it in told if (it.scope, it.failure_epoch) == (Scope.POD, disable.failure_epoch)
-        ]
+        own = [it for it in told if (it.scope, it.failure_epoch) == (Scope.POD, disable.number)]
         # Only a directive that acknowledges a disable can raise the pod again.
         later = (it for it in record.scrapes if it.pod == pod and it.began > disable.time + 1)
         is_acknowledged = any(scrape.rung is Rung.ENABLED for scrape in later)

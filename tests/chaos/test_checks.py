@@ -47,7 +47,7 @@ def edit(items, index, **changes):
 def acknowledge_an_unrecorded_disable(record):
     scrape = record.scrapes[0]
     disable = LocalDisable(
-        failure_epoch=1,
+        number=1,
         time=scrape.began - 2,
         scope=Scope.POD,
         cause=Reason.PROPOSER_FAILED.cause(""),

@@ -84,7 +84,7 @@ def test_a_wrong_token_injects_nothing(server):
 
 def test_a_round_with_drafts_after_a_fault_fails_the_drill(monkeypatch):
     disable = LocalDisable(
-        failure_epoch=1,
+        number=1,
         time=0,
         scope=Scope.RELEASE,
         cause=Reason.INVALID_VERDICT.cause("x"),

@@ -117,16 +117,16 @@ class Cluster:
         self.report(pod, meter=meter.replace(**added))
 
     def disable_locally(self, pod, trigger=Trigger.CORRECTNESS, scope=Scope.RELEASE):
-        epoch = self.pods[pod.name].report.failure_epoch + 1
+        epoch = self.pods[pod.name].report.disable_count + 1
         disable = LocalDisable(
-            failure_epoch=epoch,
+            number=epoch,
             time=self.now.timestamp(),
             scope=scope,
             cause=Cause(trigger=trigger, reason_code="Injected", message="x", observed_value=3),
             state_before=Rung.ENABLED,
             state_after=Rung.TARGET_ONLY,
         )
-        self.report(pod, rung=Rung.TARGET_ONLY, failure_epoch=epoch, disables=(disable,))
+        self.report(pod, rung=Rung.TARGET_ONLY, disable_count=epoch, disables=(disable,))
 
     def recreate(self, *, surviving=True, status=None):
         """The release is deleted and made again. Its Latches always survive."""

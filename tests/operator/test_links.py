@@ -71,14 +71,14 @@ async def test_a_malformed_report_is_no_report_and_troubles_no_other_release(mon
 @pytest.mark.timeout(60)
 async def test_a_pod_that_floods_is_read_no_faster_than_the_limit(monkeypatch):
     def flood():
-        return (REPORT.replace(failure_epoch=it).model_dump_json() for it in itertools.count())
+        return (REPORT.replace(disable_count=it).model_dump_json() for it in itertools.count())
 
     loop = asyncio.get_running_loop()
     started = loop.time()
     async with pods(monkeypatch, loud=flood) as (links, _):
 
         async def is_past_its_burst():
-            return links["loud"].report and links["loud"].report.failure_epoch > 90
+            return links["loud"].report and links["loud"].report.disable_count > 90
 
         await eventually(is_past_its_burst)
-        assert links["loud"].report.failure_epoch <= 82 + 20 * (loop.time() - started)
+        assert links["loud"].report.disable_count <= 82 + 20 * (loop.time() - started)

@@ -46,7 +46,7 @@ class Runtime:
 
     def boot(self):
         self.state = PodState(self.release_id, self.disk)
-        self.orders = Orders(self.state.boot_id, self.disk.failure_epoch)
+        self.orders = Orders(self.state.boot_id, self.disk.disable_count)
         self.holds = Holds(
             self.state.boot_id, self.disk.last_of_each_reason, self.disk.unseen_latch
         )
@@ -78,8 +78,10 @@ class Runtime:
         return speculated
 
     def trip(self, cause, now):
-        epoch = self.orders.failure_epoch + 1
-        if it := self.holds.take(cause, self.orders.triggers, epoch=epoch, rung=self.rung, now=now):
+        number = self.orders.disable_count + 1
+        if it := self.holds.take(
+            cause, self.orders.triggers, number=number, rung=self.rung, now=now
+        ):
             self.orders = self.orders.disabled()
             self.raised.append(it)
             self.disk.add([it])

@@ -155,7 +155,7 @@ class Operator:
 
     async def direct(self, rung, grant=ON, **fields):
         self.pod.sequence += 1
-        seen = Seen(boot_id=self.last.boot_id, failure_epoch=self.last.failure_epoch)
+        seen = Seen(boot_id=self.last.boot_id, disable_count=self.last.disable_count)
         pod = self.pod
         usual = {
             "term": pod.term,

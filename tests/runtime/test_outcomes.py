@@ -109,7 +109,7 @@ async def agent(pod, session):
     it = Agent(settings, engine, speculative=False)
 
     async def direct(**fields):
-        seen = Seen(boot_id=it.state.boot_id, failure_epoch=0)
+        seen = Seen(boot_id=it.state.boot_id, disable_count=0)
         it.obey(Directive(release_id=it.state.release_id, rung=Rung.ENABLED, seen=seen, **fields))
 
     async def report():

@@ -118,7 +118,7 @@ async def test_stale_foreign_and_unseeing_directives_raise_nothing(pod, operator
         {"term": pod.term - 1, "sequence": 10**6},
         {"release_id": "sha256:other"},
         {"seen": None},
-        {"seen": Seen(boot_id="earlier", failure_epoch=0)},
+        {"seen": Seen(boot_id="earlier", disable_count=0)},
     ):
         await operator.direct(Rung.ENABLED, **fields)
     await operator.direct(Rung.UNLOADED, seen=None)
@@ -237,7 +237,7 @@ async def test_a_local_disable_costs_no_request_and_outlives_a_restart_until_it_
         async with pod.control() as operator:
             assert (operator.last.rung, operator.last.hardware) == (Rung.UNLOADED, None)
             assert await pod.health() in (None, 503)
-            earlier = Seen(boot_id=(await operator.reach()).boot_id, failure_epoch=0)
+            earlier = Seen(boot_id=(await operator.reach()).boot_id, disable_count=0)
             stream = Stream(pod)
             await stream.advance()
             (tmp_path / "faulty").touch()
@@ -248,7 +248,7 @@ async def test_a_local_disable_costs_no_request_and_outlives_a_restart_until_it_
             await stream.close()
             assert await stream.is_as_at_depth_zero(pod)
         engine = pod.engine_pid
-    assert (disable.failure_epoch, disable.scope) == (1, Scope.RELEASE)
+    assert (disable.number, disable.scope) == (1, Scope.RELEASE)
     assert (disable.cause.trigger, disable.cause.reason_code) == (
         Trigger.CORRECTNESS,
         "InvalidProposal",
@@ -258,8 +258,8 @@ async def test_a_local_disable_costs_no_request_and_outlives_a_restart_until_it_
 
     with Pod(bundle, tmp_path, env) as pod:
         async with pod.control() as operator:
-            assert (operator.last.failure_epoch, operator.last.disables) == (1, (disable,))
-            await operator.direct(Rung.ENABLED, seen=earlier.replace(failure_epoch=1))
+            assert (operator.last.disable_count, operator.last.disables) == (1, (disable,))
+            await operator.direct(Rung.ENABLED, seen=earlier.replace(disable_count=1))
             report = await operator.until(lambda it: it.hardware)
             assert (report.rung, report.disables) == (Rung.UNLOADED, (disable,))
             await operator.direct(Rung.ENABLED)

@@ -68,7 +68,7 @@ def _check_event(pod: Pod, disable: LocalDisable, release_id: str) -> Check:
             or (
                 (it.pod, it.observed_value) == (pod.name, cause.observed_value)
                 and it.controller_decision == cause.controller_decision
-                and (disable.latches or it.failure_epoch == disable.failure_epoch)
+                and (disable.latches or it.failure_epoch == disable.number)
             )
             for it in events
         )

@@ -41,7 +41,7 @@ def direct_pods(plan: Plan) -> None:
             directive = Directive(
                 release_id=revision.release_id or "",
                 rung=_rung(plan, revision, grant),
-                seen=Seen(boot_id=report.boot_id, failure_epoch=report.failure_epoch),
+                seen=Seen(boot_id=report.boot_id, disable_count=report.disable_count),
                 grant=grant,
                 certify=str(plan.attempt) if pod.name in plan.certifying_pods else None,
                 profile=receipt.profile if receipt else None,

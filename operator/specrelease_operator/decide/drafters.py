@@ -45,7 +45,7 @@ def _direct(plan: Plan, revision: Revision, drafters: list[Pod], rung: Rung) -> 
             plan.directives[pod.name] = Directive(
                 release_id=revision.release_id or "",
                 rung=rung,
-                seen=Seen(boot_id=report.boot_id, failure_epoch=report.failure_epoch),
+                seen=Seen(boot_id=report.boot_id, disable_count=report.disable_count),
                 drafters=Drafters(key=plan.world.drafter_key),
             )
 

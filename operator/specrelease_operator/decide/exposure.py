@@ -70,13 +70,11 @@ def _with_new_trips(plan: Plan, trips: Trips | None, report: Report) -> Trips | 
     """A pod repeats a disable until it is stored, and numbers them across its restarts."""
     began = plan.progress.stages[-1].started_at.timestamp()
     for disable in report.disables:
-        is_new = disable.time >= began and (
-            not trips or disable.failure_epoch > trips.failure_epoch
-        )
+        is_new = disable.time >= began and (not trips or disable.number > trips.failure_epoch)
         if is_new and disable.lowers and disable.scope is Scope.POD and not disable.cause.drill:
             trips = Trips(
                 count=trips.count + 1 if trips else 1,
-                failure_epoch=disable.failure_epoch,
+                failure_epoch=disable.number,
                 reason_code=disable.cause.reason_code,
             )
     return trips

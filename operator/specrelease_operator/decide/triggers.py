@@ -74,7 +74,7 @@ def _take(plan: Plan, revision: Revision, pod: str, disable: LocalDisable) -> No
             return  # The descent's own events carry this cause.
     record = Recorded(
         pod=pod,
-        failure_epoch=disable.failure_epoch,
+        failure_epoch=disable.number,
         trigger=cause.trigger,
         reason_code=cause.reason_code,
         time=plan.now,
@@ -88,7 +88,7 @@ def _take(plan: Plan, revision: Revision, pod: str, disable: LocalDisable) -> No
             revision=revision.name,
             attempt=plan.attempt,
             scope=Scope.POD if disable.scope is Scope.RELEASE else disable.scope,
-            failure_epoch=disable.failure_epoch,
+            failure_epoch=disable.number,
             state_before=disable.state_before,
             state_after=disable.state_after,
             time=datetime.fromtimestamp(disable.time, UTC),

@@ -75,7 +75,7 @@ class Agent:
         self.takes_requests = False
         self._speculative = speculative
         self._hardware = config.bundle.runtime.engine
-        self._orders = Orders(self.state.boot_id, failure_epoch=0)
+        self._orders = Orders(self.state.boot_id, disable_count=0)
         self._blocks = ClockBlocks(speculative=speculative)
         self._replay = Replay(engine, self._may_replay, self._on_replayed)
         self._probing: asyncio.Task[None] | None = None

@@ -33,11 +33,11 @@ class Holds:
         )
 
     def take(
-        self, cause: Cause, triggers: Triggers, *, epoch: int, rung: Rung, now: float
+        self, cause: Cause, triggers: Triggers, *, number: int, rung: Rung, now: float
     ) -> LocalDisable | None:
         """The disable that follows from a cause. None if the pod already holds itself for it."""
         disable = LocalDisable(
-            failure_epoch=epoch,
+            number=number,
             time=now,
             scope=Scope.REQUEST,
             cause=cause,
@@ -73,7 +73,7 @@ class Holds:
         latch, seen = self._latch, directive.seen
         if not latch or not seen or seen.boot_id != self._boot_id:
             return
-        if seen.failure_epoch >= latch.failure_epoch and directive.rung.is_below(Rung.DRAINING):
+        if seen.disable_count >= latch.number and directive.rung.is_below(Rung.DRAINING):
             self._latch = None
 
     def _suspended(self, disable: LocalDisable, triggers: Triggers) -> LocalDisable:

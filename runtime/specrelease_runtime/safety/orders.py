@@ -11,7 +11,7 @@ from specrelease_api.triggers import Triggers
 @dataclass(frozen=True, slots=True)
 class Orders:
     boot_id: str
-    failure_epoch: int
+    disable_count: int
     rung: Rung = Rung.UNLOADED
     stamp: int = 0
     grant: Grant = Grant()  # noqa: RUF009
@@ -19,8 +19,8 @@ class Orders:
     certify: str | None = None
     profile: Profile | None = None
     triggers: Triggers = Triggers()  # noqa: RUF009
-    harmless_epochs: int = 0
-    """The latest epochs that lowered nothing. A directive need not have seen them."""
+    harmless: int = 0
+    """How many of the latest disables lowered nothing. A directive need not have seen them."""
 
     def directed(self, directive: Directive, received_at: float) -> "Orders":
         rung = highest(directive.rung, Rung.UNLOADED)
@@ -39,14 +39,14 @@ class Orders:
         )
 
     def disabled(self) -> "Orders":
-        """A directive already on its way has not seen the new epoch, so it cannot undo this."""
+        """A directive already on its way has not seen this disable, so it cannot undo it."""
         lowered = self._lowered(Rung.TARGET_ONLY)
-        return replace(lowered, failure_epoch=self.failure_epoch + 1, harmless_epochs=0)
+        return replace(lowered, disable_count=self.disable_count + 1, harmless=0)
 
     def noted(self) -> "Orders":
         """Clients can cause a readiness event, so it must not void a directive on its way."""
-        harmless = self.harmless_epochs + 1
-        return replace(self, failure_epoch=self.failure_epoch + 1, harmless_epochs=harmless)
+        harmless = self.harmless + 1
+        return replace(self, disable_count=self.disable_count + 1, harmless=harmless)
 
     def goal(self, now: float) -> Rung:
         expired = self.expires_at is not None and now >= self.expires_at
@@ -56,7 +56,7 @@ class Orders:
         seen = directive.seen
         if seen is None or seen.boot_id != self.boot_id:
             return False
-        return 0 <= self.failure_epoch - seen.failure_epoch <= self.harmless_epochs
+        return 0 <= self.disable_count - seen.disable_count <= self.harmless
 
     def _lowered(self, rung: Rung) -> "Orders":
         return replace(self, rung=lowest(self.rung, rung))

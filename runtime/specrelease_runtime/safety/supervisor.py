@@ -69,7 +69,7 @@ class Supervisor:
         self._audit = Audit(self.engine, assembly.audit_percent_of(bundle), self._tolerance)
         self._exposure = Exposure(Blocks(lambda: random.random() < 0.5, _epoch_time))
         self._replay = Replay(self._ladder, self._spare_engine)
-        self._orders = Orders(boot.boot_id, boot.failure_epoch)
+        self._orders = Orders(boot.boot_id, boot.disable_count)
         self._holds = Holds(boot.boot_id, boot.last_disables, boot.unseen_latch)
         self._watch = Watch(self.engine, self._disable)
         self._decisions = Decisions(self.engine)
@@ -267,17 +267,17 @@ class Supervisor:
             controller_decision=decision,
             drill=is_drill or None,
         )
-        epoch = orders.failure_epoch + 1
+        number = orders.disable_count + 1
         disable = self._holds.take(
-            cause, orders.triggers, epoch=epoch, rung=self._rung, now=time.time()
+            cause, orders.triggers, number=number, rung=self._rung, now=time.time()
         )
         if disable is None:
             return
         self._disables.append(disable)
-        log_release(engine.target.settings.release_id, epoch)
+        log_release(engine.target.settings.release_id, number)
         self._orders = orders.disabled() if disable.lowers else orders.noted()
         if self._remote and disable.lowers:
-            self._remote.client.enter(epoch)
+            self._remote.client.enter(number)
         if cause.reason_code == Reason.PROFILE_DRIFTED:
             self._profiles.quarantine()
         self._follow_orders()
@@ -307,7 +307,7 @@ class Supervisor:
             rung=self._rung,
             obstacle=self._ladder.obstacle or stopped or self._refusal or self._replay.obstacle,
             stamp=self._orders.stamp,
-            failure_epoch=self._orders.failure_epoch,
+            disable_count=self._orders.disable_count,
             disables=tuple(self._disables),
             suspended_for=self._holds.suspended_for,
             last_speculative_round=self._last_speculative_round,

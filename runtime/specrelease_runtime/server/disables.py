@@ -14,7 +14,7 @@ _log = logging.getLogger(__name__)
 
 
 class _Stored(Value):
-    failure_epoch: NonNegativeInt = 0
+    disable_count: NonNegativeInt = 0
     disables: tuple[LocalDisable, ...] = ()
     last_of_each_reason: tuple[LocalDisable, ...] = ()
 
@@ -31,8 +31,8 @@ class Disables:
             _log.error("cannot read %s, so earlier disables are lost: %s", self._file, error)
 
     @property
-    def failure_epoch(self) -> int:
-        return self._stored.failure_epoch
+    def disable_count(self) -> int:
+        return self._stored.disable_count
 
     @property
     def unseen(self) -> tuple[LocalDisable, ...]:
@@ -55,14 +55,14 @@ class Disables:
             has_room = len(unseen) < _MOST_KEPT or (disable.latches and is_news)
             others = (it for it in self.last_of_each_reason if it.cause.reason_code != code)
             stored = _Stored(
-                failure_epoch=disable.failure_epoch,
+                disable_count=disable.number,
                 disables=(*unseen, disable) if has_room else unseen,
                 last_of_each_reason=(*others, disable),
             )
             self._store(stored)
 
-    def acknowledge(self, failure_epoch: int) -> None:
-        unseen = tuple(it for it in self.unseen if it.failure_epoch > failure_epoch)
+    def acknowledge(self, disable_count: int) -> None:
+        unseen = tuple(it for it in self.unseen if it.number > disable_count)
         if unseen != self.unseen:
             self._store(self._stored.replace(disables=unseen))
 

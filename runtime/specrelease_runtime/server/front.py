@@ -73,7 +73,7 @@ class _Front:
         self._engine = engine
         self._disables = Disables(config.control.state_folder if config.control else None)
         self.state = PodState(release_id(config.bundle), self._disables)
-        log_release(self.state.release_id, self._disables.failure_epoch)
+        log_release(self.state.release_id, self._disables.disable_count)
         self._standalone = None if config.control else Standalone(self.state, self.obey, config)
         self._metrics = Metrics(self.state)
         end_drill = self._standalone.end_drill if self._standalone else lambda: None
@@ -95,7 +95,7 @@ class _Front:
             folder=folder,
             vocabulary=text.vocabulary,
             boot_id=state.boot_id,
-            failure_epoch=self._disables.failure_epoch,
+            disable_count=self._disables.disable_count,
             certification_prompts=prompts,
             last_disables=self._disables.last_of_each_reason,
             unseen_latch=self._disables.unseen_latch,
@@ -156,7 +156,7 @@ class _Front:
     def _confirm(self, report: Report) -> None:
         before = self.state.report
         self.state.confirm(report)
-        log_release(self.state.release_id, self._disables.failure_epoch)
+        log_release(self.state.release_id, self._disables.disable_count)
         for disable in report.disables:
             _tell_of(disable)
         if self._standalone:
@@ -191,7 +191,7 @@ class _Front:
 def _tell_of(disable: LocalDisable) -> None:
     cause = disable.cause
     if disable.lowers:
-        fields = {"failureEpoch": disable.failure_epoch, "disable": disable.to_json()}
+        fields = {"failureEpoch": disable.number, "disable": disable.to_json()}
         _log.error(
             "disabled for %s: %s", cause.reason_code, cause.message, extra={"fields": fields}
         )

@@ -116,7 +116,7 @@ class Metrics(Collector):
         yield from placement_metrics(census.remote)
         for kind, name, text, value in (
             (GaugeMetricFamily, "open_streams", "Requests being answered.", report.open_streams),
-            (GaugeMetricFamily, "failure_epoch", "Local disables so far.", report.failure_epoch),
+            (GaugeMetricFamily, "failure_epoch", "Local disables so far.", report.disable_count),
             (CounterMetricFamily, "preemptions", "Times a KV cache was taken.", census.preemptions),
             (CounterMetricFamily, "reused_tokens", "Prefix cache hits.", census.reused_tokens),
         ):

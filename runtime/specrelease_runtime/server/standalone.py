@@ -44,7 +44,7 @@ class Standalone:
             sequence=self._sequence,
             release_id=state.release_id,
             rung=self._rung,
-            seen=Seen(boot_id=state.boot_id, failure_epoch=state.report.failure_epoch),
+            seen=Seen(boot_id=state.boot_id, disable_count=state.report.disable_count),
             grant=Grant(mode=Mode.ON),
             triggers=self._triggers,
             profile=self._profile,

@@ -40,7 +40,7 @@ class PodState:
         return self._engine.replace(
             terminating=self.terminating,
             open_streams=self.open_streams,
-            failure_epoch=self._disables.failure_epoch,
+            disable_count=self._disables.disable_count,
             disables=self._disables.unseen,
             meter=self._engine.meter.replace(**counts_of(self.outcomes)),
             pairs=(),
@@ -57,7 +57,7 @@ class PodState:
             return False
         self._last_directive = order
         if directive.seen and directive.seen.boot_id == self.boot_id:
-            self._disables.acknowledge(directive.seen.failure_epoch)
+            self._disables.acknowledge(directive.seen.disable_count)
             self._announce()
         return True
 

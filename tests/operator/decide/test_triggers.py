@@ -15,14 +15,14 @@ SLOW = Cause(
 def raise_in(cluster, pod, trigger, scope, reason="Injected"):
     report = cluster.pods[pod.name].report
     disable = LocalDisable(
-        failure_epoch=report.failure_epoch + 1,
+        number=report.disable_count + 1,
         time=cluster.now.timestamp(),
         scope=scope,
         cause=Cause(trigger=trigger, reason_code=reason, message="x"),
         state_before=Rung.ENABLED,
         state_after=Rung.TARGET_ONLY,
     )
-    cluster.report(pod, failure_epoch=disable.failure_epoch, disables=(*report.disables, disable))
+    cluster.report(pod, disable_count=disable.number, disables=(*report.disables, disable))
 
 
 @pytest.fixture

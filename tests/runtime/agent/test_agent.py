@@ -94,7 +94,7 @@ async def pod(monkeypatch):
         following = asyncio.create_task(agent.run())
 
         def direct(rung=Rung.ENABLED, certify=None, **grant):
-            seen = Seen(boot_id=agent.state.boot_id, failure_epoch=0)
+            seen = Seen(boot_id=agent.state.boot_id, disable_count=0)
             orders = {"rung": rung, "seen": seen, "certify": certify, "grant": Grant(**grant)}
             agent.obey(Directive(release_id=agent.state.release_id, **orders))
 

@@ -40,7 +40,7 @@ def replay(pod, prompt_tokens, trial="first", **fields):
     directive = Directive(
         release_id="unchecked",
         rung=Rung.ENABLED,
-        seen=Seen(boot_id="boot", failure_epoch=len(pod.disables)),
+        seen=Seen(boot_id="boot", disable_count=len(pod.disables)),
         grant=Grant(mode=Mode.ON, trial=trial, replay=Replayed()),
         **fields,
     )

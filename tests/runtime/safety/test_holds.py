@@ -10,7 +10,7 @@ from specrelease_runtime.safety.holds import Holds
 
 def take(holds, reason, now=0.0, **triggers):
     settings = Triggers.model_validate(triggers)
-    return holds.take(reason.cause("x"), settings, epoch=4, rung=Rung.ENABLED, now=now)
+    return holds.take(reason.cause("x"), settings, number=4, rung=Rung.ENABLED, now=now)
 
 
 def recur(holds, reason, times, **triggers):
@@ -98,6 +98,6 @@ def test_a_correctness_fault_is_told_once_even_under_another_latch(holds):
 )
 def test_a_pod_keeps_its_latch_until_the_operator_holds_it(holds, rung, boot, epoch, ceiling):
     take(holds, Reason.INVALID_VERDICT)
-    seen = Seen(boot_id=boot, failure_epoch=epoch)
+    seen = Seen(boot_id=boot, disable_count=epoch)
     holds.hand_over(Directive(release_id="id", rung=rung, seen=seen))
     assert holds.ceiling is ceiling

@@ -4,9 +4,9 @@ from specrelease_api.control import Directive, Grant, Mode, Seen
 from specrelease_api.ladder import Rung
 from specrelease_runtime.safety.orders import Orders
 
-SEEN = Seen(boot_id="boot", failure_epoch=0)
-UNSEEN = [None, SEEN.replace(boot_id="earlier"), SEEN.replace(failure_epoch=1)]
-BOOTED = Orders("boot", failure_epoch=0)
+SEEN = Seen(boot_id="boot", disable_count=0)
+UNSEEN = [None, SEEN.replace(boot_id="earlier"), SEEN.replace(disable_count=1)]
+BOOTED = Orders("boot", disable_count=0)
 
 
 def directive(rung, seen=SEEN, **fields):
@@ -24,7 +24,7 @@ def test_a_directive_that_has_not_seen_the_pod_can_only_lower_its_rung(seen):
 def test_a_disable_holds_until_a_directive_has_seen_its_epoch():
     orders = BOOTED.directed(directive(Rung.ENABLED), 0).disabled()
     assert orders.directed(directive(Rung.ENABLED), 0).goal(0) is Rung.TARGET_ONLY
-    seen = SEEN.replace(failure_epoch=1)
+    seen = SEEN.replace(disable_count=1)
     assert orders.directed(directive(Rung.ENABLED, seen), 0).goal(0) is Rung.ENABLED
 
 
@@ -45,5 +45,5 @@ def test_a_readiness_event_voids_no_directive_and_excuses_none():
     assert BOOTED.noted().directed(directive(Rung.ENABLED), 0).goal(0) is Rung.ENABLED
     orders = BOOTED.noted().disabled().noted()
     for epoch, goal in ((1, Rung.UNLOADED), (2, Rung.ENABLED), (3, Rung.ENABLED)):
-        seen = SEEN.replace(failure_epoch=epoch)
+        seen = SEEN.replace(disable_count=epoch)
         assert orders.directed(directive(Rung.ENABLED, seen), 0).goal(0) is goal

@@ -59,7 +59,7 @@ class Supervised:
         return received
 
     def direct(self, rung, then=None, **fields):
-        seen, grant = Seen(boot_id="boot", failure_epoch=len(self.disables)), Grant(mode=Mode.ON)
+        seen, grant = Seen(boot_id="boot", disable_count=len(self.disables)), Grant(mode=Mode.ON)
         directive = Directive(release_id="unchecked", rung=rung, seen=seen, grant=grant, **fields)
         self.supervisor.handle(Direct(directive, time.monotonic()))
         self.until(lambda: self.reports[-1].rung is (then or rung))

@@ -6,7 +6,7 @@ from specrelease_runtime.server.disables import Disables
 
 def disable(epoch, reason, scope):
     rungs = {"state_before": Rung.ENABLED, "state_after": Rung.TARGET_ONLY}
-    return LocalDisable(failure_epoch=epoch, time=0, scope=scope, cause=reason.cause("x"), **rungs)
+    return LocalDisable(number=epoch, time=0, scope=scope, cause=reason.cause("x"), **rungs)
 
 
 def test_a_storm_with_no_operator_is_bounded_and_hides_no_latch(tmp_path):
@@ -15,7 +15,7 @@ def test_a_storm_with_no_operator_is_bounded_and_hides_no_latch(tmp_path):
         + [disable(epoch, Reason.AUDIT_MISMATCH, Scope.RELEASE) for epoch in range(80, 90)]
     )
     restarted = Disables(tmp_path)
-    assert [it.failure_epoch for it in restarted.unseen] == [*range(1, 65), 80]
+    assert [it.number for it in restarted.unseen] == [*range(1, 65), 80]
     restarted.acknowledge(89)
     assert not restarted.unseen
-    assert [it.failure_epoch for it in restarted.last_of_each_reason] == [79, 89]
+    assert [it.number for it in restarted.last_of_each_reason] == [79, 89]
