@@ -14,7 +14,7 @@ $(INSTALLED): pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[runtime,dev]"
 	@# On every core, and our source too, since pods cannot. Some libraries ship files that fail.
-	@$(BIN)/python -m compileall -qq -j 0 .venv/lib api cli evidence operator runtime sandbox || true
+	@$(BIN)/python -m compileall -qq -j 0 .venv/lib api cli evidence operator pod runtime sandbox || true
 	@touch $@
 
 demo: setup

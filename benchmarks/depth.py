@@ -19,9 +19,10 @@ import numpy as np
 
 from specrelease_evidence.built_in import BUILT_IN
 from specrelease_evidence.figures import COLOURS, FAINT, INK, styled, svg_of
+from specrelease_pod.depth.adaptive import Adaptive
+from specrelease_pod.depth.policies import BatchSchedule, Fixed
+from specrelease_pod.sealing.sources import fetch
 from specrelease_runtime.certify.profiler import profile_now
-from specrelease_runtime.depth.adaptive import Adaptive
-from specrelease_runtime.depth.policies import BatchSchedule, Fixed
 from specrelease_runtime.engine.drafts import Drafts
 from specrelease_runtime.engine.request import Request, Sampling
 from specrelease_runtime.engine.round import Permit
@@ -30,7 +31,6 @@ from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import load_target
 from specrelease_runtime.proposers.draft import DraftProposer
 from specrelease_runtime.proposers.ngram import NgramProposer
-from specrelease_runtime.sealing.sources import fetch
 from specrelease_runtime.server.text import Text
 
 DEEPEST = 5

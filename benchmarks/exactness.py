@@ -17,17 +17,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from specrelease_api.ladder import LADDER, Rung
-from specrelease_runtime.depth.policies import Fixed
+from specrelease_pod.depth.policies import Fixed
+from specrelease_pod.sealing.sources import fetch
 from specrelease_runtime.engine.request import Request, Sampling
 from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Settings
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import place_target
+from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.model.decoder import load_model
 from specrelease_runtime.proposers.draft import DraftProposer
 from specrelease_runtime.proposers.ngram import NgramProposer
-from specrelease_runtime.safety.ladder import Ladder
-from specrelease_runtime.sealing.sources import fetch
 from specrelease_runtime.server.choice import Choice
 from specrelease_runtime.server.text import Text
 

@@ -15,12 +15,12 @@ from functools import partial
 import torch
 from torch.nn import functional
 
+from specrelease_pod.model_config import parse_config
 from specrelease_runtime.kernels.acceptance import Branch
 from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.kernels.select import select_kernels
 from specrelease_runtime.kernels.shaping import Filter, Trial
 from specrelease_runtime.model.batch import Batch, Extent
-from specrelease_runtime.model.config import parse_config
 from specrelease_runtime.model.decoder import PAGE_SIZE, Model
 from specrelease_runtime.model.weights import build_weights
 

@@ -19,18 +19,18 @@ from specrelease_api.canary import Gate
 from specrelease_api.control import Grant, Mode
 from specrelease_api.findings import Peak
 from specrelease_evidence.table import Table
+from specrelease_pod.depth.policies import Fixed
+from specrelease_pod.governor.blocks import Blocks
+from specrelease_pod.sealing.sources import fetch
 from specrelease_runtime.certify.closed_loop import ClosedLoop
 from specrelease_runtime.certify.prompts import PROMPTS
-from specrelease_runtime.depth.policies import Fixed
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.settings import Settings
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import load_target
 from specrelease_runtime.proposers.draft import DraftProposer
 from specrelease_runtime.proposers.ngram import NgramProposer
-from specrelease_runtime.safety.blocks import Blocks
 from specrelease_runtime.safety.exposure import Exposure
-from specrelease_runtime.sealing.sources import fetch
 from specrelease_runtime.server.text import Text
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

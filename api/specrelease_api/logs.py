@@ -12,13 +12,14 @@ _process: Json = {}
 _task: ContextVar[Json] = ContextVar("log_fields")
 
 
-def start_logging(package: str) -> None:
-    """At INFO for that package, and at WARNING for the libraries."""
+def start_logging(*packages: str) -> None:
+    """At INFO for these packages, and at WARNING for the libraries."""
     handler, plain = logging.StreamHandler(), "%(asctime)s %(levelname)s %(message)s"
     handler.setFormatter(logging.Formatter(plain) if sys.stderr.isatty() else JsonLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)
-    logging.getLogger(package).setLevel(logging.INFO)
+    for package in packages:
+        logging.getLogger(package).setLevel(logging.INFO)
 
 
 def own_log_fields(**fields: object) -> None:

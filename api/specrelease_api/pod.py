@@ -10,8 +10,12 @@ IMAGE_GENERATION = 2
 
 SERVE_COMMAND = ("python", "-m", "specrelease_runtime.pod")
 SEAL_COMMAND = ("python", "-m", "specrelease_runtime.sealing")
-AGENT_COMMAND = ("python", "-m", "specrelease_runtime.agent")
-STAGE_COMMAND = ("python", "-m", "specrelease_runtime.agent.stage")
+"""In every image, since it runs before a seal says which generation the image is of."""
+AGENT_COMMAND = ("python", "-m", "specrelease_pod.agent")
+STAGE_COMMAND = ("python", "-m", "specrelease_pod.agent.stage")
+FIRST_AGENT_COMMAND = ("python", "-m", "specrelease_runtime.agent")
+FIRST_STAGE_COMMAND = ("python", "-m", "specrelease_runtime.agent.stage")
+"""These two are for seals of the first generation."""
 
 HTTP_PORT = 8000
 CONTROL_PORT = 8001

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from benchmarks.cpu import ours, prompts
 from benchmarks.cpu.rows import MODES, MOST_TOKENS, ROWS, Rows
+from specrelease_pod.sealing.sources import SourceError, fetch
 from specrelease_runtime.kernels.cgroup import thread_count
 from specrelease_runtime.kernels.select import select_kernels
-from specrelease_runtime.sealing.sources import SourceError, fetch
 
 _SMOLLM = "HuggingFaceTB/SmolLM2-{}-Instruct"
 _WITH_LLAMA = {"single", "streams", "llama.cpp"}

@@ -74,11 +74,12 @@ def sealed(document: dict[str, Any]) -> "Bundle":
     from pydantic import ValidationError
 
     from specrelease_api.bundle import Bundle
-    from specrelease_runtime.sealing.seal import seal
-    from specrelease_runtime.sealing.sources import SourceError
+    from specrelease_pod.sealing.seal import seal
+    from specrelease_pod.sealing.sources import SourceError
+    from specrelease_runtime.kernels.build import kernel_build
 
     try:
-        result = seal(Bundle.model_validate(document))
+        result = seal(Bundle.model_validate(document), kernel_build())
     except ValidationError as error:
         fail(*(f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in error.errors()))
     except SourceError as error:

@@ -93,10 +93,10 @@ def read_profile_file(path: Path) -> "Profile":
 
 
 def _prepare(bundle: "Bundle", blocks: int, seconds: float) -> "Profiler":
+    from specrelease_pod.sealing.sources import fetch_target
     from specrelease_runtime import assembly
     from specrelease_runtime.certify.profiler import Grid, Profiler
     from specrelease_runtime.engine.target import load_target
-    from specrelease_runtime.sealing.sources import fetch_target
     from specrelease_runtime.server.text import Text
 
     try:

@@ -79,7 +79,7 @@ def serve(
     ] = None,
 ) -> None:
     """Serve a model over the OpenAI API, with no cluster."""
-    from specrelease_runtime.exiting import exit_on_signal
+    from specrelease_pod.exiting import exit_on_signal
 
     exit_on_signal()
     bundles.require_runtime("serving")
@@ -108,8 +108,8 @@ def serve(
         }
     )
 
-    from specrelease_runtime.server.config import API_KEY_VARIABLE, Config
-    from specrelease_runtime.server.serving import FatalError
+    from specrelease_pod.serving.config import API_KEY_VARIABLE, Config
+    from specrelease_pod.serving.listening import FatalError
 
     if as_drafter:
         from specrelease_runtime.remote.drafter import run

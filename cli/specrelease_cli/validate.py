@@ -57,12 +57,13 @@ def _model_faults(bundle: Any) -> list[str]:
     from specrelease_api.wire import without_nulls
 
     try:
-        from specrelease_runtime.sealing.seal import seal
-        from specrelease_runtime.sealing.sources import SourceError
+        from specrelease_pod.sealing.seal import seal
+        from specrelease_pod.sealing.sources import SourceError
+        from specrelease_runtime.kernels.build import kernel_build
     except ImportError:
         return ['--models needs the runtime: pip install ".[runtime]"']
     try:
-        faults = seal(Bundle.model_validate(without_nulls(bundle))).faults
+        faults = seal(Bundle.model_validate(without_nulls(bundle)), kernel_build()).faults
     except SourceError as error:
         return [f"spec.bundle: {error}"]
     return [f"spec.bundle.{fault.field}: {fault.message}" for fault in faults]

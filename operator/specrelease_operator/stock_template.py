@@ -22,6 +22,7 @@ def stock_template(template: Json, sealed: Bundle, names: list[str], *, speculat
     own, *sidecars = spec["containers"]
     shared = {key: own[key] for key in ("envFrom", "volumeMounts", "securityContext") if key in own}
     kind = [literal(pod.SPECULATIVE_VARIABLE, "1")] if speculative else []
+    is_first = sealed.runtime.is_first_generation
     of_agent = shared | {
         "image": sealed.runtime.agent_image,
         "env": merge([_LARGEST_BODY, *kind], own["env"]),
@@ -30,14 +31,15 @@ def stock_template(template: Json, sealed: Bundle, names: list[str], *, speculat
     ours = {port["name"]: port for port in own["ports"] if port.get("name") in ("http", "control")}
     agent = of_agent | {
         "name": "agent",
-        "command": list(pod.AGENT_COMMAND),
+        "command": list(pod.FIRST_AGENT_COMMAND if is_first else pod.AGENT_COMMAND),
         "ports": list(ours.values()),
         "resources": {"requests": {"cpu": "250m", "memory": "128Mi"}},
         # This is what moves traffic, so it is asked often and believed at once.
         "readinessProbe": _get(pod.READY_PATH, pod.CONTROL_PORT)
         | {"periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 1},
     }
-    stage = of_agent | {"name": "stage", "command": list(pod.STAGE_COMMAND)}
+    staging = pod.FIRST_STAGE_COMMAND if is_first else pod.STAGE_COMMAND
+    stage = of_agent | {"name": "stage", "command": list(staging)}
     others = [port for port in own["ports"] if port not in ours.values()]
     engine = _engine(own | {"ports": others}, sealed, names, speculative=speculative)
     memory = {"name": _SHARED_MEMORY, "emptyDir": {"medium": "Memory"}}

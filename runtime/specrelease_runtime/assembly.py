@@ -1,12 +1,12 @@
 """From a sealed bundle to the parts of an engine."""
 
 from specrelease_api.bundle import Bundle, Method, Policy, Promise, release_id
-from specrelease_runtime.depth.adaptive import Adaptive
-from specrelease_runtime.depth.policies import BatchSchedule, DepthPolicy, Fixed
+from specrelease_pod.depth.adaptive import Adaptive
+from specrelease_pod.depth.policies import BatchSchedule, DepthPolicy, Fixed
+from specrelease_runtime.engine.proposer import Proposer
 from specrelease_runtime.engine.settings import Algorithm, Prefill, Settings
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.proposers.draft import DraftProposer
-from specrelease_runtime.proposers.interface import Proposer
 from specrelease_runtime.proposers.ngram import NgramProposer
 
 DEFAULT_AUDIT_PERCENT = 1.0
@@ -74,7 +74,7 @@ def load_proposer(bundle: Bundle, target: Target) -> Proposer | None:
             return NgramProposer(bundle.proposer.min_confidence)
         case Method.DRAFT:
             # The hub's client is slow to import, and most pods never need it here.
-            from specrelease_runtime.sealing.sources import fetch_draft
+            from specrelease_pod.sealing.sources import fetch_draft
 
             floor, quantized = bundle.proposer.min_confidence, bool(bundle.proposer.quantization)
             return DraftProposer.load(fetch_draft(bundle), target, floor, quantized=quantized)

@@ -10,7 +10,7 @@ from specrelease_api.bundle import Bundle
 from specrelease_api.control import Directive, LocalDisable, Report
 from specrelease_api.outcomes import RequestOutcome
 from specrelease_api.wire import Json
-from specrelease_runtime.depth.signals import Signals
+from specrelease_pod.depth.signals import Signals
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.settings import Limits

@@ -12,7 +12,7 @@ from typing import Any
 
 from specrelease_api.bundle import release_id
 from specrelease_api.logs import log_release, start_logging
-from specrelease_runtime.engine.fault import describe
+from specrelease_pod.fault import describe
 from specrelease_runtime.link import HEADER, Boot, Event, Fatal, Ready, encode
 
 _IDLE_SECONDS = 0.02
@@ -81,7 +81,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=_die_with_the_front, daemon=True).start()
-    start_logging("specrelease_runtime")
+    start_logging("specrelease_pod", "specrelease_runtime")
     front = _Front(int(sys.argv[1]))
     try:
         _serve(front)

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from specrelease_cli.main import app
-from specrelease_runtime import exiting
+from specrelease_pod import exiting
 from tests.runtime.pods import LETTERS, Server, free_ports
 from tests.runtime.tiny import write_checkpoint
 

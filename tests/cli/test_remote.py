@@ -16,6 +16,6 @@ KEY = f"--drafter-key={'k' * 32}"
     ],
 )
 def test_flags_that_cannot_work_are_named(flags, why, monkeypatch, tmp_path):
-    monkeypatch.setattr("specrelease_runtime.exiting.exit_on_signal", lambda: None)
+    monkeypatch.setattr("specrelease_pod.exiting.exit_on_signal", lambda: None)
     result = CliRunner().invoke(app, ["serve", f"--target={tmp_path}", "--proposer=ngram", *flags])
     assert result.exit_code == 1 and why in result.output

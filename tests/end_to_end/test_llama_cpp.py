@@ -9,9 +9,9 @@ from demo.kubectl import wait_for
 from specrelease_api.engines import DRIVERS
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, RELEASE_LABEL, ROLLBACK, SPECULATIVE_LABEL
-from specrelease_runtime.agent.convert import write_gguf
+from specrelease_pod.sealing.convert import write_gguf
 from tests.end_to_end.streams import Streams
-from tests.runtime.agent.models import write_ascii_checkpoint
+from tests.pod.agent.models import write_ascii_checkpoint
 
 pytestmark = pytest.mark.cluster
 

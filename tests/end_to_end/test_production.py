@@ -15,7 +15,7 @@ import requests
 from demo.kubectl import DemoFailed, wait_for
 from specrelease_api.names import PROMOTE, ROLLBACK
 from specrelease_api.status import Phase
-from specrelease_runtime.server.serving import QUIET_SECONDS
+from specrelease_pod.serving.listening import QUIET_SECONDS
 from specrelease_sandbox.cluster import Sandbox
 from tests.end_to_end.operator_log import assert_no_trouble
 from tests.runtime.conftest import ENDLESS_CONTEXT

@@ -12,9 +12,9 @@ from specrelease_operator import links, reconciler
 from specrelease_operator.cluster import ApiError, Kind
 from specrelease_operator.reconciler import Reconciler, _count_failure
 from specrelease_operator.tokens import ControlKey
-from specrelease_runtime.server.control import control_app
-from specrelease_runtime.server.disables import Disables
-from specrelease_runtime.server.state import PodState
+from specrelease_pod.control.disables import Disables
+from specrelease_pod.control.port import control_app
+from specrelease_pod.control.state import PodState
 from tests.operator.stand_in import Cluster, bundle
 from tests.operator.test_observe import pod
 from tests.runtime.pods import free_ports

@@ -1,3 +1,5 @@
+import pytest
+
 from specrelease_api.bundle import Bundle
 from specrelease_api.release import ReleaseSpec
 from specrelease_operator.adoption import leads_to_release, redirected
@@ -13,8 +15,8 @@ THEIRS = {
 }
 
 
-def containers(*, speculative):
-    sealed = Bundle.model_validate(BUNDLE | {"runtime": RUNTIME})
+def containers(*, speculative, **runtime):
+    sealed = Bundle.model_validate(BUNDLE | {"runtime": RUNTIME | runtime})
     spec = ReleaseSpec(bundle=sealed, template={"spec": {"containers": [THEIRS]}})
     plain = serving_template("chat", spec, sealed, labels={}, seal="s", token="t")
     pod = stock_template(plain, sealed, ["chat"], speculative=speculative)["spec"]
@@ -28,6 +30,15 @@ def test_the_engine_gets_the_gpus_and_the_agent_gets_the_ports():
     assert [port["name"] for port in agent["ports"]] == ["http", "control"] and not engine["ports"]
     assert THEIRS["env"][1] in stage["env"] and "--log-level=$$(KEY)" in engine["args"]
     assert {"name": "SGLANG_SIMULATE_ACC_LEN", "value": "-1"} in engine["env"]
+
+
+@pytest.mark.parametrize(
+    ("seal", "package"), [({}, "specrelease_runtime"), ({"imageGeneration": 2}, "specrelease_pod")]
+)
+def test_each_seal_is_started_with_the_commands_of_its_image(seal, package):
+    stage, _, agent = containers(speculative=True, **seal)
+    assert agent["command"] == ["python", "-m", f"{package}.agent"]
+    assert stage["command"] == ["python", "-m", f"{package}.agent.stage"]
 
 
 def test_the_two_kinds_of_pod_differ_only_in_speculation():

@@ -15,10 +15,10 @@ from specrelease_api.names import ROLLBACK
 from specrelease_operator.decide import decide
 from specrelease_operator.manifests import Manifests
 from specrelease_operator.stop import Stop, stop_of
-from specrelease_runtime.safety.holds import Holds
-from specrelease_runtime.safety.orders import Orders
-from specrelease_runtime.server.disables import Disables
-from specrelease_runtime.server.state import PodState
+from specrelease_pod.control.disables import Disables
+from specrelease_pod.control.state import PodState
+from specrelease_pod.governor.holds import Holds
+from specrelease_pod.governor.orders import Orders
 from tests.api.samples import pace, receipt
 from tests.operator.stand_in import Cluster
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from specrelease_runtime.depth.policies import Fixed
+from specrelease_pod.depth.policies import Fixed
 from specrelease_runtime.engine.request import Finish, Request, Sampling
 from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.sampling import Place, shape

@@ -16,7 +16,8 @@ from specrelease_api import pod as contract
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.control import CONTROL_PATH, Directive, Grant, Mode, Report, Seen
 from specrelease_api.ladder import Rung
-from specrelease_runtime.sealing.seal import seal
+from specrelease_pod.sealing.seal import seal
+from specrelease_runtime.kernels.build import kernel_build
 
 TOKEN = "a token for tests"
 PATIENCE = 90
@@ -37,7 +38,8 @@ def free_ports(count):
 def sealed(target, proposer=None, **rest):
     proposer = proposer or {"method": "ngram"}
     document = {"target": {"model": str(target)}, "proposer": proposer}
-    result = seal(Bundle.model_validate({"controller": {"policy": "fixed_k"}} | document | rest))
+    bundle = Bundle.model_validate({"controller": {"policy": "fixed_k"}} | document | rest)
+    result = seal(bundle, kernel_build())
     assert result.bundle, result.faults
     return result.bundle
 

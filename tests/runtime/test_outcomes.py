@@ -15,10 +15,10 @@ from specrelease_api.control import Directive, Grant, Mode, Seen
 from specrelease_api.ladder import Rung
 from specrelease_api.latency import Latency
 from specrelease_api.outcomes import LABELS, RequestOutcome, counts_of
-from specrelease_runtime.agent.agent import Agent
-from specrelease_runtime.agent.engine import Engine
-from specrelease_runtime.agent.routes import serving_app
-from specrelease_runtime.server import config
+from specrelease_pod.agent.agent import Agent
+from specrelease_pod.agent.engine import Engine
+from specrelease_pod.agent.routes import serving_app
+from specrelease_pod.serving import config
 from tests.api.samples import BUNDLE
 from tests.runtime.pods import ENDLESS, Pod, Server, eventually, sealed
 

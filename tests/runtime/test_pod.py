@@ -15,7 +15,7 @@ import pytest
 from specrelease_api import pod as contract
 from specrelease_api.control import Grant, Mode, Seen
 from specrelease_api.ladder import LADDER, Rung, Scope, Trigger
-from specrelease_runtime.server.disables import Disables
+from specrelease_pod.control.disables import Disables
 from tests.runtime.pods import ENDLESS, ON, Pod, eventually, sealed
 
 SHORT = ENDLESS | {"max_tokens": 60}

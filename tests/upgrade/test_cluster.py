@@ -18,8 +18,8 @@ from specrelease_api.status import Phase
 from specrelease_sandbox.cluster import Sandbox
 from tests.end_to_end.operator_log import assert_no_trouble
 from tests.end_to_end.streams import Streams
-from tests.runtime.agent.models import write_ascii_checkpoint
-from tests.runtime.sealing import loopback_hub
+from tests.pod.agent.models import write_ascii_checkpoint
+from tests.pod.sealing import loopback_hub
 from tests.upgrade.released import COMMIT
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]

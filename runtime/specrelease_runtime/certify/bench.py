@@ -9,7 +9,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from specrelease_runtime.depth.policies import Fixed
+from specrelease_pod.depth.policies import Fixed
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.rescore import Transcript
 from specrelease_runtime.engine.round import Permit

@@ -13,17 +13,17 @@ from specrelease_api.receipts import (
     ReplayReport,
     Saturation,
 )
+from specrelease_pod.fault import describe
 from specrelease_runtime.certify.bench import Bench, Steps
 from specrelease_runtime.certify.closed_loop import ClosedLoop
 from specrelease_runtime.certify.profiler import Grid, Profiler
 from specrelease_runtime.certify.saturation import SaturationRun
-from specrelease_runtime.engine.fault import describe
 from specrelease_runtime.engine.request import Request, Sampling
 from specrelease_runtime.engine.rescore import Transcript, rescore
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.engine.target import Target
+from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.proposers.scripted import ScriptedProposer
-from specrelease_runtime.safety.ladder import Ladder
 
 BUDGET_SECONDS = 180.0
 _SPARE_SECONDS = 20.0

@@ -4,13 +4,13 @@ import logging
 
 from specrelease_api.bundle import abbreviate, digest_of
 from specrelease_api.receipts import Profile
+from specrelease_pod.fault import Fault, describe
 from specrelease_runtime.certify.bench import Steps
 from specrelease_runtime.certify.profiler import Grid, Profiler
 from specrelease_runtime.certify.surface import ProfileError, Samples, read_profile
-from specrelease_runtime.engine.fault import Fault, describe
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.kernels.build import kernel_build
-from specrelease_runtime.safety.ladder import Ladder
+from specrelease_runtime.ladder import Ladder
 
 _log = logging.getLogger(__name__)
 

@@ -14,13 +14,14 @@ import torch
 from torch import Tensor
 
 from specrelease_api.receipts import Profile
+from specrelease_pod.depth.policies import Fixed
+from specrelease_pod.depth.profile import Point
+from specrelease_pod.fault import Fault
 from specrelease_runtime.certify.bench import REQUEST_IDS, Steps
 from specrelease_runtime.certify.surface import Sample, Samples, points_of, write_profile
-from specrelease_runtime.depth.policies import Fixed
-from specrelease_runtime.depth.profile import Point
-from specrelease_runtime.engine.fault import Fault
 from specrelease_runtime.engine.ledger import CacheState, Ledger
 from specrelease_runtime.engine.pages import PageTable
+from specrelease_runtime.engine.proposer import Proposal, Proposer
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.round import Permit, Round
 from specrelease_runtime.engine.scheduler import Entry, Plan
@@ -28,9 +29,8 @@ from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.kernels.build import kernel_build
 from specrelease_runtime.kernels.memory import resident_bytes
-from specrelease_runtime.proposers.interface import Proposal, Proposer
+from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.proposers.ngram import NgramProposer
-from specrelease_runtime.safety.ladder import Ladder
 
 _SHORTEST_CONTEXT = 64
 # A short profile's time is that of this many of the smallest rounds, within these seconds.

@@ -12,14 +12,14 @@ from specrelease_api.blocks import Pair
 from specrelease_api.control import Grant, Meter, Mode
 from specrelease_api.ladder import Rung
 from specrelease_api.receipts import Profile
+from specrelease_pod.fault import describe
+from specrelease_pod.governor.blocks import Blocks
 from specrelease_runtime.certify.closed_loop import ClosedLoop
-from specrelease_runtime.engine.fault import describe
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.step import Engine
+from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.link import Workload
-from specrelease_runtime.safety.blocks import Blocks
 from specrelease_runtime.safety.exposure import Exposure
-from specrelease_runtime.safety.ladder import Ladder
 
 _OF_CLIENTS = ("tokens", "speculated_tokens")
 

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Val
 from specrelease_api.bundle import MAX_DEPTH
 from specrelease_api.receipts import Profile
 from specrelease_api.wire import Value
-from specrelease_runtime.depth.profile import Point, Surface
+from specrelease_pod.depth.profile import Point, Surface
 from specrelease_runtime.engine.round import Stages
 
 _LARGEST_BATCH = 1024

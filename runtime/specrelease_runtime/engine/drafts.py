@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from specrelease_runtime.depth.acceptance import Outcome, Segment, segment_of
+from specrelease_pod.depth.acceptance import Outcome, Segment, segment_of
 from specrelease_runtime.engine.ledger import Ledger, Verdict
+from specrelease_runtime.engine.proposer import Proposal
 from specrelease_runtime.engine.scheduler import Plan
-from specrelease_runtime.proposers.interface import Proposal
 
 _RECORD_STEP = 0.3
 

@@ -11,7 +11,7 @@ from itertools import pairwise, takewhile
 from operator import eq
 from typing import NamedTuple
 
-from specrelease_runtime.engine.fault import FaultError, FaultKind
+from specrelease_pod.fault import FaultError, FaultKind
 from specrelease_runtime.engine.pages import PageTable
 from specrelease_runtime.engine.request import Finish, Logprobs, Request
 

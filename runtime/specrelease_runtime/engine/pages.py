@@ -6,7 +6,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from specrelease_runtime.engine.fault import FaultError, FaultKind
+from specrelease_pod.fault import FaultError, FaultKind
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from specrelease_runtime.engine.fault import Fault, FaultKind
+from specrelease_pod.fault import Fault, FaultKind
 from specrelease_runtime.engine.pages import PageTable
 from specrelease_runtime.engine.request import Output, Request
 from specrelease_runtime.engine.sampling import Place, draw, pick_logprobs, read_logprobs, shape

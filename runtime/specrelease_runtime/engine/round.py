@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from specrelease_runtime.engine.fault import Fault
+from specrelease_pod.fault import Fault
 from specrelease_runtime.engine.request import Output
 
 

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from specrelease_runtime.depth.decision import Demand
-from specrelease_runtime.depth.load import LoadWatch
+from specrelease_pod.depth.decision import Demand
+from specrelease_pod.depth.load import LoadWatch
 from specrelease_runtime.engine.ledger import DECODING, CacheState, Ledger
 from specrelease_runtime.engine.pages import PagePool
 from specrelease_runtime.engine.request import Request

@@ -9,14 +9,15 @@ from operator import sub
 
 from torch import Tensor
 
-from specrelease_runtime.depth.costs import Timing
-from specrelease_runtime.depth.decision import Demand, DepthChoice, Why
-from specrelease_runtime.depth.policies import DepthPolicy
-from specrelease_runtime.depth.signals import Signals
+from specrelease_pod.depth.costs import Timing
+from specrelease_pod.depth.decision import Demand, DepthChoice, Why
+from specrelease_pod.depth.policies import DepthPolicy
+from specrelease_pod.depth.signals import Signals
+from specrelease_pod.fault import Fault, FaultError, FaultKind, describe
 from specrelease_runtime.engine.drafts import Drafts, segment_for
-from specrelease_runtime.engine.fault import Fault, FaultError, FaultKind, describe
 from specrelease_runtime.engine.ledger import Commit, Ledger, Verdict, apply, settle
 from specrelease_runtime.engine.memory import MemoryLedger
+from specrelease_runtime.engine.proposer import Proposal, Proposer, unread_of
 from specrelease_runtime.engine.request import Finish, Output, Request
 from specrelease_runtime.engine.round import Permit, Round, Stages
 from specrelease_runtime.engine.scheduler import Entry, Plan, Scheduler, can_speculate
@@ -25,7 +26,6 @@ from specrelease_runtime.engine.target import Target
 from specrelease_runtime.engine.verifier import judge
 from specrelease_runtime.kernels.noise import NO_TOKEN
 from specrelease_runtime.model.batch import Batch, Extent
-from specrelease_runtime.proposers.interface import Proposal, Proposer, unread_of
 
 # One failed round may be speculation's doing, and a second bad luck. A third is the request's.
 _REQUEST_PATIENCE = 3

@@ -9,8 +9,9 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from specrelease_runtime.engine.fault import FaultError, FaultKind
+from specrelease_pod.fault import FaultError, FaultKind
 from specrelease_runtime.engine.ledger import Verdict
+from specrelease_runtime.engine.proposer import Proposal, unread_of
 from specrelease_runtime.engine.sampling import (
     Place,
     Stream,
@@ -26,7 +27,6 @@ from specrelease_runtime.kernels.acceptance import Branch
 from specrelease_runtime.kernels.interface import Kernels
 from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.kernels.shaping import Trial
-from specrelease_runtime.proposers.interface import Proposal, unread_of
 
 
 def judge(

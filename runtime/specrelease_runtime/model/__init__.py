@@ -5,5 +5,5 @@
     batch = Batch([Extent(prompt, start=0, pages=[0, 1])])      # model.batch
     tokens = model.kernels.sample(model.forward(batch, kv), [Draw()])
 
-This file, `config` and `batch` import no torch.
+This file and `batch` import no torch.
 """

@@ -8,7 +8,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from specrelease_runtime.model.config import ModelConfig, parse_config
+from specrelease_pod.model_config import ModelConfig, parse_config
 
 DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
 _INDEX = "model.safetensors.index.json"

@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from specrelease_pod.model_config import ModelConfig
 from specrelease_runtime.kernels.interface import Kernels
 from specrelease_runtime.kernels.memory import free_bytes
 from specrelease_runtime.kernels.operands import Rows, Weights
 from specrelease_runtime.kernels.select import select_kernels
 from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.checkpoint import DTYPES, Checkpoint
-from specrelease_runtime.model.config import ModelConfig
 from specrelease_runtime.model.kv import KVStore
 from specrelease_runtime.model.weights import build_weights, weight_bytes
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from specrelease_runtime.model.config import Rope, RopeType
+from specrelease_pod.model_config import Rope, RopeType
 
 
 def rope_table(rope: Rope, head_dim: int, positions: int) -> Tensor:

@@ -6,9 +6,9 @@ from dataclasses import fields, is_dataclass
 import torch
 from torch import Tensor
 
+from specrelease_pod.model_config import ModelConfig
 from specrelease_runtime.kernels.interface import Kernels
 from specrelease_runtime.kernels.operands import Layer, Matrix, Norm, Weights
-from specrelease_runtime.model.config import ModelConfig
 from specrelease_runtime.model.rope import rope_table
 
 Read = Callable[[str, tuple[int, ...]], Tensor]

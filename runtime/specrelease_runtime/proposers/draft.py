@@ -11,6 +11,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from specrelease_runtime.engine.proposer import Proposal
 from specrelease_runtime.engine.sampling import Place, Stream, draw, shape
 from specrelease_runtime.engine.scheduler import Entry
 from specrelease_runtime.engine.settings import Algorithm
@@ -19,7 +20,6 @@ from specrelease_runtime.kernels.noise import NO_TOKEN
 from specrelease_runtime.kernels.unread import Unread
 from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.decoder import Model, load_model
-from specrelease_runtime.proposers.interface import Proposal
 
 # After a round in which every draft was accepted, the last of them and the frontier are unread.
 _USUAL_BACKLOG = 2

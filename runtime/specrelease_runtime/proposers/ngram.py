@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 
+from specrelease_runtime.engine.proposer import Proposal
 from specrelease_runtime.engine.scheduler import Entry
-from specrelease_runtime.proposers.interface import Proposal
 from specrelease_runtime.proposers.suffixes import SuffixIndex
 
 # A long prompt is read over several rounds, so that none of them stalls the batch.

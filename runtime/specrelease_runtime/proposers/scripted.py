@@ -6,8 +6,8 @@ at every depth in turn, and accept everything too.
 
 from collections.abc import Mapping, Sequence
 
+from specrelease_runtime.engine.proposer import Proposal
 from specrelease_runtime.engine.scheduler import Entry
-from specrelease_runtime.proposers.interface import Proposal
 
 
 class ScriptedProposer:

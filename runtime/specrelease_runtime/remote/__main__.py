@@ -1,5 +1,5 @@
 """A drafter pod's entry point."""
 
-from specrelease_runtime.pod import main
+from specrelease_pod.entry import main
 
 main("specrelease_runtime.remote.drafter")

@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from pydantic import ValidationError
 
 from specrelease_api.latency import SHORT_BUCKETS
+from specrelease_pod.serving import background
 from specrelease_runtime.remote.channel import (
     GREETING,
     LENGTH,
@@ -21,7 +22,6 @@ from specrelease_runtime.remote.channel import (
 )
 from specrelease_runtime.remote.drafting import Drafting, QueuedAsk
 from specrelease_runtime.remote.envelope import Answer, Ask, Refusal
-from specrelease_runtime.server import background
 
 _GREETING_SECONDS = 5.0
 # A target asks twice a second even when idle, so one that is silent for this long has gone.

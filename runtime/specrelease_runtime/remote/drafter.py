@@ -15,15 +15,15 @@ from specrelease_api.bundle import release_id
 from specrelease_api.control import Directive, Report
 from specrelease_api.drafter import DRAFTER_PORT, Address
 from specrelease_api.ladder import Rung, lowest
+from specrelease_pod.control.disables import Disables
+from specrelease_pod.control.port import control_app
+from specrelease_pod.control.state import PodState
+from specrelease_pod.serving import background
+from specrelease_pod.serving.config import Config
+from specrelease_pod.serving.listening import QUIET_SECONDS, FatalError, listen, prepare
 from specrelease_runtime.kernels.memory import release_memory
 from specrelease_runtime.remote.desk import Desk
 from specrelease_runtime.remote.drafting import Drafting
-from specrelease_runtime.server import background
-from specrelease_runtime.server.config import Config
-from specrelease_runtime.server.control import control_app
-from specrelease_runtime.server.disables import Disables
-from specrelease_runtime.server.serving import QUIET_SECONDS, FatalError, listen, prepare
-from specrelease_runtime.server.state import PodState
 
 _RETRY_SECONDS = 30.0
 _log = logging.getLogger(__name__)

@@ -11,8 +11,9 @@ from operator import eq
 from tokenizers import Tokenizer
 
 from specrelease_api.bundle import Bundle, Remote
+from specrelease_pod.fault import describe
+from specrelease_pod.sealing.sources import fetch_draft
 from specrelease_runtime.assembly import settings_of
-from specrelease_runtime.engine.fault import describe
 from specrelease_runtime.engine.ledger import Ledger
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.scheduler import Entry
@@ -30,7 +31,6 @@ from specrelease_runtime.remote.envelope import (
     Prefix,
     Refusal,
 )
-from specrelease_runtime.sealing.sources import fetch_draft
 
 _MOST_SESSIONS = 1 << 16
 _log = logging.getLogger(__name__)

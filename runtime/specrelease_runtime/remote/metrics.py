@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from specrelease_api.bundle import Coordination
+from specrelease_pod.serving.families import PREFIX, family
 from specrelease_runtime.remote.tally import Fate, Outcome, Part, Tally
-from specrelease_runtime.server.families import PREFIX, family
 
 _MODES = (Coordination.ORDINARY, Coordination.PARALLEL)
 

@@ -9,10 +9,10 @@ from specrelease_api.ladder import Cause, Rung
 from specrelease_api.reasons import Reason
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.engine.target import Target
+from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.remote.client import Client
 from specrelease_runtime.remote.proposer import RemoteProposer
 from specrelease_runtime.remote.tally import Tally
-from specrelease_runtime.safety.ladder import Ladder
 
 _PATIENCE_SECONDS, _RETRY_SECONDS = 10.0, 0.5
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 
 from specrelease_api.bundle import Coordination
 from specrelease_runtime.engine.ledger import Ledger
+from specrelease_runtime.engine.proposer import Proposal
 from specrelease_runtime.engine.scheduler import Entry
-from specrelease_runtime.proposers.interface import Proposal
 from specrelease_runtime.remote.client import Client
 from specrelease_runtime.remote.coordination import Coordinator
 from specrelease_runtime.remote.envelope import DraftRequest, Opening, Prefix

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Generator
 from dataclasses import replace
 
-from specrelease_runtime.engine.fault import Fault, describe
+from specrelease_pod.fault import Fault, describe
 from specrelease_runtime.engine.request import Output, Request
 from specrelease_runtime.engine.rescore import Transcript, rescore
 from specrelease_runtime.engine.step import Engine

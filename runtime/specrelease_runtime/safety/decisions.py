@@ -1,7 +1,7 @@
 """The depth controller's decisions, as the records that events keep and people fetch."""
 
 from specrelease_api.wire import Json
-from specrelease_runtime.depth.decision import Decision
+from specrelease_pod.depth.decision import Decision
 from specrelease_runtime.engine.step import Engine
 
 _LISTED = 32

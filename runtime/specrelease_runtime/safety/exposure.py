@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from specrelease_api.blocks import Pair
 from specrelease_api.control import Grant, Meter, Mode
 from specrelease_api.outcomes import RequestOutcome
+from specrelease_pod.governor.blocks import Blocks, Progress
+from specrelease_pod.governor.pace import Paces
 from specrelease_runtime.engine.request import Finish
 from specrelease_runtime.engine.round import Permit, Round
-from specrelease_runtime.safety.blocks import Blocks, Progress
-from specrelease_runtime.safety.pace import Paces
 
 _PERMITS = {Mode.OFF: Permit.OFF, Mode.SHADOW: Permit.SHADOW, Mode.ON: Permit.ON}
 _DECODE_TIMES_KEPT = 50

@@ -3,8 +3,8 @@
 from specrelease_api.ladder import Cause
 from specrelease_api.reasons import Reason
 from specrelease_api.triggers import Triggers
-from specrelease_runtime.depth.load import Sign
-from specrelease_runtime.depth.signals import Signals
+from specrelease_pod.depth.load import Sign
+from specrelease_pod.depth.signals import Signals
 from specrelease_runtime.engine.round import Round
 
 _CLEAR_HEADROOM_BYTES = 32 << 20

@@ -15,19 +15,19 @@ from specrelease_api.ladder import Rung
 from specrelease_api.reasons import Reason
 from specrelease_api.receipts import Profile
 from specrelease_api.triggers import Triggers
+from specrelease_pod.depth.adaptive import Adaptive
+from specrelease_pod.depth.load import Load, Sign
+from specrelease_pod.depth.policies import DepthPolicy, Fixed
+from specrelease_pod.depth.signals import Bounds, Signals
+from specrelease_pod.governor.orders import Orders
 from specrelease_runtime.certify.keeper import ProfileKeeper
-from specrelease_runtime.depth.adaptive import Adaptive
-from specrelease_runtime.depth.load import Load, Sign
-from specrelease_runtime.depth.policies import DepthPolicy, Fixed
-from specrelease_runtime.depth.signals import Bounds, Signals
+from specrelease_runtime.engine.proposer import Proposal, Proposer
 from specrelease_runtime.engine.round import Permit, Round
 from specrelease_runtime.engine.scheduler import Entry, Plan
 from specrelease_runtime.engine.step import Engine, Result
 from specrelease_runtime.engine.target import Target
+from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.link import Inject
-from specrelease_runtime.proposers.interface import Proposal, Proposer
-from specrelease_runtime.safety.ladder import Ladder
-from specrelease_runtime.safety.orders import Orders
 
 _OF_THE_PROPOSER = (Reason.PROPOSER_FAILED, Reason.INVALID_PROPOSAL, Reason.DRAFT_CACHE_BEHIND)
 

@@ -12,16 +12,20 @@ from specrelease_api.ladder import Cause, Rung, lowest
 from specrelease_api.logs import log_release
 from specrelease_api.reasons import REASONS, Reason
 from specrelease_api.receipts import Profile
+from specrelease_pod.fault import Fault
+from specrelease_pod.governor.blocks import Blocks
+from specrelease_pod.governor.holds import Holds
+from specrelease_pod.governor.orders import Orders
 from specrelease_runtime import assembly
 from specrelease_runtime.certify.certification import Certification
 from specrelease_runtime.certify.keeper import ProfileKeeper
 from specrelease_runtime.certify.replay import Replay
 from specrelease_runtime.certify.surface import measurements_of
-from specrelease_runtime.engine.fault import Fault
 from specrelease_runtime.engine.request import Finish, Output
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import Target
+from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.link import (
     Boot,
     Cancel,
@@ -40,13 +44,9 @@ from specrelease_runtime.link import (
 )
 from specrelease_runtime.remote.placement import RemotePlacement
 from specrelease_runtime.safety.audit import Audit
-from specrelease_runtime.safety.blocks import Blocks
 from specrelease_runtime.safety.decisions import Decisions
 from specrelease_runtime.safety.exposure import Exposure
-from specrelease_runtime.safety.holds import Holds
 from specrelease_runtime.safety.injection import DrilledEngine
-from specrelease_runtime.safety.ladder import Ladder
-from specrelease_runtime.safety.orders import Orders
 from specrelease_runtime.safety.watch import Watch
 
 _LOOK_SECONDS = 0.1

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from specrelease_api.ladder import Cause
 from specrelease_api.reasons import Reason
 from specrelease_api.triggers import Triggers
+from specrelease_pod.governor.readiness import Readiness
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.safety.gauges import Gauges
 from specrelease_runtime.safety.objectives import Objectives
-from specrelease_runtime.safety.readiness import Readiness
 
 
 class Watch:

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
+from specrelease_pod.serving.config import Config
+from specrelease_pod.serving.errors import ApiError, invalid
+from specrelease_pod.serving.salt import salt_of
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.settings import Limits
-from specrelease_runtime.server.config import Config
-from specrelease_runtime.server.errors import ApiError, invalid
 from specrelease_runtime.server.options import (
     ChatOptions,
     CompletionOptions,
     Options,
-    salt_of,
 )
 from specrelease_runtime.server.text import Text
 

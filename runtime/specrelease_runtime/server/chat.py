@@ -10,7 +10,7 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from specrelease_runtime.server.errors import invalid
+from specrelease_pod.serving.errors import invalid
 
 
 class _GenerationTag(Extension):

@@ -11,13 +11,13 @@ from aiohttp import web
 from specrelease_api.latency import Latency
 from specrelease_api.outcomes import Ending
 from specrelease_api.wire import Json
+from specrelease_pod.serving.config import Config
+from specrelease_pod.serving.errors import ApiError, invalid
 from specrelease_runtime.engine.request import Finish, Output, Request
 from specrelease_runtime.engine.settings import Limits
 from specrelease_runtime.server.admission import Admission
 from specrelease_runtime.server.choice import Choice, Delta
-from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.delivery import read_body, send_events, send_json
-from specrelease_runtime.server.errors import ApiError, invalid
 from specrelease_runtime.server.metrics import Metrics
 from specrelease_runtime.server.options import ChatOptions, CompletionOptions
 from specrelease_runtime.server.process import EngineProcess

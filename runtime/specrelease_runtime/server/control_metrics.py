@@ -6,10 +6,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from specrelease_api.ladder import Trigger
 from specrelease_api.reasons import Reason
-from specrelease_runtime.depth.decision import Why
-from specrelease_runtime.depth.load import Sign
-from specrelease_runtime.depth.signals import Signals
-from specrelease_runtime.server.families import PREFIX, family
+from specrelease_pod.depth.decision import Why
+from specrelease_pod.depth.load import Sign
+from specrelease_pod.depth.signals import Signals
+from specrelease_pod.serving.families import PREFIX, family
 
 READINESS = tuple(it.value for it in Reason if it.trigger is Trigger.READINESS)
 LOWERING = tuple(it.value for it in Reason if it not in READINESS)

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from specrelease_api.outcomes import Ending
 from specrelease_api.wire import Json
-from specrelease_runtime.server.errors import ApiError
+from specrelease_pod.serving.errors import ApiError
 
 STALL_SECONDS = 60.0
 """How long a client may take to send its body, or to make room for the next part of its reply."""

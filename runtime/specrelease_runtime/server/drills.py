@@ -24,13 +24,13 @@ from specrelease_api.ladder import Rung
 from specrelease_api.pod import token_hash
 from specrelease_api.reasons import Reason
 from specrelease_api.triggers import Triggers
+from specrelease_pod.control.state import PodState
 from specrelease_runtime.engine.request import Finish, Output, Request, Sampling
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.settings import Limits
 from specrelease_runtime.link import Census, Event, Inject, Status
 from specrelease_runtime.server.delivery import read_body
 from specrelease_runtime.server.process import EngineProcess
-from specrelease_runtime.server.state import PodState
 
 # Longer than a holdback's block at K=0, in which no fault of speculation can happen.
 _PATIENCE_SECONDS = 120

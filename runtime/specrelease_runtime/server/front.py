@@ -15,25 +15,25 @@ from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.control import Directive, LocalDisable, Report
 from specrelease_api.ladder import Rung
 from specrelease_api.logs import log_release
+from specrelease_pod.control.disables import Disables
+from specrelease_pod.control.port import control_app
+from specrelease_pod.control.state import PodState
+from specrelease_pod.serving import background
+from specrelease_pod.serving.config import Config
+from specrelease_pod.serving.listening import QUIET_SECONDS, FatalError, listen, prepare
 from specrelease_runtime.certify.prompts import PROMPTS
-from specrelease_runtime.certify.workload import Workloads
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.kernels.build import kernel_build
 from specrelease_runtime.link import Boot, Direct, Fatal, Ready, Status
-from specrelease_runtime.server import background
 from specrelease_runtime.server.admission import Admission
 from specrelease_runtime.server.completions import Completions
-from specrelease_runtime.server.config import Config
-from specrelease_runtime.server.control import control_app
-from specrelease_runtime.server.disables import Disables
 from specrelease_runtime.server.drills import Drills
 from specrelease_runtime.server.metrics import Metrics
 from specrelease_runtime.server.process import EngineProcess
 from specrelease_runtime.server.routes import Routes
-from specrelease_runtime.server.serving import QUIET_SECONDS, FatalError, listen, prepare
 from specrelease_runtime.server.standalone import Standalone
-from specrelease_runtime.server.state import PodState
 from specrelease_runtime.server.text import Text, TextError
+from specrelease_runtime.server.workloads import Workloads
 
 # Long enough for a probe and the operator to see why, before the container restarts.
 UNHEALTHY_SECONDS = 10.0
@@ -201,7 +201,7 @@ def _tell_of(disable: LocalDisable) -> None:
 
 def _prepare(bundle: Bundle) -> tuple[Path, Text]:
     # Slow to import, and the control port should not wait for it.
-    from specrelease_runtime.sealing.sources import SourceError, fetch_target
+    from specrelease_pod.sealing.sources import SourceError, fetch_target
 
     if (sealed := bundle.runtime.kernel_build) not in (None, found := kernel_build()):
         raise FatalError(f"the bundle was sealed with kernels {sealed}, but these are {found}")

@@ -13,8 +13,8 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
+from specrelease_pod.serving.errors import ApiError, invalid
 from specrelease_runtime.server.chat import ChatTemplate
-from specrelease_runtime.server.errors import ApiError, invalid
 
 Messages = Sequence[Mapping[str, str]]
 _TAG = re.compile(r"</?\w+>")

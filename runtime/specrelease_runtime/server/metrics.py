@@ -9,6 +9,9 @@ from prometheus_client.registry import Collector
 
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_api.latency import SHORT_BUCKETS
+from specrelease_pod.control.state import PodState
+from specrelease_pod.serving.families import PREFIX, family
+from specrelease_pod.serving.request_metrics import RequestMetrics
 from specrelease_runtime.engine.ledger import CacheState
 from specrelease_runtime.engine.round import Round, Stages
 from specrelease_runtime.link import Census, Status
@@ -18,9 +21,6 @@ from specrelease_runtime.server.control_metrics import (
     controller_metrics,
     trigger_metrics,
 )
-from specrelease_runtime.server.families import PREFIX, family
-from specrelease_runtime.server.request_metrics import RequestMetrics
-from specrelease_runtime.server.state import PodState
 
 _PASSING_STATES = (CacheState.ALIGNED, CacheState.FINISHED)
 

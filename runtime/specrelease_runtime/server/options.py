@@ -1,7 +1,5 @@
 """The bodies of completion requests. What is not implemented is refused, never ignored."""
 
-import hashlib
-import json
 import re
 import secrets
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -9,8 +7,8 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import from_json
 
+from specrelease_pod.serving.errors import ApiError, invalid, unsupported
 from specrelease_runtime.engine.request import Sampling
-from specrelease_runtime.server.errors import ApiError, invalid, unsupported
 
 _MAX_CHOICES = 128
 MAX_LOGPROBS = 20
@@ -200,11 +198,6 @@ class ChatOptions(Options):
         if self.top_logprobs and not self.logprobs:
             raise invalid("top_logprobs", "top_logprobs needs logprobs to be true")
         return self.top_logprobs if self.logprobs else None
-
-
-def salt_of(*parts: str | None) -> str:
-    """One salt of a fixed length from a client's several. Empty if it gave none."""
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest() if any(parts) else ""
 
 
 def _check_size(document: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 from specrelease_api.wire import Json
+from specrelease_pod.serving.hang import Pulse, until_hung
 from specrelease_runtime.engine.request import Finish, Output, Request
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.link import (
@@ -27,7 +28,6 @@ from specrelease_runtime.link import (
     encode,
 )
 from specrelease_runtime.server.activity import activity_of
-from specrelease_runtime.server.hang import Pulse, until_hung
 
 # Each directive says all that should be true, so the oldest are of no use to a loading engine.
 _MOST_HELD = 8

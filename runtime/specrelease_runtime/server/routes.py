@@ -10,18 +10,18 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from specrelease_api.drill import DRILL_PATH
 from specrelease_api.outcomes import Ending
 from specrelease_api.wire import Json
-from specrelease_runtime.engine.fault import describe
+from specrelease_pod.control.state import PodState
+from specrelease_pod.fault import describe
+from specrelease_pod.serving.config import Config
+from specrelease_pod.serving.errors import ApiError
+from specrelease_pod.serving.keys import Keys
+from specrelease_pod.serving.listening import close_after, refuse
 from specrelease_runtime.link import Ended
 from specrelease_runtime.server.completions import Completions
-from specrelease_runtime.server.config import Config
 from specrelease_runtime.server.drills import Drills
-from specrelease_runtime.server.errors import ApiError
-from specrelease_runtime.server.keys import Keys
 from specrelease_runtime.server.metrics import Metrics
 from specrelease_runtime.server.options import ChatOptions, CompletionOptions
 from specrelease_runtime.server.process import EngineProcess
-from specrelease_runtime.server.serving import close_after, refuse
-from specrelease_runtime.server.state import PodState
 
 _OPTIONS: dict[str, type[CompletionOptions | ChatOptions]] = {
     "/v1/completions": CompletionOptions,

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from specrelease_api.control import Directive, Grant, Mode, Report, Seen
 from specrelease_api.ladder import Rung, highest, lowest
-from specrelease_runtime.server.config import Config
-from specrelease_runtime.server.state import PodState
+from specrelease_pod.control.state import PodState
+from specrelease_pod.serving.config import Config
 
 
 class Standalone:

@@ -12,7 +12,7 @@ from specrelease_cli.on_call.history import history_of
 from specrelease_cli.on_call.overview import overview_of
 from specrelease_cli.on_call.report import page_of
 from specrelease_cli.output import print_view
-from specrelease_runtime.depth.decision import Candidate, Decision, Demand, DepthChoice, Why
+from specrelease_pod.depth.decision import Candidate, Decision, Demand, DepthChoice, Why
 from tests.operator.stand_in import ONE_STAGE, bundle
 
 

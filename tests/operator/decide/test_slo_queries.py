@@ -12,7 +12,7 @@ from specrelease_api.latency import Latency
 from specrelease_api.outcomes import Ending
 from specrelease_operator.decide.slo_queries import Window, percent_lost, percent_over
 from specrelease_operator.prometheus import Endpoint
-from specrelease_runtime.server.request_metrics import RequestMetrics
+from specrelease_pod.serving.request_metrics import RequestMetrics
 from specrelease_sandbox import programs
 from tests.runtime.pods import free_ports
 

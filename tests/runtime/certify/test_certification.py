@@ -10,7 +10,7 @@ from specrelease_runtime.certify.prompts import PROMPTS
 from specrelease_runtime.certify.surface import ProfileError, read_profile
 from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Algorithm
-from specrelease_runtime.safety.ladder import Ladder
+from specrelease_runtime.ladder import Ladder
 from tests.runtime.engines import decode_plainly, make_engine, make_proposer, make_request, start
 
 BYTES = [list(prompt.encode()) for prompt in PROMPTS]

@@ -4,13 +4,13 @@ import pytest
 
 from specrelease_api.ladder import Rung
 from specrelease_api.receipts import Profile
+from specrelease_pod.depth.adaptive import Adaptive
+from specrelease_pod.depth.decision import Demand, Why
 from specrelease_runtime.certify.keeper import ProfileKeeper
 from specrelease_runtime.certify.profiler import Grid, Profiler
 from specrelease_runtime.certify.surface import ProfileError, measurements_of, read_profile
-from specrelease_runtime.depth.adaptive import Adaptive
-from specrelease_runtime.depth.decision import Demand, Why
 from specrelease_runtime.engine.round import Permit
-from specrelease_runtime.safety.ladder import Ladder
+from specrelease_runtime.ladder import Ladder
 from tests.runtime.engines import (
     decode_plainly,
     finish,

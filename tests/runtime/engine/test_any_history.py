@@ -19,12 +19,12 @@ from hypothesis.stateful import (
 )
 
 from specrelease_api.ladder import LADDER, Rung
+from specrelease_runtime import ladder
 from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Prefill
 from specrelease_runtime.model.decoder import Model
 from specrelease_runtime.proposers.draft import DraftProposer
 from specrelease_runtime.proposers.ngram import NgramProposer
-from specrelease_runtime.safety import ladder
 from tests.runtime.engines import (
     SAMPLINGS,
     Received,

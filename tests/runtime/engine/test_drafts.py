@@ -2,12 +2,12 @@ import math
 
 import pytest
 
-from specrelease_runtime.depth.adaptive import Adaptive
-from specrelease_runtime.depth.policies import Fixed
+from specrelease_pod.depth.adaptive import Adaptive
+from specrelease_pod.depth.policies import Fixed
 from specrelease_runtime.engine import memory
 from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Algorithm
-from tests.runtime.depth.simulation import Machine
+from tests.pod.depth.simulation import Machine
 from tests.runtime.engines import (
     SAMPLINGS,
     advance,

@@ -8,7 +8,7 @@ import pytest
     ("modules", "absent"),
     [
         ("engine.step engine.rescore proposers.draft proposers.ngram", "pydantic specrelease_api"),
-        ("server.environment sealing.seal engine.scheduler safety.exposure", "torch transformers"),
+        ("server.front engine.scheduler", "torch transformers"),
     ],
 )
 def test_the_engine_needs_no_pydantic_and_the_front_no_torch(modules, absent):

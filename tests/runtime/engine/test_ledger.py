@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specrelease_runtime.engine.fault import FaultError, FaultKind
+from specrelease_pod.fault import FaultError, FaultKind
 from specrelease_runtime.engine.ledger import CacheState, Ledger, Verdict, apply, settle
 from specrelease_runtime.engine.request import Finish, Request
 from specrelease_runtime.kernels.acceptance import Branch, accept_on_host

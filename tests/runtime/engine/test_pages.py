@@ -1,6 +1,6 @@
 import pytest
 
-from specrelease_runtime.engine.fault import FaultError
+from specrelease_pod.fault import FaultError
 from specrelease_runtime.engine.pages import PagePool, PageTable
 
 TOKENS = list(range(12))

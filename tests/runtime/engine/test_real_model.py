@@ -2,9 +2,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from specrelease_pod.sealing.sources import fetch
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.model.decoder import load_model
-from specrelease_runtime.sealing.sources import fetch
 from specrelease_runtime.server.text import Text
 from tests.runtime.engines import make_engine, run
 

@@ -3,13 +3,13 @@ from dataclasses import replace
 
 import pytest
 
-from specrelease_runtime.engine.fault import FaultKind
+from specrelease_pod.fault import FaultKind
 from specrelease_runtime.engine.ledger import CacheState
+from specrelease_runtime.engine.proposer import Proposal
 from specrelease_runtime.engine.request import Finish, Sampling
 from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Prefill
 from specrelease_runtime.model.decoder import Model, load_model
-from specrelease_runtime.proposers.interface import Proposal
 from specrelease_runtime.proposers.ngram import NgramProposer
 from tests.runtime.engines import (
     SAMPLINGS,

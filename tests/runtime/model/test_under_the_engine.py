@@ -6,7 +6,7 @@ import warnings
 import pytest
 import torch
 
-from specrelease_runtime.depth.policies import Fixed
+from specrelease_pod.depth.policies import Fixed
 from specrelease_runtime.engine.request import Request, Sampling
 from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Algorithm, Settings

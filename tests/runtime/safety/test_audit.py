@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from specrelease_pod.fault import FaultKind
 from specrelease_runtime.engine import verifier
-from specrelease_runtime.engine.fault import FaultKind
 from specrelease_runtime.engine.request import Sampling
 from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.sampling import shape

@@ -9,10 +9,10 @@ from specrelease_api.bundle import release_id
 from specrelease_api.control import Directive, Grant, Mode, Replayed, Seen
 from specrelease_api.ladder import Rung
 from specrelease_api.reasons import Reason
+from specrelease_runtime.engine.proposer import Proposal
 from specrelease_runtime.engine.request import Finish
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.link import Direct, Inject, Workload
-from specrelease_runtime.proposers.interface import Proposal
 from specrelease_runtime.proposers.ngram import NgramProposer
 from specrelease_runtime.safety import audit
 from tests.runtime.pods import PATIENCE

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from specrelease_api.bundle import SAMPLER_FEATURES, Bundle
+from specrelease_pod.serving.config import Config
+from specrelease_pod.serving.errors import ApiError
 from specrelease_runtime.engine.settings import Limits
 from specrelease_runtime.server.admission import Admission
-from specrelease_runtime.server.config import Config
-from specrelease_runtime.server.errors import ApiError
 from specrelease_runtime.server.options import ChatOptions, CompletionOptions
 from specrelease_runtime.server.text import Text
 

@@ -7,10 +7,10 @@ import pytest
 
 from specrelease_api.bundle import Bundle
 from specrelease_api.outcomes import Ending
+from specrelease_pod.serving.config import Config
+from specrelease_pod.serving.errors import ApiError
 from specrelease_runtime.engine.settings import Limits
 from specrelease_runtime.server.completions import Completions
-from specrelease_runtime.server.config import Config
-from specrelease_runtime.server.errors import ApiError
 from specrelease_runtime.server.options import CompletionOptions
 from specrelease_runtime.server.text import Text
 from tests.api.samples import BUNDLE

@@ -8,8 +8,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from specrelease_api.outcomes import Ending, RequestOutcome
+from specrelease_pod.serving.errors import ApiError
 from specrelease_runtime.server import delivery
-from specrelease_runtime.server.errors import ApiError
 
 
 @contextlib.asynccontextmanager

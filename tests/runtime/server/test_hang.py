@@ -5,8 +5,8 @@ import signal
 import pytest
 
 from specrelease_api.ladder import Rung
-from specrelease_runtime.server.config import HANG_VARIABLE
-from specrelease_runtime.server.hang import Pulse, until_hung
+from specrelease_pod.serving.config import HANG_VARIABLE
+from specrelease_pod.serving.hang import Pulse, until_hung
 from tests.runtime.pods import ENDLESS, Pod, sealed
 
 PROGRESS, IDLE, NONE, ALIVE, IN_A_STEP = Pulse

@@ -4,8 +4,8 @@ import shutil
 import pytest
 from transformers import AutoTokenizer
 
+from specrelease_pod.serving.errors import ApiError
 from specrelease_runtime.server.chat import ChatTemplate
-from specrelease_runtime.server.errors import ApiError
 from specrelease_runtime.server.text import Text, TextError
 
 MESSAGES = [

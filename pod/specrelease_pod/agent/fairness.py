@@ -1,0 +1,43 @@
+"""What keeps a stock engine's clients apart: their place in the queue, and the prefix cache."""
+
+import secrets
+from collections.abc import Iterable
+
+from specrelease_api.wire import Json
+from specrelease_pod.serving.config import Config
+from specrelease_pod.serving.errors import invalid
+from specrelease_pod.serving.salt import salt_of
+
+_SALTS = ("cache_salt", "prompt_cache_key")
+
+
+class Fairness:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._engine = config.bundle.runtime.engine
+
+    def barred_headers(self, names: Iterable[str]) -> list[str]:
+        """Such as X-Vllm-Priority and X-Override-Priority, which overrule the body."""
+        barred = [name.lower() for name in names if name.lower().endswith("-priority")]
+        return [] if self._config.allow_priority else barred
+
+    def ranked(self, request: Json) -> Json:
+        """A client may only step back. On SGLang the sign that does so depends on a flag."""
+        priority = request.get("priority", 0)
+        steps_back = self._engine == "vllm" and isinstance(priority, int) and priority >= 0
+        if self._config.allow_priority or steps_back:
+            return request
+        return {name: value for name, value in request.items() if name != "priority"}
+
+    def salted(self, request: Json) -> Json:
+        for name in _SALTS:
+            if not isinstance(request.get(name), str | None):
+                raise invalid(name, f"{name} must be a string")
+        salt = salt_of(*map(request.get, _SALTS))
+        if not self._config.prefix_cache:
+            salt = secrets.token_hex()
+        if not salt:
+            return request
+        # llama.cpp has no salts, so such a request reuses nothing.
+        change = {"cache_prompt": False} if self._engine == "llama.cpp" else {"cache_salt": salt}
+        return request | change

@@ -1,0 +1,153 @@
+"""The serving port: a request goes to the engine, and its reply comes back as it is made."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict, CIMultiDictProxy
+from yarl import URL
+
+from specrelease_pod.agent.engine import UNREACHABLE, Engine
+from specrelease_pod.agent.fairness import Fairness
+from specrelease_pod.agent.relayed import COMPLETIONS, JSON_ROUTES, Relayed
+from specrelease_pod.agent.replies import Reply, as_object, choices_asked, with_usage
+from specrelease_pod.serving.config import Config
+from specrelease_pod.serving.errors import ApiError
+
+_OF_ONE_HOP = {"connection", "expect", "keep-alive", "te", "transfer-encoding", "upgrade"}
+
+
+class Relay:
+    def __init__(self, config: Config, engine: Engine, on_arrival: Callable[[], None]) -> None:
+        self.open_requests = 0
+        self.last_arrival = -math.inf
+        self._relayed = Relayed(config.relay_routes)
+        self._fairness = Fairness(config)
+        self._engine = engine
+        self._on_arrival = on_arrival
+
+    async def handle(self, request: web.Request, reply: Reply) -> web.StreamResponse:
+        """Other routes than the completions are drained like them, but not measured."""
+        path = self._relayed.path_for(request.method, request.path)
+        query = request.rel_url.raw_query_string
+        url = URL(f"{self._engine.url}{path}{'?' if query else ''}{query}", encoded=True)
+        if request.method != "GET":
+            self.last_arrival = time.monotonic()
+        self.open_requests += 1
+        try:
+            return await self._forward(request, url, reply, measured=is_measured(request))
+        finally:
+            self.open_requests -= 1
+
+    async def _forward(
+        self, request: web.Request, url: URL, reply: Reply, *, measured: bool
+    ) -> web.StreamResponse:
+        body, engine = await request.read(), self._engine
+        if engine.hang:
+            raise ApiError(503, "unavailable", engine.hang)
+        body = self._prepared(request, body, reply)
+        if measured:
+            self._on_arrival()
+        # The body has been decoded, and the reply must be readable here.
+        dropped = ("accept-encoding", "content-encoding", "content-length")
+        barred = self._fairness.barred_headers(request.headers)
+        headers = _end_to_end(request.headers, *dropped, *barred)
+        headers.update(engine.credentials)
+        try:
+            async with engine.waiting(for_tokens=measured):
+                answer = await engine.session.request(
+                    request.method, url, headers=headers, data=body or None, allow_redirects=False
+                )
+        except UNREACHABLE:
+            raise _unreachable() from None
+        reply.ending.note(answer.status)
+        async with answer:
+            if answer.content_type == "text/event-stream":
+                return await _stream(engine, request, answer, reply)
+            return await _whole(engine, answer, reply, measured=measured)
+
+    def _prepared(self, request: web.Request, body: bytes, reply: Reply) -> bytes:
+        infers = request.method == "POST" and request.path in JSON_ROUTES
+        if (asked := as_object(body)) is None:
+            # llama.cpp answers this with 500, which would let any client make its pods fail.
+            if infers:
+                raise ApiError(400, "invalid_body", "the body is not a JSON object")
+            return body
+        sent = self._fairness.ranked(asked)
+        if infers:
+            sent = self._fairness.salted(sent)
+        if is_measured(request):
+            reply.unfinished = choices_asked(asked)
+            counted = with_usage(sent) if reply.driver.streams_need_usage else None
+            reply.hides_usage = counted is not None
+            sent = counted or sent
+        # Of a priority that is given twice, the engine must see only the one that was checked.
+        return body if sent == asked and "priority" not in asked else json.dumps(sent).encode()
+
+
+def is_measured(request: web.Request) -> bool:
+    return request.method == "POST" and request.path in COMPLETIONS
+
+
+async def _whole(
+    engine: Engine, answer: aiohttp.ClientResponse, reply: Reply, *, measured: bool
+) -> web.Response:
+    try:
+        async with engine.waiting(for_tokens=measured):
+            body = await answer.read()
+    except UNREACHABLE:
+        raise _unreachable() from None
+    reply.ending.whole = True
+    if measured and answer.ok:
+        reply.read(body)
+    headers = _end_to_end(answer.headers, "content-length")
+    return web.Response(body=body, status=answer.status, headers=headers)
+
+
+async def _stream(
+    engine: Engine, request: web.Request, answer: aiohttp.ClientResponse, reply: Reply
+) -> web.StreamResponse:
+    headers = _end_to_end(answer.headers, "content-length")
+    measured = is_measured(request)
+    response = web.StreamResponse(status=answer.status, headers=headers)
+    try:
+        await response.prepare(request)
+        while chunk := await _next_chunk(engine, answer, measured=measured):
+            events = reply.pass_on(chunk, time.time())
+            engine.follow(reply)
+            if events:
+                await response.write(events)
+        await response.write(reply.rest())
+    except ConnectionError:
+        return response  # The client has left.
+    if chunk is None:
+        # The client must see it cut short, and not take it for whole.
+        reply.ending.fail()
+        if request.transport:
+            request.transport.close()
+    else:
+        reply.end_stream()
+    return response
+
+
+async def _next_chunk(
+    engine: Engine, answer: aiohttp.ClientResponse, *, measured: bool
+) -> bytes | None:
+    """Empty at the end, and None if the engine broke off."""
+    try:
+        async with engine.waiting(for_tokens=measured):
+            return await answer.content.readany()
+    except UNREACHABLE:
+        return None
+
+
+def _unreachable() -> ApiError:
+    return ApiError(503, "unavailable", "the engine does not answer")
+
+
+def _end_to_end(headers: CIMultiDictProxy[str], *dropped: str) -> CIMultiDict[str]:
+    unwanted = _OF_ONE_HOP.union(dropped)
+    return CIMultiDict((k, v) for k, v in headers.items() if k.lower() not in unwanted)

@@ -1,0 +1,103 @@
+"""The routes that the agent answers by itself."""
+
+import time
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from specrelease_api import pod
+from specrelease_pod.agent.relay import is_measured
+from specrelease_pod.agent.replies import Reply
+from specrelease_pod.serving.config import Config
+from specrelease_pod.serving.errors import ApiError
+from specrelease_pod.serving.keys import Keys
+from specrelease_pod.serving.listening import close_after, refuse
+
+if TYPE_CHECKING:
+    from specrelease_pod.agent.agent import Agent
+
+_REPLY = web.RequestKey("reply", Reply)
+
+
+def serving_app(config: Config, agent: "Agent") -> web.Application:
+    keys = Keys(config, agent.metrics.requests, fallback=agent.engine.keys)
+
+    async def health(_: web.Request) -> web.Response:
+        if not await agent.engine.is_healthy():
+            raise ApiError(
+                503, "unavailable", agent.engine.hang or "the engine is loading, or has stopped"
+            )
+        return web.json_response({"status": "ok"})
+
+    async def metrics(_: web.Request) -> web.Response:
+        theirs = await agent.engine.metrics()
+        body = agent.metrics.text(agent.state.report, agent.engine.drafts(theirs)) + theirs.encode()
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def relay(request: web.Request) -> web.StreamResponse:
+        keys.check(request)
+        return await agent.relay.handle(request, request[_REPLY])
+
+    async def close_if_due(_: web.Request, response: web.StreamResponse) -> None:
+        close_after(response, leaving=agent.state.terminating or not agent.takes_requests)
+
+    app = web.Application(
+        client_max_size=config.max_body_bytes, middlewares=[_count(agent), _guard(config)]
+    )
+    app.on_response_prepare.append(close_if_due)
+    app.router.add_get("/health", health)
+    app.router.add_get("/metrics", metrics)
+    app.router.add_route("*", "/{path:.*}", relay)
+    return app
+
+
+def add_pod_routes(app: web.Application, agent: "Agent") -> None:
+    """For the kubelet. They change nothing, so they need no token."""
+
+    async def ready(_: web.Request) -> web.Response:
+        return web.Response(status=200 if agent.takes_requests else 503)
+
+    async def drained(_: web.Request) -> web.Response:
+        await agent.drained()
+        return web.Response()
+
+    app.router.add_get(pod.READY_PATH, ready)
+    app.router.add_get(pod.DRAINED_PATH, drained)
+
+
+def _count(agent: "Agent") -> Middleware:
+    @web.middleware
+    async def count(request: web.Request, handler: Handler) -> web.StreamResponse:
+        reply = request[_REPLY] = Reply(agent.engine.driver, time.time())
+        try:
+            response = await handler(request)
+            reply.ending.note(response.status)
+            return response
+        except Exception:
+            reply.ending.fail()
+            raise
+        finally:
+            reply.ended = time.time()
+            if is_measured(request):
+                agent.count(reply)
+
+    return count
+
+
+def _guard(config: Config) -> Middleware:
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            return await handler(request)
+        except web.HTTPRequestEntityTooLarge:
+            message = f"the body is larger than {config.max_body_bytes} bytes"
+            refusal = ApiError(413, "body_too_large", message)
+        except (web.RequestPayloadError, ConnectionError):
+            refusal = ApiError(400, "invalid_body", "the body could not be read")
+        except ApiError as error:
+            refusal = error
+        return refuse(refusal)
+
+    return guard

@@ -1,0 +1,47 @@
+"""The init container: it checks a pod's models against the seal, and gives llama.cpp its files."""
+
+import os
+import sys
+from pathlib import Path
+
+from specrelease_api import pod
+from specrelease_api.bundle import Bundle, Proposer, Target
+from specrelease_api.engines import driver_of
+from specrelease_api.engines.llama_cpp import CONVERTED_FILE, gguf_file
+from specrelease_pod.sealing.convert import Unconvertible, write_gguf
+from specrelease_pod.sealing.sources import SourceError
+from specrelease_pod.sealing.stock import fetch_verified
+
+
+def stage(sealed: Bundle, folder: Path, *, speculative: bool) -> None:
+    parts: dict[str, Target | Proposer] = {"target": sealed.target}
+    if speculative and sealed.proposer.model:
+        parts["draft"] = sealed.proposer
+    reads_gguf = driver_of(sealed).reads_gguf
+    for role, part in parts.items():
+        # The other engines download for themselves, at the commit that was sealed.
+        if reads_gguf or part.revision is None:
+            source = fetch_verified(sealed, part)
+            if reads_gguf:
+                _provide(folder / role, source, part)
+
+
+def _provide(folder: Path, source: Path, part: Target | Proposer) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    if gguf_file(part):
+        folder.unlink(missing_ok=True)
+        folder.symlink_to(source)
+        return
+    folder.mkdir(exist_ok=True)
+    precision = part.dtype if isinstance(part, Target) else None
+    rounded = part.quantization not in (None, "none")
+    write_gguf(source, folder / CONVERTED_FILE, "q8_0" if rounded else precision or "float16")
+
+
+if __name__ == "__main__":
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        bundle = Bundle.model_validate_json(Path(pod.SEAL_FILE).read_bytes())
+        stage(bundle, Path(pod.MODELS_FOLDER), speculative=pod.SPECULATIVE_VARIABLE in os.environ)
+    except (SourceError, Unconvertible) as error:
+        sys.exit(str(error))

@@ -1,0 +1,1 @@
+"""When a pod may speculate, on any engine. Pure logic: start at `governor.py`."""

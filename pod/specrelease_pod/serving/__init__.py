@@ -1,0 +1,1 @@
+"""What our own server and a stock engine's agent share."""

@@ -1,0 +1,65 @@
+"""What any process that serves clients needs: our own front, or a stock engine's agent."""
+
+import contextlib
+import logging
+from http import HTTPStatus
+
+from aiohttp import web
+from prometheus_client import disable_created_metrics
+
+from specrelease_api.bundle import release_id
+from specrelease_api.logs import log_release, start_logging
+from specrelease_pod.serving.config import Config
+from specrelease_pod.serving.errors import ApiError
+from specrelease_pod.serving.malformed import ApiRunner
+
+# Proxies learn late that a pod is going, and send it requests meanwhile.
+QUIET_SECONDS = 2.0
+LOGGED_PACKAGES = "specrelease_pod", "specrelease_runtime"
+
+
+class FatalError(Exception):
+    """The server cannot start, or cannot go on."""
+
+
+def prepare(config: Config) -> None:
+    start_logging(*LOGGED_PACKAGES)
+    log_release(release_id(config.bundle), failure_epoch=0)
+    # An empty key would leave the server open, and no header can carry white space at its end.
+    if (key := config.api_key) is not None and (not key or key != key.strip()):
+        raise FatalError("the API key is empty, or has white space or a line break around it")
+    # Its complaints about malformed HTTP quote the bytes that were sent.
+    logging.getLogger("aiohttp.server").addFilter(_without_traceback)
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+def refuse(error: ApiError) -> web.Response:
+    headers = {"Retry-After": "1"} if error.status in (429, 503) else {}
+    return web.json_response(error.to_json(), status=error.status, headers=headers)
+
+
+def close_after(response: web.StreamResponse, *, leaving: bool) -> None:
+    """A connection that is kept open brings all its requests to one pod. That pod may be leaving,
+    or would seem to refuse more than the others only because one client's mistakes stay with it.
+    """
+    if leaving or response.status >= HTTPStatus.BAD_REQUEST:
+        response.force_close()
+        response.headers["Connection"] = "close"
+
+
+async def listen(
+    stack: contextlib.AsyncExitStack, app: web.Application, host: str | None, port: int
+) -> None:
+    runner = ApiRunner(app, handler_cancellation=True, shutdown_timeout=0.25)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    try:
+        await web.TCPSite(runner, host, port, backlog=1024).start()
+    except OSError as error:
+        where = f"{host} port {port}" if host else f"port {port}"
+        raise FatalError(f"cannot listen on {where}: {error.strerror}") from error
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    record.exc_info = None
+    return True

@@ -1,0 +1,185 @@
+"""What reaches a stock engine through the agent, and what does not."""
+
+import contextlib
+import json
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import aiohttp
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from yarl import URL
+
+from specrelease_api.bundle import Bundle
+from specrelease_pod.agent.agent import Agent
+from specrelease_pod.agent.engine import Engine
+from specrelease_pod.agent.relayed import Relayed
+from specrelease_pod.agent.routes import serving_app
+from specrelease_pod.serving import keys
+from specrelease_pod.serving.config import Config
+from specrelease_pod.serving.listening import FatalError
+from tests.api.samples import BUNDLE
+
+DEFINITIONS = Path(__file__).parents[2] / "api" / "engines"
+CHAT = "/v1/chat/completions"
+
+
+@contextlib.asynccontextmanager
+async def pod_of(name="vllm", **settings):
+    """Its engine takes any request, and keeps it."""
+    seen = []
+
+    async def keep(request):
+        body = await request.text()
+        seen.append(SimpleNamespace(path=request.raw_path, headers=request.headers, body=body))
+        return web.Response()
+
+    app = web.Application()
+    app.router.add_route("*", "/{_:.*}", keep)
+    bundle = Bundle.model_validate(BUNDLE | {"runtime": {"engine": name}})
+    config = Config(bundle, None, 0, **settings)
+    async with TestServer(app) as behind, aiohttp.ClientSession() as session:
+        engine = Engine(bundle, "m", behind.make_url(""))
+        async with engine.session:
+            agent = Agent(config, engine, speculative=False)
+            async with TestServer(serving_app(config, agent)) as front:
+
+                async def status(path=CHAT, method="POST", key=None, headers=(), data="{}"):
+                    url = URL(f"{front.make_url('')}{path}", encoded=True)
+                    sent = dict(headers) | ({"Authorization": f"Bearer {key}"} if key else {})
+                    async with session.request(method, url, headers=sent, data=data) as reply:
+                        return reply.status
+
+                async def relayed(path=CHAT, **body):
+                    assert await status(path, data=json.dumps(body)) == 200
+                    return json.loads(seen[-1].body)
+
+                async def metrics():
+                    async with session.get(front.make_url("/metrics")) as reply:
+                        return await reply.text()
+
+                yield SimpleNamespace(status=status, relayed=relayed, metrics=metrics, seen=seen)
+
+
+@pytest.mark.parametrize("name", ["vllm", "sglang"])
+async def test_of_an_engine_s_own_routes_only_those_of_inference_are_relayed(name):
+    routes = json.loads((DEFINITIONS / f"{name}.json").read_text())["routes"]
+    paths = {re.sub(r"\{.*\}", "x", it) for it in routes if it.startswith("/")}
+    async with pod_of(name) as pod:
+        for path in paths:
+            for method in (
+                "POST",
+                "PUT",
+                "DELETE",
+                *["GET"] * (path not in ("/health", "/metrics")),
+            ):
+                await pod.status(path, method)
+    reached = {it.path for it in pod.seen}
+    assert {CHAT, "/v1/completions", "/v1/responses", "/v1/models"} <= reached
+    assert {it for it in reached if not it.startswith("/v1/")} <= {"/tokenize", "/detokenize"}
+    assert not {it for it in reached if it.startswith("/v1/responses/")}
+
+
+async def test_no_spelling_of_a_path_leads_to_another_route():
+    climbs = ["..", "%2e%2e", ".%2E", "%252e%252e", "..;", "x%5c..", "x%3f", "x%00", "%2f", "."]
+    paths = [f"/v1/models/{it}/{it}/slots" for it in climbs]
+    paths += ["/v1/models/..%2f..%2fslots", "/v1/models//slots", "/v1/models/..", "/v1/modelsx"]
+    async with pod_of() as pod:
+        assert {await pod.status(it, "GET") for it in paths} == {404}
+        assert {await pod.status(it) for it in (f"/{CHAT}", f"{CHAT}/../../../slots/0")} == {404}
+        assert not pod.seen
+        await pod.status("/v1/%6dodels/org%2Fa%20b?x=%26", "GET")
+    assert [it.path for it in pod.seen] == ["/v1/models/org/a%20b?x=%26"]
+
+
+async def test_another_route_is_relayed_only_as_it_is_named():
+    async with pod_of(relay_routes=("GET /props", "/slots/*")) as pod:
+        assert [await pod.status("/props", it) for it in ("GET", "POST")] == [200, 404]
+        assert [await pod.status(it) for it in ("/slots/0", "/slots", "/tools")] == [200, 404, 404]
+
+
+@pytest.mark.parametrize("route", ["props", "/a*", "/a/../b", "get /a", "/a /b"])
+def test_a_route_that_is_misspelt_stops_the_agent_by_name(route):
+    with pytest.raises(FatalError, match="SPECRELEASE_RELAY_ROUTES has"):
+        Relayed([route])
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "good", "bad"),
+    [("vllm", "VLLM_API_KEY", "a,b", "a"), ("llama.cpp", "LLAMA_API_KEY", "b", "a,b")],
+)
+async def test_the_engine_s_own_key_guards_every_relayed_route(
+    monkeypatch, name, variable, good, bad
+):
+    monkeypatch.setenv(variable, "a,b")
+    async with pod_of(name, relay_routes=("/*",)) as pod:
+        for path in (CHAT, "/tokenize", "/invocations", "/health", "/metrics"):
+            assert [await pod.status(path, key=it) for it in (None, bad, good)] == [401, 401, 200]
+        assert await pod.status(headers={"X-Api-Key": good}) == 200
+
+
+async def test_with_both_keys_a_client_needs_ours_and_the_engine_gets_its_own(monkeypatch):
+    monkeypatch.setenv("VLLM_API_KEY", "theirs")
+    async with pod_of(api_key="one\ntwo") as pod:
+        assert [await pod.status(key=it) for it in ("theirs", "one", "two")] == [401, 200, 200]
+    assert pod.seen[-1].headers.getall("Authorization") == ["Bearer theirs"]
+
+
+async def test_keys_follow_a_mounted_secret_and_refusals_are_told_without_them(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(keys, "REREAD_SECONDS", 0)
+    (tmp_path / "..data").mkdir()
+    (tmp_path / "first").write_text("key-old\n")
+    async with pod_of(api_key_file=tmp_path) as pod:
+
+        async def statuses():
+            return [await pod.status(key=it) for it in ("key-old", "key-new", None)]
+
+        assert await statuses() == [200, 401, 401]
+        (tmp_path / "second").write_text("other\r\nkey-new\r\n")
+        assert await statuses() == [200, 200, 401]
+        (tmp_path / "first").unlink()
+        assert await statuses() == [401, 200, 401]
+        (tmp_path / "second").unlink()
+        assert await statuses() == [401, 401, 401]
+        metrics = await pod.metrics()
+    for label in ("missing", "wrong"):
+        assert f'specrelease_unauthorized_requests_total{{key="{label}"}} 4.0' in metrics
+    assert "401 for a wrong API key from 127.0.0.1" in caplog.text
+    assert "holds no API key" in caplog.text and "key-" not in caplog.text + metrics
+
+
+@pytest.mark.parametrize(("name", "problem"), [("", "holds no API key"), ("gone", "cannot read")])
+async def test_a_pod_whose_key_file_has_no_key_does_not_start(tmp_path, name, problem):
+    with pytest.raises(FatalError, match=problem):
+        async with pod_of(api_key_file=tmp_path / name):
+            pass
+
+
+@pytest.mark.parametrize(("name", "kept"), [("vllm", {"priority": 3}), ("sglang", {})])
+async def test_a_client_cannot_put_itself_ahead_by_body_or_header(name, kept):
+    async with pod_of(name) as pod:
+        for path in (CHAT, "/v1/responses", "/generate"):
+            for priority in (-1, "-1", -1.0):
+                assert await pod.relayed(path, priority=priority) == {}
+        assert await pod.relayed(priority=3) == kept
+        await pod.status(data='{"priority": -1, "priority": 0}', headers={"X-Vllm-Priority": "-1"})
+        assert "-1" not in pod.seen[-1].body and "X-Vllm-Priority" not in pod.seen[-1].headers
+    async with pod_of(name, allow_priority=True) as pod:
+        await pod.status(data='{"priority": -1}', headers={"X-Vllm-Priority": "-1"})
+        assert "-1" in pod.seen[-1].body and "X-Vllm-Priority" in pod.seen[-1].headers
+
+
+async def test_either_field_salts_the_engine_s_cache_and_off_shares_nothing():
+    async with pod_of() as pod:
+        assert await pod.relayed() == {}
+        salts = [(await pod.relayed(prompt_cache_key=it))["cache_salt"] for it in "aab"]
+        assert salts[0] == salts[1] != salts[2]
+        assert await pod.status(data='{"cache_salt": 1}') == 400
+    async with pod_of(prefix_cache=False) as pod:
+        assert await pod.relayed(cache_salt="a") != await pod.relayed(cache_salt="a")
+    async with pod_of("llama.cpp") as pod:
+        assert (await pod.relayed(cache_salt="a", cache_prompt=True))["cache_prompt"] is False

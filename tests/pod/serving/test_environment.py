@@ -1,0 +1,43 @@
+import json
+from argparse import Namespace
+from pathlib import Path
+
+import pytest
+
+from specrelease_api.pod import TOKEN_HASH_VARIABLE
+from specrelease_pod.serving.environment import configure
+from specrelease_pod.serving.listening import FatalError
+from tests.api.samples import BUNDLE
+
+
+@pytest.fixture
+def configured(tmp_path, monkeypatch):
+    (seal := tmp_path / "seal").write_text(json.dumps(BUNDLE))
+    monkeypatch.setenv(TOKEN_HASH_VARIABLE, "0" * 64)
+
+    def configured(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(f"SPECRELEASE_{name}", value)
+        ports = {"host": None, "port": 0, "control_port": 0}
+        return configure(Namespace(seal_file=seal, state_folder=tmp_path, **ports))
+
+    return configured
+
+
+def test_a_pod_grants_clients_nothing_until_its_variables_say_so(configured):
+    usual = configured()
+    assert (usual.allow_priority, usual.relay_routes, usual.prefix_cache) == (False, (), True)
+    told = configured(
+        ALLOW_PRIORITY="true",
+        PREFIX_CACHE="false",
+        RELAY_ROUTES="GET /a, /b/*\n",
+        API_KEY_FILE="/k",
+    )
+    assert (told.allow_priority, told.prefix_cache, told.api_key_file) == (True, False, Path("/k"))
+    assert told.relay_routes == ("GET /a", "/b/*")
+
+
+@pytest.mark.parametrize(("name", "value"), [("PREFIX_CACHE", "flase"), ("API_KEY_FILE", "")])
+def test_a_variable_that_cannot_be_read_stops_the_pod_by_name(configured, name, value):
+    with pytest.raises(FatalError, match=f"SPECRELEASE_{name}"):
+        configured(**{name: value})
