@@ -44,6 +44,8 @@ prometheus:
   # Needed only by releases that set canary.prometheus.
   url: ""
   timeoutSeconds: 10
+  # False lets whoever writes a release read any series that the operator can.
+  confineToNamespace: true
   # Each names a Secret in the operator's namespace, which is read again for every query.
   bearerToken: {secretName: "", key: token}
   ca: {secretName: "", key: ca.crt}

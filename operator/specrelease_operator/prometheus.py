@@ -16,6 +16,7 @@ from prometheus_api_client.prometheus_connect import PrometheusConnect
 from urllib3 import Retry
 from urllib3.exceptions import HTTPError
 
+from specrelease_operator.promql import CannotConfine, confine
 from specrelease_operator.world import Reading
 
 _MOST_BYTES = 1 << 18
@@ -36,20 +37,28 @@ class Endpoint:
     timeout_seconds: int = 10
     token_file: str = ""
     ca_file: str = ""
+    confines: bool = True
+    """Whether a query reads only the series of its release's namespace."""
 
     @classmethod
     def from_environment(cls) -> Self:
-        url, timeout, token_file, ca_file = (
+        url, timeout, token_file, ca_file, confines = (
             os.environ.get(f"SPECRELEASE_PROMETHEUS_{name}", "")
-            for name in ("URL", "TIMEOUT", "TOKEN_FILE", "CA_FILE")
+            for name in ("URL", "TIMEOUT", "TOKEN_FILE", "CA_FILE", "CONFINES")
         )
-        return cls(url.rstrip("/"), int(timeout or cls.timeout_seconds), token_file, ca_file)
+        seconds = int(timeout or cls.timeout_seconds)
+        return cls(url.rstrip("/"), seconds, token_file, ca_file, confines != "false")
 
     def read(self, query: str, namespace: str) -> Reading:
         """Blocks. Anything but one finite number, from all the data, is a problem."""
         time = datetime.now(UTC)
         try:
-            return Reading(time, value=_only_number(self._ask(query, namespace)))
+            result = self._ask(confine(query, namespace) if self.confines else query, namespace)
+            if not result and self.confines:
+                raise _NoAnswer(f"no series came back from the namespace {namespace}")
+            return Reading(time, value=_only_number(result))
+        except CannotConfine as error:
+            problem = f"the chart's prometheus.confineToNamespace refuses it, since {error}"
         except _NoAnswer as error:
             problem = str(error)
         except requests.exceptions.SSLError:

@@ -69,6 +69,8 @@ env:
     value: {{ quote .Values.prometheus.url }}
   - name: SPECRELEASE_PROMETHEUS_TIMEOUT
     value: {{ .Values.prometheus.timeoutSeconds | int | quote }}
+  - name: SPECRELEASE_PROMETHEUS_CONFINES
+    value: {{ dig "confineToNamespace" true .Values.prometheus | quote }}
   {{- range $name, $secret := $secrets }}
   - name: SPECRELEASE_{{ upper $name | replace "-" "_" }}_FILE
     value: /run/specrelease/{{ $name }}/value

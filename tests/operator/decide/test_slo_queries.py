@@ -93,11 +93,12 @@ def read(tmp_path_factory):
     (folder / "prometheus.yml").write_text(json.dumps(config))
     address = f"127.0.0.1:{free_ports(1)[0]}"
     command = [programs.fetch(print) / "prometheus", f"--web.listen-address={address}"]
-    endpoint = Endpoint(f"http://{address}")
+    endpoint = Endpoint(f"http://{address}", confines=False)
     with subprocess.Popen(command, cwd=folder) as process:
         try:
             wait_for("scrapes", lambda: endpoint.read("sum_over_time(up[1h]) > 3", "").value, 60)
-            yield lambda query: endpoint.read(query, "").value
+            confined = Endpoint(endpoint.url)
+            yield lambda query: confined.read(query, query.split('"')[1]).value
         finally:
             process.kill()
             server.shutdown()
