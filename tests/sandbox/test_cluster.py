@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 import urllib.parse
@@ -287,6 +288,17 @@ def test_a_pod_waits_for_its_config_then_sees_its_own_files_and_environment(clus
     assert seen["env"]["ADDRESS"] == cluster.get("pod", "files")["status"]["podIP"]
     assert "HOST_SECRET" not in seen["env"]
     assert not Path("/etc/specrelease").exists()
+
+
+def test_a_pod_sees_its_environment_and_nothing_else_of_the_users(cluster):
+    code = """
+        import json, os, sys
+        print(json.dumps([os.path.exists(path) for path in sys.argv[1:]]))
+    """
+    with tempfile.NamedTemporaryFile(dir=Path.home()) as private:
+        paths = [sys.prefix, private.name, str(cluster.home), "/var/log"]
+        cluster.apply(pod("looking", container(code, args=paths)))
+        assert cluster.result("looking") == [True, False, False, False]
 
 
 def test_a_pod_reaches_the_api_as_its_service_account_and_has_no_route_out(cluster):

@@ -19,7 +19,7 @@ _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 @dataclass(frozen=True)
 class Image:
     env: dict[str, str]
-    paths: list[Path]  # Those that a volume must not hide.
+    paths: list[Path]  # Those of the host's that it is made of.
 
     @classmethod
     def of_this_python(cls, hub_cache: Path) -> Self:
@@ -37,7 +37,7 @@ class Image:
             env["PYTHONPATH"] = ":".join(str(Path(part).absolute()) for part in search.split(":"))
         if site.ENABLE_USER_SITE:
             env["PYTHONUSERBASE"] = site.getuserbase()
-        paths = [sys.prefix, sys.base_prefix, *sys.path, *_editable_checkouts()]
+        paths = [sys.executable, sys.prefix, sys.base_prefix, *sys.path, *_editable_checkouts()]
         return cls(env, [Path(path).absolute() for path in paths])
 
     def with_source(self, folders: list[Path]) -> "Image":

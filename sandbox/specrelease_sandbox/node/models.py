@@ -98,7 +98,7 @@ class Models:
         """What pods must see: the cache, the folders named so far, and what those link to."""
         paths = [self._hub.cache, programs.folder(programs.LLAMA_CPP), *self._folders]
         for folder in self._folders:
-            paths += [file.resolve() for file in folder.glob("*") if file.is_symlink()]
+            paths += [file for file in folder.glob("*") if file.is_symlink()]
         return paths
 
     async def prefetch(self) -> None:

@@ -1,19 +1,23 @@
-"""A container's file system: the host's tree, read-only, with volumes at any path.
+"""A container's file system: the host's system folders, read-only, with volumes at any path.
 
 The root is a tmpfs onto which the host's entries are bound. A folder on the way to a mount point
 is remade in the same way, entry by entry, so that mount points are made in the tmpfs alone.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from specrelease_sandbox import linux
 
-# A container gets its own, and not the host's sockets, devices and scratch files.
-_PRIVATE = tuple(map(Path, ("/dev", "/proc", "/run", "/tmp")))
+# Of the host's other files, a container sees only those that it needs.
+_SYSTEM = {
+    Path("/", it) for it in ("bin", "etc", "lib", "lib64", "nix", "opt", "sbin", "sys", "usr")
+}
+_OWN = tuple(map(Path, ("/dev", "/proc", "/run", "/tmp")))
+_MOST_LINKS = 40
 _DEVICES = ("full", "null", "random", "tty", "urandom", "zero")
 
 
@@ -24,28 +28,44 @@ class Mount(NamedTuple):
     is_scratch: bool = False  # Ours to make mount points in.
 
 
-def uncovered(mounts: list[Mount], needed: Iterable[Path]) -> list[Mount]:
-    """Mounts that bring back the needed paths which a private folder or an emptyDir would hide."""
-    covers = dict.fromkeys(_PRIVATE, True) | {Path(m.target): m.is_scratch for m in mounts}
+def uncovered(mounts: list[Mount], needed: Iterable[Path], home: Path) -> list[Mount]:
+    """Mounts that bring in the needed paths which would be hidden, but never all of `home`."""
+    covers = dict.fromkeys(_SYSTEM, False) | dict.fromkeys((Path("/"), *_OWN, home), True)
+    covers |= {Path(mount.target): mount.is_scratch for mount in mounts}
+    forms = {form for path in needed for form in _forms(path) if not home.is_relative_to(form)}
     restored = []
-    for path in sorted({form for each in needed for form in (each, Path(os.path.realpath(each)))}):
-        nearest = next((parent for parent in (path, *path.parents) if parent in covers), None)
-        if nearest and nearest != path and covers[nearest] and os.access(path, os.F_OK):
+    for path in sorted(forms):
+        nearest = next(parent for parent in (path, *path.parents) if parent in covers)
+        if nearest != path and covers[nearest] and os.access(path, os.F_OK):
             restored.append(Mount(str(path), str(path), read_only=True))
             covers[path] = False
     return restored
+
+
+def _forms(path: Path) -> Iterator[Path]:
+    """The path, and each that its links lead through."""
+    yield Path(os.path.realpath(path))
+    for _ in range(_MOST_LINKS):
+        yield path
+        if not os.path.islink(path):  # noqa: PTH114  Path's raises where we may not look.
+            return
+        path = Path(os.path.normpath(Path(os.path.realpath(path.parent), path.readlink())))
 
 
 def assemble(root: Path, mounts: list[Mount], needed: list[Path], *, read_only: bool) -> None:
     """Build the tree at `root`. The caller is in new mount and PID namespaces."""
     mounts = [mount._replace(target=str(_through_links(Path(mount.target)))) for mount in mounts]
     mounts += [Mount(f"/dev/{name}", f"/dev/{name}", read_only=False) for name in _DEVICES]
-    mounts += uncovered(mounts, needed)
+    home = Path.home().resolve()
+    restored = uncovered(mounts, needed, home)
+    # Python finds its library by where the links to its program lead.
+    links = [it for it in restored if Path(it.source).is_symlink() and Path(it.source).is_file()]
+    mounts += [it for it in restored if it not in links]
 
     linux.mount_tmpfs(root)
-    _mirror(Path("/"), root, {*_PRIVATE, *(Path(mount.target) for mount in mounts)})
-    for private in _PRIVATE:
-        _under(root, private).mkdir(exist_ok=True)
+    _mirror(_SYSTEM, root, {home, *(Path(mount.target) for mount in mounts)})
+    for folder in _OWN:
+        _under(root, folder).mkdir()
     linux.mount_proc(root / "proc")
     (root / "dev/shm").mkdir()
     linux.mount_tmpfs(root / "dev/shm")
@@ -55,6 +75,10 @@ def assemble(root: Path, mounts: list[Mount], needed: list[Path], *, read_only: 
 
     for mount in sorted(mounts, key=lambda mount: Path(mount.target)):
         _bind(Path(mount.source), _under(root, Path(mount.target)))
+    for link in links:
+        copy = _under(root, Path(link.target))
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.symlink_to(Path(link.source).resolve())
     # Last, since one volume may hold the mount point of another.
     for mount in mounts:
         if mount.read_only:
@@ -64,30 +88,27 @@ def assemble(root: Path, mounts: list[Mount], needed: list[Path], *, read_only: 
 
 
 def _through_links(target: Path) -> Path:
-    """Follow the host's links (/var/run is one) in the parts that the container shares."""
+    """Follow the host's links (/lib is one) in the parts that the container shares."""
     path = Path("/")
     for part in (path / target).parts[1:-1]:
         path /= part
-        if not any(path.is_relative_to(private) for private in _PRIVATE):
+        if any(map(path.is_relative_to, _SYSTEM)):
             path = Path(os.path.realpath(path))
     return path / target.name
 
 
-def _mirror(folder: Path, root: Path, targets: set[Path]) -> None:
-    _under(root, folder).mkdir(exist_ok=True)
+def _mirror(entries: Iterable[Path], root: Path, targets: set[Path]) -> None:
     on_the_way = {parent for target in targets for parent in target.parents}
-    entries: list[Path] = []
-    with suppress(PermissionError, NotADirectoryError):
-        entries = [entry for entry in folder.iterdir() if entry not in targets]
-    for entry in entries:
+    for entry in set(entries) - targets:
         copy = _under(root, entry)
         # An entry may vanish, or be another user's mount that we may not even look at.
-        with suppress(FileNotFoundError, PermissionError):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             if entry in on_the_way:
-                _mirror(entry, root, targets)
+                copy.mkdir()
+                _mirror(entry.iterdir(), root, targets)
             elif entry.is_symlink():
                 copy.symlink_to(entry.readlink())
-            else:
+            elif entry.exists():
                 _bind(entry, copy)
                 linux.make_read_only(copy, recursive=True)
 
