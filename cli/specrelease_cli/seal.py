@@ -44,9 +44,9 @@ async def _documents(cluster: "Namespace", name: str, hardware: str | None) -> l
     from specrelease_api.revisions import revision_in
     from specrelease_api.status import ReleaseStatus
     from specrelease_cli.written import written_spec
-    from specrelease_operator.lister import Lister
-    from specrelease_operator.objects import Reader
-    from specrelease_operator.receipts import evidence_manifest
+    from specrelease_operator.manifests.receipts import evidence_manifest
+    from specrelease_operator.observe.lister import Lister
+    from specrelease_operator.observe.objects import Reader
 
     if (objects := await Reader(cluster, name, Lister()).read()) is None:
         raise CliError(f"namespace {cluster.name} has no such release")

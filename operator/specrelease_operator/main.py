@@ -18,15 +18,15 @@ from prometheus_client import CONTENT_TYPE_LATEST, disable_created_metrics, gene
 
 from specrelease_api.logs import start_logging
 from specrelease_api.names import RELEASE_LABEL
+from specrelease_operator.act.retention import keep_sweeping
+from specrelease_operator.act.webhook import Webhook
 from specrelease_operator.cluster import ApiError, Kind, Namespace, in_cluster
-from specrelease_operator.lease import LeadersClient, LeadershipLost, Lease
+from specrelease_operator.cluster.lease import LeadersClient, LeadershipLost, Lease
 from specrelease_operator.metrics import LEADER
-from specrelease_operator.objects import LISTED_KINDS
+from specrelease_operator.observe.objects import LISTED_KINDS
 from specrelease_operator.reconciler import Reconcilers
-from specrelease_operator.retention import keep_sweeping
 from specrelease_operator.settings import Settings
 from specrelease_operator.tokens import ControlKey, KeyUnusable, load_control_key
-from specrelease_operator.webhook import Webhook
 
 log = logging.getLogger("specrelease_operator")
 

@@ -17,22 +17,22 @@ from specrelease_api.ladder import Trigger
 from specrelease_api.logs import log_release, own_log_fields
 from specrelease_api.status import Condition, ReleaseStatus
 from specrelease_api.wire import Json
-from specrelease_operator.act import Actor
+from specrelease_operator.act.actor import Actor
+from specrelease_operator.act.records import Records
+from specrelease_operator.act.webhook import Webhook
 from specrelease_operator.cluster import ApiError, Kind, Namespace
+from specrelease_operator.cluster.lease import LeadershipLost, Lease
 from specrelease_operator.decide import decide
-from specrelease_operator.lease import LeadershipLost, Lease
 from specrelease_operator.links import Links
-from specrelease_operator.lister import Lister
-from specrelease_operator.manifests import Manifests
+from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.metrics import RECONCILE_SECONDS, RECONCILES, RELEASES
-from specrelease_operator.objects import LISTED_KINDS, Objects, Reader
-from specrelease_operator.observe import control_addresses, observe, revisions_of_pods
+from specrelease_operator.observe.lister import Lister
+from specrelease_operator.observe.objects import LISTED_KINDS, Objects, Reader
+from specrelease_operator.observe.snapshot import control_addresses, observe, revisions_of_pods
 from specrelease_operator.prometheus import Readings
-from specrelease_operator.records import Records
 from specrelease_operator.settings import Settings
 from specrelease_operator.stop import Stop, stop_of
 from specrelease_operator.tokens import ControlKey
-from specrelease_operator.webhook import Webhook
 
 log = logging.getLogger(__name__)
 

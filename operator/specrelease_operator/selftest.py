@@ -6,7 +6,7 @@ import sys
 from kubernetes.aio.client import ApiClient
 
 from specrelease_operator.cluster import ApiError, Kind, Namespace, in_cluster
-from specrelease_operator.objects import LISTED_KINDS
+from specrelease_operator.observe.objects import LISTED_KINDS
 from specrelease_operator.settings import Settings
 
 _PATIENCE_SECONDS = 30

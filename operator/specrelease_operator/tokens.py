@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 
 from specrelease_api.names import CONTROL_SUBJECT
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import Kind, Namespace
-from specrelease_operator.objects import annotation
+from specrelease_operator.cluster import Kind, Namespace, annotation
 
 _LEAST_KEY_BYTES = 16
 

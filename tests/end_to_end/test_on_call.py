@@ -13,7 +13,7 @@ import yaml
 
 from demo.kubectl import wait_for
 from specrelease_api.names import API_VERSION
-from specrelease_operator.pod_template import merge
+from specrelease_operator.manifests.pod_template import merge
 from tests.charts.rendering import rules
 from tests.end_to_end.streams import Streams
 from tests.manual import PAGES, ROOT, blocks

@@ -24,14 +24,14 @@ from specrelease_api.reasons import Reason
 from specrelease_api.status import Phase
 from specrelease_cli.main import app
 from specrelease_operator import main
-from specrelease_operator.act import Actor
+from specrelease_operator.act.actor import Actor
 from specrelease_operator.cluster import ApiError, Namespace
 from specrelease_operator.decide import decide
 from specrelease_operator.links import Links
-from specrelease_operator.lister import Lister
-from specrelease_operator.manifests import Manifests
-from specrelease_operator.objects import Reader
-from specrelease_operator.observe import observe
+from specrelease_operator.manifests.owned import Manifests
+from specrelease_operator.observe.lister import Lister
+from specrelease_operator.observe.objects import Reader
+from specrelease_operator.observe.snapshot import observe
 from tests.api.samples import BUNDLE
 from tests.chaos.probes import DRILL_TOKEN, UNREACHABLE, Probes
 from tests.end_to_end.stalling import StallingProxy

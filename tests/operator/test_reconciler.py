@@ -15,8 +15,8 @@ from specrelease_operator.tokens import ControlKey
 from specrelease_pod.control.disables import Disables
 from specrelease_pod.control.port import control_app
 from specrelease_pod.control.state import PodState
+from tests.operator.observe.test_snapshot import pod
 from tests.operator.stand_in import Cluster, bundle
-from tests.operator.test_observe import pod
 from tests.runtime.pods import free_ports
 
 

@@ -13,7 +13,7 @@ from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import LADDER, Rung, lowest
 from specrelease_api.names import ROLLBACK
 from specrelease_operator.decide import decide
-from specrelease_operator.manifests import Manifests
+from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.stop import Stop, stop_of
 from specrelease_pod.control.disables import Disables
 from specrelease_pod.control.state import PodState

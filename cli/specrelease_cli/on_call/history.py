@@ -16,8 +16,7 @@ from specrelease_cli.on_call.snapshot import Snapshot, take_snapshot
 from specrelease_cli.options import Format, Place
 from specrelease_cli.output import print_documents, print_view, table, toned
 from specrelease_cli.text import moment
-from specrelease_operator.cluster import Kind
-from specrelease_operator.objects import annotation
+from specrelease_operator.cluster import Kind, annotation
 
 KINDS = (Kind.ControllerRevision, Kind.DisableEvent)
 

@@ -8,8 +8,7 @@ from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL, RUNTIME_CONTA
 from specrelease_api.status import Phase, ReleaseStatus
 from specrelease_api.wire import Json, Value
 from specrelease_cli.on_call.snapshot import Snapshot
-from specrelease_operator.cluster import Kind
-from specrelease_operator.objects import label
+from specrelease_operator.cluster import Kind, label
 
 
 class StageLine(Value):

@@ -21,8 +21,7 @@ from specrelease_cli.connection import names_in, on_cluster
 from specrelease_cli.errors import CliError
 from specrelease_cli.on_call.disables import Disable, disables_of
 from specrelease_cli.options import Place
-from specrelease_operator.cluster import ApiError, Kind, Namespace
-from specrelease_operator.objects import is_owned, label
+from specrelease_operator.cluster import ApiError, Kind, Namespace, is_owned, label
 
 _NAMES_OFFERED = 8
 

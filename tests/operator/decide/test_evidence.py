@@ -8,7 +8,7 @@ import pytest
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.receipts import pin_receipt
 from specrelease_api.status import Phase
-from specrelease_operator.receipts import (
+from specrelease_operator.manifests.receipts import (
     evidence_manifest,
     kept_receipts,
     offered_evidence,

@@ -9,7 +9,7 @@ from prometheus_client import REGISTRY
 
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.reasons import Reason
-from specrelease_operator import webhook
+from specrelease_operator.act import webhook
 from tests.runtime.pods import free_ports
 
 EVENT = DisableEventSpec(

@@ -7,7 +7,7 @@ import pytest
 from kubernetes.aio.client import ApiClient, Configuration
 
 from specrelease_operator.cluster import ApiError
-from specrelease_operator.lease import LeadersClient, LeadershipLost, Lease
+from specrelease_operator.cluster.lease import LeadersClient, LeadershipLost, Lease
 
 
 class Store:

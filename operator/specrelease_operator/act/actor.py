@@ -8,15 +8,15 @@ from dataclasses import dataclass, field, replace
 from specrelease_api.control import Directive
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.wire import Json
+from specrelease_operator.act.records import Records
+from specrelease_operator.act.workloads import Workloads
 from specrelease_operator.cluster import ApiError, Kind, Namespace, refusal_of
+from specrelease_operator.cluster.lease import Lease
 from specrelease_operator.decide import decide
 from specrelease_operator.decide.plan import Plan
-from specrelease_operator.lease import Lease
 from specrelease_operator.links import Link, Links
-from specrelease_operator.manifests import Manifests
-from specrelease_operator.objects import Objects
-from specrelease_operator.records import Records
-from specrelease_operator.workloads import Workloads
+from specrelease_operator.manifests.owned import Manifests
+from specrelease_operator.observe.objects import Objects
 from specrelease_operator.world import World
 
 log = logging.getLogger(__name__)

@@ -27,14 +27,14 @@ from specrelease_api.status import Latch
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind
 from specrelease_operator.decide.plan import Notice
-from specrelease_operator.drafter_template import drafter_template
-from specrelease_operator.pod_template import SEAL_KEY, serving_template
-from specrelease_operator.receipts import RECEIPT, receipt_data, receipt_name
-from specrelease_operator.route import CANDIDATE_SERVICE, Backends
-from specrelease_operator.sealing_job import job_spec
-from specrelease_operator.seals import SEAL
+from specrelease_operator.manifests.drafter_template import drafter_template
+from specrelease_operator.manifests.pod_template import SEAL_KEY, serving_template
+from specrelease_operator.manifests.receipts import RECEIPT, receipt_data, receipt_name
+from specrelease_operator.manifests.route import CANDIDATE_SERVICE, Backends
+from specrelease_operator.manifests.sealing_job import job_spec
+from specrelease_operator.manifests.seals import SEAL
+from specrelease_operator.manifests.stock_template import stock_template
 from specrelease_operator.settings import Settings
-from specrelease_operator.stock_template import stock_template
 from specrelease_operator.world import Record
 
 _EVENT_MESSAGE_LIMIT = 1000

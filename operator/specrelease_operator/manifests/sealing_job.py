@@ -14,12 +14,12 @@ from specrelease_api.names import RUNTIME_CONTAINER
 from specrelease_api.pod import BUNDLE_VARIABLE
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.wire import Json
-from specrelease_operator.conditions import condition_of, explain, problem_of, runtime_state
-from specrelease_operator.images import by_digest, has_digest
-from specrelease_operator.objects import is_owned
-from specrelease_operator.pod_template import sealing_template
+from specrelease_operator.cluster import is_owned
+from specrelease_operator.cluster.conditions import condition_of, explain, problem_of, runtime_state
+from specrelease_operator.manifests.images import by_digest, has_digest
+from specrelease_operator.manifests.pod_template import sealing_template
+from specrelease_operator.manifests.stock_template import ENGINE_CONTAINER, with_engine_image
 from specrelease_operator.settings import Settings
-from specrelease_operator.stock_template import ENGINE_CONTAINER, with_engine_image
 from specrelease_operator.world import SealJob
 
 

@@ -15,13 +15,13 @@ from specrelease_api.release import ReleaseSpec
 from specrelease_api.revisions import revision_in
 from specrelease_api.status import Latch, ReleaseStatus
 from specrelease_api.wire import Json
-from specrelease_operator.adoption import leads_to_release
-from specrelease_operator.cluster import Kind
-from specrelease_operator.conditions import condition_of, explain, is_running, problem_of
+from specrelease_operator.cluster import Kind, label
+from specrelease_operator.cluster.conditions import condition_of, explain, is_running, problem_of
 from specrelease_operator.links import Links
-from specrelease_operator.objects import Objects, label
-from specrelease_operator.route import CANDIDATE_SERVICE
-from specrelease_operator.sealing_job import read_job
+from specrelease_operator.manifests.adoption import leads_to_release
+from specrelease_operator.manifests.route import CANDIDATE_SERVICE
+from specrelease_operator.manifests.sealing_job import read_job
+from specrelease_operator.observe.objects import Objects
 from specrelease_operator.stop import rollback_follows_edit
 from specrelease_operator.tokens import drafter_key
 from specrelease_operator.world import Deployment, Pod, Reading, Split, World, known_revisions

@@ -9,11 +9,11 @@ from specrelease_api.bundle import Bundle
 from specrelease_api.names import COMPONENT_LABEL, MANIFEST_DIGEST, RELEASE_LABEL
 from specrelease_api.receipts import Receipt
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import ApiError, Kind, Namespace
-from specrelease_operator.lister import Lister
-from specrelease_operator.receipts import kept_receipts, offered_evidence
-from specrelease_operator.route import Backends
-from specrelease_operator.seals import SEAL, StoredRevision, read_revisions
+from specrelease_operator.cluster import ApiError, Kind, Namespace, annotation, is_owned, label
+from specrelease_operator.manifests.receipts import kept_receipts, offered_evidence
+from specrelease_operator.manifests.route import Backends
+from specrelease_operator.manifests.seals import SEAL, StoredRevision, read_revisions
+from specrelease_operator.observe.lister import Lister
 from specrelease_operator.world import Route
 
 OWNED_KINDS = (
@@ -151,16 +151,3 @@ def belongs_to(item: Json, release: Json) -> bool:
     is_free = all((owner["kind"], owner["name"]) == namesake for owner in owners)
     was_ours = label(item, RELEASE_LABEL) == name and annotation(item, MANIFEST_DIGEST)
     return bool(is_free and was_ours and "deletionTimestamp" not in item["metadata"])
-
-
-def is_owned(item: Json, owner: Json) -> bool:
-    references = item["metadata"].get("ownerReferences", [])
-    return any(reference["uid"] == owner["metadata"]["uid"] for reference in references)
-
-
-def label(item: Json, key: str) -> str:
-    return str(item["metadata"].get("labels", {}).get(key, ""))
-
-
-def annotation(item: Json, key: str) -> str:
-    return str(item["metadata"].get("annotations", {}).get(key, ""))

@@ -2,9 +2,9 @@ import pytest
 
 from specrelease_api.bundle import Bundle
 from specrelease_api.release import ReleaseSpec
-from specrelease_operator.adoption import leads_to_release, redirected
-from specrelease_operator.pod_template import serving_template
-from specrelease_operator.stock_template import stock_template
+from specrelease_operator.manifests.adoption import leads_to_release, redirected
+from specrelease_operator.manifests.pod_template import serving_template
+from specrelease_operator.manifests.stock_template import stock_template
 from tests.api.samples import BUNDLE
 
 RUNTIME = {"engine": "sglang", "image": "e", "agentImage": "a", "args": ["--log-level=$(KEY)"]}

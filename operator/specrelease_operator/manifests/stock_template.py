@@ -8,7 +8,7 @@ from specrelease_api import pod
 from specrelease_api.bundle import Bundle
 from specrelease_api.engines import driver_of
 from specrelease_api.wire import Json
-from specrelease_operator.pod_template import PROBES, escaped, literal, merge
+from specrelease_operator.manifests.pod_template import PROBES, escaped, literal, merge
 
 ENGINE_CONTAINER = "specrelease-engine"
 """In the sealing pod."""

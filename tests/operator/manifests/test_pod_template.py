@@ -5,9 +5,9 @@ import yaml
 
 from specrelease_api.pod import BUNDLE_VARIABLE, SERVED_NAMES_VARIABLE
 from specrelease_api.release import ReleaseSpec
-from specrelease_operator.pod_template import sealing_template, serving_template
+from specrelease_operator.manifests.pod_template import sealing_template, serving_template
 
-GPU = list(yaml.safe_load_all((Path(__file__).parents[2] / "examples/gpu.yaml").read_text()))[-1]
+GPU = list(yaml.safe_load_all((Path(__file__).parents[3] / "examples/gpu.yaml").read_text()))[-1]
 
 
 def serving(**spec):

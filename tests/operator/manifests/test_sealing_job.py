@@ -4,8 +4,8 @@ from specrelease_api.bundle import Bundle
 from specrelease_api.compatibility import SealResult
 from specrelease_api.pod import BUNDLE_VARIABLE
 from specrelease_api.release import ReleaseSpec
-from specrelease_operator.images import by_digest
-from specrelease_operator.sealing_job import job_spec, read_job
+from specrelease_operator.manifests.images import by_digest
+from specrelease_operator.manifests.sealing_job import job_spec, read_job
 from specrelease_operator.settings import Settings
 
 OURS, THEIRS, PIN = (f"sha256:{digit * 64}" for digit in "abc")

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from specrelease_api.drafter import DRAFTER
 from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL, SPECULATIVE_LABEL
 from specrelease_api.wire import Json
-from specrelease_operator.adoption import as_patch, leads_to_release, redirected
-from specrelease_operator.cluster import ApiError, Kind, Namespace, about, key_of, refusal_of
+from specrelease_operator.act.drift import is_up_to_date
+from specrelease_operator.cluster import ApiError, Kind, Namespace, about, key_of, label, refusal_of
 from specrelease_operator.decide.plan import Plan
-from specrelease_operator.drift import is_up_to_date
-from specrelease_operator.manifests import Manifests
-from specrelease_operator.objects import Objects, belongs_to, label
-from specrelease_operator.receipts import RECEIPT, outdated_receipts
-from specrelease_operator.route import Backends
+from specrelease_operator.manifests.adoption import as_patch, leads_to_release, redirected
+from specrelease_operator.manifests.owned import Manifests
+from specrelease_operator.manifests.receipts import RECEIPT, outdated_receipts
+from specrelease_operator.manifests.route import Backends
+from specrelease_operator.observe.objects import Objects, belongs_to
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 import pytest
 
-from specrelease_operator.drift import covers
+from specrelease_operator.act.drift import covers
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import pytest
 from specrelease_api.drafter import DRAFTER
 from specrelease_api.names import COMPONENT_LABEL, RUNTIME_CONTAINER
 from specrelease_operator.links import Links
-from specrelease_operator.objects import Objects
-from specrelease_operator.observe import control_addresses, observe
+from specrelease_operator.observe.objects import Objects
+from specrelease_operator.observe.snapshot import control_addresses, observe
 from tests.api.samples import BUNDLE
 
 RELEASE = {

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from specrelease_operator.route import Backends
+from specrelease_operator.manifests.route import Backends
 
 OURS = Backends("team", "chat", "chat-candidate")
 FILTER = {"type": "RequestHeaderModifier", "requestHeaderModifier": {"remove": ["a"]}}

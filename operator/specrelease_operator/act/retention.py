@@ -11,8 +11,7 @@ from kubernetes.aio.client import ApiClient
 from specrelease_api.ladder import Scope
 from specrelease_api.names import RELEASE_LABEL
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import ApiError, Kind, Namespace
-from specrelease_operator.objects import label
+from specrelease_operator.cluster import ApiError, Kind, Namespace, label
 from specrelease_operator.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -1,9 +1,9 @@
 from unittest import mock
 
+from specrelease_operator.act.workloads import Workloads
 from specrelease_operator.cluster import ApiError
-from specrelease_operator.manifests import Manifests
-from specrelease_operator.objects import Objects
-from specrelease_operator.workloads import Workloads
+from specrelease_operator.manifests.owned import Manifests
+from specrelease_operator.observe.objects import Objects
 from tests.operator.stand_in import Cluster, bundle
 
 RELEASE = {"metadata": {"namespace": "a", "name": "chat", "uid": "1"}, "spec": {}}

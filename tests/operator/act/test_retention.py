@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 from specrelease_api.bundle import Bundle
 from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL
 from specrelease_api.receipts import receipt_key
-from specrelease_operator.receipts import outdated_receipts
-from specrelease_operator.retention import expired, forsaken
+from specrelease_operator.act.retention import expired, forsaken
+from specrelease_operator.manifests.receipts import outdated_receipts
 from specrelease_operator.settings import Settings
 from tests.api.samples import BUNDLE
 

@@ -219,6 +219,19 @@ def key_of(item: Json) -> tuple[str, str]:
     return item["kind"], item["metadata"]["name"]
 
 
+def is_owned(item: Json, owner: Json) -> bool:
+    references = item["metadata"].get("ownerReferences", [])
+    return any(reference["uid"] == owner["metadata"]["uid"] for reference in references)
+
+
+def label(item: Json, key: str) -> str:
+    return str(item["metadata"].get("labels", {}).get(key, ""))
+
+
+def annotation(item: Json, key: str) -> str:
+    return str(item["metadata"].get("annotations", {}).get(key, ""))
+
+
 @contextmanager
 def _gone_as_conflict() -> Iterator[None]:
     """An object that was deleted since it was read has changed like any other."""

@@ -4,7 +4,7 @@ from specrelease_api.bundle import Bundle
 from specrelease_api.drafter import DRAFTER, DRAFTER_COMMAND, DRAFTER_PORT
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.wire import Json
-from specrelease_operator.pod_template import serving_template
+from specrelease_operator.manifests.pod_template import serving_template
 
 _GRACE_SECONDS = 5  # It has no stream to finish.
 

@@ -1,6 +1,6 @@
 from specrelease_api.drafter import DRAFTER_COMMAND
 from specrelease_api.release import ReleaseSpec
-from specrelease_operator.drafter_template import drafter_template
+from specrelease_operator.manifests.drafter_template import drafter_template
 
 BUNDLE = {
     "target": {"model": "org/target"},

@@ -3,7 +3,7 @@ import re
 
 from specrelease_api.names import RELEASE_LABEL
 from specrelease_operator.cluster import ApiError, Kind
-from specrelease_operator.lister import Lister
+from specrelease_operator.observe.lister import Lister
 
 
 class Listed:

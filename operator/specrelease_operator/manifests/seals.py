@@ -9,7 +9,7 @@ from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.names import RECORD, REVISION_LABEL, WRITTEN
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind
-from specrelease_operator.pod_template import SEAL_KEY
+from specrelease_operator.manifests.pod_template import SEAL_KEY
 from specrelease_operator.world import Record
 
 SEAL = "seal"

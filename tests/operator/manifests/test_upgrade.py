@@ -2,7 +2,7 @@
 
 from specrelease_api.bundle import Bundle, digest_of, release_id
 from specrelease_api.release import ReleaseSpec
-from specrelease_operator.pod_template import serving_template
+from specrelease_operator.manifests.pod_template import serving_template
 from tests.api.samples import BUNDLE
 
 SEALED = Bundle.model_validate(BUNDLE | {"runtime": {"image": "frozen:1"}})

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from specrelease_api.names import CONTROL_SUBJECT, RECORD, SEALED_AT
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import Kind, Namespace, key_of, refusal_of
+from specrelease_operator.cluster import Kind, Namespace, annotation, is_owned, key_of, refusal_of
 from specrelease_operator.decide.plan import Plan
-from specrelease_operator.manifests import Manifests
-from specrelease_operator.objects import Objects, annotation, is_owned
-from specrelease_operator.seals import read_copy
+from specrelease_operator.manifests.owned import Manifests
+from specrelease_operator.manifests.seals import read_copy
+from specrelease_operator.observe.objects import Objects
 
 
 @dataclass(frozen=True)

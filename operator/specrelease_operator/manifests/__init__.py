@@ -1,0 +1,1 @@
+"""How each kind of object is written, and how it is read back."""

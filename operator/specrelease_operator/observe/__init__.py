@@ -1,0 +1,1 @@
+"""Reads the cluster into the snapshot that a decision is made from."""
