@@ -21,4 +21,5 @@ spec:
       blockDecodeTimes: 0
       tailQuantile: 0.5
       looks: [10, 20, 40]
+      podSpreadPercent: 5  # In the sandbox, every pod is on one machine.
       peakConcurrency: 0.3

@@ -93,11 +93,11 @@ class Gate(Input):
 
     pod_spread_percent: float | None = Field(None, ge=0, le=100)
     """On a stock engine, whose baseline is other pods: how much faster one pod may be than
-    another for no reason. A gain or a loss must clear this as well. Unset means 5."""
+    another for no reason. A gain or a loss must clear this as well. Unset means 15."""
 
     @property
     def assumed_pod_spread_percent(self) -> float:
-        return 5 if self.pod_spread_percent is None else self.pod_spread_percent
+        return 15 if self.pod_spread_percent is None else self.pod_spread_percent
 
     @property
     def allowed_loss_percent(self) -> float:

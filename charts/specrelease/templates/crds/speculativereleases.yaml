@@ -652,7 +652,7 @@ spec:
                         type: number
                         description: 'On a stock engine, whose baseline is other pods: how much faster
                           one pod may be than another for no reason. A gain or a loss must clear this
-                          as well. Unset means 5.'
+                          as well. Unset means 15.'
                     type: object
                     default:
                       minGainPercent: 5.0
