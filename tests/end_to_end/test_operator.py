@@ -129,14 +129,6 @@ def test_the_api_server_takes_the_examples_and_fills_in_defaults(kubectl):
     assert "token" in kubectl("explain", "specrel.spec.canary.stages.exposure")
 
 
-@pytest.mark.parametrize("act", ["get secrets", "create pods", "update disableevents"])
-def test_the_operator_has_no_right_to(kubectl, act):
-    account = f"--as=system:serviceaccount:{SYSTEM}:specrelease"
-    assert kubectl("auth", "can-i", "list", "pods", account).strip() == "yes"
-    with pytest.raises(DemoFailed):
-        kubectl("auth", "can-i", *act.split(), account)
-
-
 def test_a_service_of_someone_else_is_left_alone_and_reported(kubectl, tmp_path_factory):
     model = write_checkpoint(tmp_path_factory.mktemp("model") / "tiny")
     kubectl("create", "service", "clusterip", NAME, "--tcp=80")

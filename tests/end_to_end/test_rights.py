@@ -1,12 +1,13 @@
 """What each party cannot do, against the API server's own RBAC and admission."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from demo.kubectl import DemoFailed, wait_for
 from specrelease_api.names import ROLLBACK
-from tests.end_to_end.test_operator import NAME, release
+from tests.end_to_end.test_operator import NAME, SYSTEM, release
 
 pytestmark = pytest.mark.cluster
 
@@ -64,6 +65,72 @@ def patch(changes):
 )
 def test_only_these_may(tries, words, allowed):
     assert [user for user in ROLES if tries(user, *words, stdin=release("other"))] == list(allowed)
+
+
+def may(kubectl, user, act, namespace="default"):
+    try:
+        replace(kubectl, namespace=namespace)("auth", "can-i", *act.split(), f"--as={user}")
+    except DemoFailed:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("act", ["get specrel", "patch specrel", "list disableevents"])
+def test_a_client_of_the_model_has_no_right_in_the_cluster(tries, kubectl, act):
+    assert may(kubectl, "editor", act)
+    assert not may(kubectl, "system:serviceaccount:default:default", act)
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        "create pods --subresource=exec",
+        "create pods --subresource=proxy",
+        "patch deployments",
+        "patch configmaps",
+    ],
+)
+def test_a_steerer_cannot_go_around_the_release(tries, kubectl, act):
+    assert may(kubectl, "editor", act) and not may(kubectl, "steerer", act)
+
+
+@pytest.mark.parametrize(
+    ("act", "namespace"),
+    [
+        ("update specrel --subresource=status", "default"),
+        ("patch specrel --subresource=status", "default"),
+        ("create disableevents", "default"),
+        ("delete disableevents", "default"),
+        ("create specrel", "kube-public"),
+        ("get secrets", SYSTEM),
+    ],
+)
+def test_a_writer_cannot_forge_the_record_or_leave_the_namespace(tries, kubectl, act, namespace):
+    assert may(kubectl, "writer", "create specrel")
+    assert not any(may(kubectl, user, act, namespace) for user in ("writer", "editor"))
+
+
+@pytest.mark.parametrize(
+    ("act", "namespace"),
+    [
+        ("get secrets", "default"),
+        ("list secrets", SYSTEM),
+        ("get secret/other", SYSTEM),
+        ("create pods", "default"),
+        ("delete pods", "default"),
+        ("create pods --subresource=exec", "default"),
+        ("get pods --subresource=log", "default"),
+        ("update disableevents", "default"),
+        ("patch disableevents", "default"),
+        ("create specrel", "default"),
+        ("delete specrel", "default"),
+        ("create rolebindings", "default"),
+    ],
+)
+def test_the_operator_has_no_right_to(kubectl, act, namespace):
+    operator = f"system:serviceaccount:{SYSTEM}:specrelease"
+    assert may(kubectl, operator, "list pods", namespace)
+    assert not may(kubectl, operator, act, namespace)
 
 
 def test_no_tool_that_prunes_the_chart_takes_the_crds(kubectl):
