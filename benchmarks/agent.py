@@ -11,6 +11,7 @@ import aiohttp
 from aiohttp import web
 
 from specrelease_api import pod
+from specrelease_api.certificates import derive_identity
 
 STREAMS, EVENTS, EVENT_SECONDS = 64, 400, 0.02
 PORT = 18000
@@ -53,14 +54,18 @@ async def measure(session, pid):
     print(f"{1e6 * each:.0f} µs for each event, {resident_bytes(pid) >> 20} MiB")
 
 
-async def main(seal):
+async def main(seal, folder):
+    identity = derive_identity(os.urandom(32), "pod")  # No operator dials it.
+    (folder / pod.CERTIFICATE_FILE).write_text(identity.certificate)
+    (folder / pod.KEY_FILE).write_text(identity.key)
     runner = web.ServerRunner(web.Server(engine))
     await runner.setup()
     await web.TCPSite(runner, pod.ENGINE_HOST, pod.ENGINE_PORT).start()
     agent = await asyncio.create_subprocess_exec(
         *(sys.executable, *pod.AGENT_COMMAND[1:], f"--seal-file={seal}", "--host=127.0.0.1"),
-        *(f"--port={PORT}", f"--control-port={PORT + 1}"),
-        env=os.environ | {pod.TOKEN_HASH_VARIABLE: "0" * 64},
+        *(f"--port={PORT}", f"--control-port={PORT + 1}", f"--kubelet-port={PORT + 2}"),
+        f"--identity-folder={folder}",
+        env=os.environ | {pod.OPERATOR_VARIABLE: identity.certificate},
     )
     try:
         async with aiohttp.ClientSession(f"http://127.0.0.1:{PORT}") as session:
@@ -72,6 +77,6 @@ async def main(seal):
 
 
 if __name__ == "__main__":
-    with tempfile.NamedTemporaryFile("w") as file:
+    with tempfile.NamedTemporaryFile("w") as file, tempfile.TemporaryDirectory() as folder:
         print(json.dumps(BUNDLE), file=file, flush=True)
-        asyncio.run(main(file.name))
+        asyncio.run(main(file.name, Path(folder)))

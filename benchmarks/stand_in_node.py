@@ -1,13 +1,15 @@
 """A node whose pods only pretend: one process that speaks the control protocol for all of them.
 
-It runs as a pod in the sandbox. Each of its pods has this process's address, and the bearer token
-says which one the operator is dialling.
+It runs as a pod in the sandbox. Each of its pods has this process's address, and the server name
+in TLS says which one the operator is dialling.
 """
 
 import asyncio
+import base64
 import contextlib
 import json
 import os
+import ssl
 from pathlib import Path
 
 from aiohttp import web
@@ -24,11 +26,12 @@ from specrelease_api.control import (
 )
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_api.receipts import CorrectnessReport, DrillReport, Profile, Receipt, ReplayReport
+from specrelease_api.tls import Identity
 from specrelease_sandbox.node.api import Api, ApiError, timestamp
 
 NODE, HARDWARE = "stand-ins", "stand-in"
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-pods = {}
+pods, contexts = {}, {}
 
 
 def receipt_for(identity):
@@ -46,11 +49,15 @@ def receipt_for(identity):
     )
 
 
+def choose(tls, name, _):
+    tls.context, tls.pod = contexts[name], name
+
+
 async def connect(request):
-    token = contract.token_hash(request.headers["Authorization"].removeprefix("Bearer "))
+    name = request.get_extra_info("ssl_object").pod
     socket = web.WebSocketResponse(compress=False)
     await socket.prepare(request)
-    report = pods[token]
+    report = pods[name]
     while not socket.closed:
         await socket.send_str(report.model_dump_json(exclude_none=True))
         # As under traffic, no two heartbeats are alike.
@@ -59,7 +66,7 @@ async def connect(request):
             told = Directive.model_validate_json(
                 await socket.receive_str(timeout=HEARTBEAT_SECONDS)
             )
-            pods[token] = report = report.replace(
+            pods[name] = report = report.replace(
                 rung=told.rung,
                 meter=Meter(trial=told.grant.trial),
                 receipt=receipt_for(told.release_id) if told.certify else None,
@@ -73,13 +80,19 @@ async def run(api, pod):
     namespace = f"/api/v1/namespaces/{metadata['namespace']}"
     env = {it["name"]: it["value"] for it in container["env"]}
     if contract.BUNDLE_VARIABLE in env:
-        sealed = SealResult(bundle=Bundle.model_validate_json(env[contract.BUNDLE_VARIABLE]))
+        bundle = Bundle.model_validate_json(env[contract.BUNDLE_VARIABLE])
+        runtime = bundle.runtime.replace(image_generation=contract.IMAGE_GENERATION)
+        sealed = SealResult(bundle=bundle.replace(runtime=runtime))
         phase, state = "Succeeded", {"exitCode": 0, "message": json.dumps(sealed.to_json())}
     else:
         (seal,) = (it["configMap"]["name"] for it in pod["spec"]["volumes"] if "configMap" in it)
-        while not (stored := await read(api, f"{namespace}/configmaps/{seal}")):  # noqa: ASYNC110
-            await asyncio.sleep(1)
-        pods[env[contract.TOKEN_HASH_VARIABLE]] = Report(
+        (secret,) = (it["secret"]["secretName"] for it in pod["spec"]["volumes"] if "secret" in it)
+        stored = await read(api, f"{namespace}/configmaps/{seal}")
+        files = (await read(api, f"{namespace}/secrets/{secret}"))["data"]
+        parts = (files[contract.CERTIFICATE_FILE], files[contract.KEY_FILE])
+        identity = Identity(*(base64.b64decode(it).decode() for it in parts))
+        contexts[metadata["name"]] = identity.accepting(env[contract.OPERATOR_VARIABLE])
+        pods[metadata["name"]] = Report(
             release_id=release_id(Bundle.model_validate_json(stored["data"]["bundle.json"])),
             boot_id=metadata["uid"],
             hardware=HARDWARE,
@@ -99,8 +112,11 @@ async def run(api, pod):
 
 
 async def read(api, path):
-    with contextlib.suppress(ApiError):
-        return await api.get(path)
+    """Once it exists."""
+    while True:
+        with contextlib.suppress(ApiError):
+            return await api.get(path)
+        await asyncio.sleep(1)
 
 
 async def main():
@@ -110,7 +126,9 @@ async def main():
     app.router.add_get(CONTROL_PATH, connect)
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
-    await web.TCPSite(runner, port=contract.CONTROL_PORT, backlog=2048).start()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.verify_mode, tls.sni_callback = ssl.CERT_REQUIRED, choose
+    await web.TCPSite(runner, port=contract.CONTROL_PORT, backlog=2048, ssl_context=tls).start()
 
     room = {"cpu": "10000", "memory": "100Ti", "pods": "10000"}
     node = {

@@ -17,6 +17,7 @@ sys.path.insert(0, str(ROOT))
 from demo.kubectl import Kubectl, wait_for  # noqa: E402
 from specrelease_api import pod  # noqa: E402
 from specrelease_sandbox.cluster import Sandbox  # noqa: E402
+from tests.links import give_identity  # noqa: E402
 from tests.runtime.pods import free_ports, sealed  # noqa: E402
 from tests.runtime.tiny import write_checkpoint  # noqa: E402
 
@@ -74,11 +75,12 @@ def run_runtime(work, container):
     model = write_checkpoint(work / "model")
     (state := work / "state").mkdir()
     (state / "bundle.json").write_text(json.dumps(sealed(model).to_json()))
+    env = give_identity(state)
     subprocess.run(["chmod", "-R", "a+rwX", model, state], check=True)
     volumes = {model: model, Path(pod.SEAL_FILE).parent: state, pod.STATE_FOLDER: state}
+    volumes[pod.IDENTITY_FOLDER] = state
     port, control_port = free_ports(2)
     where = ("--host=127.0.0.1", f"--port={port}", f"--control-port={control_port}")
-    env = {pod.TOKEN_HASH_VARIABLE: pod.token_hash("token")}
     with running(container, env, volumes, *where) as is_alive:
 
         def answer():

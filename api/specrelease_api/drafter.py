@@ -19,7 +19,7 @@ class Address(Value):
 
 
 class Drafters(Value):
-    key: str = Field(repr=False)
-    """Authenticates and encrypts the link."""
+    key: str = Field("", repr=False)
+    """What both ends derive their certificates from. The operator adds it as it sends."""
     addresses: tuple[Address, ...] = ()
     """Those that serve. A target uses the first that answers."""

@@ -22,7 +22,7 @@ ACKNOWLEDGED = f"{GROUP}/acknowledged"
 MANIFEST_DIGEST = f"{GROUP}/manifest"
 """On every object that the operator has made for a release."""
 CONTROL_SUBJECT = f"{GROUP}/control-subject"
-"""Likewise: what its pods' control token is derived from, signed."""
+"""Likewise: what its pods' credentials are derived from, signed."""
 RECORD, WRITTEN, SEALED_AT = f"{GROUP}/record", f"{GROUP}/bundle", f"{GROUP}/sealed-at"
 """On the two copies of a seal."""
 

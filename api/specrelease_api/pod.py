@@ -19,14 +19,18 @@ FIRST_STAGE_COMMAND = ("python", "-m", "specrelease_runtime.agent.stage")
 
 HTTP_PORT = 8000
 CONTROL_PORT = 8001
+KUBELET_PORT = 8004
+"""An agent's, for the kubelet, which has no certificate to show at the control port."""
 
 ENGINE_HOST, ENGINE_PORT = "127.0.0.1", 8002
 """Where a stock engine listens, for its agent alone."""
 READY_PATH, DRAINED_PATH = "/ready", "/drained"
-"""On an agent's control port."""
+"""On an agent's port for the kubelet. In the first generation, on its control port."""
 MODELS_FOLDER = "/tmp/specrelease-models"
 
 SEAL_FILE = "/etc/specrelease/bundle.json"
+IDENTITY_FOLDER = "/etc/specrelease-identity"
+CERTIFICATE_FILE, KEY_FILE = "tls.crt", "tls.key"
 STATE_FOLDER = "/var/run/specrelease"
 TERMINATION_FILE = "/dev/termination-log"
 
@@ -36,9 +40,12 @@ SERVED_NAMES_VARIABLE = "SPECRELEASE_SERVED_MODEL_NAMES"
 """A JSON list of the names that requests may give as `model`, beside the target's own."""
 SPECULATIVE_VARIABLE = "SPECRELEASE_SPECULATIVE"
 """Set in the pods whose stock engine speculates."""
+OPERATOR_VARIABLE = "SPECRELEASE_OPERATOR_CERTIFICATE"
+"""In PEM, the only certificate that the control port accepts."""
 TOKEN_HASH_VARIABLE = "SPECRELEASE_CONTROL_TOKEN_SHA256"
+"""What the first generation has instead."""
 
 
 def token_hash(token: str) -> str:
-    """Pods hold only this hash of the control port's bearer token, so they need no Secret."""
+    """What a pod keeps in place of a token that it must recognise."""
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()

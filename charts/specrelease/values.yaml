@@ -36,7 +36,7 @@ latches:
   # For those of a release that no longer exists, from when each was set. 0 is no limit.
   retentionDays: 365
 
-# Names a Secret in the operator's namespace whose `key` the pods' control tokens are derived from.
+# Names a Secret in the operator's namespace whose `key` the pods' certificates are derived from.
 # Empty, the operator makes <chart release>-control-key. Back it up: running pods obey no other.
 controlKey: {secretName: ""}
 

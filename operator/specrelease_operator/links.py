@@ -5,6 +5,7 @@ import itertools
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import aiohttp
 from pydantic import ValidationError
@@ -16,6 +17,7 @@ from specrelease_api.control import CONTROL_PATH, HEARTBEAT_SECONDS, Directive, 
 from specrelease_api.ladder import Rung, highest
 from specrelease_api.pod import CONTROL_PORT
 from specrelease_api.wire import within_limits
+from specrelease_operator.credentials import Credentials
 from specrelease_operator.stop import Stop
 
 log = logging.getLogger(__name__)
@@ -40,13 +42,20 @@ _UNEVENTFUL = {
 _sequence = itertools.count(1)
 
 
+@dataclass(frozen=True)
+class Peer:
+    address: str
+    revision: str | None = None
+    """What the stop knows it by. None for a drafter, which goes down only after its targets."""
+    is_first_generation: bool = False
+    """Only such a pod is ever dialled in plain text, with a token."""
+
+
 class Link:
     """Dials one pod for as long as it exists."""
 
-    def __init__(self, links: "Links", pod: str, address: str) -> None:
-        self.address = address
-        self.revision: str | None = None
-        """None for a drafter, which goes down only after its targets."""
+    def __init__(self, links: "Links", pod: str, peer: Peer) -> None:
+        self.peer = peer
         self.made_at = time.monotonic()
         self.report: Report | None = None
         self._links = links
@@ -70,6 +79,11 @@ class Link:
         if self._socket is None or (directive == self._sent and obeyed and not stale):
             return
         numbered = directive.replace(term=term, sequence=next(_sequence))
+        if drafters := directive.drafters:
+            key = self._links.credentials.drafter_key(
+                directive.release_id, is_first_generation=self.peer.is_first_generation
+            )
+            numbered = numbered.replace(drafters=drafters.replace(key=key))
         try:
             async with asyncio.timeout(_SEND_SECONDS):
                 await self._socket.send_str(numbered.model_dump_json(exclude_none=True))
@@ -89,8 +103,8 @@ class Link:
     def _ceiling(self, directive: Directive) -> Rung:
         """A stock engine's pod stops by leaving the traffic, which only a canary's may at once."""
         is_needed = self.report and self.report.agent and directive.grant.mode is not Mode.BLOCKS
-        is_exempt = is_needed or self.revision is None
-        return Rung.ENABLED if is_exempt else self._links.stop.of(self.revision or "")
+        is_exempt = is_needed or self.peer.revision is None
+        return Rung.ENABLED if is_exempt else self._links.stop.of(self.peer.revision or "")
 
     def close(self) -> None:
         self._task.cancel()
@@ -100,6 +114,9 @@ class Link:
         while True:
             try:
                 await self._listen()
+            except aiohttp.ClientSSLError as error:
+                log.warning("pod %s does not prove its key: %s", self._pod, error)
+                delay = longest
             except (aiohttp.WSServerHandshakeError, ValueError) as error:
                 # A ValidationError's own words would quote the report.
                 why = error.errors()[0]["type"] if isinstance(error, ValidationError) else error
@@ -118,10 +135,14 @@ class Link:
             delay = min(delay * 1.3, longest)
 
     async def _listen(self) -> None:
-        url = URL.build(scheme="http", host=self.address, port=CONTROL_PORT, path=CONTROL_PATH)
+        credentials, is_plain = self._links.credentials, self.peer.is_first_generation
+        scheme = "http" if is_plain else "https"
+        url = URL.build(scheme=scheme, host=self.peer.address, port=CONTROL_PORT, path=CONTROL_PATH)
         async with self._links.session.ws_connect(
             url,
-            headers={"Authorization": f"Bearer {self._links.token}"},
+            headers={"Authorization": f"Bearer {credentials.token}"} if is_plain else None,
+            ssl=is_plain or credentials.tls,
+            server_hostname=None if is_plain else self._pod,
             max_msg_size=_MOST_REPORT_BYTES,
             timeout=aiohttp.ClientWSTimeout(ws_receive=_SILENCE_SECONDS, ws_close=1),
         ) as self._socket:
@@ -148,9 +169,11 @@ class Link:
 class Links:
     """The links of one release, and the pairs of blocks that they have carried."""
 
-    def __init__(self, session: aiohttp.ClientSession, token: str, wake: Callable[[], None]):
+    def __init__(
+        self, session: aiohttp.ClientSession, credentials: Credentials, wake: Callable[[], None]
+    ):
         self.session = session
-        self.token = token
+        self.credentials = credentials
         self.wake = wake
         self.stop, self.term = Stop(), 0
         self.by_pod: dict[str, Link] = {}
@@ -161,14 +184,13 @@ class Links:
         self.stop, self.term = stop, term
         await asyncio.gather(*(link.obey_stop() for link in self.by_pod.values()))
 
-    def follow(self, addresses: dict[str, str], revisions: dict[str, str] | None = None) -> None:
-        """Keep a link to exactly these pods. `revisions` has those that the stop applies to."""
+    def follow(self, peers: dict[str, Peer]) -> None:
+        """Keep a link to exactly these pods."""
         for pod, link in list(self.by_pod.items()):
-            if addresses.get(pod) != link.address:
+            if peers.get(pod) != link.peer:
                 self.by_pod.pop(pod).close()
-        for pod in addresses.keys() - self.by_pod.keys():
-            self.by_pod[pod] = Link(self, pod, addresses[pod])
-            self.by_pod[pod].revision = (revisions or {}).get(pod)
+        for pod in peers.keys() - self.by_pod.keys():
+            self.by_pod[pod] = Link(self, pod, peers[pod])
 
     def keep_pairs(self, report: Report, pod: str) -> None:
         """A pod repeats its pairs on each new connection; they outlive the pod here."""

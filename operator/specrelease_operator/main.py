@@ -1,6 +1,7 @@
 """The operator's process. kopf watches the cluster, and its handlers tell a reconciler."""
 
 import asyncio
+import asyncio.sslproto
 import gc
 import itertools
 import logging
@@ -22,11 +23,11 @@ from specrelease_operator.act.retention import keep_sweeping
 from specrelease_operator.act.webhook import Webhook
 from specrelease_operator.cluster import ApiError, Kind, Namespace, in_cluster
 from specrelease_operator.cluster.lease import LeadersClient, LeadershipLost, Lease
+from specrelease_operator.credentials import ControlKey, KeyUnusable, load_control_key
 from specrelease_operator.metrics import LEADER
 from specrelease_operator.observe.objects import LISTED_KINDS
 from specrelease_operator.reconciler import Reconcilers
 from specrelease_operator.settings import Settings
-from specrelease_operator.tokens import ControlKey, KeyUnusable, load_control_key
 
 log = logging.getLogger("specrelease_operator")
 
@@ -46,6 +47,8 @@ class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
 async def main() -> None:
     # As a container's first process, we would otherwise ignore SIGTERM until kopf takes it over.
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, os._exit, 0)
+    # asyncio gives each TLS connection a buffer of 256 KiB, and we have one to every pod.
+    asyncio.sslproto.SSLProtocol.max_size = 16 << 10
     settings = Settings.from_environment()
     name = settings.name
     async with (

@@ -18,21 +18,22 @@ from specrelease_api.logs import log_release, own_log_fields
 from specrelease_api.status import Condition, ReleaseStatus
 from specrelease_api.wire import Json
 from specrelease_operator.act.actor import Actor
+from specrelease_operator.act.pod_secret import PodSecret
 from specrelease_operator.act.records import Records
 from specrelease_operator.act.webhook import Webhook
 from specrelease_operator.cluster import ApiError, Kind, Namespace
 from specrelease_operator.cluster.lease import LeadershipLost, Lease
+from specrelease_operator.credentials import ControlKey
 from specrelease_operator.decide import decide
 from specrelease_operator.links import Links
 from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.metrics import RECONCILE_SECONDS, RECONCILES, RELEASES
 from specrelease_operator.observe.lister import Lister
 from specrelease_operator.observe.objects import LISTED_KINDS, Objects, Reader
-from specrelease_operator.observe.snapshot import control_addresses, observe, revisions_of_pods
+from specrelease_operator.observe.snapshot import control_peers, observe
 from specrelease_operator.prometheus import Readings
 from specrelease_operator.settings import Settings
 from specrelease_operator.stop import Stop, stop_of
-from specrelease_operator.tokens import ControlKey
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +85,7 @@ class Reconciler:
         self._namespace = namespace
         self._key = namespace.name, name
         self._links: Links | None = None
+        self._secret = PodSecret(namespace)
         self._stop = Stop()
         self._heard: Json | None = None
         """Of the release as its watch last had it, what our own status does not change."""
@@ -160,14 +162,14 @@ class Reconciler:
             return until_resync
         if objects.is_going and "orphan" not in objects.release["metadata"].get("finalizers", ()):
             return until_resync  # The garbage collector drains its pods.
-        links, subject = self._links_for(objects)
+        links = self._links_for(objects)
         lease = f"{shared.settings.namespace}/{shared.settings.name}"
         try:
             world = observe(objects, links, self._readings.latest, self._refusals, lease)
         except ValidationError as error:
             await self._stall(objects.release, "Unreadable", _unreadable(error))
             return until_resync
-        manifests = Manifests(objects.release, world.spec, links.token, shared.settings, subject)
+        manifests = Manifests(objects.release, world.spec, links.credentials, shared.settings)
         plan = decide(world, datetime.now(UTC))
         log_release(plan.status.release_id, plan.failure_epoch)
         if objects.is_going:
@@ -181,7 +183,9 @@ class Reconciler:
         actor = Actor(plan, objects, manifests, self._namespace, links, shared.lease, self._tell)
         if lesser := await actor.begin():
             actor = actor.instead(decide(lesser, datetime.now(UTC)))
-        self._refusals = await actor.finish()
+        # Side by side: the Secret is there before its first pod, and no rollback waits for it.
+        refused = await asyncio.gather(self._secret.ensure(actor.plan, manifests), actor.finish())
+        self._refusals = (*refused[0], *refused[1])
         RELEASES.observe(self._key, actor.plan.status, wants_pods=world.spec.replicas > 0)
         self._readings.follow(actor.plan.queries)
         links.forget_other_trials(actor.plan.trial)
@@ -222,17 +226,16 @@ class Reconciler:
         }
         await self._namespace.replace(release | {"status": status}, "status")
 
-    def _links_for(self, objects: Objects) -> tuple[Links, str]:
-        """With the signed subject of their token."""
+    def _links_for(self, objects: Objects) -> Links:
         credentials = self._shared.key.grant(objects.release, objects.owned)
-        if self._links is None or self._links.token != credentials.token:
+        if self._links is None or self._links.credentials != credentials:
             if self._links is not None:  # The release was deleted and made again.
                 self._links.follow({})
                 RELEASES.forget(self._key)
-            self._links = Links(self._shared.session, credentials.token, self.woken.set)
+            self._links = Links(self._shared.session, credentials, self.woken.set)
             self._links.stop, self._links.term = self._stop, self._shared.lease.term
-        self._links.follow(control_addresses(objects), revisions_of_pods(objects))
-        return self._links, credentials.subject
+        self._links.follow(control_peers(objects))
+        return self._links
 
     def _tell(self, event: DisableEventSpec) -> None:
         """Of a disable, once. Readiness is none: it tells of what already ran at K=0."""

@@ -86,7 +86,7 @@ class Deployment:
     speculating: int = 0
     """Those of its replicas that are a stock engine's and always speculate."""
     has_other_key: bool = False
-    """Whether its pods were started with a control token that this operator cannot make."""
+    """Whether its pods were started under another control key than this operator's."""
 
     @property
     def is_over_quota(self) -> bool:
@@ -158,7 +158,6 @@ class World:
     pods: tuple[Pod, ...] = ()
     drafters: tuple[Pod, ...] = ()
     drafter_deployments: dict[str, Deployment] = field(default_factory=dict)
-    drafter_key: str = field(default="", repr=False)
     has_service: bool = False
     selected: str | None = None
     """The only revision that the Service selects, unless it selects them all."""

@@ -35,6 +35,7 @@ from specrelease_operator.observe.snapshot import observe
 from tests.api.samples import BUNDLE
 from tests.chaos.probes import DRILL_TOKEN, UNREACHABLE, Probes
 from tests.end_to_end.stalling import StallingProxy
+from tests.links import OURS
 from tests.runtime.tiny import write_checkpoint
 
 pytestmark = pytest.mark.cluster
@@ -218,13 +219,13 @@ def test_an_edit_of_the_pods_variables_is_tried_beside_the_pods_that_serve(kubec
 
 async def test_a_plan_made_from_a_stale_release_is_refused_before_it_has_any_effect(probes):
     async with ApiClient(configuration(probes, probes.server)) as client:
-        namespace, links = Namespace(client, "default"), Links(None, "", None)
+        namespace, links = Namespace(client, "default"), Links(None, OURS, None)
         objects = await Reader(namespace, NAME, Lister()).read()
         probes.patch({"metadata": {"labels": {"changed": "since"}}})
         world = replace(observe(objects, links, {}, ()), pods=(), annotations={ROLLBACK: "true"})
         plan, events = decide(world, datetime.now(UTC)), probes.events()
         assert plan.latch_of(plan.current) and plan.disable_events
-        manifests = Manifests(objects.release, world.spec, "", None)
+        manifests = Manifests(objects.release, world.spec, OURS, None)
         with pytest.raises(ApiError, match="has been modified"):
             await Actor(
                 plan, objects, manifests, namespace, links, mock.AsyncMock(), print

@@ -10,12 +10,12 @@ from typer.testing import CliRunner
 
 from demo.kubectl import wait_for
 from specrelease_api.ladder import Rung
-from specrelease_api.names import PROMOTE, RECORD, RETRY, ROLLBACK
+from specrelease_api.names import PROMOTE, RECORD, RELEASE_LABEL, RETRY, ROLLBACK
 from specrelease_api.status import Phase
 from specrelease_cli.main import app
 from specrelease_cli.on_call import staleness, steering
 from specrelease_operator.cluster import Namespace
-from tests.chaos.probes import SYSTEM, Probes
+from tests.chaos.probes import SYSTEM, Probes, is_serving
 from tests.end_to_end.test_operator import NAME, configuration, helm, is_steady, release
 from tests.runtime.tiny import write_checkpoint
 
@@ -227,6 +227,24 @@ def test_another_control_key_is_reported_and_rolls_nothing(kubectl, sandbox, cha
     kubectl("annotate", "specrel", NAME, f"{ROLLBACK}=draining")
     settled(kubectl, Phase.DISABLED, Rung.DRAINING)
     assert serving_pods(probes) == pods
+
+
+def test_a_retry_moves_pods_to_a_new_key_and_a_lost_secret_is_made_again(
+    kubectl, sandbox, chart, probes
+):
+    upgrade = ("upgrade", "specrelease", chart, "--force-conflicts", "--set=operator.replicas=1")
+    pods = serving_pods(probes)
+    helm(sandbox, *upgrade, "--set=controlKey.secretName=other")
+    attempt = kubectl.follow(NAME, lambda status: status.holds("Stalled")).attempt
+    kubectl("annotate", "specrel", NAME, f"{RETRY}={attempt}")
+    wait_for("other pods", lambda: not pods & serving_pods(probes))
+    settled(kubectl, Phase.DISABLED, Rung.DRAINING)
+    restore(kubectl)
+
+    kubectl("delete", "secrets", "-l", f"{RELEASE_LABEL}={NAME}")
+    kubectl("delete", "pods", *serving_pods(probes))
+    wait_for("another pod", lambda: any(map(is_serving, probes.pods())))
+    wait_for("it to be raised", lambda: rung(probes) is Rung.ENABLED)
 
 
 def test_a_forced_replace_brings_back_no_bundle_that_was_rolled_back(kubectl, manifest, cli):

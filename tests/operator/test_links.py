@@ -11,7 +11,8 @@ from aiohttp import web
 from specrelease_api.control import CONTROL_PATH, Report
 from specrelease_api.ladder import Rung
 from specrelease_operator import links as links_module
-from specrelease_operator.links import Links
+from specrelease_operator.links import Links, Peer
+from tests.links import OURS
 from tests.runtime.pods import eventually, free_ports
 
 REPORT = Report(release_id="r", boot_id="b", rung=Rung.ENABLED)
@@ -19,11 +20,12 @@ REPORT = Report(release_id="r", boot_id="b", rung=Rung.ENABLED)
 
 @contextlib.asynccontextmanager
 async def pods(monkeypatch, **scripts):
-    """One pod for each script, which the token chooses, and the links of each one's release."""
+    """One pod for each script, at an address of its own, and the links of each one's release."""
     dials = dict.fromkeys(scripts, 0)
+    names = {f"127.0.0.{number}": name for number, name in enumerate(scripts, 1)}
 
     async def connect(request):
-        name, socket = request.headers["Authorization"].split()[1], web.WebSocketResponse()
+        name, socket = names[request.url.host], web.WebSocketResponse()
         await socket.prepare(request)
         dials[name] += 1
         with contextlib.suppress(ConnectionError):
@@ -38,11 +40,13 @@ async def pods(monkeypatch, **scripts):
     monkeypatch.setattr(links_module, "CONTROL_PORT", port)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", port).start()
+    tls = OURS.pod.accepting(OURS.operator.certificate)
+    for address in names:
+        await web.TCPSite(runner, address, port, ssl_context=tls).start()
     async with aiohttp.ClientSession() as session:
-        releases = {name: Links(session, name, lambda: None) for name in scripts}
-        for links in releases.values():
-            links.follow({"pod": "127.0.0.1"})
+        releases = {name: Links(session, OURS, lambda: None) for name in scripts}
+        for address, name in names.items():
+            releases[name].follow({"pod": Peer(address)})
         yield {name: links.by_pod["pod"] for name, links in releases.items()}, dials
         for links in releases.values():
             links.follow({})

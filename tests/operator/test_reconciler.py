@@ -3,18 +3,15 @@ from unittest import mock
 
 import aiohttp
 import pytest
-from aiohttp.test_utils import TestServer
 
 from specrelease_api.ladder import Rung
 from specrelease_api.names import REVISION_LABEL, ROLLBACK, RUNTIME_CONTAINER
-from specrelease_api.pod import token_hash
 from specrelease_operator import links, reconciler
 from specrelease_operator.cluster import ApiError, Kind
 from specrelease_operator.reconciler import Reconciler, _count_failure
-from specrelease_operator.tokens import ControlKey
 from specrelease_pod.control.disables import Disables
-from specrelease_pod.control.port import control_app
 from specrelease_pod.control.state import PodState
+from tests.links import KEY, control_port
 from tests.operator.observe.test_snapshot import pod
 from tests.operator.stand_in import Cluster, bundle
 from tests.runtime.pods import free_ports
@@ -72,12 +69,9 @@ async def test_a_rollback_reaches_the_pods_whatever_else_fails(monkeypatch, brok
     monkeypatch.setattr(reconciler, "decide", mock.Mock(side_effect=KeyError))
     state = PodState(identity, Disables(None))
     state.confirm(state.report.replace(rung=Rung.ENABLED))
-    key = ControlKey(b"k")
-    server = TestServer(
-        control_app(state, obeyed.put_nowait, token_hash(key.token_for(cluster.uid))), port=port
-    )
+    server = control_port(port, state, obeyed.put_nowait, KEY.grant(release, []))
     async with server, aiohttp.ClientSession() as session, asyncio.timeout(60):
-        shared = mock.MagicMock(session=session, key=key, lister=mock.Mock(find=find))
+        shared = mock.MagicMock(session=session, key=KEY, lister=mock.Mock(find=find))
         shared.lease.term = 1
         loop = Reconciler(shared, mock.Mock(get=mock.AsyncMock(return_value=release)), "chat")
         metadata["annotations"] = {ROLLBACK: "target-only"}

@@ -20,6 +20,7 @@ from specrelease_pod.control.state import PodState
 from specrelease_pod.governor.holds import Holds
 from specrelease_pod.governor.orders import Orders
 from tests.api.samples import pace, receipt
+from tests.links import OURS
 from tests.operator.stand_in import Cluster
 
 SILENCE_SECONDS = 10
@@ -201,7 +202,9 @@ class UnrulyCluster(Cluster):
         self.latches = dict(plan.latches)
 
     def _store_events(self, plan):
-        manifests = Manifests({"metadata": {"name": "chat", "uid": self.uid}}, plan.spec, "", None)
+        manifests = Manifests(
+            {"metadata": {"name": "chat", "uid": self.uid}}, plan.spec, OURS, None
+        )
         for stored in plan.before.unwritten_events if not self.refuses_events else ():
             event = DisableEventSpec.model_validate(stored)
             self.stored_events.setdefault(manifests.disable_event(event)["metadata"]["name"], event)

@@ -12,14 +12,13 @@ from pathlib import Path
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
-from specrelease_api import pod as contract
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.control import CONTROL_PATH, Directive, Grant, Mode, Report, Seen
 from specrelease_api.ladder import Rung
 from specrelease_pod.sealing.seal import seal
 from specrelease_runtime.kernels.build import kernel_build
+from tests.links import OURS, give_identity
 
-TOKEN = "a token for tests"
 PATIENCE = 90
 ON = Grant(mode=Mode.ON)
 # With the tiny tokenizer, this confines output to a, b, c and d: one character for each token.
@@ -119,25 +118,25 @@ class Pod(Server):
         self.termination_file = folder / "termination-log"
         (folder / "bundle.json").write_text(json.dumps(bundle.to_json()))
         port, control_port = free_ports(2)
-        self.control_url = f"http://127.0.0.1:{control_port}{CONTROL_PATH}"
+        self.control_url = f"https://127.0.0.1:{control_port}{CONTROL_PATH}"
         self.term = self.sequence = 0
         command = [
             *(sys.executable, "-m", "specrelease_runtime.pod", "--host", "127.0.0.1"),
             *("--seal-file", folder / "bundle.json", "--state-folder", folder),
-            *("--termination-file", self.termination_file),
+            *("--termination-file", self.termination_file, "--identity-folder", folder),
             *("--port", str(port), "--control-port", str(control_port)),
         ]
-        env = {contract.TOKEN_HASH_VARIABLE: contract.token_hash(TOKEN), **(env or {})}
+        env = give_identity(folder) | (env or {})
         super().__init__(command, port, folder / "log", env)
 
     @contextlib.asynccontextmanager
     async def control(self):
-        async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {TOKEN}"}) as session:
+        async with aiohttp.ClientSession() as session:
 
             async def connect():
                 assert self.process.poll() is None, self.log.read_text()
                 with contextlib.suppress(aiohttp.ClientConnectorError):
-                    return await session.ws_connect(self.control_url)
+                    return await session.ws_connect(self.control_url, ssl=OURS.tls)
 
             async with await eventually(connect) as websocket:
                 operator = Operator(self, websocket)

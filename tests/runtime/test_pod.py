@@ -16,6 +16,7 @@ from specrelease_api import pod as contract
 from specrelease_api.control import Grant, Mode, Seen
 from specrelease_api.ladder import LADDER, Rung, Scope, Trigger
 from specrelease_pod.control.disables import Disables
+from tests.links import OURS
 from tests.runtime.pods import ENDLESS, ON, Pod, eventually, sealed
 
 SHORT = ENDLESS | {"max_tokens": 60}
@@ -88,11 +89,12 @@ async def operator(pod):
         yield operator
 
 
-@pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer another token"}])
-async def test_the_control_port_needs_the_token(pod, headers):
-    async with aiohttp.ClientSession(headers=headers) as session:
-        with pytest.raises(aiohttp.WSServerHandshakeError, match="401"):
-            await session.ws_connect(pod.control_url)
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_the_control_port_takes_neither_plain_text_nor_the_pods_own_key(pod, scheme):
+    url, own = pod.control_url.replace("https", scheme), OURS.pod.dialling(OURS.pod.certificate)
+    async with aiohttp.ClientSession() as session:
+        with pytest.raises(aiohttp.ClientConnectionError):
+            await session.ws_connect(url, ssl=own)
 
 
 async def test_a_malformed_directive_ends_its_connection_alone(pod, operator):

@@ -46,7 +46,7 @@ def _direct(plan: Plan, revision: Revision, drafters: list[Pod], rung: Rung) -> 
                 release_id=revision.release_id or "",
                 rung=rung,
                 seen=Seen(boot_id=report.boot_id, disable_count=report.disable_count),
-                drafters=Drafters(key=plan.world.drafter_key),
+                drafters=Drafters(),
             )
 
 
@@ -65,9 +65,7 @@ def _introduce(plan: Plan, revision: Revision, serving: list[Pod]) -> None:
             continue
         first = place % max(len(addresses), 1)
         dealt = (*addresses[first:], *addresses[:first])
-        directive = directive.replace(
-            drafters=Drafters(key=plan.world.drafter_key, addresses=dealt)
-        )
+        directive = directive.replace(drafters=Drafters(addresses=dealt))
         if not serving:
             directive = directive.replace(
                 rung=lowest(directive.rung, pod.report.rung), certify=None

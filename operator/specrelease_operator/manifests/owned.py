@@ -20,12 +20,13 @@ from specrelease_api.names import (
     SPECULATIVE_LABEL,
     WRITTEN,
 )
-from specrelease_api.pod import CONTROL_PORT, HTTP_PORT
+from specrelease_api.pod import CERTIFICATE_FILE, CONTROL_PORT, HTTP_PORT, KEY_FILE
 from specrelease_api.receipts import Receipt
 from specrelease_api.release import Drafter, ReleaseSpec
 from specrelease_api.status import Latch
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind
+from specrelease_operator.credentials import Credentials
 from specrelease_operator.decide.plan import Notice
 from specrelease_operator.manifests.drafter_template import drafter_template
 from specrelease_operator.manifests.pod_template import SEAL_KEY, serving_template
@@ -44,9 +45,8 @@ _EVENT_MESSAGE_LIMIT = 1000
 class Manifests:
     release: Json
     spec: ReleaseSpec
-    token: str
+    credentials: Credentials
     settings: Settings
-    subject: str = ""
 
     @property
     def name(self) -> str:
@@ -99,7 +99,12 @@ class Manifests:
         name, labels = f"{self.name}-{revision}", self._labels(RUNTIME_CONTAINER, revision)
         kind = {SPECULATIVE_LABEL: json.dumps(speculative)} if sealed.runtime.is_stock else {}
         template = serving_template(
-            self.name, self.spec, sealed, labels=labels | kind, seal=name, token=self.token
+            self.name,
+            self.spec,
+            sealed,
+            labels=labels | kind,
+            seal=name,
+            credentials=self.credentials,
         )
         if sealed.runtime.is_stock:
             names = [*self.spec.service.served_model_names, self.name, sealed.target.model]
@@ -133,7 +138,7 @@ class Manifests:
             # Its targets can do without it, and a full cluster has no device for a second.
             "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 1}},
             "template": drafter_template(
-                self.name, self.spec, sealed, labels=labels, seal=seal, token=self.token
+                self.name, self.spec, sealed, labels=labels, seal=seal, credentials=self.credentials
             ),
         }
         return self._owned(Kind.Deployment, f"{seal}-{DRAFTER}", DRAFTER, revision, spec=spec)
@@ -149,6 +154,11 @@ class Manifests:
         mounted["metadata"]["annotations"] |= note | {WRITTEN: json.dumps(written, sort_keys=True)}
         kept["metadata"]["annotations"] |= note
         return mounted, kept
+
+    def pod_secret(self) -> Json:
+        name, identity = self.credentials.secret_name(self.name), self.credentials.pod
+        data = {CERTIFICATE_FILE: identity.certificate, KEY_FILE: identity.key}
+        return self._owned(Kind.Secret, name, "identity", None, immutable=True, stringData=data)
 
     def latch(self, latch: Latch) -> Json:
         """It has no owner, so it outlives the release."""
@@ -231,7 +241,7 @@ class Manifests:
             "labels": self._labels(component, of_revision),
             "annotations": {
                 MANIFEST_DIGEST: abbreviate(digest_of(body)),
-                CONTROL_SUBJECT: self.subject,
+                CONTROL_SUBJECT: self.credentials.subject,
             },
             "ownerReferences": self.owners,
         }

@@ -8,8 +8,10 @@ from specrelease_api.bundle import Bundle
 from specrelease_api.names import RUNTIME_CONTAINER
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.wire import Json
+from specrelease_operator.credentials import Credentials
 
 _SEAL_FOLDER, _, SEAL_KEY = pod.SEAL_FILE.rpartition("/")
+IDENTITY_VOLUME = "specrelease-identity"
 _HEALTH = {"httpGet": {"path": "/health", "port": "http"}}
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 _PROBE_ACTIONS = {"exec", "grpc", "httpGet", "tcpSocket"}
@@ -40,7 +42,13 @@ _PROBE_DEFAULTS: Json = {
 
 
 def serving_template(
-    name: str, spec: ReleaseSpec, sealed: Bundle, *, labels: Json, seal: str, token: str
+    name: str,
+    spec: ReleaseSpec,
+    sealed: Bundle,
+    *,
+    labels: Json,
+    seal: str,
+    credentials: Credentials,
 ) -> Json:
     """`seal` names the ConfigMap with the sealed bundle."""
     metadata, pod_spec, container, sidecars = _user_settings(spec)
@@ -49,13 +57,19 @@ def serving_template(
         action = {} if _PROBE_ACTIONS & given.keys() else _HEALTH
         container[probe] = _PROBE_DEFAULTS[probe] | action | given
     served_names = json.dumps([*spec.service.served_model_names, name])
+    if sealed.runtime.is_first_generation:
+        controller = literal(pod.TOKEN_HASH_VARIABLE, pod.token_hash(credentials.token))
+        mounts, volumes = [], []
+    else:
+        # The operator's certificate is not in the Secret, so writing that gives no control.
+        controller = literal(pod.OPERATOR_VARIABLE, credentials.operator.certificate)
+        mounts = [{"name": IDENTITY_VOLUME, "mountPath": pod.IDENTITY_FOLDER, "readOnly": True}]
+        secret = {"secretName": credentials.secret_name(name)}
+        volumes = [{"name": IDENTITY_VOLUME, "secret": secret}]
     ours = {
         "image": sealed.runtime.image,
         "command": list(pod.SERVE_COMMAND),
-        "env": [
-            literal(pod.SERVED_NAMES_VARIABLE, served_names),
-            literal(pod.TOKEN_HASH_VARIABLE, pod.token_hash(token)),
-        ],
+        "env": [literal(pod.SERVED_NAMES_VARIABLE, served_names), controller],
         "ports": [
             {"name": "http", "containerPort": pod.HTTP_PORT},
             {"name": "control", "containerPort": pod.CONTROL_PORT},
@@ -63,6 +77,7 @@ def serving_template(
         "volumeMounts": [
             {"name": "specrelease-seal", "mountPath": _SEAL_FOLDER, "readOnly": True},
             {"name": "specrelease-state", "mountPath": pod.STATE_FOLDER},
+            *mounts,
         ],
     }
     our_pod = {
@@ -71,6 +86,7 @@ def serving_template(
         "volumes": [
             {"name": "specrelease-seal", "configMap": {"name": seal}},
             {"name": "specrelease-state", "emptyDir": {}},
+            *volumes,
         ],
     }
     scrape = {"prometheus.io/scrape": "true", "prometheus.io/port": str(pod.HTTP_PORT)}

@@ -8,13 +8,20 @@ from specrelease_api import pod
 from specrelease_api.bundle import Bundle
 from specrelease_api.engines import driver_of
 from specrelease_api.wire import Json
-from specrelease_operator.manifests.pod_template import PROBES, escaped, literal, merge
+from specrelease_operator.manifests.pod_template import (
+    IDENTITY_VOLUME,
+    PROBES,
+    escaped,
+    literal,
+    merge,
+)
 
 ENGINE_CONTAINER = "specrelease-engine"
 """In the sealing pod."""
 _USER = 65532
 _LARGEST_BODY = {"name": "SPECRELEASE_MAX_BODY_BYTES", "value": str(64 << 20)}  # For images.
 _SHARED_MEMORY = "specrelease-shm"
+_KUBELET_PORT = {"name": "kubelet", "containerPort": pod.KUBELET_PORT}
 
 
 def stock_template(template: Json, sealed: Bundle, names: list[str], *, speculative: bool) -> Json:
@@ -32,16 +39,19 @@ def stock_template(template: Json, sealed: Bundle, names: list[str], *, speculat
     agent = of_agent | {
         "name": "agent",
         "command": list(pod.FIRST_AGENT_COMMAND if is_first else pod.AGENT_COMMAND),
-        "ports": list(ours.values()),
+        "ports": [*ours.values(), *([] if is_first else [_KUBELET_PORT])],
         "resources": {"requests": {"cpu": "250m", "memory": "128Mi"}},
         # This is what moves traffic, so it is asked often and believed at once.
-        "readinessProbe": _get(pod.READY_PATH, pod.CONTROL_PORT)
+        "readinessProbe": _ask_agent(pod.READY_PATH, sealed)
         | {"periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 1},
     }
     staging = pod.FIRST_STAGE_COMMAND if is_first else pod.STAGE_COMMAND
     stage = of_agent | {"name": "stage", "command": list(staging)}
     others = [port for port in own["ports"] if port not in ours.values()]
-    engine = _engine(own | {"ports": others}, sealed, names, speculative=speculative)
+    mounts = [it for it in own["volumeMounts"] if it["name"] != IDENTITY_VOLUME]
+    engine = _engine(
+        own | {"ports": others, "volumeMounts": mounts}, sealed, names, speculative=speculative
+    )
     memory = {"name": _SHARED_MEMORY, "emptyDir": {"medium": "Memory"}}
     return template | {
         "spec": spec
@@ -91,7 +101,7 @@ def _engine(own: Json, sealed: Bundle, names: list[str], *, speculative: bool) -
     engine: Json = merge(merge(defaults, own), ours)
     # It would cut its streams on SIGTERM, so it gets none until the agent has drained.
     engine["lifecycle"] = own.get("lifecycle", {}) | {
-        "preStop": _get(pod.DRAINED_PATH, pod.CONTROL_PORT)
+        "preStop": _ask_agent(pod.DRAINED_PATH, sealed)
     }
     for name in PROBES:
         if engine[name].get("httpGet", {}).get("port") == "http":  # A name holds in one container.
@@ -101,5 +111,6 @@ def _engine(own: Json, sealed: Bundle, names: list[str], *, speculative: bool) -
     return engine
 
 
-def _get(path: str, port: int) -> Json:
+def _ask_agent(path: str, sealed: Bundle) -> Json:
+    port = pod.CONTROL_PORT if sealed.runtime.is_first_generation else pod.KUBELET_PORT
     return {"httpGet": {"path": path, "port": port}}

@@ -10,34 +10,33 @@ from specrelease_api.names import (
     RUNTIME_CONTAINER,
     SPECULATIVE_LABEL,
 )
-from specrelease_api.pod import TOKEN_HASH_VARIABLE, token_hash
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.revisions import revision_in
 from specrelease_api.status import Latch, ReleaseStatus
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind, label
 from specrelease_operator.cluster.conditions import condition_of, explain, is_running, problem_of
-from specrelease_operator.links import Links
+from specrelease_operator.credentials import Credentials, takes_a_token
+from specrelease_operator.links import Links, Peer
 from specrelease_operator.manifests.adoption import leads_to_release
 from specrelease_operator.manifests.route import CANDIDATE_SERVICE
 from specrelease_operator.manifests.sealing_job import read_job
 from specrelease_operator.observe.objects import Objects
 from specrelease_operator.stop import rollback_follows_edit
-from specrelease_operator.tokens import drafter_key
 from specrelease_operator.world import Deployment, Pod, Reading, Split, World, known_revisions
 
 
-def control_addresses(objects: Objects) -> dict[str, str]:
+def control_peers(objects: Objects) -> dict[str, Peer]:
     return {
-        pod["metadata"]["name"]: pod["status"]["podIP"]
-        for pod in objects.pods_of(RUNTIME_CONTAINER) + objects.pods_of(DRAFTER)
+        pod["metadata"]["name"]: Peer(
+            pod["status"]["podIP"],
+            revision=None if component == DRAFTER else label(pod, REVISION_LABEL),
+            is_first_generation=takes_a_token(pod.get("spec", {})),
+        )
+        for component in (RUNTIME_CONTAINER, DRAFTER)
+        for pod in objects.pods_of(component)
         if is_running(pod) and "podIP" in pod["status"]
     }
-
-
-def revisions_of_pods(objects: Objects) -> dict[str, str]:
-    pods = objects.pods_of(RUNTIME_CONTAINER)
-    return {pod["metadata"]["name"]: label(pod, REVISION_LABEL) for pod in pods}
 
 
 def observe(
@@ -80,11 +79,10 @@ def observe(
         seal_job=read_job(job, objects.pods) if job else None,
         receipts=objects.receipts(),
         evidence=objects.evidence,
-        deployments=_by_revision(objects.deployments_of(RUNTIME_CONTAINER), links.token),
+        deployments=_by_revision(objects.deployments_of(RUNTIME_CONTAINER), links.credentials),
         pods=pods,
         drafters=tuple(_pod(pod, links) for pod in objects.pods_of(DRAFTER)),
-        drafter_deployments=_by_revision(objects.deployments_of(DRAFTER), links.token),
-        drafter_key=drafter_key(links.token),
+        drafter_deployments=_by_revision(objects.deployments_of(DRAFTER), links.credentials),
         has_service="service" in selections,
         selected=selections.get("service"),
         route=objects.route,
@@ -117,28 +115,22 @@ def _pod(pod: Json, links: Links) -> Pod:
     )
 
 
-def _by_revision(stored: list[Json], token: str) -> dict[str, Deployment]:
+def _by_revision(stored: list[Json], credentials: Credentials) -> dict[str, Deployment]:
     deployments: dict[str, Deployment] = {}
     for deployment in stored:
         revision, own = label(deployment, REVISION_LABEL), _deployment(deployment)
         other = deployments.get(revision, Deployment(0))
         speculates = label(deployment, SPECULATIVE_LABEL) == "true"
+        is_ours = credentials.can_direct(deployment["spec"]["template"]["spec"])
         deployments[revision] = Deployment(
             replicas=own.replicas + other.replicas,
             rolling=own.rolling or other.rolling,
             problem=own.problem or other.problem,
             problem_since=own.problem_since or other.problem_since,
             speculating=own.replicas if speculates else other.speculating,
-            has_other_key=other.has_other_key or _has_other_key(deployment, token),
+            has_other_key=other.has_other_key or not is_ours,
         )
     return deployments
-
-
-def _has_other_key(deployment: Json, token: str) -> bool:
-    containers = deployment["spec"]["template"]["spec"]["containers"]
-    variables = (it for container in containers for it in container.get("env", []))
-    hashes = {it.get("value") for it in variables if it["name"] == TOKEN_HASH_VARIABLE}
-    return bool(hashes) and token_hash(token) not in hashes
 
 
 def _deployment(deployment: Json) -> Deployment:

@@ -23,10 +23,10 @@ from specrelease_pod.agent.probe import probe
 from specrelease_pod.agent.relay import Relay
 from specrelease_pod.agent.replay import Replay
 from specrelease_pod.agent.replies import Reply
-from specrelease_pod.agent.routes import add_pod_routes, serving_app
+from specrelease_pod.agent.routes import kubelet_app, serving_app
 from specrelease_pod.agent.watchdog import Watchdog
 from specrelease_pod.control.disables import Disables
-from specrelease_pod.control.port import control_app
+from specrelease_pod.control.port import listen_for_operator
 from specrelease_pod.control.state import PodState
 from specrelease_pod.governor.orders import Orders
 from specrelease_pod.serving import background
@@ -59,9 +59,8 @@ async def serve(config: Config, engine_url: URL, *, speculative: bool) -> None:
         await agent.drained()
 
     async with engine.session, contextlib.AsyncExitStack() as stack:
-        control = control_app(agent.state, agent.obey, config.control.token_hash)
-        add_pod_routes(control, agent)
-        await listen(stack, control, config.host, config.control.port)
+        await listen_for_operator(stack, config.host, config.control, agent.state, agent.obey)
+        await listen(stack, kubelet_app(agent), config.host, config.control.kubelet_port)
         await listen(stack, serving_app(config, agent), config.host, config.port)
         await background.until_one_ends({"the agent": agent.run(), "draining": drain()})
 

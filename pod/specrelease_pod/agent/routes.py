@@ -53,8 +53,8 @@ def serving_app(config: Config, agent: "Agent") -> web.Application:
     return app
 
 
-def add_pod_routes(app: web.Application, agent: "Agent") -> None:
-    """For the kubelet. They change nothing, so they need no token."""
+def kubelet_app(agent: "Agent") -> web.Application:
+    """Its routes change nothing, so they need no certificate."""
 
     async def ready(_: web.Request) -> web.Response:
         return web.Response(status=200 if agent.takes_requests else 503)
@@ -63,8 +63,10 @@ def add_pod_routes(app: web.Application, agent: "Agent") -> None:
         await agent.drained()
         return web.Response()
 
+    app = web.Application()
     app.router.add_get(pod.READY_PATH, ready)
     app.router.add_get(pod.DRAINED_PATH, drained)
+    return app
 
 
 def _count(agent: "Agent") -> Middleware:

@@ -1,7 +1,6 @@
-"""The control port: one WebSocket for each operator, directives down and reports up."""
+"""The control port: a WebSocket over mutual TLS, directives down and reports up."""
 
 import contextlib
-import hmac
 import logging
 from collections.abc import Callable
 
@@ -9,27 +8,22 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from pydantic import ValidationError
 
 from specrelease_api.control import CONTROL_PATH, Directive
-from specrelease_api.pod import token_hash
 from specrelease_pod.control.state import Feed, PodState
 from specrelease_pod.serving import background
+from specrelease_pod.serving.config import Control
+from specrelease_pod.serving.listening import listen
 
 _log = logging.getLogger(__name__)
 
 
-def bears(request: web.Request, expected_hash: str) -> bool:
-    """Whether the request's bearer token has this hash, in a time that tells nothing of it."""
-    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-    matches = hmac.compare_digest(token_hash(token).encode(), expected_hash.encode())
-    return matches and scheme.lower() == "bearer"
-
-
-def control_app(
-    state: PodState, obey: Callable[[Directive], None], expected_hash: str
-) -> web.Application:
+async def listen_for_operator(
+    stack: contextlib.AsyncExitStack,
+    host: str | None,
+    control: Control,
+    state: PodState,
+    obey: Callable[[Directive], None],
+) -> None:
     async def connect(request: web.Request) -> web.WebSocketResponse:
-        if not bears(request, expected_hash):
-            raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
-
         def hang_up(_: str) -> None:
             if request.transport:
                 request.transport.abort()
@@ -47,7 +41,7 @@ def control_app(
 
     app = web.Application()
     app.router.add_get(CONTROL_PATH, connect)
-    return app
+    await listen(stack, app, host, control.port, control.tls)
 
 
 async def _report(socket: web.WebSocketResponse, feed: Feed) -> None:

@@ -1,5 +1,6 @@
 """How a server is run, beside the bundle that it serves."""
 
+import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,8 +25,11 @@ DEFAULT_MAX_BODY_BYTES = 4 << 20
 @dataclass(frozen=True, slots=True)
 class Control:
     port: int
-    token_hash: str
+    tls: ssl.SSLContext
+    """It admits the operator alone."""
     state_folder: Path
+    kubelet_port: int
+    """Only a stock engine's agent opens it."""
 
 
 @dataclass(frozen=True, slots=True)

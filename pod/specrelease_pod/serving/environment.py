@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import ssl
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from specrelease_api import pod
 from specrelease_api.bundle import Bundle
 from specrelease_api.drill import TOKEN_VARIABLE
+from specrelease_api.tls import Identity
 from specrelease_pod.serving import config
 from specrelease_pod.serving.listening import FatalError
 
@@ -20,17 +22,16 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--seal-file", type=Path, default=pod.SEAL_FILE)
     parser.add_argument("--state-folder", type=Path, default=pod.STATE_FOLDER)
+    parser.add_argument("--identity-folder", type=Path, default=pod.IDENTITY_FOLDER)
     parser.add_argument("--termination-file", type=Path, default=pod.TERMINATION_FILE)
     parser.add_argument("--host", help="every interface by default")
     parser.add_argument("--port", type=int, default=pod.HTTP_PORT)
     parser.add_argument("--control-port", type=int, default=pod.CONTROL_PORT)
+    parser.add_argument("--kubelet-port", type=int, default=pod.KUBELET_PORT)
     return parser.parse_args()
 
 
 def configure(arguments: argparse.Namespace) -> config.Config:
-    token_hash = os.environ.get(pod.TOKEN_HASH_VARIABLE, "")
-    if not re.fullmatch(r"[0-9a-f]{64}", token_hash):
-        raise FatalError(f"{pod.TOKEN_HASH_VARIABLE} must be a SHA-256 in hexadecimal")
     key_file = os.environ.get(config.API_KEY_FILE_VARIABLE)
     if key_file == "":
         raise FatalError(f"{config.API_KEY_FILE_VARIABLE} is empty")
@@ -39,7 +40,12 @@ def configure(arguments: argparse.Namespace) -> config.Config:
         bundle=_read_seal(arguments.seal_file),
         host=arguments.host,
         port=arguments.port,
-        control=config.Control(arguments.control_port, token_hash, arguments.state_folder),
+        control=config.Control(
+            arguments.control_port,
+            _control_tls(arguments.identity_folder),
+            arguments.state_folder,
+            arguments.kubelet_port,
+        ),
         served_names=_served_names(),
         api_key=os.environ.get(config.API_KEY_VARIABLE),
         api_key_file=Path(key_file) if key_file else None,
@@ -51,6 +57,20 @@ def configure(arguments: argparse.Namespace) -> config.Config:
         hang_seconds=_count(config.HANG_VARIABLE, config.DEFAULT_HANG_SECONDS, least=1),
         drill_token=os.environ.get(TOKEN_VARIABLE),
     )
+
+
+def _control_tls(folder: Path) -> ssl.SSLContext:
+    if not (operator := os.environ.get(pod.OPERATOR_VARIABLE)):
+        raise FatalError(
+            f"{pod.OPERATOR_VARIABLE} is not set, and this image takes no orders in plain text: "
+            "if its tag has moved since it was sealed, give the bundle the image by another name"
+        )
+    try:
+        parts = ((folder / name).read_text() for name in (pod.CERTIFICATE_FILE, pod.KEY_FILE))
+        return Identity(*parts).accepting(operator)
+    except (OSError, ValueError, TypeError) as error:
+        what = f"the identity in {folder} with {pod.OPERATOR_VARIABLE}"
+        raise FatalError(f"cannot use {what}: {error}") from error
 
 
 def _read_seal(path: Path) -> Bundle:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import ssl
 from http import HTTPStatus
 
 from aiohttp import web
@@ -48,13 +49,17 @@ def close_after(response: web.StreamResponse, *, leaving: bool) -> None:
 
 
 async def listen(
-    stack: contextlib.AsyncExitStack, app: web.Application, host: str | None, port: int
+    stack: contextlib.AsyncExitStack,
+    app: web.Application,
+    host: str | None,
+    port: int,
+    tls: ssl.SSLContext | None = None,
 ) -> None:
     runner = ApiRunner(app, handler_cancellation=True, shutdown_timeout=0.25)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     try:
-        await web.TCPSite(runner, host, port, backlog=1024).start()
+        await web.TCPSite(runner, host, port, backlog=1024, ssl_context=tls).start()
     except OSError as error:
         where = f"{host} port {port}" if host else f"port {port}"
         raise FatalError(f"cannot listen on {where}: {error.strerror}") from error

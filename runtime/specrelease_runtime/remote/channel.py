@@ -1,63 +1,78 @@
-"""Frames between two holders of one key, encrypted and authenticated. It does no I/O.
+"""Frames between a drafter and one of its targets, over mutual TLS. It does no I/O."""
 
-Each side greets with a fresh salt, and each direction's key comes of both. A frame's nonce is its
-number, so one that is altered, replayed or out of order does not open.
-"""
-
-import itertools
-import secrets
+import ssl
 import struct
+from functools import lru_cache
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-
+from specrelease_api.certificates import derive_identity
 from specrelease_runtime.remote.envelope import VERSION, Message
 
-GREETING = struct.Struct("!4sH32s")
-LENGTH = struct.Struct("!I")
-_MAGIC = b"SRDR"
+_LENGTH = struct.Struct("!I")
+_PROTOCOL = f"specrelease-drafter/{VERSION}"
+_RECORD_BYTES = 1 << 14
 
 
 class LinkError(ConnectionError):
     """The other side cannot be understood or trusted."""
 
 
-def greeting() -> bytes:
-    return GREETING.pack(_MAGIC, VERSION, secrets.token_bytes(32))
-
-
-def length_of(header: bytes | bytearray, most: int) -> int:
-    length: int = LENGTH.unpack_from(header)[0]
-    if length > most:
-        raise LinkError(f"a frame of {length} bytes is over the limit of {most}")
-    return length
-
-
 class Channel:
-    def __init__(self, key: str, ours: bytes, theirs: bytes) -> None:
-        magic, version, _ = GREETING.unpack(theirs)
-        if magic != _MAGIC or ours == theirs:
-            raise LinkError("it does not speak the drafter's protocol")
-        if version != VERSION:
-            raise LinkError(f"it speaks version {version} of the protocol, not {VERSION}")
-        self._outward, self._inward = _cipher(key, ours + theirs), _cipher(key, theirs + ours)
-        self._sent, self._received = itertools.count(), itertools.count()
+    def __init__(self, key: str, *, is_drafter: bool) -> None:
+        self.is_open = False
+        """Whether the other side has proved its key. Nothing can be sent before."""
+        self._incoming, self._outgoing, self._text = ssl.MemoryBIO(), ssl.MemoryBIO(), bytearray()
+        context = _context(key, is_drafter, _PROTOCOL)
+        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_side=is_drafter)
+        self.feed(b"")
 
-    def frame(self, message: Message) -> bytes:
-        return self.encrypt(message.model_dump_json(exclude_defaults=True).encode())
-
-    def encrypt(self, text: bytes) -> bytes:
-        body = self._outward.encrypt(next(self._sent).to_bytes(12), text, None)
-        return LENGTH.pack(len(body)) + body
-
-    def open(self, body: bytes) -> bytes:
+    def feed(self, data: bytes) -> None:
+        """Takes what came from the socket."""
+        self._incoming.write(data)
         try:
-            return self._inward.decrypt(next(self._received).to_bytes(12), body, None)
-        except InvalidTag:
-            raise LinkError("a frame was made with another key, or altered") from None
+            if not self.is_open:
+                self._tls.do_handshake()
+                if self._tls.selected_alpn_protocol() != _PROTOCOL:
+                    raise LinkError(f"it does not speak version {VERSION} of the protocol")
+                self.is_open = True
+            while text := self._tls.read(_RECORD_BYTES):
+                self._text += text
+            raise LinkError("it closed the link")
+        except ssl.SSLWantReadError:
+            return
+        except ssl.SSLCertVerificationError:
+            raise LinkError("it has another key") from None
+        except ssl.SSLError as error:
+            raise LinkError(f"TLS failed, as with another key or version: {error.reason}") from None
+
+    def outgoing(self) -> bytes:
+        """Gives what must go to the socket."""
+        return self._outgoing.read()
+
+    def send(self, message: Message) -> None:
+        self.write(message.model_dump_json(exclude_defaults=True).encode())
+
+    def write(self, frame: bytes) -> None:
+        self._tls.write(_LENGTH.pack(len(frame)) + frame)
+
+    def take(self, most: int) -> bytes | None:
+        """The next frame, if it is whole."""
+        if len(self._text) < _LENGTH.size:
+            return None
+        if (length := _LENGTH.unpack_from(self._text)[0]) > most:
+            raise LinkError(f"a frame of {length} bytes is over the limit of {most}")
+        if len(self._text) < (end := _LENGTH.size + length):
+            return None
+        frame = bytes(self._text[_LENGTH.size : end])
+        del self._text[:end]
+        return frame
 
 
-def _cipher(key: str, salt: bytes) -> AESGCM:
-    return AESGCM(HKDF(SHA256(), 32, salt, b"specrelease drafter").derive(key.encode()))
+@lru_cache(maxsize=2)
+def _context(key: str, is_drafter: bool, protocol: str) -> ssl.SSLContext:
+    drafter, target = (derive_identity(key.encode(), role) for role in ("drafter", "target"))
+    if is_drafter:
+        context = drafter.accepting(target.certificate)
+    else:
+        context = target.dialling(drafter.certificate)
+    context.set_alpn_protocols([protocol])
+    return context

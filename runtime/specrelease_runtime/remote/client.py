@@ -171,7 +171,7 @@ class Client:
             self._pending.timely = self._dialler.submit(self._connection.is_readable_by, due_at)
 
     def _dial(self) -> Connection:
-        drafters, problems = self._drafters or Drafters(key=""), []
+        drafters, problems = self._drafters or Drafters(), []
         for address in drafters.addresses:
             try:
                 return Connection(address, drafters.key, self._release_id)

@@ -6,14 +6,7 @@ import time
 from contextlib import suppress
 
 from specrelease_api.drafter import Address
-from specrelease_runtime.remote.channel import (
-    GREETING,
-    LENGTH,
-    Channel,
-    LinkError,
-    greeting,
-    length_of,
-)
+from specrelease_runtime.remote.channel import Channel, LinkError
 from specrelease_runtime.remote.envelope import Answer, Ask
 
 _DIAL_SECONDS = 2.0
@@ -24,25 +17,28 @@ class Connection:
     def __init__(self, address: Address, key: str, release_id: str) -> None:
         """Raises OSError or ValueError unless a drafter of this release, with this key, answers."""
         self.address = address
-        self._inbox, self._outbox = bytearray(), bytearray()
+        self._channel = Channel(key, is_drafter=False)
+        self._outbox = bytearray()
         self._socket = socket.create_connection((address.host, address.port), _DIAL_SECONDS)
         try:
-            self._greet(key, release_id)
+            self._greet(release_id)
         except BaseException:
+            with suppress(OSError):  # TLS tells the drafter why.
+                self._socket.send(self._channel.outgoing())
             self.close()
             raise
 
     def send(self, ask: Ask) -> None:
-        self._outbox += self._channel.frame(ask)
+        self._channel.send(ask)
         self._move(0.0)
 
     def receive(self, until: float) -> bytes | None:
         """The next frame, if it is whole by then."""
-        while (frame := self._take_frame()) is None:
+        while (frame := self._channel.take(_MOST_ANSWER_BYTES)) is None:
             left = until - time.monotonic()
             self._move(max(left, 0.0))
             if left <= 0:
-                return self._take_frame()
+                return self._channel.take(_MOST_ANSWER_BYTES)
         return frame
 
     def is_readable_by(self, until: float) -> bool:
@@ -56,31 +52,25 @@ class Connection:
     def close(self) -> None:
         self._socket.close()
 
-    def _greet(self, key: str, release_id: str) -> None:
+    def _greet(self, release_id: str) -> None:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket.setblocking(False)
-        ours, until = greeting(), time.monotonic() + _DIAL_SECONDS
-        self._outbox += ours
-        while len(self._inbox) < GREETING.size:
+        until = time.monotonic() + _DIAL_SECONDS
+        while not self._channel.is_open:
             if (left := until - time.monotonic()) <= 0:
                 raise TimeoutError("it does not answer")
             self._move(left)
-        self._channel = Channel(key, ours, bytes(self._inbox[: GREETING.size]))
-        del self._inbox[: GREETING.size]
         patience = 1000 * _DIAL_SECONDS
         self.send(
             Ask(manifest_hash=release_id, failure_epoch=0, target_iteration=0, deadline_ms=patience)
         )
-        try:
-            frame = self.receive(until)
-        except ConnectionError:
-            raise LinkError("it does not take this key") from None
-        if frame is None:
+        if (frame := self.receive(until)) is None:
             raise TimeoutError("it does not answer")
         if refusal := Answer.model_validate_json(frame).refusal:
             raise LinkError(f"it answers {refusal}")
 
     def _move(self, seconds: float) -> None:
+        self._outbox += self._channel.outgoing()
         poll = select.poll()
         poll.register(self._socket, select.POLLIN | (select.POLLOUT if self._outbox else 0))
         # A wait is rounded up to a millisecond, so it is first rounded down.
@@ -90,14 +80,4 @@ class Connection:
             if events & ~select.POLLOUT:
                 if not (data := self._socket.recv(_MOST_ANSWER_BYTES)):
                     raise LinkError("it closed the link")
-                self._inbox += data
-
-    def _take_frame(self) -> bytes | None:
-        if len(self._inbox) < LENGTH.size:
-            return None
-        end = LENGTH.size + length_of(self._inbox, _MOST_ANSWER_BYTES)
-        if len(self._inbox) < end:
-            return None
-        body = bytes(self._inbox[LENGTH.size : end])
-        del self._inbox[:end]
-        return self._channel.open(body)
+                self._channel.feed(data)

@@ -12,21 +12,14 @@ from pydantic import ValidationError
 
 from specrelease_api.latency import SHORT_BUCKETS
 from specrelease_pod.serving import background
-from specrelease_runtime.remote.channel import (
-    GREETING,
-    LENGTH,
-    Channel,
-    LinkError,
-    greeting,
-    length_of,
-)
+from specrelease_runtime.remote.channel import Channel, LinkError
 from specrelease_runtime.remote.drafting import Drafting, QueuedAsk
 from specrelease_runtime.remote.envelope import Answer, Ask, Refusal
 
 _GREETING_SECONDS = 5.0
 # A target asks twice a second even when idle, so one that is silent for this long has gone.
 _SILENCE_SECONDS = 120.0
-_MOST_FIRST_BYTES, _MOST_ASK_BYTES = 1 << 10, 64 << 20
+_READ_BYTES, _MOST_ASK_BYTES = 1 << 16, 64 << 20
 _MOST_LINKS = 1024
 _PREFIX = "specrelease_drafter"
 _log = logging.getLogger(__name__)
@@ -108,21 +101,18 @@ class Desk:
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
     ) -> None:
-        number, most, patience = next(self._numbers), _MOST_FIRST_BYTES, _GREETING_SECONDS
-        with contextlib.suppress(OSError, asyncio.IncompleteReadError):
+        number, patience = next(self._numbers), _GREETING_SECONDS
+        channel = Channel(key, is_drafter=True)
+        with contextlib.suppress(OSError):
             try:
-                writer.write(ours := greeting())
-                async with asyncio.timeout(patience):
-                    channel = Channel(key, ours, await reader.readexactly(GREETING.size))
                 while True:
                     async with asyncio.timeout(patience):
-                        await writer.drain()
-                        length = length_of(await reader.readexactly(LENGTH.size), most)
-                        text = channel.open(await reader.readexactly(length))
+                        text = await _next_frame(channel, reader, writer)
                     answer = await self._ask(number, Ask.model_validate_json(text))
                     self._asks.labels(answer.refusal or "").inc()
-                    writer.write(channel.frame(answer))
-                    most, patience = _MOST_ASK_BYTES, _SILENCE_SECONDS
+                    channel.send(answer)
+                    writer.write(channel.outgoing())
+                    patience = _SILENCE_SECONDS
             except (LinkError, ValidationError) as error:
                 self._refused.inc()
                 why = error if isinstance(error, LinkError) else "an ask is malformed"
@@ -140,3 +130,15 @@ class Desk:
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._queue.put_nowait((QueuedAsk(link, ask, time.monotonic()), answer))
         return await answer
+
+
+async def _next_frame(
+    channel: Channel, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> bytes:
+    await writer.drain()
+    while (frame := channel.take(_MOST_ASK_BYTES)) is None:
+        if not (data := await reader.read(_READ_BYTES)):
+            raise ConnectionResetError
+        channel.feed(data)
+        writer.write(channel.outgoing())
+    return frame

@@ -16,7 +16,7 @@ from specrelease_api.control import Directive, Report
 from specrelease_api.drafter import DRAFTER_PORT, Address
 from specrelease_api.ladder import Rung, lowest
 from specrelease_pod.control.disables import Disables
-from specrelease_pod.control.port import control_app
+from specrelease_pod.control.port import listen_for_operator
 from specrelease_pod.control.state import PodState
 from specrelease_pod.serving import background
 from specrelease_pod.serving.config import Config
@@ -46,8 +46,7 @@ async def _run(config: Config) -> None:
     async with contextlib.AsyncExitStack() as stack:
         address = Address(host=config.host or "", port=DRAFTER_PORT)
         if control := config.control:
-            app = control_app(drafter.state, drafter.obey, control.token_hash)
-            await listen(stack, app, config.host, control.port)
+            await listen_for_operator(stack, config.host, control, drafter.state, drafter.obey)
         elif config.drafters:
             address = config.drafters.addresses[0]
             await drafter.start(config.drafters.key)

@@ -16,7 +16,7 @@ from specrelease_api.control import Directive, LocalDisable, Report
 from specrelease_api.ladder import Rung
 from specrelease_api.logs import log_release
 from specrelease_pod.control.disables import Disables
-from specrelease_pod.control.port import control_app
+from specrelease_pod.control.port import listen_for_operator
 from specrelease_pod.control.state import PodState
 from specrelease_pod.serving import background
 from specrelease_pod.serving.config import Config
@@ -55,8 +55,7 @@ async def _run(config: Config) -> None:
         stack.push_async_callback(engine.stop)
         front = _Front(config, engine)
         if control := config.control:
-            app = control_app(front.state, front.obey, control.token_hash)
-            await listen(stack, app, config.host, control.port)
+            await listen_for_operator(stack, config.host, control, front.state, front.obey)
         await listen(stack, front.routes.app(), config.host, config.port)
         await background.until_one_ends(
             {

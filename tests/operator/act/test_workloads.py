@@ -4,6 +4,7 @@ from specrelease_operator.act.workloads import Workloads
 from specrelease_operator.cluster import ApiError
 from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.observe.objects import Objects
+from tests.links import OURS
 from tests.operator.stand_in import Cluster, bundle
 
 RELEASE = {"metadata": {"namespace": "a", "name": "chat", "uid": "1"}, "spec": {}}
@@ -18,7 +19,7 @@ async def written(plan, live, refused):
             raise ApiError(500, "failed calling webhook")
         sizes[manifest["metadata"]["name"]] = manifest["spec"].get("replicas")
 
-    manifests = Manifests(RELEASE, plan.spec, "", None)
+    manifests = Manifests(RELEASE, plan.spec, OURS, None)
     owned = [manifests.deployment(name, plan.seals[name], count) for name, count in live.items()]
     for item in owned:
         item["metadata"]["resourceVersion"] = "1"

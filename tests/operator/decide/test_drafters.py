@@ -17,7 +17,7 @@ class WithDrafters(Cluster):
     drafters_start: bool = True
 
     def world(self):
-        return replace(super().world(), drafters=tuple(self.drafters.values()), drafter_key="key")
+        return replace(super().world(), drafters=tuple(self.drafters.values()))
 
     def step(self):
         deaf, self.deaf_pods = self.deaf_pods, self.deaf_pods | self.drafters.keys()

@@ -1,6 +1,7 @@
 from specrelease_api.drafter import DRAFTER_COMMAND
 from specrelease_api.release import ReleaseSpec
 from specrelease_operator.manifests.drafter_template import drafter_template
+from tests.links import OURS
 
 BUNDLE = {
     "target": {"model": "org/target"},
@@ -11,7 +12,9 @@ SERVING = {"metadata": {"labels": {"app": "chat"}}, "spec": {"nodeSelector": {"g
 
 def template(**more):
     spec = ReleaseSpec.model_validate({"bundle": BUNDLE, "template": SERVING} | more)
-    return drafter_template("chat", spec, spec.bundle, labels={"ours": "1"}, seal="s", token="t")
+    return drafter_template(
+        "chat", spec, spec.bundle, labels={"ours": "1"}, seal="s", credentials=OURS
+    )
 
 
 def test_a_drafter_takes_the_serving_pods_settings_but_no_label_that_a_service_may_select():

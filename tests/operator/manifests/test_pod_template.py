@@ -6,6 +6,7 @@ import yaml
 from specrelease_api.pod import BUNDLE_VARIABLE, SERVED_NAMES_VARIABLE
 from specrelease_api.release import ReleaseSpec
 from specrelease_operator.manifests.pod_template import sealing_template, serving_template
+from tests.links import OURS
 
 GPU = list(yaml.safe_load_all((Path(__file__).parents[3] / "examples/gpu.yaml").read_text()))[-1]
 
@@ -13,7 +14,9 @@ GPU = list(yaml.safe_load_all((Path(__file__).parents[3] / "examples/gpu.yaml").
 def serving(**spec):
     parsed = ReleaseSpec.model_validate(GPU["spec"] | spec)
     sealed = parsed.bundle.replace(runtime=parsed.bundle.runtime.replace(image="frozen:1"))
-    return serving_template("chat", parsed, sealed, labels={"ours": "1"}, seal="s", token="secret")
+    return serving_template(
+        "chat", parsed, sealed, labels={"ours": "1"}, seal="s", credentials=OURS
+    )
 
 
 def env(template):
@@ -54,7 +57,7 @@ def test_a_probe_with_its_own_action_gets_no_second_one():
 
 def test_pods_hold_neither_the_control_token_nor_cluster_credentials():
     template = serving()
-    assert "secret'" not in str(template)
+    assert OURS.token not in str(template)
     assert template["spec"]["automountServiceAccountToken"] is False
 
 

@@ -6,6 +6,7 @@ from specrelease_operator.manifests.adoption import leads_to_release, redirected
 from specrelease_operator.manifests.pod_template import serving_template
 from specrelease_operator.manifests.stock_template import stock_template
 from tests.api.samples import BUNDLE
+from tests.links import OURS
 
 RUNTIME = {"engine": "sglang", "image": "e", "agentImage": "a", "args": ["--log-level=$(KEY)"]}
 THEIRS = {
@@ -18,7 +19,7 @@ THEIRS = {
 def containers(*, speculative, **runtime):
     sealed = Bundle.model_validate(BUNDLE | {"runtime": RUNTIME | runtime})
     spec = ReleaseSpec(bundle=sealed, template={"spec": {"containers": [THEIRS]}})
-    plain = serving_template("chat", spec, sealed, labels={}, seal="s", token="t")
+    plain = serving_template("chat", spec, sealed, labels={}, seal="s", credentials=OURS)
     pod = stock_template(plain, sealed, ["chat"], speculative=speculative)["spec"]
     return *pod["initContainers"], *pod["containers"]
 

@@ -4,8 +4,9 @@ from specrelease_api.drafter import DRAFTER
 from specrelease_api.names import COMPONENT_LABEL, RUNTIME_CONTAINER
 from specrelease_operator.links import Links
 from specrelease_operator.observe.objects import Objects
-from specrelease_operator.observe.snapshot import control_addresses, observe
+from specrelease_operator.observe.snapshot import control_peers, observe
 from tests.api.samples import BUNDLE
+from tests.links import OURS
 
 RELEASE = {
     "metadata": {"name": "chat", "namespace": "default", "generation": 1},
@@ -28,6 +29,6 @@ def pod(component, phase):
 def test_a_pod_that_has_ended_is_neither_waited_for_nor_dialled(component, kept):
     pods = [pod(component, phase) for phase in ("Running", "Failed", "Succeeded")]
     objects = Objects(RELEASE, [], pods, {})
-    world = observe(objects, Links(None, "token", lambda: None), {}, ())
+    world = observe(objects, Links(None, OURS, lambda: None), {}, ())
     assert [it.name for it in getattr(world, kept)] == ["Running"]
-    assert control_addresses(objects).keys() == {"Running"}
+    assert control_peers(objects).keys() == {"Running"}

@@ -5,15 +5,14 @@ from pathlib import Path
 
 import aiohttp
 import pytest
-from aiohttp.test_utils import TestClient, TestServer
 
 from specrelease_api.control import CONTROL_PATH
-from specrelease_api.pod import token_hash
 from specrelease_pod.control.disables import Disables
-from specrelease_pod.control.port import control_app
 from specrelease_pod.control.state import Feed, PodState
 from specrelease_pod.serving import background
 from specrelease_pod.serving.listening import FatalError
+from tests.links import OURS, control_port
+from tests.runtime.pods import free_ports
 
 
 async def succeed():
@@ -48,8 +47,9 @@ def test_a_job_that_fails_in_a_thread_is_logged_without_its_words(caplog):
 
 async def test_a_control_connection_whose_reports_fail_is_closed(monkeypatch, caplog):
     monkeypatch.setattr(Feed, "next", fail)
-    app = control_app(PodState("r", Disables(None)), print, token_hash("t"))
-    async with TestClient(TestServer(app), headers={"Authorization": "Bearer t"}) as client:
-        socket = await client.ws_connect(CONTROL_PATH)
+    (port,) = free_ports(1)
+    server = control_port(port, PodState("r", Disables(None)), print)
+    async with server, aiohttp.ClientSession(f"https://127.0.0.1:{port}") as client:
+        socket = await client.ws_connect(CONTROL_PATH, ssl=OURS.tls)
         assert (await socket.receive(30)).type is aiohttp.WSMsgType.CLOSED
     assert "reporting stopped with KeyError" in caplog.text

@@ -4,22 +4,25 @@ from pathlib import Path
 
 import pytest
 
-from specrelease_api.pod import TOKEN_HASH_VARIABLE
+from specrelease_api.pod import OPERATOR_VARIABLE
 from specrelease_pod.serving.environment import configure
 from specrelease_pod.serving.listening import FatalError
 from tests.api.samples import BUNDLE
+from tests.links import give_identity
 
 
 @pytest.fixture
 def configured(tmp_path, monkeypatch):
     (seal := tmp_path / "seal").write_text(json.dumps(BUNDLE))
-    monkeypatch.setenv(TOKEN_HASH_VARIABLE, "0" * 64)
+    monkeypatch.setenv(OPERATOR_VARIABLE, give_identity(tmp_path)[OPERATOR_VARIABLE])
 
     def configured(**variables):
         for name, value in variables.items():
             monkeypatch.setenv(f"SPECRELEASE_{name}", value)
-        ports = {"host": None, "port": 0, "control_port": 0}
-        return configure(Namespace(seal_file=seal, state_folder=tmp_path, **ports))
+        ports = {"host": None, "port": 0, "control_port": 0, "kubelet_port": 0}
+        return configure(
+            Namespace(seal_file=seal, state_folder=tmp_path, identity_folder=tmp_path, **ports)
+        )
 
     return configured
 
@@ -37,7 +40,14 @@ def test_a_pod_grants_clients_nothing_until_its_variables_say_so(configured):
     assert told.relay_routes == ("GET /a", "/b/*")
 
 
-@pytest.mark.parametrize(("name", "value"), [("PREFIX_CACHE", "flase"), ("API_KEY_FILE", "")])
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("PREFIX_CACHE", "flase"),
+        ("API_KEY_FILE", ""),
+        *(("OPERATOR_CERTIFICATE", it) for it in ("", "é", "x")),
+    ],
+)
 def test_a_variable_that_cannot_be_read_stops_the_pod_by_name(configured, name, value):
     with pytest.raises(FatalError, match=f"SPECRELEASE_{name}"):
         configured(**{name: value})

@@ -1,28 +1,41 @@
 import pytest
 
-from specrelease_runtime.remote.channel import GREETING, LENGTH, Channel, LinkError, greeting
+from specrelease_runtime.remote import channel
+from specrelease_runtime.remote.channel import Channel, LinkError
 
 
-def ends(key="key"):
-    ours, theirs = greeting(), greeting()
-    return Channel("key", ours, theirs), Channel(key, theirs, ours)
+def ends():
+    return Channel("key", is_drafter=False), Channel("key", is_drafter=True)
 
 
-def test_a_frame_hides_its_text_and_opens_once_at_the_other_end():
-    target, drafter = ends()
-    body = target.encrypt(b"a prompt")[LENGTH.size :]
-    assert b"prompt" not in body and drafter.open(body) == b"a prompt"
-    for wrong_end in (drafter, target, ends()[1]):
-        with pytest.raises(LinkError):
-            wrong_end.open(body)
+def shake_hands(target, drafter):
+    for _ in range(2):
+        drafter.feed(target.outgoing())
+        target.feed(drafter.outgoing())
+    return target, drafter
 
 
-def test_a_frame_of_another_key_or_altered_does_not_open():
-    for (target, drafter), suffix in ((ends("other"), b""), (ends(), b"!")):
-        with pytest.raises(LinkError):
-            drafter.open(target.encrypt(b"a prompt")[LENGTH.size :] + suffix)
+def test_frames_arrive_whole_however_the_bytes_are_cut():
+    (target, drafter), frames = shake_hands(*ends()), [b"a", b"long" * 50_000, b"c"]
+    for frame in frames:
+        target.write(frame)
+    sent, taken = target.outgoing(), []
+    for start in range(0, len(sent), 999):
+        drafter.feed(sent[start : start + 999])
+        taken += iter(lambda: drafter.take(1 << 20), None)
+    assert taken == frames
 
 
-def test_another_version_is_named():
-    with pytest.raises(LinkError, match="version 1"):
-        Channel("key", greeting(), GREETING.pack(b"SRDR", 1, bytes(32)))
+def test_a_frame_over_the_limit_is_refused():
+    target, drafter = shake_hands(*ends())
+    target.write(b"12345")
+    drafter.feed(target.outgoing())
+    with pytest.raises(LinkError, match="over the limit"):
+        drafter.take(4)
+
+
+def test_another_version_makes_no_link(monkeypatch):
+    target, _ = ends()
+    monkeypatch.setattr(channel, "_PROTOCOL", "specrelease-drafter/99")
+    with pytest.raises(LinkError, match="version"):
+        shake_hands(target, ends()[1])

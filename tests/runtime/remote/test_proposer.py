@@ -1,15 +1,22 @@
+import socket
+import ssl
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 
 from specrelease_api.bundle import Coordination
+from specrelease_api.certificates import derive_identity
 from specrelease_api.drafter import Drafters
 from specrelease_runtime.certify.profiler import profile_now
 from specrelease_runtime.engine.request import Sampling
 from specrelease_runtime.engine.settings import Algorithm, Prefill
+from specrelease_runtime.remote.connection import Connection
+from specrelease_runtime.remote.envelope import VERSION, Ask
 from specrelease_runtime.remote.tally import Fate, Outcome
+from tests.links import relay
 from tests.runtime.engines import (
     NARROW,
     SAMPLINGS,
@@ -21,7 +28,7 @@ from tests.runtime.engines import (
     run,
     start,
 )
-from tests.runtime.remote.wire import KEY, PATIENT, Drafter
+from tests.runtime.remote.wire import KEY, PATIENT, RELEASE, Drafter
 from tests.runtime.tiny import TOKENIZER_SIZE
 
 REQUESTS = [make_request(id_, sampling) for id_, sampling in enumerate(SAMPLINGS)]
@@ -253,11 +260,38 @@ def test_the_profiler_times_a_drafter_that_has_read_no_prompt(drafter, target_mo
 
 @pytest.mark.parametrize(
     ("other", "why"),
-    [({"key": "another"}, "does not take this key"), ({"release": "sha256:2"}, "OtherRelease")],
+    [({"key": "another"}, "has another key"), ({"release": "sha256:2"}, "OtherRelease")],
 )
 def test_only_a_target_with_the_key_and_the_release_is_served(drafter, other, why):
     with pytest.raises(ConnectionError, match=why):
         drafter.client(**other)
+
+
+@pytest.mark.parametrize("stranger", ["plain text", "no certificate", "another key", "a drafter"])
+def test_a_drafter_answers_nobody_but_its_targets(drafter, stranger):
+    own = derive_identity(KEY.encode(), "drafter")
+    tls = ssl.create_default_context(cadata=own.certificate)
+    tls.check_hostname = False
+    identities = {"another key": derive_identity(b"other", "target"), "a drafter": own}
+    if stranger in identities:
+        tls = identities[stranger].dialling(own.certificate)
+    tls.set_alpn_protocols([f"specrelease-drafter/{VERSION}"])
+    ask = Ask(manifest_hash=RELEASE, failure_epoch=0, target_iteration=0, deadline_ms=1000)
+    text = ask.model_dump_json().encode()
+    with (
+        socket.create_connection(("127.0.0.1", drafter.address.port), PATIENT) as bare,
+        suppress(ConnectionError, ssl.SSLError),
+        bare if stranger == "plain text" else tls.wrap_socket(bare) as link,
+    ):
+        link.sendall(len(text).to_bytes(4) + text)
+        assert link.recv(100) == b""
+    assert drafter.desk.registry.get_sample_value("specrelease_drafter_refused_links_total") == 1
+
+
+def test_the_wire_shows_no_key_ask_or_answer(drafter):
+    with relay(drafter.address.port) as (port, seen):
+        Connection(drafter.address.replace(port=port), KEY, RELEASE).close()
+    assert seen and not any(it.encode() in seen for it in (KEY, RELEASE, "target_iteration"))
 
 
 @pytest.mark.parametrize(("salts", "reused"), [("aa", True), ("ab", False), ((None, None), False)])

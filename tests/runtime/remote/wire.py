@@ -30,14 +30,10 @@ class Drafter:
         drafter = self
 
         class Tampered(Channel):
-            def frame(self, message):
-                if not message.results:
-                    return super().frame(message)
-                sent = drafter.tamper(message)
-                texts = (
-                    it if isinstance(it, str) else it.model_dump_json(warnings=False) for it in sent
-                )
-                return b"".join(self.encrypt(text.encode()) for text in texts)
+            def send(self, message):
+                for it in drafter.tamper(message) if message.results else [message]:
+                    text = it if isinstance(it, str) else it.model_dump_json(warnings=False)
+                    self.write(text.encode())
 
         monkeypatch.setattr(desk, "Channel", Tampered)
         self._listening = threading.Event()
