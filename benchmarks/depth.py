@@ -21,11 +21,11 @@ from specrelease_evidence.built_in import BUILT_IN
 from specrelease_evidence.figures import COLOURS, FAINT, INK, styled, svg_of
 from specrelease_pod.depth.adaptive import Adaptive
 from specrelease_pod.depth.policies import BatchSchedule, Fixed
+from specrelease_pod.permit import PermitMode
 from specrelease_pod.sealing.sources import fetch
 from specrelease_runtime.certify.profiler import profile_now
 from specrelease_runtime.engine.drafts import Drafts
 from specrelease_runtime.engine.request import Request, Sampling
-from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Settings
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import load_target
@@ -82,7 +82,7 @@ class Arm:
         for request in itertools.islice(self.requests, concurrency - len(self.engine.scheduler)):
             self.engine.add(replace(request, id=next(IDS)))
         Stopwatch.seconds, start = 0.0, Stopwatch.clock()
-        round_ = self.engine.step(Permit.ON)
+        round_ = self.engine.step(PermitMode.ON)
         if self.seconds[-1] >= self.looks * LOOK_SECONDS:
             self.looks += 1
             self.engine.signals()
@@ -128,7 +128,7 @@ def warm(target, prompts):
     for prompt in itertools.chain(*prompts.values()):
         engine.add(Request(next(IDS), prompt, 1))
     while len(engine.scheduler):
-        engine.step(Permit.OFF)
+        engine.step(PermitMode.OFF)
 
 
 def race(engines, requests, concurrency, tokens):
@@ -149,7 +149,7 @@ def engine_of(target, policy, proposer):
     Stopwatch.watch(policy, "choose", "observe")
     Stopwatch.watch(engine.scheduler, "demand")
     Stopwatch.watch(engine.scheduler.watch, "record")
-    Stopwatch.watch(engine, "_take_stock", "signals")
+    Stopwatch.watch(engine, "_refresh", "signals")
     # The wall clock runs through the turns of the others, so go by its own rounds alone.
     engine.scheduler.watch.is_due = lambda now: False
     return engine

@@ -18,9 +18,9 @@ from pathlib import Path
 
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_pod.depth.policies import Fixed
+from specrelease_pod.permit import PermitMode
 from specrelease_pod.sealing.sources import fetch
 from specrelease_runtime.engine.request import Request, Sampling
-from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Settings
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import place_target
@@ -99,11 +99,11 @@ def answer(arm, requests, text, model, draft):
         while ladder.step_toward(goal):
             pass
         engine.policy.depth = chance.randint(0, MAX_DEPTH)
-        round_ = engine.step(Permit.ON if ladder.rung is Rung.ENABLED else Permit.OFF)
+        round_ = engine.step(PermitMode.ON if ladder.rung is Rung.ENABLED else PermitMode.OFF)
         counts["failed rounds"] += round_.failure is not None
         for output in round_.outputs:
             reply = replies[output.request_id]
-            delta = reply.choice.take(output)
+            delta = reply.choice.add(output)
             reply.text, reply.scored = reply.text + delta.text, reply.scored + delta.scored
             if delta.finish:
                 reply.ending = delta.finish, reply.choice.tokens

@@ -20,17 +20,18 @@ from specrelease_api.control import Grant, Mode
 from specrelease_api.findings import Peak
 from specrelease_evidence.table import Table
 from specrelease_pod.depth.policies import Fixed
-from specrelease_pod.governor.blocks import Blocks
+from specrelease_pod.governor.exposure import Exposure
+from specrelease_pod.governor.governor import toss
 from specrelease_pod.sealing.sources import fetch
 from specrelease_runtime.certify.closed_loop import ClosedLoop
 from specrelease_runtime.certify.prompts import PROMPTS
+from specrelease_runtime.certify.replay import GovernedLoop
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.settings import Settings
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import load_target
 from specrelease_runtime.proposers.draft import DraftProposer
 from specrelease_runtime.proposers.ngram import NgramProposer
-from specrelease_runtime.safety.exposure import Exposure
 from specrelease_runtime.server.text import Text
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -55,8 +56,8 @@ class RealPod:
             for prompt in PROMPTS
         ]
         self.runs: list[list[Pair]] = []
-        self._loop = ClosedLoop(engine, requests)
-        self._exposure = Exposure(Blocks(lambda: random.random() < 0.5, lambda now: now))
+        self._exposure = Exposure(toss, lambda now: now)
+        self._loop = GovernedLoop(ClosedLoop(engine, requests), self._exposure)
 
     def true_gain(self) -> float:
         """In percent, from long turns with speculation always on and always off."""
@@ -67,7 +68,7 @@ class RealPod:
             while time.monotonic() < began + _TRUTH_SECONDS:
                 self._round()
             if turn:  # The first warms up.
-                tokens[mode] += self._exposure.meter.tokens / (time.monotonic() - began)
+                tokens[mode] += self._exposure.trial.meter.tokens / (time.monotonic() - began)
         return 100 * (tokens[Mode.ON] / tokens[Mode.OFF] - 1)
 
     def looks(self) -> Iterator[tuple[Table, float]]:
@@ -79,21 +80,15 @@ class RealPod:
         for size in GATE.looks:
             while len(pairs) < size:
                 self._round()
-                pairs += self._exposure.take_pairs()
+                pairs += self._exposure.trial.pop_pairs()
                 if time.monotonic() > began + 10 * _BLOCK_SECONDS * size:
                     sys.exit("rounds outlast the blocks: this machine is too slow or too busy")
             yield Table.of(pairs), time.monotonic() - began
 
     def _round(self) -> None:
-        start = time.monotonic()
-        for request_id in self._loop.fill(_CLIENTS):
-            self._exposure.arrive(request_id, start)
-        permit = self._exposure.permit(start, enabled=True, round_tokens=1)
-        round_ = self._loop.engine.step(permit)
+        round_, _ = self._loop.step(time.monotonic(), _CLIENTS, enabled=True)
         if round_.failure:
             raise RuntimeError(f"a round failed with {round_.failure}")
-        self._exposure.record(round_, permit, start, time.monotonic())
-        self._exposure.count_own(round_, time.monotonic())
 
 
 def relabelled(pairs: list[Pair]) -> Iterator[tuple[Table, float]]:

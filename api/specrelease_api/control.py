@@ -20,7 +20,7 @@ PROTOCOL = 3
 HEARTBEAT_SECONDS = 1.0
 # A pod's count of its own disables, as every image spells it. A release's failure epoch counts
 # descents, and is another thing.
-_POD_COUNT = "failureEpoch"
+POD_COUNT = "failureEpoch"
 
 
 class Mode(StrEnum):
@@ -68,7 +68,7 @@ class Seen(Value):
     """Proof that the operator has stored every local disable of this boot up to this count."""
 
     boot_id: str
-    disable_count: NonNegativeInt = Field(alias=_POD_COUNT)
+    disable_count: NonNegativeInt = Field(alias=POD_COUNT)
 
 
 class Directive(Value):
@@ -105,7 +105,7 @@ class Directive(Value):
 class LocalDisable(Value):
     """A disable that the pod carried out by itself, reported until it is seen."""
 
-    number: NonNegativeInt = Field(alias=_POD_COUNT)
+    number: NonNegativeInt = Field(alias=POD_COUNT)
     """Counts up within a pod, across restarts of its container."""
     time: EpochSeconds
     scope: Scope
@@ -168,7 +168,7 @@ class Report(Value):
     """Why the pod cannot do as it was directed, such as a draft model that will not load."""
     terminating: bool = False
     open_streams: NonNegativeInt = 0
-    disable_count: NonNegativeInt = Field(0, alias=_POD_COUNT)
+    disable_count: NonNegativeInt = Field(0, alias=POD_COUNT)
     """The number of its latest disable."""
     disables: tuple[LocalDisable, ...] = ()
     suspended_for: str | None = None

@@ -6,9 +6,9 @@ from itertools import count
 
 from benchmarks.cpu.timing import Reply
 from specrelease_api.bundle import Bundle
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.assembly import policy_of, settings_of
 from specrelease_runtime.engine.request import Request
-from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import place_target
 from specrelease_runtime.kernels.select import select_kernels
@@ -81,7 +81,7 @@ class Ours:
         return self._step().tokens
 
     def _step(self):
-        round_ = self._engine.step(Permit.ON)
+        round_ = self._engine.step(PermitMode.ON)
         if round_.failure:
             raise RuntimeError(f"a round failed with {round_.failure}")
         return round_

@@ -1,4 +1,4 @@
-"""What stops a round or fails an audit, told without quoting any request."""
+"""What only an engine can see of its own trouble, told without quoting any request."""
 
 import traceback
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class FaultKind(StrEnum):
-    """Why speculation cannot be trusted or afforded. Each value is a public reason code."""
+    """Why speculation cannot be trusted, afforded or begun. Each value is a public reason code."""
 
     CACHE_INVARIANT = "CacheInvariantViolated"
     INVALID_PROPOSAL = "InvalidProposal"
@@ -15,10 +15,11 @@ class FaultKind(StrEnum):
     AUDIT_MISMATCH = "AuditMismatch"
     PROPOSER_FAILED = "ProposerFailed"
     VERIFICATION_FAILED = "VerificationFailed"
-
-    @property
-    def is_correctness(self) -> bool:
-        return self not in (FaultKind.PROPOSER_FAILED, FaultKind.VERIFICATION_FAILED)
+    SAMPLER_NOT_CERTIFIED = "SamplerNotCertified"
+    DRAFT_CACHE_BEHIND = "DraftCacheBehind"
+    SHAPE_NOT_PROFILED = "ShapeNotProfiled"
+    PROFILE_REFUSED = "ProfileRefused"
+    PROPOSER_NOT_LOADED = "ProposerNotLoaded"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,7 @@ class Fault:
     kind: FaultKind
     message: str
     observed: float | None = None
+    """For a reason of readiness, how many requests it held at K=0. None means one."""
     threshold: float | None = None
 
 

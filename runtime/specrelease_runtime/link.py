@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from specrelease_api.bundle import Bundle
-from specrelease_api.control import Directive, LocalDisable, Report
-from specrelease_api.outcomes import RequestOutcome
+from specrelease_api.control import Directive, Report
 from specrelease_api.wire import Json
 from specrelease_pod.depth.signals import Signals
+from specrelease_pod.governor.holds import StoredDisables
+from specrelease_pod.governor.requests import RequestRecord
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.settings import Limits
@@ -28,11 +29,8 @@ class Boot:
     folder: Path
     vocabulary: int
     boot_id: str
-    disable_count: int
+    disables: StoredDisables
     certification_prompts: tuple[tuple[int, ...], ...]
-    last_disables: tuple[LocalDisable, ...] = ()
-    """Of each reason, from before the container restarted."""
-    unseen_latch: LocalDisable | None = None
     allows_drills: bool = False
 
 
@@ -47,13 +45,6 @@ class Submit:
 @dataclass(frozen=True, slots=True)
 class Cancel:
     request_id: int
-
-
-@dataclass(frozen=True, slots=True)
-class Ended:
-    """A client's request is over, whether or not the engine ever saw it."""
-
-    outcome: RequestOutcome
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +82,7 @@ class Ping:
     """The engine sends it back between two turns, so that an idle one is never silent."""
 
 
-Command = Ping | Inject | Recall | Submit | Cancel | Ended | Direct | Workload
+Command = Ping | Inject | Recall | Submit | Cancel | RequestRecord | Direct | Workload
 
 
 @dataclass(frozen=True, slots=True)

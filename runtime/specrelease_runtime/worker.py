@@ -18,7 +18,7 @@ from specrelease_runtime.link import HEADER, Boot, Event, Fatal, Ready, encode
 _IDLE_SECONDS = 0.02
 
 
-class _Front:
+class _FrontLink:
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.setblocking(True)
@@ -42,14 +42,14 @@ class _Front:
         return bytes(data)
 
 
-def _serve(front: _Front) -> None:
+def _serve(front: _FrontLink) -> None:
     # Imported only now, while the front finds and verifies the checkpoint.
     from specrelease_runtime.assembly import settings_of
     from specrelease_runtime.engine.target import load_target
     from specrelease_runtime.safety.supervisor import Supervisor
 
     boot: Boot = front.receive()
-    log_release(release_id(boot.bundle), boot.disable_count)
+    log_release(release_id(boot.bundle), boot.disables.disable_count)
     try:
         target = load_target(boot.folder, settings_of(boot.bundle, boot.vocabulary))
     except Exception as error:  # No request has been seen, so the message is safe to show.
@@ -82,7 +82,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=_die_with_the_front, daemon=True).start()
     start_logging("specrelease_pod", "specrelease_runtime")
-    front = _Front(int(sys.argv[1]))
+    front = _FrontLink(int(sys.argv[1]))
     try:
         _serve(front)
     except ConnectionError:

@@ -47,9 +47,9 @@ class Runtime:
 
     def boot(self):
         self.state = PodState(self.release_id, self.disk)
-        self.orders = Orders(self.state.boot_id, self.disk.disable_count)
+        self.orders = Orders(self.state.boot_id, self.disk.stored.disable_count)
         self.holds = Holds(
-            self.state.boot_id, self.disk.last_of_each_reason, self.disk.unseen_latch
+            self.state.boot_id, self.disk.stored.last_of_each_reason, self.disk.stored.unseen_latch
         )
         self.rung, self.counts = Rung.UNLOADED, Counter()
         self.directives = deque()
@@ -80,7 +80,7 @@ class Runtime:
 
     def trip(self, cause, now):
         number = self.orders.disable_count + 1
-        if it := self.holds.take(
+        if it := self.holds.impose(
             cause, self.orders.triggers, number=number, rung=self.rung, now=now
         ):
             self.orders = self.orders.disabled()

@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from specrelease_pod.depth.policies import Fixed
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine.request import Finish, Request, Sampling
-from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.sampling import Place, shape
 from specrelease_runtime.engine.settings import Settings
 from specrelease_runtime.engine.step import Engine
@@ -64,7 +64,7 @@ def make_request(id_=0, sampling=SAMPLINGS[1], max_tokens=24, prompt=None, **fie
     return Request(id_, tuple(prompt), max_tokens, sampling, **fields)
 
 
-def advance(engine, received, rounds=1, permit=Permit.ON):
+def advance(engine, received, rounds=1, permit=PermitMode.ON):
     for _ in range(rounds):
         round_ = engine.step(permit)
         for output in round_.outputs:
@@ -79,13 +79,13 @@ def start(engine, *requests):
     return defaultdict(Received)
 
 
-def finish(engine, received, permit=Permit.ON):
+def finish(engine, received, permit=PermitMode.ON):
     while len(engine.scheduler):
         assert advance(engine, received, permit=permit).failure is None
     return received
 
 
-def run(engine, *requests, permit=Permit.ON):
+def run(engine, *requests, permit=PermitMode.ON):
     return finish(engine, start(engine, *requests), permit)
 
 

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from specrelease_api.ladder import LADDER, Rung
-from specrelease_runtime.engine.round import Permit
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.proposers.draft import DraftProposer
 from specrelease_runtime.proposers.ngram import NgramProposer
@@ -45,7 +45,7 @@ def test_a_quiesced_proposer_is_never_asked_even_if_a_round_were_permitted(engin
     received = start(engine, make_request())
     assert advance(engine, received, 2).drafts
     walk(ladder, Rung.PROPOSER_QUIESCED)
-    assert not advance(engine, received, permit=Permit.ON).drafts
+    assert not advance(engine, received, permit=PermitMode.ON).drafts
 
 
 def test_rounds_go_on_while_a_proposer_loads_and_unloaded_waits_for_it(engine):

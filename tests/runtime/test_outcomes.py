@@ -16,7 +16,7 @@ from specrelease_api.ladder import Rung
 from specrelease_api.latency import Latency
 from specrelease_api.outcomes import LABELS, RequestOutcome, counts_of
 from specrelease_pod.agent.agent import Agent
-from specrelease_pod.agent.engine import Engine
+from specrelease_pod.agent.engine import StockEngine
 from specrelease_pod.agent.routes import serving_app
 from specrelease_pod.serving import config
 from tests.api.samples import BUNDLE
@@ -104,7 +104,7 @@ async def ours(pod, session):
 async def agent(pod, session):
     bundle = Bundle.model_validate(BUNDLE | {"runtime": {"engine": "vllm"}})
     settings = config.Config(bundle, None, 0, api_key=KEY, max_body_bytes=MOST_BYTES)
-    engine = Engine(bundle, "m", URL(pod.url))
+    engine = StockEngine(bundle, "m", URL(pod.url))
     engine.driver = type("Unmetered", (type(engine.driver),), {"metrics_path": "/none"})()
     it = Agent(settings, engine, speculative=False)
 

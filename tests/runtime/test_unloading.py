@@ -3,7 +3,7 @@
 import torch
 
 from specrelease_api.ladder import Rung
-from specrelease_runtime.engine.round import Permit
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.kernels.memory import release_memory
 from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.model.decoder import load_model
@@ -28,7 +28,7 @@ def test_unloaded_gives_a_draft_s_weights_cache_and_graphs_back(kernels, tmp_pat
     for cycle in range(2):
         while ladder.rung is not Rung.ENABLED:
             ladder.step_toward(Rung.ENABLED)
-            assert advance(engine, start(engine, make_request(cycle)), permit=Permit.OFF).tokens
+            assert advance(engine, start(engine, make_request(cycle)), permit=PermitMode.OFF).tokens
             engine.cancel(cycle)
             assert not ladder.obstacle
         assert advance(engine, start(engine, make_request(cycle)), 2).drafts

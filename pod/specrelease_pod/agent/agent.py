@@ -15,19 +15,19 @@ from specrelease_api.agent import AgentReport, Probe
 from specrelease_api.bundle import release_id
 from specrelease_api.control import Directive, Report
 from specrelease_api.ladder import Rung
-from specrelease_pod.agent import turns
-from specrelease_pod.agent.blocks import ClockBlocks
-from specrelease_pod.agent.engine import Engine
-from specrelease_pod.agent.metrics import Metrics
+from specrelease_pod.agent.engine import StockEngine
+from specrelease_pod.agent.metrics import AgentMetrics
 from specrelease_pod.agent.probe import probe
 from specrelease_pod.agent.relay import Relay
-from specrelease_pod.agent.replay import Replay
+from specrelease_pod.agent.replay import StockReplay
 from specrelease_pod.agent.replies import Reply
 from specrelease_pod.agent.routes import kubelet_app, serving_app
 from specrelease_pod.agent.watchdog import Watchdog
 from specrelease_pod.control.disables import Disables
 from specrelease_pod.control.port import listen_for_operator
 from specrelease_pod.control.state import PodState
+from specrelease_pod.governor import turns
+from specrelease_pod.governor.clock_blocks import ClockBlocks
 from specrelease_pod.governor.orders import Orders
 from specrelease_pod.serving import background
 from specrelease_pod.serving.config import Config
@@ -47,7 +47,7 @@ def run(config: Config) -> None:
 
 async def serve(config: Config, engine_url: URL, *, speculative: bool) -> None:
     assert config.control is not None
-    engine = Engine(config.bundle, config.model_names[0], engine_url)
+    engine = StockEngine(config.bundle, config.model_names[0], engine_url)
     agent, stopping = Agent(config, engine, speculative=speculative), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
@@ -66,17 +66,17 @@ async def serve(config: Config, engine_url: URL, *, speculative: bool) -> None:
 
 
 class Agent:
-    def __init__(self, config: Config, engine: Engine, *, speculative: bool) -> None:
+    def __init__(self, config: Config, engine: StockEngine, *, speculative: bool) -> None:
         self.engine = engine
         self.state = PodState(release_id(config.bundle), Disables(None))
         self.relay = Relay(config, engine, self._on_arrival)
-        self.metrics = Metrics()
+        self.metrics = AgentMetrics()
         self.takes_requests = False
         self._speculative = speculative
         self._hardware = config.bundle.runtime.engine
         self._orders = Orders(self.state.boot_id, disable_count=0)
         self._blocks = ClockBlocks(speculative=speculative)
-        self._replay = Replay(engine, self._may_replay, self._on_replayed)
+        self._replay = StockReplay(engine, self._may_replay, self._on_replayed)
         self._probing: asyncio.Task[None] | None = None
         self._probed: Probe | None = None
         self._probe_problem: str | None = None
@@ -118,7 +118,7 @@ class Agent:
         orders, blocks, now = self._orders, self._blocks, time.monotonic()
         goal = orders.goal(now)
         blocks.advance(time.time())
-        self._take_turn(goal, now)
+        self._decide_turn(goal, now)
         if orders.certify and not self._probing and now >= self._probe_at:
             self._probing = background.start("the probe", self._probe(), self._probe_later)
         replays = goal is Rung.ENABLED or not self._speculative
@@ -134,8 +134,8 @@ class Agent:
             stamp=orders.stamp,
             obstacle=self.engine.hang or self._probe_problem or self._replay.problem,
             last_speculative_round=self._last_speculation,
-            meter=blocks.meter,
-            pairs=tuple(blocks.take_pairs()),
+            meter=blocks.trial.meter,
+            pairs=tuple(blocks.trial.pop_pairs()),
             agent=AgentReport(withheld=not self.takes_requests, probe=self._probed),
         )
         self.state.confirm(report)
@@ -151,13 +151,14 @@ class Agent:
         self._probing, self._probe_problem = None, problem
         self._probe_at = time.monotonic() + _PROBE_AGAIN_SECONDS
 
-    def _take_turn(self, goal: Rung, now: float) -> None:
+    def _decide_turn(self, goal: Rung, now: float) -> None:
         blocks, was_in = self._blocks, self.takes_requests
         self.takes_requests = not self._speculative or turns.takes_requests(
             self._orders.grant,
             goal,
             in_turn=was_in,
-            spent=blocks.meter.speculated_tokens + self.relay.open_requests * blocks.mean_tokens,
+            spent=blocks.trial.meter.speculated_tokens
+            + self.relay.open_requests * blocks.mean_tokens,
             washout_seconds=blocks.washout_seconds,
         )
         if self.takes_requests != was_in:
@@ -182,11 +183,11 @@ class Agent:
         self.engine.note(reply)
         self.state.outcomes[reply.ending.outcome] += 1
         self.metrics.observe(reply)
-        self._blocks.count(reply, replayed=False)
+        self._blocks.count(reply.record, replayed=False)
         if self._speculative and reply.tokens:
             self._last_speculation = reply.ended
         if not self._orders.grant.replay:
-            self._blocks.measure(reply, self.relay.open_requests)
+            self._blocks.measure(reply.record, self.relay.open_requests)
 
     def _may_replay(self) -> bool:
         if may := not self.relay.open_requests and not self.state.terminating:
@@ -194,5 +195,5 @@ class Agent:
         return may
 
     def _on_replayed(self, reply: Reply) -> None:
-        self._blocks.count(reply, replayed=True)
-        self._blocks.measure(reply, self._replay.open_requests)
+        self._blocks.count(reply.record, replayed=True)
+        self._blocks.measure(reply.record, self._replay.open_requests)

@@ -28,7 +28,7 @@ class Page(NamedTuple):
     text: str
 
 
-class Engine:
+class StockEngine:
     def __init__(self, bundle: Bundle, model: str, url: URL) -> None:
         self.driver = driver_of(bundle)
         self.url = url
@@ -76,7 +76,7 @@ class Engine:
         """After more of a stream has come. A refusal is no progress: it needs no engine core."""
         self._progressed |= reply.has_advanced
 
-    def take_progress(self) -> bool:
+    def pop_progress(self) -> bool:
         progressed, self._progressed = self._progressed, False
         return progressed
 

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from specrelease_api.control import Report
 from specrelease_api.engines.driver import Drafts
-from specrelease_api.ladder import LADDER
 from specrelease_api.latency import Latency
 from specrelease_pod.agent.replies import Reply
+from specrelease_pod.serving.families import family, report_metrics
 from specrelease_pod.serving.request_metrics import RequestMetrics
 
 
-class Metrics(Collector):
+class AgentMetrics(Collector):
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         self._state: tuple[Report, Drafts] | None = None
@@ -40,19 +40,6 @@ class Metrics(Collector):
         if self._state is None:
             return
         report, (proposed, accepted) = self._state
-        info = GaugeMetricFamily(
-            "specrelease_runtime_info", "What this pod runs.", labels=["release_id", "hardware"]
-        )
-        info.add_metric([report.release_id, report.hardware or ""], 1)
-        rungs = GaugeMetricFamily("specrelease_rung", "1 for the pod's rung.", labels=["rung"])
-        for rung in LADDER[:-1]:
-            rungs.add_metric([rung], rung is report.rung)
-        drafts = CounterMetricFamily(
-            "specrelease_draft_tokens", "Drafts verified.", labels=["result"]
-        )
-        drafts.add_metric(["accepted"], accepted)
-        drafts.add_metric(["rejected"], max(proposed - accepted, 0))
-        yield from (info, rungs, drafts)
-        yield GaugeMetricFamily(
-            "specrelease_open_streams", "Requests being answered.", value=report.open_streams
-        )
+        yield from report_metrics(report)
+        drafts = {"accepted": accepted, "rejected": max(proposed - accepted, 0)}
+        yield family(CounterMetricFamily, "draft_tokens", "Drafts verified.", "result", drafts)

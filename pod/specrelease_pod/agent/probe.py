@@ -4,7 +4,7 @@ import asyncio
 
 from specrelease_api.agent import Probe
 from specrelease_api.bundle import abbreviate, digest_of
-from specrelease_pod.agent.engine import Engine
+from specrelease_pod.agent.engine import StockEngine
 from specrelease_pod.agent.replies import Reply, choices_in
 
 _TOKENS = 12
@@ -23,7 +23,7 @@ _TEXTS = (
 )
 
 
-async def probe(engine: Engine) -> Probe:
+async def probe(engine: StockEngine) -> Probe:
     before = engine.drafts(await engine.metrics())
     results = [await _answer(engine, text) for text in _TEXTS]
     after = engine.drafts(await engine.metrics())
@@ -37,7 +37,7 @@ async def probe(engine: Engine) -> Probe:
     )
 
 
-async def _answer(engine: Engine, text: str) -> tuple[Reply, str | None]:
+async def _answer(engine: StockEngine, text: str) -> tuple[Reply, str | None]:
     request = {"prompt": f"{text}\n" * 3, "max_tokens": _TOKENS, "temperature": 0}
     for pause in _PAUSES:
         await asyncio.sleep(pause)

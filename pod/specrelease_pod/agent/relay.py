@@ -10,7 +10,7 @@ from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from specrelease_pod.agent.engine import UNREACHABLE, Engine
+from specrelease_pod.agent.engine import UNREACHABLE, StockEngine
 from specrelease_pod.agent.fairness import Fairness
 from specrelease_pod.agent.relayed import COMPLETIONS, JSON_ROUTES, Relayed
 from specrelease_pod.agent.replies import Reply, as_object, choices_asked, with_usage
@@ -21,7 +21,7 @@ _OF_ONE_HOP = {"connection", "expect", "keep-alive", "te", "transfer-encoding", 
 
 
 class Relay:
-    def __init__(self, config: Config, engine: Engine, on_arrival: Callable[[], None]) -> None:
+    def __init__(self, config: Config, engine: StockEngine, on_arrival: Callable[[], None]) -> None:
         self.open_requests = 0
         self.last_arrival = -math.inf
         self._relayed = Relayed(config.relay_routes)
@@ -93,7 +93,7 @@ def is_measured(request: web.Request) -> bool:
 
 
 async def _whole(
-    engine: Engine, answer: aiohttp.ClientResponse, reply: Reply, *, measured: bool
+    engine: StockEngine, answer: aiohttp.ClientResponse, reply: Reply, *, measured: bool
 ) -> web.Response:
     try:
         async with engine.waiting(for_tokens=measured):
@@ -108,7 +108,7 @@ async def _whole(
 
 
 async def _stream(
-    engine: Engine, request: web.Request, answer: aiohttp.ClientResponse, reply: Reply
+    engine: StockEngine, request: web.Request, answer: aiohttp.ClientResponse, reply: Reply
 ) -> web.StreamResponse:
     headers = _end_to_end(answer.headers, "content-length")
     measured = is_measured(request)
@@ -134,7 +134,7 @@ async def _stream(
 
 
 async def _next_chunk(
-    engine: Engine, answer: aiohttp.ClientResponse, *, measured: bool
+    engine: StockEngine, answer: aiohttp.ClientResponse, *, measured: bool
 ) -> bytes | None:
     """Empty at the end, and None if the engine broke off."""
     try:

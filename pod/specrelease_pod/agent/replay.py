@@ -10,7 +10,7 @@ from specrelease_api.wire import Json
 from specrelease_evidence.built_in import BUILT_IN
 from specrelease_evidence.records import UnreadableData
 from specrelease_evidence.workloads import Prompt, read_workload
-from specrelease_pod.agent.engine import Engine
+from specrelease_pod.agent.engine import StockEngine
 from specrelease_pod.agent.replies import Reply
 from specrelease_pod.serving import background
 
@@ -19,9 +19,9 @@ _OUTPUT_TOKENS = 256
 _PAUSE_SECONDS = 0.2
 
 
-class Replay:
+class StockReplay:
     def __init__(
-        self, engine: Engine, may_ask: Callable[[], bool], on_end: Callable[[Reply], None]
+        self, engine: StockEngine, may_ask: Callable[[], bool], on_end: Callable[[Reply], None]
     ) -> None:
         self.problem: str | None = None
         self.open_requests = 0

@@ -8,6 +8,7 @@ from typing import Any
 from specrelease_api.engines.driver import Drafts, Driver
 from specrelease_api.outcomes import Ending, RequestOutcome
 from specrelease_api.wire import Json
+from specrelease_pod.governor.requests import RequestRecord
 
 _EVENT_END = b"\n\n"
 _LAST_EVENT = b"data: [DONE]" + _EVENT_END
@@ -59,6 +60,13 @@ class Reply:
         tokens = self.counted - (self.first_token is not None)
         seconds = self.ended - (self.first_token or self.arrived)
         return (tokens, seconds) if tokens > 0 and seconds > 0 else None
+
+    @property
+    def record(self) -> RequestRecord:
+        outcome = self.ending.outcome
+        return RequestRecord(
+            outcome, self.arrived, self.ended, self.wait, self.tokens, self.decoding
+        )
 
     def pass_on(self, chunk: bytes, now: float) -> bytes:
         """The whole events among what has come of a stream."""

@@ -6,7 +6,7 @@ import logging
 import re
 
 from specrelease_api.outcomes import RequestOutcome
-from specrelease_pod.agent.engine import Engine
+from specrelease_pod.agent.engine import StockEngine
 from specrelease_pod.serving.hang import Pulse, until_hung
 
 # The engine's own series, which have a prefix, of tokens and of its cache. Scrapes move the rest.
@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 
 class Watchdog:
-    def __init__(self, engine: Engine, seconds: float) -> None:
+    def __init__(self, engine: StockEngine, seconds: float) -> None:
         self._engine = engine
         self._seconds = seconds
         self._counters: list[str] = []
@@ -34,14 +34,14 @@ class Watchdog:
 
     async def _feel(self) -> Pulse:
         engine = self._engine
-        if engine.take_progress():
+        if engine.pop_progress():
             return Pulse.PROGRESS
         if not engine.has_work:
             return Pulse.IDLE
         # A reply that is not streamed shows nothing until it is whole.
         paths = engine.driver.health_path, engine.driver.metrics_path
         health, metrics = await asyncio.gather(*(engine.get(it, self._seconds / 3) for it in paths))
-        if engine.take_progress():
+        if engine.pop_progress():
             return Pulse.PROGRESS
         if metrics is None:
             # llama.cpp gives its metrics only between two steps.

@@ -40,7 +40,7 @@ class PodState:
         return self._engine.replace(
             terminating=self.terminating,
             open_streams=self.open_streams,
-            disable_count=self._disables.disable_count,
+            disable_count=self._disables.stored.disable_count,
             disables=self._disables.unseen,
             meter=self._engine.meter.replace(**counts_of(self.outcomes)),
             pairs=(),
@@ -48,7 +48,7 @@ class PodState:
 
     @property
     def last_disables(self) -> tuple[LocalDisable, ...]:
-        return self._disables.last_of_each_reason
+        return self._disables.stored.last_of_each_reason
 
     def admit(self, directive: Directive) -> bool:
         """Whether a directive is for this release and newer than the last. Takes its `seen`."""

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from specrelease_api.blocks import TPOT_WINDOW_TOKENS, WASHOUT_SHARE, Block, Pair, bucket_of
 from specrelease_api.outcomes import RequestOutcome, counts_of
 
-_HEADROOM = 1.3
+HEADROOM = 1.3
+"""How far an allowance must exceed what a block, or a turn, is expected to output."""
 # Assumed even where output does not rise, as under open-loop load: the reserve then covers a burst.
 _LEAST_SPEEDUP = 2.0
 
@@ -87,13 +88,18 @@ class _OpenBlock:
 
 
 class Blocks:
-    def __init__(self, coin: Callable[[], bool], epoch_time: Callable[[float], float]) -> None:
+    def __init__(
+        self,
+        coin: Callable[[], bool],
+        epoch_time: Callable[[float], float],
+        keep: Callable[[Pair], None],
+    ) -> None:
         """`epoch_time` turns a reading of the clock into seconds since the Unix epoch."""
         self._coin = coin
         self._epoch_time = epoch_time
         self._open: _OpenBlock | None = None
         self._first: Block | None = None
-        self._pairs: list[Pair] = []
+        self._keep = keep
         self._plain_rate = _Rate()
         self._speedup = _LEAST_SPEEDUP
         self.concurrency = 0.0
@@ -129,11 +135,14 @@ class Blocks:
             self._gap = self._new_gap(now)
         return not self.in_baseline
 
-    def record(self, progress: Progress, block_seconds: float) -> None:
-        """Takes every live round, in a pair or not."""
-        if self._open:
-            self._open.record(progress)
-        speculative = self._open is not None and self._open.speculative
+    def record(self, progress: Progress, block_seconds: float, *, speculated: bool) -> None:
+        """For every live round, in a pair or not."""
+        block = self._open
+        if block and block.speculative != speculated and block.is_washed_out(progress.start):
+            self.discard()  # The engine's permit ran out, or the next one came too late.
+        elif block:
+            block.record(progress)
+        speculative = block is not None and block.speculative
         self._plain_rate.record(progress, block_seconds, counted=not speculative)
         idle, busy = (
             math.exp(-max(seconds, 0) / (2 * block_seconds))
@@ -150,16 +159,12 @@ class Blocks:
         """Give up the pair under way."""
         self._open = self._first = None
 
-    def take_pairs(self) -> list[Pair]:
-        pairs, self._pairs = self._pairs, []
-        return pairs
-
     def _new_gap(self, now: float) -> tuple[float, float]:
         """Uneven, so that pods which were promoted together do not hold back together."""
         return now, 0.5 + (self._coin() + 2 * self._coin() + 4 * self._coin()) / 7
 
     def _cost(self, seconds: float) -> float:
-        return self._plain_rate.per_second * self._speedup * seconds * _HEADROOM
+        return self._plain_rate.per_second * self._speedup * seconds * HEADROOM
 
     def _end_block(self, block: _OpenBlock, now: float) -> None:
         first = self._first
@@ -174,7 +179,7 @@ class Blocks:
             return
         second = block.close(now)
         speculative, baseline = (second, first) if block.speculative else (first, second)
-        self._pairs.append(
+        self._keep(
             Pair(
                 ended_at=self._epoch_time(now),
                 speculative=speculative,

@@ -2,13 +2,30 @@
 
 from collections.abc import Collection, Iterable
 
+from pydantic import Field, NonNegativeInt
+
 from specrelease_api.backoff import hold_for
-from specrelease_api.control import Directive, LocalDisable
+from specrelease_api.control import POD_COUNT, Directive, LocalDisable
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger, highest, lowest
 from specrelease_api.reasons import Reason
 from specrelease_api.triggers import Triggers
+from specrelease_api.wire import Value
 
 _OF_THE_POD = (Reason.PROFILE_REFUSED, Reason.PROPOSER_NOT_LOADED)
+
+
+class StoredDisables(Value):
+    """What a pod remembers of its disables when its container restarts."""
+
+    disable_count: NonNegativeInt = Field(0, alias=POD_COUNT)
+    disables: tuple[LocalDisable, ...] = ()
+    """Those that the operator has not yet seen."""
+    last_of_each_reason: tuple[LocalDisable, ...] = ()
+    """Oldest first, whether seen or not."""
+
+    @property
+    def unseen_latch(self) -> LocalDisable | None:
+        return next((it for it in reversed(self.disables) if it.latches), None)
 
 
 class Holds:
@@ -27,12 +44,12 @@ class Holds:
 
     @property
     def ceiling(self) -> Rung:
-        held = [self._latch] if self._latch else []
-        return lowest(
-            Rung.ENABLED, *(it.state_after for it in (*held, *self._suspensions.values()))
-        )
+        rung = self._latch.state_after if self._latch else Rung.ENABLED
+        for suspension in self._suspensions.values():
+            rung = lowest(rung, suspension.state_after)
+        return rung
 
-    def take(
+    def impose(
         self, cause: Cause, triggers: Triggers, *, number: int, rung: Rung, now: float
     ) -> LocalDisable | None:
         """The disable that follows from a cause. None if the pod already holds itself for it."""

@@ -1,8 +1,11 @@
 """Metrics that are read at each scrape, and not counted as things happen."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from specrelease_api.control import Report
+from specrelease_api.ladder import LADDER, Rung
 
 PREFIX = "specrelease"
 
@@ -18,3 +21,16 @@ def family(
     for key, value in values.items():
         metric.add_metric([key], value)
     return metric
+
+
+def report_metrics(report: Report) -> Iterator[Metric]:
+    """What any pod says of itself, whatever its engine."""
+    info = GaugeMetricFamily(
+        f"{PREFIX}_runtime_info", "What this pod runs.", labels=["release_id", "hardware"]
+    )
+    info.add_metric([report.release_id, report.hardware or ""], 1)
+    yield info
+    rungs = {rung.value: rung is report.rung for rung in LADDER if rung is not Rung.PRIOR_RELEASE}
+    yield family(GaugeMetricFamily, "rung", "1 for the pod's rung.", "rung", rungs)
+    streams = report.open_streams
+    yield GaugeMetricFamily(f"{PREFIX}_open_streams", "Requests being answered.", value=streams)

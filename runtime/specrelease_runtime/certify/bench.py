@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from specrelease_pod.depth.policies import Fixed
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.rescore import Transcript
-from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import Target
 
@@ -47,7 +47,7 @@ class Bench:
         self._policy.depth = depth
         # As on live traffic, nothing speculates after a fault.
         speculates = depth and not self.failed_rounds
-        round_ = self.engine.step(Permit.ON if speculates else Permit.OFF)
+        round_ = self.engine.step(PermitMode.ON if speculates else PermitMode.OFF)
         self.seconds += round_.seconds
         self.failed_rounds += round_.failure is not None
         for output in round_.outputs:

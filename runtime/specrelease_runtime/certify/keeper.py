@@ -3,6 +3,8 @@
 import logging
 
 from specrelease_api.bundle import abbreviate, digest_of
+from specrelease_api.ladder import Trigger
+from specrelease_api.reasons import REASONS
 from specrelease_api.receipts import Profile
 from specrelease_pod.fault import Fault, describe
 from specrelease_runtime.certify.bench import Steps
@@ -65,7 +67,7 @@ class ProfileKeeper:
         try:
             is_running = next(steps, None) is not None
             # Running out of memory at some shape only ends the support there.
-            if profiler.fault and profiler.fault.kind.is_correctness:
+            if profiler.fault and REASONS[profiler.fault.kind].trigger is Trigger.CORRECTNESS:
                 self._fault = profiler.fault
                 steps.close()
             elif is_running:
@@ -81,7 +83,7 @@ class ProfileKeeper:
         self._install(profiler.profile())
         return True
 
-    def take_fault(self) -> Fault | None:
+    def pop_fault(self) -> Fault | None:
         """A correctness fault that measuring met, which counts as one on live traffic does."""
         fault, self._fault = self._fault, None
         return fault

@@ -17,13 +17,14 @@ from specrelease_api.receipts import Profile
 from specrelease_pod.depth.policies import Fixed
 from specrelease_pod.depth.profile import Point
 from specrelease_pod.fault import Fault
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.certify.bench import REQUEST_IDS, Steps
 from specrelease_runtime.certify.surface import Sample, Samples, points_of, write_profile
 from specrelease_runtime.engine.ledger import CacheState, Ledger
 from specrelease_runtime.engine.pages import PageTable
 from specrelease_runtime.engine.proposer import Proposal, Proposer
 from specrelease_runtime.engine.request import Request
-from specrelease_runtime.engine.round import Permit, Round
+from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.scheduler import Entry, Plan
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import Target
@@ -67,9 +68,9 @@ class Grid:
 class _Rig(Engine):
     """Verifies as many drafts as it asks for, whatever the proposer has to say."""
 
-    def propose(self, plan: Plan, permit: Permit) -> list[Proposal]:
+    def propose(self, plan: Plan, mode: PermitMode) -> list[Proposal]:
         indexes = isinstance(self.proposer, NgramProposer)
-        proposals = super().propose(tuple(map(_end_of, plan)) if indexes else plan, permit)
+        proposals = super().propose(tuple(map(_end_of, plan)) if indexes else plan, mode)
         self._wait()
         return list(map(_padded, plan, proposals))
 
@@ -155,7 +156,7 @@ class Profiler:
             if ledger.state is CacheState.PREEMPTED:
                 self.engine.cancel(ledger.request.id)
         self._policy.depth = depth
-        round_ = Round() if self.failure else self.engine.step(Permit.ON)
+        round_ = Round() if self.failure else self.engine.step(PermitMode.ON)
         self.failure, self.fault = self.failure or round_.failure, self.fault or round_.fault
         self.seconds += round_.seconds
         self._fastest = min(self._fastest, round_.seconds or self._fastest)

@@ -3,7 +3,6 @@
 It runs only while no client waits, and by a clock of its own that stops while one does.
 """
 
-import random
 import sys
 import time
 from collections.abc import Callable
@@ -11,17 +10,46 @@ from collections.abc import Callable
 from specrelease_api.blocks import Pair
 from specrelease_api.control import Grant, Meter, Mode
 from specrelease_api.ladder import Rung
+from specrelease_api.outcomes import RequestOutcome
 from specrelease_api.receipts import Profile
 from specrelease_pod.fault import describe
-from specrelease_pod.governor.blocks import Blocks
+from specrelease_pod.governor.exposure import Exposure
+from specrelease_pod.governor.governor import toss
+from specrelease_pod.governor.requests import RequestRecord
+from specrelease_pod.records import Arrival
 from specrelease_runtime.certify.closed_loop import ClosedLoop
+from specrelease_runtime.engine.governed import GovernedEngine
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.link import Workload
-from specrelease_runtime.safety.exposure import Exposure
 
 _OF_CLIENTS = ("tokens", "speculated_tokens")
+
+
+class GovernedLoop:
+    """A closed loop under a grant of its own. No client waits, so a finish is an outcome."""
+
+    def __init__(self, loop: ClosedLoop, exposure: Exposure) -> None:
+        self.engine = loop.engine
+        self._loop = loop
+        self._exposure = exposure
+        self._governed = GovernedEngine(loop.engine)
+
+    def step(self, now: float, concurrency: int, *, enabled: bool) -> tuple[Round, float]:
+        """One round, and when it ended."""
+        exposure, governed = self._exposure, self._governed
+        for request_id in self._loop.fill(concurrency):
+            exposure.requests.arrive(Arrival(request_id, now))
+        permit = exposure.permit(now, governed.batch, governed.depths, enabled=enabled)
+        round_, record, departures = governed.step(permit, now)
+        exposure.record_round(record)
+        for departure in departures:
+            if request := exposure.requests.depart(departure):
+                outcome = RequestOutcome.FAILED if departure.failed else RequestOutcome.SERVED
+                exposure.record_request(RequestRecord(outcome, request.arrived, record.end))
+                exposure.trial.counts["replayed_requests"] += not departure.failed
+        return round_, record.end
 
 
 class Replay:
@@ -31,10 +59,9 @@ class Replay:
         self._ladder = ladder
         self._make_engine = make_engine
         self._grant = Grant()
-        self._loop: ClosedLoop | None = None
+        self._loop: GovernedLoop | None = None
         self._exposure = _fresh_exposure()
         self._clock = 0.0
-        self._served = 0
         self._failure: str | None = None
 
     @property
@@ -45,17 +72,13 @@ class Replay:
         requests = self.workloads.get(None, Workload(None)).requests
         return ClosedLoop(self._make_engine(profile), requests) if requests else None
 
-    def regrant(self, grant: Grant) -> Grant:
-        """Returns what is left of the grant for live requests."""
+    def regrant(self, grant: Grant) -> None:
         if (grant.trial, grant.replay) != (self._grant.trial, self._grant.replay):
             self.stop()
-            self._exposure, self._served, self._failure = _fresh_exposure(), 0, None
+            self._exposure, self._failure = _fresh_exposure(), None
         self._grant = grant
-        if grant.replay is None:
-            return grant
-        # No client receives these tokens, so no exposure bounds them.
-        self._exposure.regrant(grant.replace(allowance=sys.maxsize, holdback_percent=0))
-        return grant if grant.mode is Mode.ON else grant.replace(mode=Mode.OFF)
+        if grant.replay:  # No client receives these tokens, so no exposure bounds them.
+            self._exposure.regrant(grant.replace(allowance=sys.maxsize, holdback_percent=0))
 
     def step(self, rung: Rung, profile: Profile | None) -> Round | None:
         """One round, unless there is nothing to replay."""
@@ -73,16 +96,11 @@ class Replay:
             self.stop()
             return None
         if self._loop is None:
-            self._loop = ClosedLoop(self._make_engine(profile), workload.requests)
+            loop = ClosedLoop(self._make_engine(profile), workload.requests)
+            self._loop = GovernedLoop(loop, self._exposure)
             self._ladder.join(self._loop.engine)
-        for request_id in self._loop.fill(replay.concurrency):
-            self._exposure.arrive(request_id, self._clock)
-        permit = self._exposure.permit(self._clock, enabled=rung is Rung.ENABLED, round_tokens=1)
-        started, began = self._clock, time.perf_counter()
-        round_ = self._loop.engine.step(permit)
-        self._clock += time.perf_counter() - began
-        self._exposure.record(round_, permit, started, self._clock)
-        self._served += self._exposure.count_own(round_, self._clock)
+        enabled = rung is Rung.ENABLED
+        round_, self._clock = self._loop.step(self._clock, replay.concurrency, enabled=enabled)
         return round_
 
     def make_way(self, live: Engine, more_pages: int = 0) -> None:
@@ -99,8 +117,7 @@ class Replay:
             return
         self._loop = None
         self._exposure.interrupt()
-        for ledger in loop.engine.scheduler:
-            self._exposure.forget(ledger.request.id)
+        self._exposure.requests.forget()
         loop.engine.cancel_all()
         self._ladder.leave(loop.engine)
 
@@ -108,12 +125,11 @@ class Replay:
         """What clients sent and received stays as it was; the measurements are the replay's."""
         if self._grant.replay is None:
             return live
-        replayed = self._exposure.meter
         counts = {name: getattr(live, name) for name in _OF_CLIENTS}
-        return replayed.replace(replayed_requests=self._served, **counts)
+        return self._exposure.trial.meter.replace(**counts)
 
-    def take_pairs(self) -> list[Pair]:
-        return self._exposure.take_pairs()
+    def pop_pairs(self) -> list[Pair]:
+        return self._exposure.trial.pop_pairs()
 
     @property
     def _workload(self) -> Workload | None:
@@ -121,4 +137,4 @@ class Replay:
 
 
 def _fresh_exposure() -> Exposure:
-    return Exposure(Blocks(lambda: random.random() < 0.5, lambda _: time.time()))
+    return Exposure(toss, lambda _: time.time())

@@ -5,10 +5,10 @@ import time
 
 from specrelease_api.blocks import Block, Pair
 from specrelease_api.receipts import Saturation
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.certify.bench import Steps
 from specrelease_runtime.certify.closed_loop import ClosedLoop
 from specrelease_runtime.engine.ledger import DECODING
-from specrelease_runtime.engine.round import Permit
 
 _LEAST_PAIRS, _MOST_PAIRS = 10, 20
 _BLOCK_ROUNDS = 3
@@ -27,11 +27,11 @@ class SaturationRun:
         pairs: list[Pair] = []
         while len(pairs) < (_LEAST_PAIRS if self._seconds > _ENOUGH_SECONDS else _MOST_PAIRS):
             blocks = {}
-            for permit in random.sample((Permit.ON, Permit.OFF), 2):
-                blocks[permit] = yield from self._block(permit)
+            for mode in random.sample((PermitMode.ON, PermitMode.OFF), 2):
+                blocks[mode] = yield from self._block(mode)
             if self._must_stop:
                 break
-            speculative, baseline = blocks[Permit.ON], blocks[Permit.OFF]
+            speculative, baseline = blocks[PermitMode.ON], blocks[PermitMode.OFF]
             pairs.append(Pair(ended_at=time.time(), speculative=speculative, baseline=baseline))
         if len(pairs) < _LEAST_PAIRS:
             return None
@@ -41,15 +41,15 @@ class SaturationRun:
     def _must_stop(self) -> bool:
         return bool(self.failed_rounds) or time.monotonic() > self._give_up_at
 
-    def _block(self, permit: Permit) -> Steps[Block]:
+    def _block(self, mode: PermitMode) -> Steps[Block]:
         """Prompts are read first and off the clock: in so short a block one would swamp it."""
         self._loop.fill(self._concurrency)
         while self._is_reading_prompts() and not self._must_stop:
-            yield from self._round(Permit.OFF)
-        yield from self._round(permit)  # The washout, in which a draft model catches up.
+            yield from self._round(PermitMode.OFF)
+        yield from self._round(mode)  # The washout, in which a draft model catches up.
         seconds, tokens, request_seconds = 0.0, 0, 0.0
         for _ in range(_BLOCK_ROUNDS):
-            requests, made, took = yield from self._round(permit)
+            requests, made, took = yield from self._round(mode)
             seconds, tokens = seconds + took, tokens + made
             request_seconds += requests * took
         self._seconds += seconds
@@ -62,11 +62,11 @@ class SaturationRun:
         has_room = engine.scheduler.pages_wanted(0) <= engine.target.pool.available
         return any(has_room or it.table.pages for it in waiting)
 
-    def _round(self, permit: Permit) -> Steps[tuple[int, int, float]]:
+    def _round(self, mode: PermitMode) -> Steps[tuple[int, int, float]]:
         """The requests that it served, their tokens and its time."""
         if self._must_stop:
             return 0, 0, 0.0
-        round_ = self._loop.engine.step(permit)
+        round_ = self._loop.engine.step(mode)
         self.failed_rounds += round_.failure is not None
         yield round_.rows > 0
         return len(round_.outputs), round_.tokens, round_.seconds

@@ -109,7 +109,7 @@ class Verdict:
 
 
 @dataclass(frozen=True, slots=True)
-class Commit:
+class Settlement:
     """All that one round changes in one ledger."""
 
     tokens: tuple[int, ...] = field(repr=False)
@@ -123,7 +123,7 @@ class Commit:
 
 def settle(
     ledger: Ledger, rows: int, drafts: tuple[int, ...], draft_read: int, verdict: Verdict
-) -> Commit:
+) -> Settlement:
     """Check a round's invariants and derive the new prefixes, changing nothing.
 
     The target has read `rows` known tokens and then `drafts`; the proposer, `draft_read` in all.
@@ -145,17 +145,17 @@ def settle(
     else:
         state = CacheState.SPEC_DISABLED_SYNCED if synced else CacheState.SPEC_DISABLED_UNSYNCED
     _check_path(ledger.state, *([CacheState.ALIGNED] if drafts else []), state)
-    return Commit(tokens, len(drafts), accepted, lengths, state, finish)
+    return Settlement(tokens, len(drafts), accepted, lengths, state, finish)
 
 
-def apply(ledger: Ledger, commit: Commit) -> None:
+def apply(ledger: Ledger, settled: Settlement) -> None:
     """Cannot fail, so a round's commits become visible together or not at all."""
-    ledger.tokens.extend(commit.tokens)
-    _, ledger.target_length, ledger.draft_length = commit.lengths
-    ledger.state = commit.state
+    ledger.tokens.extend(settled.tokens)
+    _, ledger.target_length, ledger.draft_length = settled.lengths
+    ledger.state = settled.state
     ledger.generation += 1
     ledger.failed_rounds = 0
-    ledger.wasted_rows += commit.proposed - commit.accepted
+    ledger.wasted_rows += settled.proposed - settled.accepted
 
 
 def _finish(ledger: Ledger, tokens: tuple[int, ...]) -> Finish | None:

@@ -1,19 +1,10 @@
-"""What a round may do, and the record of what it did."""
+"""What a round did, with its tokens. The governor gets only its counts."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import NamedTuple
 
 from specrelease_pod.fault import Fault
 from specrelease_runtime.engine.request import Output
-
-
-class Permit(Enum):
-    OFF = auto()
-    """K=0, and the proposer does no work at all."""
-    SHADOW = auto()
-    """K=0, with one proposal for each request scored against the target's token."""
-    ON = auto()
 
 
 class Stages(NamedTuple):
@@ -32,6 +23,8 @@ class Round:
     depth: int = 0
     rows: int = 0
     """Positions that the target processed, rejected drafts included."""
+    prompt_rows: int = 0
+    """Those of them that were of prompts."""
     seconds: float = 0.0
     shadow_proposals: int = 0
     shadow_matches: int = 0

@@ -11,15 +11,17 @@ from torch import Tensor
 
 from specrelease_pod.depth.costs import Timing
 from specrelease_pod.depth.decision import Demand, DepthChoice, Why
-from specrelease_pod.depth.policies import DepthPolicy
+from specrelease_pod.depth.policies import DEEPEST, DepthPolicy
 from specrelease_pod.depth.signals import Signals
 from specrelease_pod.fault import Fault, FaultError, FaultKind, describe
+from specrelease_pod.permit import PermitMode
+from specrelease_runtime.engine.checks import check_pages, check_proposal, check_request
 from specrelease_runtime.engine.drafts import Drafts, segment_for
-from specrelease_runtime.engine.ledger import Commit, Ledger, Verdict, apply, settle
+from specrelease_runtime.engine.ledger import Ledger, Settlement, Verdict, apply, settle
 from specrelease_runtime.engine.memory import MemoryLedger
 from specrelease_runtime.engine.proposer import Proposal, Proposer, unread_of
 from specrelease_runtime.engine.request import Finish, Output, Request
-from specrelease_runtime.engine.round import Permit, Round, Stages
+from specrelease_runtime.engine.round import Round, Stages
 from specrelease_runtime.engine.scheduler import Entry, Plan, Scheduler, can_speculate
 from specrelease_runtime.engine.settings import Prefill
 from specrelease_runtime.engine.target import Target
@@ -57,15 +59,15 @@ class Engine:
         """The objective for a request's mean time per token, by which tokens are timely."""
         self._failed_rounds = 0
 
-    def step(self, permit: Permit) -> Round:
-        clock, shadow = time.perf_counter, permit is Permit.SHADOW
+    def step(self, mode: PermitMode, deepest: int = DEEPEST) -> Round:
+        clock, shadow = time.perf_counter, mode is PermitMode.SHADOW
         started = clock()
-        plan, demand, choice = self.schedule(permit)
+        plan, demand, choice = self.schedule(mode, deepest)
         if not plan:
             return Round()
         try:
             scheduled = clock()
-            proposals = self.propose(plan, permit)
+            proposals = self.propose(plan, mode)
             proposed = clock()
             drafts = Drafts(plan, proposals, _nothing if shadow else self.policy.worth)
             logits = self.verify(plan, drafts.offered)
@@ -76,56 +78,37 @@ class Engine:
         except Exception as error:
             return self._abandon(plan, error)
         marks = started, scheduled, proposed, verified, accepted, clock()
-        stages, seconds = Stages(*map(sub, marks[1:], marks)), marks[-1] - started
-        depth = 0 if shadow else choice.depth
-        outcomes = drafts.score([result.verdict for result in results], shadow=shadow)
-        steady = not (demand.prompt_rows or shadow or published.discarded)
-        shape = demand.batch, demand.context, depth, drafts.verified
-        self.policy.observe(
-            Timing(*shape, published.tokens, seconds, stages.propose, steady), outcomes
-        )
-        if self.scheduler.watch.record(published.rows, len(plan), seconds):
-            self._take_stock()
-        return Round(
-            outputs=published.outputs,
-            depth=depth,
-            rows=published.rows,
-            seconds=seconds,
-            shadow_proposals=sum(compared for *_, compared, _ in outcomes) if shadow else 0,
-            shadow_matches=sum(right for *_, right in outcomes) if shadow else 0,
-            discarded=published.discarded,
-            stages=stages,
-            proposer_rows=drafts.proposer_rows,
-            timely_tokens=published.timely_tokens,
-            unready=drafts.unready,
-            unsupported=choice.why in (Why.UNSUPPORTED, Why.NO_PROFILE),
-        )
+        return self._learn(published, results, drafts, demand, choice, marks, shadow=shadow)
 
-    def schedule(self, permit: Permit) -> tuple[Plan, Demand, DepthChoice]:
+    def schedule(
+        self, mode: PermitMode, deepest: int = DEEPEST
+    ) -> tuple[Plan, Demand, DepthChoice]:
         plan, choice = self.scheduler.schedule(), _PLAIN
         demand = self.scheduler.demand(plan, self.memory.draft_rows)
         eligibility = self.target.settings.prefill is Prefill.ELIGIBLE
-        if plan and self.proposer and permit is not Permit.OFF:
+        if plan and self.proposer and mode is not PermitMode.OFF:
             if eligibility or any(can_speculate(entry.ledger) for entry in plan):
-                choice = _SHADOW if permit is Permit.SHADOW else self.policy.choose(demand)
+                choice = _SHADOW if mode is PermitMode.SHADOW else self.policy.choose(demand)
+            if mode is PermitMode.ON and choice.depth > deepest:
+                choice = choice._replace(depth=deepest)
             plan = self.scheduler.deepen(plan, choice.depth, demand.room, self._chances)
         if eligibility and not choice.depth:
             for entry in plan:
                 entry.ledger.may_speculate &= entry.ledger.generated > 0
         return plan, demand, choice
 
-    def propose(self, plan: Plan, permit: Permit) -> list[Proposal]:
+    def propose(self, plan: Plan, mode: PermitMode) -> list[Proposal]:
         proposals = {entry.ledger: Proposal(entry.ledger.draft_length) for entry in plan}
         eager = self.target.settings.prefill is not Prefill.LAZY
         asked = [it for it in plan if it.depth or (eager and it.ledger.may_speculate)]
-        if self.proposer and asked and permit is not Permit.OFF:
+        if self.proposer and asked and mode is not PermitMode.OFF:
             try:
                 answers = list(zip(asked, self.proposer.propose(asked), strict=True))
             except Exception as error:
                 message = f"the proposer raised {describe(error)}"
                 raise FaultError(FaultKind.PROPOSER_FAILED, message) from None
             for entry, proposal in answers:
-                self._check_proposal(entry, proposal)
+                check_proposal(entry, proposal, self.target.limits.vocabulary)
                 proposals[entry.ledger] = proposal
         return list(proposals.values())
 
@@ -133,7 +116,7 @@ class Engine:
         """The target's [rows, vocabulary] logits for each frontier and draft."""
         extents = []
         for entry, proposal in zip(plan, proposals, strict=True):
-            self._check_pages(entry)
+            check_pages(entry, self.target.pool)
             tokens = [*entry.ledger.tokens[entry.start : entry.end], *proposal.drafts]
             wanted = len(proposal.drafts) + 1 if entry.samples else 0
             extents.append(Extent(tokens, entry.start, entry.pages, wanted))
@@ -153,11 +136,11 @@ class Engine:
     def publish(self, results: Sequence[Result]) -> Round:
         """All of the results that are still current become visible, or none does."""
         current = [result for result in results if result.entry.is_current]
-        commits = [
+        settlements = [
             settle(it.entry.ledger, it.entry.rows, it.proposal.drafts, it.proposal.read, it.verdict)
             for it in current
         ]
-        outputs = [self._commit(*pair) for pair in zip(current, commits, strict=True)]
+        outputs = [self._commit(*pair) for pair in zip(current, settlements, strict=True)]
         self._failed_rounds = 0
         now = time.monotonic()
         timely = (self._is_timely(it.entry.ledger, now) for it in current)
@@ -170,7 +153,7 @@ class Engine:
 
     def signals(self) -> Signals:
         if self.scheduler.watch.is_due(time.monotonic()):
-            self._take_stock()
+            self._refresh()
         policy, depths = self.policy, self.target.settings.max_depth
         acceptance, costs = policy.acceptance, policy.costs
         return Signals(
@@ -188,15 +171,7 @@ class Engine:
 
     def add(self, request: Request) -> None:
         """Raises ValueError for a request that this engine's release cannot serve."""
-        limits = self.target.limits
-        if request.release_id != self.target.settings.release_id:
-            raise ValueError("the request was made for another release")
-        room = limits.max_context - len(request.prompt)
-        if not request.prompt or not 0 < request.max_tokens <= room:
-            raise ValueError(f"a request must have a prompt and fit {limits.max_context} tokens")
-        tokens = [*request.prompt, *(token for token, _ in request.sampling.logit_bias)]
-        if not 0 <= min(tokens) <= max(tokens) < limits.vocabulary:
-            raise ValueError(f"a token is outside the vocabulary of {limits.vocabulary}")
+        check_request(request, self.target)
         self.scheduler.add(request)
 
     def cancel(self, request_id: int) -> None:
@@ -223,6 +198,44 @@ class Engine:
         self.proposer = proposer
         self.memory.refresh()
 
+    def _learn(
+        self,
+        published: Round,
+        results: Sequence[Result],
+        drafts: Drafts,
+        demand: Demand,
+        choice: DepthChoice,
+        marks: Sequence[float],
+        *,
+        shadow: bool,
+    ) -> Round:
+        """Teaches the depth policy and the load model, and completes the round's account."""
+        stages, seconds = Stages(*map(sub, marks[1:], marks)), marks[-1] - marks[0]
+        depth = 0 if shadow else choice.depth
+        outcomes = drafts.score([result.verdict for result in results], shadow=shadow)
+        steady = not (demand.prompt_rows or shadow or published.discarded)
+        shape = demand.batch, demand.context, depth, drafts.verified
+        self.policy.observe(
+            Timing(*shape, published.tokens, seconds, stages.propose, steady), outcomes
+        )
+        if self.scheduler.watch.record(published.rows, len(results), seconds):
+            self._refresh()
+        return Round(
+            outputs=published.outputs,
+            depth=depth,
+            rows=published.rows,
+            prompt_rows=demand.prompt_rows,
+            seconds=seconds,
+            shadow_proposals=sum(compared for *_, compared, _ in outcomes) if shadow else 0,
+            shadow_matches=sum(right for *_, right in outcomes) if shadow else 0,
+            discarded=published.discarded,
+            stages=stages,
+            proposer_rows=drafts.proposer_rows,
+            timely_tokens=published.timely_tokens,
+            unready=drafts.unready,
+            unsupported=choice.why in (Why.UNSUPPORTED, Why.NO_PROFILE),
+        )
+
     def _chances(self, ledger: Ledger) -> Sequence[float]:
         return self.policy.acceptance.posterior(segment_for(ledger)).lower
 
@@ -232,24 +245,24 @@ class Engine:
             return True
         return now - ledger.first_token_at <= self.slo_seconds * (ledger.generated - 1)
 
-    def _take_stock(self) -> None:
+    def _refresh(self) -> None:
         drift = self.policy.costs.drift if self.policy.costs else None
         self.scheduler.watch.advance(time.monotonic(), self.scheduler.waiting, drift)
         self.memory.refresh()
 
-    def _commit(self, result: Result, commit: Commit) -> Output:
+    def _commit(self, result: Result, settled: Settlement) -> Output:
         ledger = result.entry.ledger
         # The model itself gave no finite logit, which would have happened at any depth.
-        if NO_TOKEN in commit.tokens:
+        if NO_TOKEN in settled.tokens:
             return self._fail(ledger)
-        apply(ledger, commit)
+        apply(ledger, settled)
         self.target.pool.offer_prefix(ledger.table, ledger.tokens, ledger.target_length)
         self.scheduler.drop_branch(ledger)
-        if commit.finish:
+        if settled.finish:
             self._remove(ledger)
-        rejected, logprobs = commit.proposed - commit.accepted, result.verdict.logprobs
+        rejected, logprobs = settled.proposed - settled.accepted, result.verdict.logprobs
         id_ = ledger.request.id
-        return Output(id_, commit.tokens, commit.accepted, rejected, logprobs, commit.finish)
+        return Output(id_, settled.tokens, settled.accepted, rejected, logprobs, settled.finish)
 
     def _abandon(self, plan: Plan, error: Exception) -> Round:
         self._failed_rounds += 1
@@ -282,22 +295,6 @@ class Engine:
         self.scheduler.remove(ledger)
         if self.proposer:
             self.proposer.forget(ledger.request.id)
-
-    def _check_proposal(self, entry: Entry, proposal: Proposal) -> None:
-        if len(proposal.drafts) > entry.depth:
-            message = "the proposer made more drafts than were planned"
-            raise FaultError(FaultKind.INVALID_PROPOSAL, message, len(proposal.drafts), entry.depth)
-        lowest = -len(proposal.unread or ())
-        if not all(lowest <= token < self.target.limits.vocabulary for token in proposal.drafts):
-            raise FaultError(FaultKind.INVALID_PROPOSAL, "a draft is outside the vocabulary")
-
-    def _check_pages(self, entry: Entry) -> None:
-        pool = self.target.pool
-        needed = pool.pages_for(entry.end + entry.depth)
-        written = entry.pages[entry.start // pool.page_tokens : needed]
-        if entry.rows < 1 or len(entry.pages) < needed or not all(map(pool.is_private, written)):
-            message = "a request would write to rows that are not its own"
-            raise FaultError(FaultKind.CACHE_INVARIANT, message)
 
 
 def _nothing(segment: object) -> int:

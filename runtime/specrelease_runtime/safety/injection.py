@@ -17,12 +17,13 @@ from specrelease_api.receipts import Profile
 from specrelease_api.triggers import Triggers
 from specrelease_pod.depth.adaptive import Adaptive
 from specrelease_pod.depth.load import Load, Sign
-from specrelease_pod.depth.policies import DepthPolicy, Fixed
+from specrelease_pod.depth.policies import DEEPEST, DepthPolicy, Fixed
 from specrelease_pod.depth.signals import Bounds, Signals
 from specrelease_pod.governor.orders import Orders
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.certify.keeper import ProfileKeeper
 from specrelease_runtime.engine.proposer import Proposal, Proposer
-from specrelease_runtime.engine.round import Permit, Round
+from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.scheduler import Entry, Plan
 from specrelease_runtime.engine.step import Engine, Result
 from specrelease_runtime.engine.target import Target
@@ -58,12 +59,12 @@ class DrilledEngine(Engine):
         elif before == Reason.PROPOSER_NOT_LOADED:
             ladder.retry_at = 0.0
 
-    def step(self, permit: Permit) -> Round:
+    def step(self, mode: PermitMode, deepest: int = DEEPEST) -> Round:
         if self.fault is None:
-            return super().step(permit)
+            return super().step(mode, deepest)
         live, self.policy = self.policy, self._forced
         try:
-            round_ = super().step(permit)
+            round_ = super().step(mode, deepest)
         finally:
             self.policy = live
         # An edit to the release may unset the objective in the middle of its drill.
@@ -72,12 +73,12 @@ class DrilledEngine(Engine):
             time.sleep(1.2 * self.slo_seconds * tokens)
         return round_
 
-    def propose(self, plan: Plan, permit: Permit) -> list[Proposal]:
+    def propose(self, plan: Plan, mode: PermitMode) -> list[Proposal]:
         if self.fault not in _OF_THE_PROPOSER or not self._strike(plan):
-            return super().propose(plan, permit)
+            return super().propose(plan, mode)
         sound, self.proposer = self.proposer, _FaultyProposer(self.fault)
         try:
-            return super().propose(plan, permit)
+            return super().propose(plan, mode)
         finally:
             self.proposer = sound
 

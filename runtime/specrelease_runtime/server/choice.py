@@ -61,7 +61,7 @@ class Choice:
             for token in context:
                 self._decode(token)
 
-    def take(self, output: Output) -> Delta:
+    def add(self, output: Output) -> Delta:
         scored: list[Scored] = []
         self.finish, self.rejected = output.finish, self.rejected + output.rejected
         for place, token in enumerate(output.tokens):

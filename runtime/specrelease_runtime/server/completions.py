@@ -21,7 +21,7 @@ from specrelease_runtime.server.delivery import read_body, send_events, send_jso
 from specrelease_runtime.server.metrics import Metrics
 from specrelease_runtime.server.options import ChatOptions, CompletionOptions
 from specrelease_runtime.server.process import EngineProcess
-from specrelease_runtime.server.replies import ChatReply, CompletionReply, Reply, usage_of
+from specrelease_runtime.server.replies import ChatFormat, CompletionFormat, ReplyFormat, usage_of
 from specrelease_runtime.server.text import Text
 
 # Tokenizing less than this takes no longer than handing it to a thread.
@@ -88,7 +88,7 @@ class Completions:
         job = _Job(self._choices(options, requests), sum(map(len, prompts)), arrived, ending)
         self._metrics.prompt_tokens.inc(job.prompt_tokens)
         self._metrics.uncertified.inc(not requests[0].may_speculate)
-        shape = ChatReply if isinstance(options, ChatOptions) else CompletionReply
+        shape = ChatFormat if isinstance(options, ChatOptions) else CompletionFormat
         reply = shape(model, self._release_id, self._text, logprobs=options.likeliest is not None)
         with self._engine.submit(requests, arrived) as inbox:
             deltas = self._deltas(job, inbox)
@@ -137,7 +137,7 @@ class Completions:
             if first_token is None:
                 first_token = time.monotonic()
                 self._metrics.requests.time(Latency.FIRST_TOKEN, first_token - job.arrived)
-            delta = choice.take(output)
+            delta = choice.add(output)
             if delta.finish:
                 unfinished -= 1
                 self._engine.cancel(output.request_id)
@@ -153,7 +153,7 @@ class Completions:
 
 
 async def _chunks(
-    reply: Reply, deltas: AsyncIterator[Delta], job: _Job, *, with_usage: bool
+    reply: ReplyFormat, deltas: AsyncIterator[Delta], job: _Job, *, with_usage: bool
 ) -> AsyncIterator[Json]:
     async for delta in deltas:
         yield reply.chunk(delta) | ({"usage": None} if with_usage else {})

@@ -72,7 +72,7 @@ class _Front:
         self._engine = engine
         self._disables = Disables(config.control.state_folder if config.control else None)
         self.state = PodState(release_id(config.bundle), self._disables)
-        log_release(self.state.release_id, self._disables.disable_count)
+        log_release(self.state.release_id, self._disables.stored.disable_count)
         self._standalone = None if config.control else Standalone(self.state, self.obey, config)
         self._metrics = Metrics(self.state)
         end_drill = self._standalone.end_drill if self._standalone else lambda: None
@@ -94,10 +94,8 @@ class _Front:
             folder=folder,
             vocabulary=text.vocabulary,
             boot_id=state.boot_id,
-            disable_count=self._disables.disable_count,
+            disables=self._disables.stored,
             certification_prompts=prompts,
-            last_disables=self._disables.last_of_each_reason,
-            unseen_latch=self._disables.unseen_latch,
             allows_drills=bool(self._config.drill_token),
         )
         self._engine.boot(boot)
@@ -155,11 +153,11 @@ class _Front:
     def _confirm(self, report: Report) -> None:
         before = self.state.report
         self.state.confirm(report)
-        log_release(self.state.release_id, self._disables.disable_count)
+        log_release(self.state.release_id, self._disables.stored.disable_count)
         for disable in report.disables:
             _tell_of(disable)
         if self._standalone:
-            self._standalone.take(report)
+            self._standalone.keep_latches(report)
         if self.routes.completions is None:
             # With no operator to tell, a proposer that will not load is a failure to start.
             if report.obstacle:

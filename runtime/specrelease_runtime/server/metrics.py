@@ -7,10 +7,9 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from specrelease_api.ladder import LADDER, Rung
 from specrelease_api.latency import SHORT_BUCKETS
 from specrelease_pod.control.state import PodState
-from specrelease_pod.serving.families import PREFIX, family
+from specrelease_pod.serving.families import PREFIX, family, report_metrics
 from specrelease_pod.serving.request_metrics import RequestMetrics
 from specrelease_runtime.engine.ledger import CacheState
 from specrelease_runtime.engine.round import Round, Stages
@@ -90,17 +89,9 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         report, census = self._state.report, self._census
-        info = GaugeMetricFamily(
-            f"{PREFIX}_runtime_info", "What this pod runs.", labels=["release_id", "hardware"]
-        )
-        info.add_metric([report.release_id, report.hardware or ""], 1)
-        yield info
+        yield from report_metrics(report)
         in_use = {report.profile_generation: 1} if report.profile_generation else {}
         yield family(GaugeMetricFamily, "profile_info", "The profile in use.", "profile", in_use)
-        rungs = {
-            rung.value: rung is report.rung for rung in LADDER if rung is not Rung.PRIOR_RELEASE
-        }
-        yield family(GaugeMetricFamily, "rung", "1 for the pod's rung.", "rung", rungs)
         pages = {"free": census.free_pages, "used": census.pages - census.free_pages}
         yield family(GaugeMetricFamily, "kv_pages", "Pages of the KV cache.", "state", pages)
         states = {
@@ -115,7 +106,6 @@ class Metrics(Collector):
         yield from controller_metrics(census.signals)
         yield from placement_metrics(census.remote)
         for kind, name, text, value in (
-            (GaugeMetricFamily, "open_streams", "Requests being answered.", report.open_streams),
             (GaugeMetricFamily, "failure_epoch", "Local disables so far.", report.disable_count),
             (CounterMetricFamily, "preemptions", "Times a KV cache was taken.", census.preemptions),
             (CounterMetricFamily, "reused_tokens", "Prefix cache hits.", census.reused_tokens),

@@ -170,7 +170,7 @@ class TextPart(_Body):
     text: str
 
 
-class Message(_Body):
+class ChatMessage(_Body):
     role: Literal["system", "developer", "user", "assistant"]
     content: str | _List[TextPart]
     name: str | None = None
@@ -183,7 +183,7 @@ class Message(_Body):
 
 
 class ChatOptions(Options):
-    messages: _List[Message] = Field(min_length=1)
+    messages: _List[ChatMessage] = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=MAX_LOGPROBS)

@@ -111,12 +111,12 @@ class EngineProcess:
                 if isinstance(event, Fatal):
                     fatal = event
                 else:
-                    self._take(event)
+                    self._dispatch(event)
                     yield event
         self.ready = None
-        self._take(Round(tuple(Output(it, finish=Finish.ERROR) for it in self._inboxes)))
+        self._dispatch(Round(tuple(Output(it, finish=Finish.ERROR) for it in self._inboxes)))
         while self._recalls:
-            self._take(Recalled(()))
+            self._dispatch(Recalled(()))
         fatal = fatal or self._hang
         yield fatal or Fatal(f"the engine process ended with status {await self._process.wait()}")
 
@@ -144,7 +144,7 @@ class EngineProcess:
         self._writer.close()
         await self._process.wait()
 
-    def _take(self, event: Event) -> None:
+    def _dispatch(self, event: Event) -> None:
         self._heard = True
         if isinstance(event, Ready):
             self.ready = event

@@ -16,7 +16,7 @@ from specrelease_runtime.server.text import Text
 _LEAST_LOGPROB = -9999.0
 
 
-class Reply(ABC):
+class ReplyFormat(ABC):
     id_prefix: str
     whole_object: str
     chunk_object: str
@@ -67,7 +67,7 @@ class Reply(ABC):
     def _logprobs(self, scored: Sequence[Scored]) -> Json: ...
 
 
-class CompletionReply(Reply):
+class CompletionFormat(ReplyFormat):
     id_prefix = "cmpl"
     whole_object = chunk_object = "text_completion"
 
@@ -89,7 +89,7 @@ class CompletionReply(Reply):
         }
 
 
-class ChatReply(Reply):
+class ChatFormat(ReplyFormat):
     id_prefix = "chatcmpl"
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"

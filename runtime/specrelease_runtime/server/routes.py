@@ -12,11 +12,11 @@ from specrelease_api.outcomes import Ending
 from specrelease_api.wire import Json
 from specrelease_pod.control.state import PodState
 from specrelease_pod.fault import describe
+from specrelease_pod.governor.requests import RequestRecord
 from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.errors import ApiError
 from specrelease_pod.serving.keys import Keys
 from specrelease_pod.serving.listening import close_after, refuse
-from specrelease_runtime.link import Ended
 from specrelease_runtime.server.completions import Completions
 from specrelease_runtime.server.drills import Drills
 from specrelease_runtime.server.metrics import Metrics
@@ -73,9 +73,10 @@ class Routes:
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         ending = request[_ENDING] = Ending()
+        arrived = time.monotonic()
         try:
             if request.path not in ("/health", "/metrics", DRILL_PATH):
-                self.last_arrival = time.monotonic()
+                self.last_arrival = arrived
                 self._keys.check(request)
             return await handler(request)
         except Exception as error:
@@ -84,13 +85,13 @@ class Routes:
             return refuse(refusal)
         finally:
             if request.method == "POST" and request.path in _OPTIONS:
-                self._count(ending)
+                self._count(ending, arrived)
 
-    def _count(self, ending: Ending) -> None:
+    def _count(self, ending: Ending, arrived: float) -> None:
         self._metrics.requests.count(ending)
         self._state.outcomes[ending.outcome] += 1
         if self._engine.ready:
-            self._engine.send(Ended(ending.outcome))
+            self._engine.send(RequestRecord(ending.outcome, arrived, time.monotonic()))
 
     async def _complete(self, http: web.Request) -> web.StreamResponse:
         self._state.open_streams += 1

@@ -28,7 +28,7 @@ class Standalone:
         if self._rung is not Rung.ENABLED and not self._is_latched_for_real:
             self.enable()
 
-    def take(self, report: Report) -> None:
+    def keep_latches(self, report: Report) -> None:
         for disable in report.disables:
             if disable.latches:
                 rung = highest(self._triggers.rung_for(disable.cause), Rung.UNLOADED)

@@ -12,7 +12,7 @@ from specrelease_api.ladder import LADDER, Rung
 from specrelease_api.status import Phase
 from specrelease_operator.decide.placement import Bounds
 from specrelease_operator.world import Deployment, Pod
-from specrelease_pod.agent.turns import rung_of
+from specrelease_pod.governor.turns import rung_of
 from tests.api.samples import block
 from tests.operator.stand_in import Cluster, bundle
 

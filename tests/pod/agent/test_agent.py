@@ -15,7 +15,7 @@ from specrelease_api.ladder import Rung
 from specrelease_pod.agent import agent as agent_module
 from specrelease_pod.agent import probe
 from specrelease_pod.agent.agent import Agent
-from specrelease_pod.agent.engine import Engine
+from specrelease_pod.agent.engine import StockEngine
 from specrelease_pod.agent.routes import serving_app
 from specrelease_pod.serving.config import Config
 from tests.api.samples import BUNDLE
@@ -89,7 +89,7 @@ async def pod(monkeypatch):
     bundle = Bundle.model_validate(BUNDLE | {"runtime": {"engine": "vllm"}})
     config = Config(bundle, None, 0, api_key="k", max_body_bytes=1000)
     async with TestServer(app, handler_cancellation=True) as server:
-        engine = Engine(bundle, "m", server.make_url(""))
+        engine = StockEngine(bundle, "m", server.make_url(""))
         agent = Agent(config, engine, speculative=True)
         following = asyncio.create_task(agent.run())
 

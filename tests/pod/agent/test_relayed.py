@@ -14,7 +14,7 @@ from yarl import URL
 
 from specrelease_api.bundle import Bundle
 from specrelease_pod.agent.agent import Agent
-from specrelease_pod.agent.engine import Engine
+from specrelease_pod.agent.engine import StockEngine
 from specrelease_pod.agent.relayed import Relayed
 from specrelease_pod.agent.routes import serving_app
 from specrelease_pod.serving import keys
@@ -41,7 +41,7 @@ async def pod_of(name="vllm", **settings):
     bundle = Bundle.model_validate(BUNDLE | {"runtime": {"engine": name}})
     config = Config(bundle, None, 0, **settings)
     async with TestServer(app) as behind, aiohttp.ClientSession() as session:
-        engine = Engine(bundle, "m", behind.make_url(""))
+        engine = StockEngine(bundle, "m", behind.make_url(""))
         async with engine.session:
             agent = Agent(config, engine, speculative=False)
             async with TestServer(serving_app(config, agent)) as front:

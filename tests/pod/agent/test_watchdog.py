@@ -15,7 +15,7 @@ from yarl import URL
 from specrelease_api.bundle import Bundle
 from specrelease_pod.agent import watchdog
 from specrelease_pod.agent.agent import Agent
-from specrelease_pod.agent.engine import Engine
+from specrelease_pod.agent.engine import StockEngine
 from specrelease_pod.agent.routes import serving_app
 from specrelease_pod.sealing.convert import write_gguf
 from specrelease_pod.serving import hang
@@ -31,7 +31,7 @@ PATH = "/v1/completions"
 @contextlib.asynccontextmanager
 async def agent_before(url, name, seconds):
     bundle = Bundle.model_validate(BUNDLE | {"runtime": {"engine": name}})
-    config, engine = Config(bundle, None, 0, hang_seconds=seconds), Engine(bundle, "m", url)
+    config, engine = Config(bundle, None, 0, hang_seconds=seconds), StockEngine(bundle, "m", url)
     agent = Agent(config, engine, speculative=False)
     running = asyncio.create_task(agent.run())
 

@@ -18,4 +18,4 @@ def test_a_storm_with_no_operator_is_bounded_and_hides_no_latch(tmp_path):
     assert [it.number for it in restarted.unseen] == [*range(1, 65), 80]
     restarted.acknowledge(89)
     assert not restarted.unseen
-    assert [it.number for it in restarted.last_of_each_reason] == [79, 89]
+    assert [it.number for it in restarted.stored.last_of_each_reason] == [79, 89]

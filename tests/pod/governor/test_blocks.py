@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from specrelease_api.blocks import level_of, seconds_of
 from specrelease_api.control import Grant, Mode
-from specrelease_pod.governor.blocks import Blocks
-from specrelease_runtime.engine.request import Finish, Output
-from specrelease_runtime.engine.round import Permit, Round
-from specrelease_runtime.safety.exposure import Exposure
+from specrelease_api.outcomes import RequestOutcome
+from specrelease_pod.governor.exposure import Exposure
+from specrelease_pod.governor.requests import RequestRecord
+from specrelease_pod.permit import PermitMode
+from specrelease_pod.records import Arrival, Departure, RequestTokens, RoundRecord
 
 MAX_DEPTH = 4
 PLAIN_ROUND = 0.02
@@ -25,7 +26,7 @@ class SimulatedPod:
 
     def __init__(self, grant=FUNDED, speculative_round=0.03, streams=2, length=60, seed=0):
         self.chance = random.Random(seed)
-        self.exposure = Exposure(Blocks(lambda: self.chance.random() < 0.5, lambda now: now))
+        self.exposure = Exposure(lambda: self.chance.random() < 0.5, lambda now: now)
         self.exposure.regrant(grant)
         self.speculative_round, self.streams, self.length = speculative_round, streams, length
         self.now, self.ids, self.open, self.permits = 0.0, itertools.count(), {}, []
@@ -34,29 +35,30 @@ class SimulatedPod:
         until = self.now + seconds
         while self.now < until:
             self.round(enabled)
-        return self.exposure.take_pairs()
+        return self.exposure.trial.pop_pairs()
 
     def round(self, enabled=True):
         while len(self.open) < self.streams:
             self.open[id_ := next(self.ids)] = 0
-            self.exposure.arrive(id_, self.now)
-        most = len(self.open) * (MAX_DEPTH + 1)
-        permit = self.exposure.permit(self.now, enabled=enabled, round_tokens=most)
-        start = self.now
-        self.now += self.speculative_round if permit is Permit.ON else PLAIN_ROUND
-        self.permits.append(permit)
+            self.exposure.requests.arrive(Arrival(id_, self.now))
+        permit = self.exposure.permit(self.now, len(self.open), (MAX_DEPTH,), enabled=enabled)
+        start, mode = self.now, permit.mode
+        self.now += self.speculative_round if mode is PermitMode.ON else PLAIN_ROUND
+        self.permits.append(mode)
         if self.open:
-            outputs = tuple(self._output(id_, permit) for id_ in list(self.open))
-            self.exposure.record(Round(outputs), permit, start, self.now)
-            self.exposure.count_own(Round(outputs), self.now)
-        return permit
+            requests = tuple(self._decode(id_, mode) for id_ in self.open)
+            self.exposure.record_round(RoundRecord(permit.id, mode, start, self.now, requests))
+        for id_ in [id_ for id_, tokens in self.open.items() if tokens >= self.length]:
+            del self.open[id_]
+            arrived = self.exposure.requests.depart(Departure(id_, self.now)).arrived
+            self.exposure.record_request(RequestRecord(RequestOutcome.SERVED, arrived, self.now))
+        return mode
 
-    def _output(self, id_, permit):
-        speculates = permit is Permit.ON and self.open[id_]
+    def _decode(self, id_, mode):
+        speculates = mode is PermitMode.ON and self.open[id_]
         count = self.chance.randint(1, MAX_DEPTH + 1) if speculates else 1
         self.open[id_] += count
-        finish = Finish.LENGTH if self.open[id_] >= self.length and self.open.pop(id_) else None
-        return Output(id_, (0,) * count, finish=finish)
+        return RequestTokens(id_, count)
 
 
 def goodput(blocks):
@@ -74,8 +76,8 @@ def test_either_arm_comes_first_about_as_often():
     pod, speculative_first = SimulatedPod(), []
     while len(speculative_first) < 200:
         permit = pod.round()
-        if pod.exposure.take_pairs():
-            speculative_first.append(permit is Permit.ON)
+        if pod.exposure.trial.pop_pairs():
+            speculative_first.append(permit is PermitMode.ON)
     assert 70 < sum(speculative_first) < 130
 
 
@@ -110,21 +112,21 @@ def test_the_allowance_is_never_passed_however_the_load_jumps(steps, seed):
         allowance += more
         pod.exposure.regrant(FUNDED.replace(allowance=allowance))
         pod.run(0.7)
-        assert pod.exposure.meter.speculated_tokens <= allowance
+        assert pod.exposure.trial.meter.speculated_tokens <= allowance
 
 
 def test_an_allowance_too_small_for_a_block_is_left_unspent():
     pod = SimulatedPod(FUNDED.replace(allowance=150))
-    assert (pod.run(30), pod.exposure.meter.speculated_tokens) == ([], 0)
+    assert (pod.run(30), pod.exposure.trial.meter.speculated_tokens) == ([], 0)
 
 
 @pytest.mark.parametrize("speculative_round", [0.02, 0.3])
 def test_topping_up_by_a_share_spends_that_share_on_whole_pairs(speculative_round):
     pod, pairs = SimulatedPod(FUNDED.replace(allowance=0), speculative_round), []
     for _ in range(600):
-        pod.exposure.regrant(FUNDED.replace(allowance=pod.exposure.meter.tokens // 10))
+        pod.exposure.regrant(FUNDED.replace(allowance=pod.exposure.trial.meter.tokens // 10))
         pairs += pod.run(1)
-    meter = pod.exposure.meter
+    meter = pod.exposure.trial.meter
     assert 0.09 < meter.speculated_tokens / meter.tokens <= 0.1
     in_pairs = sum(it.speculative.tokens / it.speculative.seconds for it in pairs)
     assert in_pairs > 0.75 * meter.speculated_tokens
@@ -134,7 +136,7 @@ def test_a_light_load_that_comes_in_bursts_is_still_funded():
     pod, pairs = SimulatedPod(FUNDED.replace(allowance=0, block_seconds=30), length=20), []
     for _ in range(2000):
         pod.exposure.regrant(
-            FUNDED.replace(allowance=pod.exposure.meter.tokens // 4, block_seconds=30)
+            FUNDED.replace(allowance=pod.exposure.trial.meter.tokens // 4, block_seconds=30)
         )
         pod.streams = 1
         pod.round()
@@ -148,7 +150,7 @@ def test_a_pair_that_is_cut_short_is_discarded(cut):
     pod = SimulatedPod(length=5)
     pod.chance.random = lambda: 0.9
     assert pod.run(1.1) == []
-    assert pod.round() is Permit.ON
+    assert pod.round() is PermitMode.ON
     match cut:
         case "allowance":
             pod.exposure.regrant(FUNDED.replace(allowance=0))
@@ -159,7 +161,7 @@ def test_a_pair_that_is_cut_short_is_discarded(cut):
         case "silence":
             pod.streams = 0
     pod.round(enabled=cut != "rung")
-    pod.exposure.regrant(FUNDED.replace(trial=pod.exposure.meter.trial))
+    pod.exposure.regrant(FUNDED.replace(trial=pod.exposure.trial.meter.trial))
     assert pod.run(1.5) == []
 
 
@@ -168,12 +170,12 @@ def test_a_pair_that_is_cut_short_is_discarded(cut):
 def test_the_meter_counts_under_every_mode_and_rung_until_a_new_trial(mode, enabled):
     pod = SimulatedPod(FUNDED.replace(mode=mode))
     pod.run(5, enabled)
-    meter = pod.exposure.meter
+    meter = pod.exposure.trial.meter
     assert meter.tokens > 0
     assert bool(meter.speculated_tokens) == (enabled and mode in (Mode.BLOCKS, Mode.ON))
-    assert (Permit.SHADOW in pod.permits) == (enabled and mode is Mode.SHADOW)
+    assert (PermitMode.SHADOW in pod.permits) == (enabled and mode is Mode.SHADOW)
     pod.exposure.regrant(Grant(trial="b"))
-    assert (pod.exposure.meter.trial, pod.exposure.meter.tokens) == ("b", 0)
+    assert (pod.exposure.trial.meter.trial, pod.exposure.trial.meter.tokens) == ("b", 0)
 
 
 @pytest.mark.parametrize("coin", [0.1, 0.9])
@@ -191,9 +193,9 @@ def test_a_burst_that_outruns_the_funds_shortens_both_blocks_alike(coin):
 
 def test_pairs_wait_for_the_load_that_the_grant_asks_for():
     pod = SimulatedPod(FUNDED.replace(least_concurrency=4), streams=3)
-    assert (pod.run(10), Permit.ON in pod.permits) == ([], False)
+    assert (pod.run(10), PermitMode.ON in pod.permits) == ([], False)
     pod.streams = 6
-    assert pod.run(0.2) == [] and Permit.ON not in pod.permits, "a spike is not load"
+    assert pod.run(0.2) == [] and PermitMode.ON not in pod.permits, "a spike is not load"
     assert pod.run(10)
 
 
@@ -201,7 +203,7 @@ def test_pairs_wait_for_the_load_that_the_grant_asks_for():
 def test_a_holdback_takes_its_share_of_the_time_and_measures_the_true_gain(percent):
     pod = SimulatedPod(FUNDED.replace(mode=Mode.ON, allowance=0, holdback_percent=percent))
     pairs = pod.run(200)
-    assert pod.permits.count(Permit.OFF) * PLAIN_ROUND == pytest.approx(2 * percent, rel=0.2)
+    assert pod.permits.count(PermitMode.OFF) * PLAIN_ROUND == pytest.approx(2 * percent, rel=0.2)
     assert len(pairs) == pytest.approx(2 * percent, rel=0.2)
     assert all(pair.holdback for pair in pairs)
     if pairs:
@@ -212,10 +214,10 @@ def test_a_holdback_takes_its_share_of_the_time_and_measures_the_true_gain(perce
 @pytest.mark.parametrize(("mode", "rate"), [(Mode.OFF, 50), (Mode.BLOCKS, 100), (Mode.ON, 100)])
 def test_a_timed_pod_reports_the_pace_at_which_it_would_serve(mode, rate):
     pod = SimulatedPod(FUNDED.replace(mode=mode), streams=4, length=600)
-    assert pod.exposure.meter.paces is None
+    assert pod.exposure.trial.meter.paces is None
     pod.exposure.regrant(FUNDED.replace(mode=mode, timed=True))
     pod.run(60)
-    pace = max(pod.exposure.meter.paces, key=lambda pace: pace.goodput.count)
+    pace = max(pod.exposure.trial.meter.paces, key=lambda pace: pace.goodput.count)
     assert (pace.level, math.exp(pace.goodput.mean)) == (level_of(4), pytest.approx(rate, 0.05))
     pod.exposure.regrant(Grant(trial="b", timed=True))
-    assert pod.exposure.meter.paces == ()
+    assert pod.exposure.trial.meter.paces == ()

@@ -4,8 +4,9 @@ from specrelease_api.reasons import Reason
 from specrelease_api.triggers import Triggers
 from specrelease_pod.depth.load import Load, Sign
 from specrelease_pod.depth.signals import Bounds, Signals
-from specrelease_runtime.engine.round import Round
-from specrelease_runtime.safety.gauges import Gauges
+from specrelease_pod.governor.triggers import ArmedTriggers
+from specrelease_pod.permit import PermitMode
+from specrelease_pod.records import RoundRecord
 
 LOSING = Bounds(0.5, 0.25, 0.75)
 UNSTABLE = Load(arrival_rate=5, marginal_seconds=0.25, signs=(Sign.QUEUE_GROWTH,))
@@ -16,14 +17,14 @@ def signals(**readings):
 
 
 def second(gauges, depth=3, on_trial=False, **readings):
-    gauges.record(Round(depth=depth, seconds=1))
+    gauges.record_round(RoundRecord(1, PermitMode.ON, 0, 1, depth=depth, seconds=1))
     cause = gauges.read(signals(**readings), on_trial=on_trial)
     return cause and (cause.reason_code, cause.observed_value, cause.threshold)
 
 
 @pytest.fixture
 def gauges():
-    return Gauges(Triggers())
+    return ArmedTriggers(Triggers())
 
 
 @pytest.mark.parametrize(

@@ -8,15 +8,15 @@ from specrelease_pod.fault import FaultKind
 from specrelease_pod.governor.holds import Holds
 
 
-def take(holds, reason, now=0.0, **triggers):
+def impose(holds, reason, now=0.0, **triggers):
     settings = Triggers.model_validate(triggers)
-    return holds.take(reason.cause("x"), settings, number=4, rung=Rung.ENABLED, now=now)
+    return holds.impose(reason.cause("x"), settings, number=4, rung=Rung.ENABLED, now=now)
 
 
 def recur(holds, reason, times, **triggers):
     now, disables = 0.0, []
     for _ in range(times):
-        disables.append(take(holds, reason, now, **triggers))
+        disables.append(impose(holds, reason, now, **triggers))
         now = disables[-1].until or now
         holds.lift(now, ())
     return disables
@@ -32,8 +32,8 @@ def test_every_fault_of_the_engine_has_a_public_reason():
 
 
 def test_a_suspension_lifts_only_after_its_back_off_and_once_the_reading_is_clear(holds):
-    assert take(holds, Reason.RESERVE_BREACHED).scope is Scope.POD
-    assert take(holds, Reason.RESERVE_BREACHED) is None
+    assert impose(holds, Reason.RESERVE_BREACHED).scope is Scope.POD
+    assert impose(holds, Reason.RESERVE_BREACHED) is None
     for now, uneasy in ((29, ()), (31, {Reason.RESERVE_BREACHED})):
         holds.lift(now, uneasy)
         assert (holds.ceiling, holds.suspended_for) == (Rung.TARGET_ONLY, "ReserveBreached")
@@ -58,7 +58,7 @@ def test_what_traffic_can_cause_backs_off_to_a_limit_and_latches_only_if_asked(h
 
 def test_a_reason_that_stays_away_is_forgotten(holds):
     last = recur(holds, Reason.PROPOSER_FAILED, 2)[-1]
-    assert take(holds, Reason.PROPOSER_FAILED, last.until + 6 * 3600).occurrence == 1
+    assert impose(holds, Reason.PROPOSER_FAILED, last.until + 6 * 3600).occurrence == 1
 
 
 def test_a_restart_neither_shortens_a_back_off_nor_resets_the_count(holds):
@@ -67,23 +67,23 @@ def test_a_restart_neither_shortens_a_back_off_nor_resets_the_count(holds):
     restarted.lift(last.until - 1, ())
     assert restarted.ceiling is Rung.TARGET_ONLY
     restarted.lift(last.until, ())
-    assert take(restarted, Reason.PROPOSER_FAILED, last.until).latches
+    assert impose(restarted, Reason.PROPOSER_FAILED, last.until).latches
 
 
 def test_a_pod_goes_to_the_configured_rung_but_never_past_unloaded(holds):
-    disable = take(holds, Reason.PROPOSER_FAILED, capacity={"rung": "PRIOR_RELEASE"})
+    disable = impose(holds, Reason.PROPOSER_FAILED, capacity={"rung": "PRIOR_RELEASE"})
     assert disable.state_after is holds.ceiling is Rung.UNLOADED
 
 
 @pytest.mark.parametrize("reason", [it for it in Reason if it.trigger is Trigger.READINESS])
 def test_readiness_holds_nothing(holds, reason):
-    assert (take(holds, reason).latches, holds.ceiling) == (False, Rung.ENABLED)
+    assert (impose(holds, reason).latches, holds.ceiling) == (False, Rung.ENABLED)
 
 
 def test_a_correctness_fault_is_told_once_even_under_another_latch(holds):
     recur(holds, Reason.PROPOSER_FAILED, 3)
-    assert take(holds, Reason.AUDIT_MISMATCH).latches
-    assert take(holds, Reason.CACHE_INVARIANT) is None
+    assert impose(holds, Reason.AUDIT_MISMATCH).latches
+    assert impose(holds, Reason.CACHE_INVARIANT) is None
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_correctness_fault_is_told_once_even_under_another_latch(holds):
     ],
 )
 def test_a_pod_keeps_its_latch_until_the_operator_holds_it(holds, rung, boot, epoch, ceiling):
-    take(holds, Reason.INVALID_VERDICT)
+    impose(holds, Reason.INVALID_VERDICT)
     seen = Seen(boot_id=boot, disable_count=epoch)
     holds.hand_over(Directive(release_id="id", rung=rung, seen=seen))
     assert holds.ceiling is ceiling

@@ -1,9 +1,11 @@
 import pytest
 from scipy.stats import binom
 
-from specrelease_api.triggers import Performance
-from specrelease_runtime.engine.request import Finish, Output
-from specrelease_runtime.safety.objectives import Objective, Objectives
+from specrelease_api.triggers import Performance, Triggers
+from specrelease_pod.governor.triggers.objectives import Objective
+from specrelease_pod.permit import PermitMode
+from specrelease_pod.records import Arrival, Departure, RequestTokens, RoundRecord
+from tests.pod.governor.stand_in import GovernedPod
 
 
 @pytest.mark.parametrize("quantile", [0.5, 0.9, 0.95, 0.99, 0.999])
@@ -23,15 +25,14 @@ def test_rare_misses_never_add_up():
     assert not any(objective.add(9 if index % 50 == 0 else 0.1) for index in range(5000))
 
 
-def serve(objectives, id_, *, drafts, cancel=False):
-    objectives.arrive(id_, 0)
-    objectives.record(Output(id_, (1,)), 2)
-    finish = None if cancel else Finish.LENGTH
-    cause = objectives.record(Output(id_, (1,) * 10, rejected=drafts, finish=finish), 5)
-    return objectives.leave(id_) if cancel else cause
+def serve(governor, id_, *, drafts, failed=False):
+    governor.record(Arrival(id_, 0))
+    governor.record(RoundRecord(1, PermitMode.ON, 0, 2, (RequestTokens(id_, 1),)))
+    governor.record(RoundRecord(1, PermitMode.ON, 2, 5, (RequestTokens(id_, 10, drafts),)))
+    disable = governor.record(Departure(id_, 9, failed))
+    return disable and disable.cause
 
 
-@pytest.mark.parametrize("cancel", [False, True])
 @pytest.mark.parametrize(
     ("settings", "found"),
     [
@@ -39,9 +40,10 @@ def serve(objectives, id_, *, drafts, cancel=False):
         (Performance(max_request_seconds=4), ("DurationAboveObjective", 5, 4)),
     ],
 )
-def test_only_requests_that_used_drafts_count(settings, found, cancel):
-    objectives = Objectives(settings)
-    assert not any(serve(objectives, id_, drafts=0) for id_ in range(20))
-    *early, cause = (serve(objectives, id_, drafts=1, cancel=cancel) for id_ in range(5))
+def test_only_requests_that_used_drafts_and_did_not_fail_count(settings, found):
+    governor = GovernedPod(triggers=Triggers(performance=settings)).governor
+    assert not any(serve(governor, id_, drafts=0) for id_ in range(20))
+    assert not any(serve(governor, id_, drafts=1, failed=True) for id_ in range(20))
+    *early, cause = (serve(governor, id_, drafts=1) for id_ in range(5))
     assert not any(early)
     assert (cause.reason_code, cause.observed_value, cause.threshold) == found

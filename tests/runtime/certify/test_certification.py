@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 
 from specrelease_api.ladder import LADDER, Rung
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.certify import certification as certification_module
 from specrelease_runtime.certify.certification import Certification
 from specrelease_runtime.certify.prompts import PROMPTS
 from specrelease_runtime.certify.surface import ProfileError, read_profile
-from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.ladder import Ladder
 from tests.runtime.engines import decode_plainly, make_engine, make_proposer, make_request, start
@@ -92,7 +92,7 @@ def test_live_requests_go_on_unchanged_meanwhile(target_model, draft_model):
     received = start(engine, request)
 
     def live_round():
-        for output in engine.step(Permit.OFF).outputs:
+        for output in engine.step(PermitMode.OFF).outputs:
             received[0].extend(output)
 
     _, certification = begin(engine, lambda: make_proposer(draft_model, engine.target))

@@ -6,10 +6,10 @@ from specrelease_api.ladder import Rung
 from specrelease_api.receipts import Profile
 from specrelease_pod.depth.adaptive import Adaptive
 from specrelease_pod.depth.decision import Demand, Why
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.certify.keeper import ProfileKeeper
 from specrelease_runtime.certify.profiler import Grid, Profiler
 from specrelease_runtime.certify.surface import ProfileError, measurements_of, read_profile
-from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.ladder import Ladder
 from tests.runtime.engines import (
     decode_plainly,
@@ -74,7 +74,7 @@ def test_its_scratch_pages_reach_no_request_then_or_later(target_model, draft_mo
     profiler.engine.use_proposer(engine.proposer)
     for _ in profiler.run():
         prompts |= {it.request.prompt for it in profiler.engine.scheduler}
-        for output in engine.step(Permit.ON).outputs:
+        for output in engine.step(PermitMode.ON).outputs:
             received[0].extend(output)
     assert finish(engine, received)[0] == decode_plainly(target_model, request)
     same = make_request(1, prompt=min(prompts, key=len))

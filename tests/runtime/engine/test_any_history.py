@@ -19,8 +19,8 @@ from hypothesis.stateful import (
 )
 
 from specrelease_api.ladder import LADDER, Rung
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime import ladder
-from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Prefill
 from specrelease_runtime.model.decoder import Model
 from specrelease_runtime.proposers.draft import DraftProposer
@@ -75,7 +75,7 @@ class History(RuleBasedStateMachine):
 
     @property
     def permit(self):
-        return Permit.ON if self.ladder.rung is Rung.ENABLED else Permit.OFF
+        return PermitMode.ON if self.ladder.rung is Rung.ENABLED else PermitMode.OFF
 
     def live(self):
         return self.engine is not None and len(self.engine.scheduler) > 0
@@ -94,10 +94,10 @@ class History(RuleBasedStateMachine):
     @rule(rounds=st.integers(1, 4), shadow=st.sampled_from([False, False, False, True]))
     def play(self, rounds, shadow):
         for _ in range(rounds):
-            permit = Permit.SHADOW if shadow and self.permit is Permit.ON else self.permit
+            permit = PermitMode.SHADOW if shadow and self.permit is PermitMode.ON else self.permit
             round_ = advance(self.engine, self.received, permit=permit)
             assert round_.failure is None
-            assert permit is Permit.ON or not round_.drafts
+            assert permit is PermitMode.ON or not round_.drafts
             self.seen.update(ledger.state for ledger in self.engine.scheduler)
 
     @precondition(live)

@@ -4,8 +4,8 @@ import pytest
 
 from specrelease_pod.depth.adaptive import Adaptive
 from specrelease_pod.depth.policies import Fixed
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine import memory
-from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Algorithm
 from tests.pod.depth.simulation import Machine
 from tests.runtime.engines import (
@@ -56,7 +56,7 @@ def test_a_draft_that_is_cut_takes_no_row_and_is_still_judged(target_model):
 
 def test_shadow_scores_sampled_proposals_under_the_rejection_verifier(target_model):
     engine = make_engine(target_model, target_model, 4, algorithm=Algorithm.REJECTION)
-    round_ = advance(engine, start(engine, REQUESTS[2]), 3, Permit.SHADOW)
+    round_ = advance(engine, start(engine, REQUESTS[2]), 3, PermitMode.SHADOW)
     assert (round_.shadow_proposals, round_.drafts) == (1, 0)
 
 

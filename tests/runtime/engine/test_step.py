@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from specrelease_pod.fault import FaultKind
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine.ledger import CacheState
 from specrelease_runtime.engine.proposer import Proposal
 from specrelease_runtime.engine.request import Finish, Sampling
-from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Prefill
 from specrelease_runtime.model.decoder import Model, load_model
 from specrelease_runtime.proposers.ngram import NgramProposer
@@ -42,8 +42,8 @@ def total(received, count):
 
 
 def compute(engine):
-    plan, *_ = engine.schedule(Permit.ON)
-    proposals = engine.propose(plan, Permit.ON)
+    plan, *_ = engine.schedule(PermitMode.ON)
+    proposals = engine.propose(plan, PermitMode.ON)
     return engine.accept(plan, proposals, engine.verify(plan, proposals))
 
 
@@ -85,7 +85,7 @@ def test_nothing_after_an_eos_inside_a_block_is_emitted_cached_or_accepted(targe
     (received,) = run(engine, request).values()
     assert (received.tokens, received.finish) == (tokens[:3], Finish.STOP)
     assert (received.accepted, received.rejected) == (2, 10)
-    run(engine, make_request(1, prompt=(*request.prompt, *tokens)), permit=Permit.OFF)
+    run(engine, make_request(1, prompt=(*request.prompt, *tokens)), permit=PermitMode.OFF)
     assert engine.scheduler.reused_tokens <= len(request.prompt) + 3
 
 
@@ -134,7 +134,7 @@ def test_a_draft_is_backfilled_before_speculation_resumes(target_model):
     request = make_request(sampling=SAMPLED, max_tokens=100)
     received = start(engine, request)
     advance(engine, received, 4)
-    advance(engine, received, 30, Permit.OFF)
+    advance(engine, received, 30, PermitMode.OFF)
     ledger = engine.scheduler.find(0)
     assert ledger.state is CacheState.SPEC_DISABLED_UNSYNCED
     assert advance(engine, received, 2).drafts == 0
@@ -170,14 +170,14 @@ def test_the_prefill_policy_decides_the_fate_of_a_request_that_starts_at_depth_z
 
 def test_the_proposer_does_no_work_when_speculation_is_off(target_model):
     engine = make_engine(target_model, target_model, 4, prefill=Prefill.ALWAYS)
-    advance(engine, start(engine, make_request()), 5, Permit.OFF)
+    advance(engine, start(engine, make_request()), 5, PermitMode.OFF)
     assert engine.scheduler.find(0).draft_length == 0
 
 
 def test_shadow_scores_proposals_and_uses_none(target_model, draft_model, expected):
     engine = make_engine(target_model, draft_model, 4)
     received = start(engine, *REQUESTS)
-    rounds = [advance(engine, received, permit=Permit.SHADOW) for _ in range(42)]
+    rounds = [advance(engine, received, permit=PermitMode.SHADOW) for _ in range(42)]
     assert received == expected
     assert not any(round_.drafts for round_ in rounds)
     assert 0 < sum(it.shadow_matches for it in rounds) < sum(it.shadow_proposals for it in rounds)
@@ -219,13 +219,13 @@ def test_a_fault_for_one_request_publishes_nothing_for_any(target_model, answer,
     engine = make_engine(target_model, depth=4)
     engine.use_proposer(Faulty())
     received = start(engine, *REQUESTS)
-    advance(engine, received, 3, Permit.OFF)
+    advance(engine, received, 3, PermitMode.OFF)
     before = [ledger.lengths for ledger in engine.scheduler]
     round_ = advance(engine, received)
     assert (round_.fault.kind, round_.outputs) == (kind, ())
     assert "prompt" not in round_.fault.message
     assert [ledger.lengths for ledger in engine.scheduler] == before
-    assert finish(engine, received, Permit.OFF) == expected
+    assert finish(engine, received, PermitMode.OFF) == expected
 
 
 def test_a_wrong_cache_length_is_a_fault_and_the_cache_is_built_again(target_model, expected):
@@ -234,7 +234,7 @@ def test_a_wrong_cache_length_is_a_fault_and_the_cache_is_built_again(target_mod
     advance(engine, received, 5)
     engine.scheduler.find(2).target_length += 1
     assert advance(engine, received).fault.kind is FaultKind.CACHE_INVARIANT
-    assert finish(engine, received, Permit.OFF) == expected
+    assert finish(engine, received, PermitMode.OFF) == expected
 
 
 def test_a_request_with_no_finite_logit_fails_alone_and_is_no_fault(

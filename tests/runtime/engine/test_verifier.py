@@ -8,9 +8,9 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine import verifier
 from specrelease_runtime.engine.request import Request, Sampling
-from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.kernels.shaping import Trial
 from specrelease_runtime.model.batch import Batch, Extent
@@ -64,7 +64,7 @@ def p_value(model, proposer, algorithm, exact):
         sampling = Sampling(seed, TEMPERATURE, top_k=TOP_K, frequency_penalty=PENALTY)
         engine.add(Request(seed, PROMPT, LENGTH, sampling))
     while len(engine.scheduler):
-        round_ = engine.step(Permit.ON)
+        round_ = engine.step(PermitMode.ON)
         assert round_.failure is None
         for output in round_.outputs:
             tokens[output.request_id] += output.tokens

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from specrelease_pod.depth.policies import Fixed
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine.request import Request, Sampling
-from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.settings import Algorithm, Settings
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import load_target
@@ -43,7 +43,7 @@ def generate(target, requests, proposer=None, depth=0):
         engine.add(request)
     emitted, finished, accepted, rejected = {request.id: [] for request in requests}, 0, 0, 0
     while finished < len(requests):
-        round_ = engine.step(Permit.ON)
+        round_ = engine.step(PermitMode.ON)
         assert not round_.fault and not round_.failure
         for output in round_.outputs:
             emitted[output.request_id] += zip(output.tokens, output.logprobs, strict=True)
@@ -90,7 +90,7 @@ def ready_to_speculate(kernels, folder, algorithm):
     engine.use_proposer(draft)
     for request in make_requests([1, 1], max_tokens=9):
         engine.add(request)
-    engine.step(Permit.ON)
+    engine.step(PermitMode.ON)
     return engine
 
 
@@ -105,7 +105,7 @@ def test_a_round_reads_one_tensor_from_the_device(kernels, tmp_path, monkeypatch
     spy(kernels, "accept")
     for name in ("tolist", "item", "__bool__", "__int__", "__float__"):
         spy(torch.Tensor, name)
-    assert engine.step(Permit.ON).drafts == 4
+    assert engine.step(PermitMode.ON).drafts == 4
     # The commits, and then each request's logprobs, which are on the host by then.
     assert events == ["accept", "tolist", "tolist", "tolist"]
 
@@ -117,7 +117,7 @@ def test_the_host_waits_for_the_device_once_in_a_round(kernels, tmp_path, algori
     with warnings.catch_warnings(record=True, action="always") as caught:
         torch.cuda.set_sync_debug_mode("warn")
         try:
-            assert engine.step(Permit.ON).drafts == 4
+            assert engine.step(PermitMode.ON).drafts == 4
         finally:
             torch.cuda.set_sync_debug_mode("default")
     waits = [it.filename for it in caught if "called a synchronizing" in str(it.message)]

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine.request import Sampling
-from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.model.decoder import load_model
 from specrelease_runtime.proposers.draft import DraftProposer
 from tests.runtime.engines import (
@@ -41,7 +41,7 @@ def test_pages_that_change_hands_never_leave_the_draft_a_stale_row(target_model)
         requests = [
             make_request(3 * wave + n, SAMPLINGS[3], 12, it) for n, it in enumerate(prompts)
         ]
-        received = run(engine, *requests, permit=chance.choice([Permit.ON, Permit.OFF]))
+        received = run(engine, *requests, permit=chance.choice([PermitMode.ON, PermitMode.OFF]))
         assert not any(it.rejected for it in received.values())
 
 

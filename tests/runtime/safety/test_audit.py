@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from specrelease_pod.fault import FaultKind
+from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine import verifier
 from specrelease_runtime.engine.request import Sampling
-from specrelease_runtime.engine.round import Permit
 from specrelease_runtime.engine.sampling import shape
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.safety import audit as audit_module
@@ -16,7 +16,7 @@ from specrelease_runtime.safety.audit import Audit
 from tests.runtime.engines import SAMPLINGS, make_engine, make_request
 
 
-def serve(engine, audit, requests, between=lambda round_number: None, permit=Permit.ON):
+def serve(engine, audit, requests, between=lambda round_number: None, permit=PermitMode.ON):
     for request in requests:
         engine.add(audit.select(request))
     for number in itertools.count():
@@ -81,7 +81,7 @@ def test_a_verifier_that_accepts_everything_is_caught(target_model, monkeypatch,
     assert "would not have sampled" in verdicts(audit)[0].message
 
 
-@pytest.mark.parametrize(("percent", "permit"), [(0, Permit.ON), (100, Permit.OFF)])
+@pytest.mark.parametrize(("percent", "permit"), [(0, PermitMode.ON), (100, PermitMode.OFF)])
 def test_only_the_chosen_share_of_requests_with_drafts_is_audited(target_model, percent, permit):
     engine = make_engine(target_model, target_model, 4)
     audit = Audit(engine, percent, 0)

@@ -10,6 +10,8 @@ from specrelease_api.control import Directive, Grant, Mode, Seen
 from specrelease_api.ladder import Rung, Scope, Trigger
 from specrelease_api.reasons import Reason
 from specrelease_api.triggers import Recovery, Triggers
+from specrelease_pod.governor.governor import Governor
+from specrelease_pod.governor.holds import StoredDisables
 from specrelease_runtime.assembly import settings_of
 from specrelease_runtime.engine.request import Finish
 from specrelease_runtime.engine.round import Round
@@ -18,7 +20,6 @@ from specrelease_runtime.link import Boot, Direct, Inject, Status, Submit
 from specrelease_runtime.proposers.ngram import NgramProposer
 from specrelease_runtime.safety import supervisor
 from specrelease_runtime.safety.supervisor import Supervisor
-from specrelease_runtime.safety.watch import Watch
 from tests.runtime.engines import SAMPLINGS, Received, decode_plainly, make_request
 from tests.runtime.tiny import TOKENIZER_SIZE
 
@@ -39,7 +40,9 @@ class Supervised:
         )
         self.events = []
         target = place_target(model, settings_of(self.bundle, TOKENIZER_SIZE))
-        boot = Boot(self.bundle, folder, TOKENIZER_SIZE, "boot", 0, (), allows_drills=True)
+        boot = Boot(
+            self.bundle, folder, TOKENIZER_SIZE, "boot", StoredDisables(), (), allows_drills=True
+        )
         self.supervisor = Supervisor(boot, target, self.events.append)
 
     @property
@@ -110,7 +113,7 @@ def test_a_stream_of_news_to_report_does_not_keep_the_triggers_from_being_read(
     pod.answer(0)
     now, looks = time.monotonic(), []
     monkeypatch.setattr(supervisor, "time", mock.Mock(wraps=time, monotonic=lambda: now))
-    monkeypatch.setattr(Watch, "look", lambda *_, **__: looks.append(now))
+    monkeypatch.setattr(Governor, "look", lambda *_, **__: looks.append(now))
     for number in range(1, 101):
         now += 0.03
         if news == "directives":

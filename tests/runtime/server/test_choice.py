@@ -23,7 +23,7 @@ def feed(choice, tokens, sizes, finish=Finish.LENGTH):
         logprobs = tuple(Logprobs(-place - it) for it in range(len(block)))
         place += len(block)
         ended = finish if place == len(tokens) else None
-        deltas.append(choice.take(Output(0, block, len(block) - 1, 0, logprobs, ended)))
+        deltas.append(choice.add(Output(0, block, len(block) - 1, 0, logprobs, ended)))
     return deltas
 
 

@@ -1,12 +1,13 @@
 import pytest
 
 from specrelease_api.control import Grant, Mode, Replayed
-from specrelease_api.engines import DRIVERS
 from specrelease_api.ladder import Rung
-from specrelease_pod.agent.blocks import ClockBlocks
-from specrelease_pod.agent.replies import Reply
-from specrelease_pod.agent.turns import LAG_SECONDS, takes_requests
+from specrelease_api.outcomes import RequestOutcome
+from specrelease_pod.governor.clock_blocks import ClockBlocks
+from specrelease_pod.governor.requests import RequestRecord
+from specrelease_pod.governor.turns import LAG_SECONDS, takes_requests
 
+SERVED = RequestOutcome.SERVED
 BLOCKS = Grant(mode=Mode.BLOCKS, trial="t", block_seconds=10, pod_tokens_per_second=100)
 
 
@@ -42,12 +43,10 @@ def test_a_block_counts_only_if_the_pod_was_full_from_its_start_to_its_end():
     blocks.regrant(BLOCKS, now=0)
     for second in range(9, 45):
         blocks.arrive(second)
-        reply = Reply(DRIVERS["vllm"], second, first_token=second + 0.1, ended=second + 0.9)
-        reply.counted, reply.ending.whole = 41, True
-        blocks.measure(reply, beside=0)
+        blocks.measure(RequestRecord(SERVED, second, second + 0.9, 0.1, 41, (40, 0.8)), beside=0)
     blocks.interrupt()
     blocks.advance(50)
-    halves = blocks.take_pairs()
+    halves = blocks.trial.pop_pairs()
     assert [(it.ended_at, it.baseline.seconds) for it in halves] == [(30, 0), (40, 0)]
     block = halves[0].speculative
     assert (block.requests, block.tokens, block.request_seconds) == (10, 400, pytest.approx(8))

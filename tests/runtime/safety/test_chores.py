@@ -59,24 +59,25 @@ def test_a_replay_gives_up_the_pages_that_an_audit_needs(pod):
     # The client fits beside the replay, since it shares the replay's prefix. Its audit does not.
     pod.supervisor.turn()
     pod.submit(0, prompt=(*range(50, 60), *[10] * 30), max_tokens=30)
-    turn_until(pod, lambda: pod.supervisor._audit.results["match"])
+    turn_until(pod, lambda: pod.supervisor.chores.audit.results["match"])
 
 
 def test_a_replay_gives_up_its_pages_to_a_profile(pod):
     replay(pod, 113)
     pod.supervisor.turn()
     assert pod.supervisor.engine.target.pool.available == 0
-    pod.supervisor._profiles.quarantine()
-    turn_until(pod, lambda: pod.supervisor._profiles.profile)
-    assert pod.supervisor._profiles.profile.surface["rounds"]
+    pod.supervisor.chores.profiles.quarantine()
+    turn_until(pod, lambda: pod.supervisor.chores.profiles.profile)
+    assert pod.supervisor.chores.profiles.profile.surface["rounds"]
 
 
 def test_a_replay_gives_up_its_pages_to_certification(pod):
-    pod.supervisor._boot = replace(pod.supervisor._boot, certification_prompts=((10, 11),))
+    chores = pod.supervisor.chores
+    chores._boot = replace(chores._boot, certification_prompts=((10, 11),))
     replay(pod, 113)
     pod.supervisor.turn()
     replay(pod, 113, certify="1")
-    turn_until(pod, lambda: pod.supervisor._certification.receipt)
+    turn_until(pod, lambda: pod.supervisor.chores.certification.receipt)
 
 
 def test_a_replay_that_keeps_failing_is_given_up_until_the_next_trial(pod, monkeypatch, caplog):
@@ -130,7 +131,7 @@ def test_an_audit_that_raises_is_skipped(pod, monkeypatch):
 
     monkeypatch.setattr(audit, "rescore", rescore)
     pod.submit(0)
-    turn_until(pod, lambda: pod.supervisor._audit.results["skipped"])
+    turn_until(pod, lambda: pod.supervisor.chores.audit.results["skipped"])
 
 
 def test_a_drill_of_an_objective_that_has_been_unset_slows_nothing(pod):

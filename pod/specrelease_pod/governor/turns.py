@@ -6,10 +6,10 @@ a canary it takes turns: a full share of the load for as long as its allowance l
 
 from specrelease_api.control import Grant, Mode
 from specrelease_api.ladder import Rung, lowest
+from specrelease_pod.governor.blocks import HEADROOM
 
 LAG_SECONDS = 2.0
 """For a probe to fail and proxies to hear of it."""
-_HEADROOM = 1.3
 
 
 def takes_requests(
@@ -24,7 +24,7 @@ def takes_requests(
         return False
     # Blocks keep to the clock, so a turn needs the length of two to be sure of one.
     needed = LAG_SECONDS if in_turn else 2 * (LAG_SECONDS + grant.block_seconds) + washout_seconds
-    return grant.allowance - spent >= _HEADROOM * grant.pod_tokens_per_second * needed
+    return grant.allowance - spent >= HEADROOM * grant.pod_tokens_per_second * needed
 
 
 def rung_of(goal: Rung, *, speculative: bool, quiet: bool) -> Rung:
