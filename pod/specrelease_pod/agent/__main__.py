@@ -2,4 +2,4 @@
 
 from specrelease_pod.entry import main
 
-main("specrelease_pod.agent.agent")
+main("specrelease_pod.agent.process")

@@ -1,16 +1,10 @@
-"""The agent from start to exit: it takes directives, and says what is true of its engine."""
+"""The agent: it takes directives, and says what is true of its engine."""
 
 import asyncio
-import contextlib
 import logging
 import math
-import os
-import signal
 import time
 
-from yarl import URL
-
-from specrelease_api import pod
 from specrelease_api.agent import AgentReport, Probe
 from specrelease_api.bundle import release_id
 from specrelease_api.control import Directive, Report
@@ -21,48 +15,19 @@ from specrelease_pod.agent.probe import probe
 from specrelease_pod.agent.relay import Relay
 from specrelease_pod.agent.replay import StockReplay
 from specrelease_pod.agent.replies import Reply
-from specrelease_pod.agent.routes import kubelet_app, serving_app
 from specrelease_pod.agent.watchdog import Watchdog
 from specrelease_pod.control.disables import Disables
-from specrelease_pod.control.port import listen_for_operator
 from specrelease_pod.control.state import PodState
 from specrelease_pod.governor import turns
 from specrelease_pod.governor.clock_blocks import ClockBlocks
 from specrelease_pod.governor.orders import Orders
 from specrelease_pod.serving import background
 from specrelease_pod.serving.config import Config
-from specrelease_pod.serving.listening import QUIET_SECONDS, listen, prepare
+from specrelease_pod.serving.listening import QUIET_SECONDS
 
 _TICK_SECONDS = 0.1
 _PROBE_AGAIN_SECONDS = 30
 _log = logging.getLogger(__name__)
-
-
-def run(config: Config) -> None:
-    """Serve until a signal has drained the pod. Raises FatalError."""
-    prepare(config)
-    engine_url = URL.build(scheme="http", host=pod.ENGINE_HOST, port=pod.ENGINE_PORT)
-    asyncio.run(serve(config, engine_url, speculative=pod.SPECULATIVE_VARIABLE in os.environ))
-
-
-async def serve(config: Config, engine_url: URL, *, speculative: bool) -> None:
-    assert config.control is not None
-    engine = StockEngine(config.bundle, config.model_names[0], engine_url)
-    agent, stopping = Agent(config, engine, speculative=speculative), asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-
-    async def drain() -> None:
-        await stopping.wait()
-        agent.state.terminate()
-        _log.info("draining %d open requests", agent.relay.open_requests)
-        await agent.drained()
-
-    async with engine.session, contextlib.AsyncExitStack() as stack:
-        await listen_for_operator(stack, config.host, config.control, agent.state, agent.obey)
-        await listen(stack, kubelet_app(agent), config.host, config.control.kubelet_port)
-        await listen(stack, serving_app(config, agent), config.host, config.port)
-        await background.until_one_ends({"the agent": agent.run(), "draining": drain()})
 
 
 class Agent:

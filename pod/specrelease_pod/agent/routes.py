@@ -1,13 +1,13 @@
 """The routes that the agent answers by itself."""
 
 import time
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from specrelease_api import pod
+from specrelease_pod.agent.agent import Agent
 from specrelease_pod.agent.relay import is_measured
 from specrelease_pod.agent.replies import Reply
 from specrelease_pod.serving.config import Config
@@ -15,13 +15,10 @@ from specrelease_pod.serving.errors import ApiError
 from specrelease_pod.serving.keys import Keys
 from specrelease_pod.serving.listening import close_after, refuse
 
-if TYPE_CHECKING:
-    from specrelease_pod.agent.agent import Agent
-
 _REPLY = web.RequestKey("reply", Reply)
 
 
-def serving_app(config: Config, agent: "Agent") -> web.Application:
+def serving_app(config: Config, agent: Agent) -> web.Application:
     keys = Keys(config, agent.metrics.requests, fallback=agent.engine.keys)
 
     async def health(_: web.Request) -> web.Response:
@@ -53,7 +50,7 @@ def serving_app(config: Config, agent: "Agent") -> web.Application:
     return app
 
 
-def kubelet_app(agent: "Agent") -> web.Application:
+def kubelet_app(agent: Agent) -> web.Application:
     """Its routes change nothing, so they need no certificate."""
 
     async def ready(_: web.Request) -> web.Response:
@@ -69,7 +66,7 @@ def kubelet_app(agent: "Agent") -> web.Application:
     return app
 
 
-def _count(agent: "Agent") -> Middleware:
+def _count(agent: Agent) -> Middleware:
     @web.middleware
     async def count(request: web.Request, handler: Handler) -> web.StreamResponse:
         reply = request[_REPLY] = Reply(agent.engine.driver, time.time())

@@ -54,7 +54,7 @@ class Channel:
     def write(self, frame: bytes) -> None:
         self._tls.write(_LENGTH.pack(len(frame)) + frame)
 
-    def take(self, most: int) -> bytes | None:
+    def next_frame(self, most: int) -> bytes | None:
         """The next frame, if it is whole."""
         if len(self._text) < _LENGTH.size:
             return None

@@ -40,7 +40,7 @@ class Client:
     def __init__(self, release_id: str, vocabulary: int, deadline_seconds: float) -> None:
         self.tally = Tally()
         self.deadline_seconds = deadline_seconds
-        self.failure_epoch = 0
+        self.disable_count = 0
         self.link_number = 0
         """A drafter forgets a link's requests with the link."""
         self.ended: list[int] = []
@@ -95,7 +95,7 @@ class Client:
         self._iteration += 1
         ask = Ask(
             manifest_hash=self._release_id,
-            failure_epoch=self.failure_epoch,
+            disable_count=self.disable_count,
             target_iteration=self._iteration,
             deadline_ms=1000 * max(due_at - started, 0.0),
             requests=tuple(requests),
@@ -113,7 +113,7 @@ class Client:
 
     def collect(self) -> Sequence[DraftResult]:
         """The last ask's results, or none. It waits for them until their deadline at most."""
-        self._take_dialled()
+        self._adopt_dialled()
         started, pending = time.monotonic(), self._pending
         if pending:
             self._listen(0.0 if pending.is_abandoned else pending.due_at)
@@ -121,14 +121,14 @@ class Client:
         results, self._results = self._results, ()
         return results
 
-    def enter(self, failure_epoch: int) -> None:
+    def enter(self, disable_count: int) -> None:
         """Nothing that was asked before a disable is used after it."""
-        if failure_epoch != self.failure_epoch:
-            self.failure_epoch, self._results = failure_epoch, ()
+        if disable_count != self.disable_count:
+            self.disable_count, self._results = disable_count, ()
 
     def tend(self) -> None:
         """Between rounds: keep a link up, and find out whether an idle one is sound."""
-        self._take_dialled()
+        self._adopt_dialled()
         self._listen(0.0)
         now, pending = time.monotonic(), self._pending
         if pending and now > pending.sent_at + self._silence_seconds:
@@ -142,7 +142,7 @@ class Client:
             self._dialling = self._dialler.submit(self._dial)
 
     def hang_up(self) -> None:
-        self._take_dialled()
+        self._adopt_dialled()
         if self._connection:
             self._lose("the proposer was quiesced")
         self._lost_at = None
@@ -179,7 +179,7 @@ class Client:
                 problems.append(f"{address}: {getattr(error, 'strerror', None) or error}")
         raise ConnectionError("; ".join(problems[:3]) or "none is serving")
 
-    def _take_dialled(self) -> None:
+    def _adopt_dialled(self) -> None:
         if not ((dialling := self._dialling) and dialling.done()):
             return
         self._dialling = None
@@ -208,7 +208,7 @@ class Client:
                 waited = frame is None
                 if (frame := self._connection.receive(until) if waited else frame) is None:
                     break
-                self._take(frame, waited=waited)
+                self._read_answer(frame, waited=waited)
                 if self._pending is None or time.monotonic() > until:
                     break
         except OSError as error:
@@ -219,7 +219,7 @@ class Client:
             pending.is_abandoned = True
             self._count(Outcome.TIMEOUT)
 
-    def _take(self, frame: bytes, *, waited: bool) -> None:
+    def _read_answer(self, frame: bytes, *, waited: bool) -> None:
         arrived, pending, answer = time.monotonic(), self._pending, None
         with contextlib.suppress(ValidationError):
             answer = Answer.model_validate_json(frame)
@@ -228,7 +228,7 @@ class Client:
             self.tally.stale += 1
             return
         self._pending = None
-        if pending.is_abandoned or pending.ask.failure_epoch != self.failure_epoch:
+        if pending.is_abandoned or pending.ask.disable_count != self.disable_count:
             self.tally.stale += 1
         elif pending.was_late(arrived):
             self._count(Outcome.TIMEOUT)
@@ -270,5 +270,5 @@ class Client:
 
 
 def _is_reply(answer: Answer, ask: Ask) -> bool:
-    asked = ask.failure_epoch, ask.target_iteration
-    return (answer.failure_epoch, answer.target_iteration) == asked
+    asked = ask.disable_count, ask.target_iteration
+    return (answer.disable_count, answer.target_iteration) == asked

@@ -34,11 +34,11 @@ class Connection:
 
     def receive(self, until: float) -> bytes | None:
         """The next frame, if it is whole by then."""
-        while (frame := self._channel.take(_MOST_ANSWER_BYTES)) is None:
+        while (frame := self._channel.next_frame(_MOST_ANSWER_BYTES)) is None:
             left = until - time.monotonic()
             self._move(max(left, 0.0))
             if left <= 0:
-                return self._channel.take(_MOST_ANSWER_BYTES)
+                return self._channel.next_frame(_MOST_ANSWER_BYTES)
         return frame
 
     def is_readable_by(self, until: float) -> bool:
@@ -62,7 +62,7 @@ class Connection:
             self._move(left)
         patience = 1000 * _DIAL_SECONDS
         self.send(
-            Ask(manifest_hash=release_id, failure_epoch=0, target_iteration=0, deadline_ms=patience)
+            Ask(manifest_hash=release_id, disable_count=0, target_iteration=0, deadline_ms=patience)
         )
         if (frame := self.receive(until)) is None:
             raise TimeoutError("it does not answer")

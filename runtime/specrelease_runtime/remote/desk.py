@@ -123,7 +123,7 @@ class Desk:
     async def _ask(self, link: int, ask: Ask) -> Answer:
         if ask.manifest_hash != self._release_id:
             return Answer(
-                failure_epoch=ask.failure_epoch,
+                disable_count=ask.disable_count,
                 target_iteration=ask.target_iteration,
                 refusal=Refusal.OTHER_RELEASE,
             )
@@ -136,7 +136,7 @@ async def _next_frame(
     channel: Channel, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> bytes:
     await writer.drain()
-    while (frame := channel.take(_MOST_ASK_BYTES)) is None:
+    while (frame := channel.next_frame(_MOST_ASK_BYTES)) is None:
         if not (data := await reader.read(_READ_BYTES)):
             raise ConnectionResetError
         channel.feed(data)

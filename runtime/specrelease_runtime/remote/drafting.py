@@ -107,7 +107,7 @@ class Drafting:
         compute = time.monotonic() - started
         return [
             Answer(
-                failure_epoch=queued.ask.failure_epoch,
+                disable_count=queued.ask.disable_count,
                 target_iteration=queued.ask.target_iteration,
                 drafter_queue_ms=1000 * (started - queued.arrived),
                 drafter_compute_ms=1000 * compute,

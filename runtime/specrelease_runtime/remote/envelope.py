@@ -53,7 +53,7 @@ class Ask(Message):
     """One round's requests. With none, it asks whether the drafter keeps up."""
 
     manifest_hash: str
-    failure_epoch: NonNegativeInt
+    disable_count: NonNegativeInt
     target_iteration: NonNegativeInt
     deadline_ms: Milliseconds
     """From its arrival, since the two share no clock."""
@@ -80,7 +80,7 @@ class Refusal(StrEnum):
 
 
 class Answer(Message):
-    failure_epoch: NonNegativeInt
+    disable_count: NonNegativeInt
     target_iteration: NonNegativeInt
     drafter_queue_ms: Milliseconds = 0.0
     drafter_compute_ms: Milliseconds = 0.0

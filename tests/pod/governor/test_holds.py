@@ -6,6 +6,7 @@ from specrelease_api.reasons import Reason
 from specrelease_api.triggers import Triggers
 from specrelease_pod.fault import FaultKind
 from specrelease_pod.governor.holds import Holds
+from specrelease_pod.governor.triggers import TRIGGERS
 
 
 def impose(holds, reason, now=0.0, **triggers):
@@ -27,8 +28,9 @@ def holds():
     return Holds("boot", ())
 
 
-def test_every_fault_of_the_engine_has_a_public_reason():
-    assert set(FaultKind) <= set(Reason)
+def test_every_public_reason_is_a_fault_or_a_listed_trigger_or_the_drafter_s():
+    watched = {watch.reason for watch in TRIGGERS}
+    assert {*FaultKind, *watched, Reason.DRAFTER_OVERLOADED} == set(Reason)
 
 
 def test_a_suspension_lifts_only_after_its_back_off_and_once_the_reading_is_clear(holds):

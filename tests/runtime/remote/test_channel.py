@@ -22,7 +22,7 @@ def test_frames_arrive_whole_however_the_bytes_are_cut():
     sent, taken = target.outgoing(), []
     for start in range(0, len(sent), 999):
         drafter.feed(sent[start : start + 999])
-        taken += iter(lambda: drafter.take(1 << 20), None)
+        taken += iter(lambda: drafter.next_frame(1 << 20), None)
     assert taken == frames
 
 
@@ -31,7 +31,7 @@ def test_a_frame_over_the_limit_is_refused():
     target.write(b"12345")
     drafter.feed(target.outgoing())
     with pytest.raises(LinkError, match="over the limit"):
-        drafter.take(4)
+        drafter.next_frame(4)
 
 
 def test_another_version_makes_no_link(monkeypatch):

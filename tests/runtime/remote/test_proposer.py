@@ -147,7 +147,7 @@ def test_a_malformed_or_stale_answer_leaves_its_round_at_depth_zero(
 
 
 @pytest.mark.parametrize("coordination", BOTH)
-def test_duplicates_and_answers_of_other_epochs_change_not_even_the_drafts(
+def test_duplicates_and_answers_from_before_a_disable_change_not_even_the_drafts(
     drafter, target_model, plain, coordination
 ):
     untouched = run(drafter.target(target_model, coordination)[0], *REQUESTS)
@@ -155,7 +155,7 @@ def test_duplicates_and_answers_of_other_epochs_change_not_even_the_drafts(
 
     def tamper(answer):
         (wrong,) = each_result(proposal_tokens=(99,))(answer)
-        return [wrong.model_copy(update={"failure_epoch": 7}), answer, wrong]
+        return [wrong.model_copy(update={"disable_count": 7}), answer, wrong]
 
     drafter.tamper = tamper
     received = run(engine, *REQUESTS)
@@ -276,7 +276,7 @@ def test_a_drafter_answers_nobody_but_its_targets(drafter, stranger):
     if stranger in identities:
         tls = identities[stranger].dialling(own.certificate)
     tls.set_alpn_protocols([f"specrelease-drafter/{VERSION}"])
-    ask = Ask(manifest_hash=RELEASE, failure_epoch=0, target_iteration=0, deadline_ms=1000)
+    ask = Ask(manifest_hash=RELEASE, disable_count=0, target_iteration=0, deadline_ms=1000)
     text = ask.model_dump_json().encode()
     with (
         socket.create_connection(("127.0.0.1", drafter.address.port), PATIENT) as bare,

@@ -1,0 +1,47 @@
+"""The agent's process from start to exit."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+
+from yarl import URL
+
+from specrelease_api import pod
+from specrelease_pod.agent.agent import Agent
+from specrelease_pod.agent.engine import StockEngine
+from specrelease_pod.agent.routes import kubelet_app, serving_app
+from specrelease_pod.control.port import listen_for_operator
+from specrelease_pod.serving import background
+from specrelease_pod.serving.config import Config
+from specrelease_pod.serving.listening import listen, prepare
+
+_log = logging.getLogger(__name__)
+
+
+def run(config: Config) -> None:
+    """Serve until a signal has drained the pod. Raises FatalError."""
+    prepare(config)
+    engine_url = URL.build(scheme="http", host=pod.ENGINE_HOST, port=pod.ENGINE_PORT)
+    asyncio.run(serve(config, engine_url, speculative=pod.SPECULATIVE_VARIABLE in os.environ))
+
+
+async def serve(config: Config, engine_url: URL, *, speculative: bool) -> None:
+    assert config.control is not None
+    engine = StockEngine(config.bundle, config.model_names[0], engine_url)
+    agent, stopping = Agent(config, engine, speculative=speculative), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+
+    async def drain() -> None:
+        await stopping.wait()
+        agent.state.terminate()
+        _log.info("draining %d open requests", agent.relay.open_requests)
+        await agent.drained()
+
+    async with engine.session, contextlib.AsyncExitStack() as stack:
+        await listen_for_operator(stack, config.host, config.control, agent.state, agent.obey)
+        await listen(stack, kubelet_app(agent), config.host, config.control.kubelet_port)
+        await listen(stack, serving_app(config, agent), config.host, config.port)
+        await background.until_one_ends({"the agent": agent.run(), "draining": drain()})
