@@ -146,6 +146,8 @@ class Link:
             max_msg_size=_MOST_REPORT_BYTES,
             timeout=aiohttp.ClientWSTimeout(ws_receive=_SILENCE_SECONDS, ws_close=1),
         ) as self._socket:
+            if not (is_plain or self._socket.get_extra_info("ssl_object")):
+                raise ValueError("it redirects to plain text")
             last, credit_at = None, 0.0
             async for message in self._socket:
                 # An idle pod's heartbeats are all alike.

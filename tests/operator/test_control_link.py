@@ -95,6 +95,24 @@ async def test_the_operator_says_nothing_to_a_stranger_however_often_it_fails(
     await server.close()
 
 
+async def test_a_pod_cannot_redirect_the_operator_to_plain_text(monkeypatch, caplog):
+    async def report(request):
+        await (socket := web.WebSocketResponse()).prepare(request)
+        await socket.send_json(PodState(RELEASE, Disables(None)).report.to_json())
+        await socket.receive()
+        return socket
+
+    async def redirect(_):
+        raise web.HTTPTemporaryRedirect(plain.make_url(CONTROL_PATH))
+
+    server = RawTestServer(redirect)
+    await server.start_server(ssl=OURS.pod.accepting(OURS.operator.certificate))
+    async with RawTestServer(report) as plain, dialling(monkeypatch, server.port) as link:
+        await until(lambda: link.report or "plain text" in caplog.text)
+        assert link.report is None
+    await server.close()
+
+
 async def test_the_wire_shows_no_token_key_directive_or_report(monkeypatch):
     obeyed, (port,) = asyncio.Queue(), free_ports(1)
     async with control_port(port, PodState(RELEASE, Disables(None)), obeyed.put_nowait):
