@@ -11,7 +11,7 @@ from specrelease_api.engines.driver import Driver, Findings, settings
 _MOST_ARGUMENT_BYTES = 1500
 _MOST_DOTS = 8
 _HEADS = (Method.EAGLE, Method.EAGLE3, Method.MTP)
-_RUNTIME_FIELDS = {"engine", "image", "agent_image", "args", "topology"}
+_RUNTIME_FIELDS = {"engine", "image", "agent_image", "image_generation", "args", "topology"}
 _RUNTIME_FIELDS |= {"max_batch", "max_context", "kv_cache_tokens"}
 _PROPOSER_FIELDS = {"method", "model", "file", "revision", "artifact", "vocabulary", "args"}
 _PROPOSER_FIELDS |= {"max_depth", "min_confidence"}

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from specrelease_api.bundle import Bundle, release_id
-from specrelease_api.compatibility import SealResult
+from specrelease_api.compatibility import Facts, SealResult, check
 from specrelease_pod.sealing.sources import SourceError, fetch, fetch_draft, fetch_target
 from tests.pod.sealing.kernels import answer, seal
 from tests.runtime.tiny import write_checkpoint
@@ -90,6 +90,12 @@ def test_the_job_writes_its_own_generation_whatever_the_bundle_says(target, writ
     sealed = SealResult.model_validate_json(answer(bundle(target, runtime=written))).bundle
     assert sealed.runtime.image_generation == 2 and not sealed.runtime.is_first_generation
     assert bundle(target).runtime.is_first_generation
+
+
+@pytest.mark.parametrize("engine", ["specrelease", "vllm", "sglang"])
+def test_the_jobs_seal_passes_the_checks_that_the_operator_repeats(target, engine):
+    result = SealResult.model_validate_json(answer(bundle(target, runtime={"engine": engine})))
+    assert result.bundle.runtime.image_generation and not check(result.bundle, Facts())
 
 
 def test_the_answer_fits_a_termination_message(target):
