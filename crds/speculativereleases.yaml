@@ -1524,10 +1524,6 @@ spec:
                   rules:
                     description: A digest of the stages and the gate that the attempt is judged by.
                     type: string
-                  origin:
-                    type: string
-                    description: The start of the release's UID, which keeps apart the counts of pods
-                      that outlast it.
                   sealingTrouble:
                     type: string
                     description: Why the sealing Job last failed to answer.
@@ -1545,12 +1541,6 @@ spec:
                   inconclusive:
                     type: boolean
                     description: Set once the candidate has left the traffic because it could not be judged.
-                  reseals:
-                    type: boolean
-                    description: Set if a retry has discarded a seal that no pod could start.
-                  takesNewKey:
-                    type: boolean
-                    description: Set if a retry has allowed pods with another control key to be replaced.
                   stages:
                     description: The stages entered so far; the last is the current one.
                     items:
@@ -1913,47 +1903,6 @@ spec:
                               description: Set if some pods are too old to count refusals and hang-ups,
                                 which are then not compared.
                           type: object
-                        lastRise:
-                          description: '`outcomes` as of the last rise in refusals or hang-ups, to tell
-                            when a burst is over.'
-                          properties:
-                            candidate:
-                              description: On the revision under test.
-                              properties:
-                                served:
-                                  description: Answered in full.
-                                  type: integer
-                                refused:
-                                  description: Turned away.
-                                  type: integer
-                                failed:
-                                  description: Ended by a fault of the server.
-                                  type: integer
-                                abandoned:
-                                  description: Left by their client.
-                                  type: integer
-                              type: object
-                            serving:
-                              description: On the others.
-                              properties:
-                                served:
-                                  description: Answered in full.
-                                  type: integer
-                                refused:
-                                  description: Turned away.
-                                  type: integer
-                                failed:
-                                  description: Ended by a fault of the server.
-                                  type: integer
-                                abandoned:
-                                  description: Left by their client.
-                                  type: integer
-                              type: object
-                            partial:
-                              type: boolean
-                              description: Set if some pods are too old to count refusals and hang-ups,
-                                which are then not compared.
-                          type: object
                         remainingSeconds:
                           type: integer
                           description: How long the stage should still take. Unset when there is no pace
@@ -2006,74 +1955,10 @@ spec:
                       type: object
                     type: array
                   tallies:
-                    description: The current stage's traffic, by pod.
-                    items:
-                      description: Counts of live traffic in the current stage.
-                      properties:
-                        pod:
-                          type: string
-                          description: Unset for the sum over pods that have gone or restarted.
-                        bootId:
-                          type: string
-                          description: The start of the pod's container that counted.
-                        candidate:
-                          description: Whether it is of the revision under test.
-                          type: boolean
-                        requests:
-                          description: Requests that ended.
-                          type: integer
-                        errors:
-                          description: Requests that failed.
-                          type: integer
-                        refused:
-                          description: Requests that were turned away.
-                          type: integer
-                        abandoned:
-                          description: Requests whose client left first.
-                          type: integer
-                        tokens:
-                          description: Output tokens.
-                          type: integer
-                        speculatedTokens:
-                          description: Those of them made while speculating.
-                          type: integer
-                        allowance:
-                          description: The speculated tokens granted.
-                          type: integer
-                        replayedRequests:
-                          description: Replayed requests that ended well.
-                          type: integer
-                        shadowProposals:
-                          description: Proposals scored and not used.
-                          type: integer
-                        shadowMatches:
-                          description: Those of them whose first token was right.
-                          type: integer
-                        partial:
-                          type: boolean
-                          description: Set if the pod is too old to count `refused` and `abandoned`.
-                        trips:
-                          description: The times that one pod has suspended speculation in the current
-                            stage.
-                          properties:
-                            count:
-                              description: How many.
-                              type: integer
-                            failureEpoch:
-                              description: The pod's own number for the last.
-                              type: integer
-                            reasonCode:
-                              description: The cause of the last.
-                              type: string
-                          required:
-                          - count
-                          - failureEpoch
-                          - reasonCode
-                          type: object
-                      required:
-                      - candidate
-                      type: object
                     type: array
+                    description: Only in a status that has no `ledger`.
+                    items: &id012
+                      x-kubernetes-preserve-unknown-fields: true
                 required:
                 - revision
                 - rules
@@ -2453,47 +2338,6 @@ spec:
                               description: Set if some pods are too old to count refusals and hang-ups,
                                 which are then not compared.
                           type: object
-                        lastRise:
-                          description: '`outcomes` as of the last rise in refusals or hang-ups, to tell
-                            when a burst is over.'
-                          properties:
-                            candidate:
-                              description: On the revision under test.
-                              properties:
-                                served:
-                                  description: Answered in full.
-                                  type: integer
-                                refused:
-                                  description: Turned away.
-                                  type: integer
-                                failed:
-                                  description: Ended by a fault of the server.
-                                  type: integer
-                                abandoned:
-                                  description: Left by their client.
-                                  type: integer
-                              type: object
-                            serving:
-                              description: On the others.
-                              properties:
-                                served:
-                                  description: Answered in full.
-                                  type: integer
-                                refused:
-                                  description: Turned away.
-                                  type: integer
-                                failed:
-                                  description: Ended by a fault of the server.
-                                  type: integer
-                                abandoned:
-                                  description: Left by their client.
-                                  type: integer
-                              type: object
-                            partial:
-                              type: boolean
-                              description: Set if some pods are too old to count refusals and hang-ups,
-                                which are then not compared.
-                          type: object
                         remainingSeconds:
                           type: integer
                           description: How long the stage should still take. Unset when there is no pace
@@ -2569,10 +2413,6 @@ spec:
                       format: date-time
                       type: string
                       description: When it last did.
-                    rollbackOnceSealed:
-                      enum: *id004
-                      type: string
-                      description: Never set. Where a stored status has it, it becomes a latch.
                     holdback:
                       description: The watch on a promoted revision, since it last showed harm.
                       properties:
@@ -2584,23 +2424,6 @@ spec:
                           type: string
                           description: When the watch last began afresh. Pairs that ended by then do not
                             count.
-                        counted:
-                          description: By pod, so that each pair counts once however late it comes.
-                          items:
-                            description: How far one pod's pairs have been judged.
-                            properties:
-                              pod:
-                                description: The pod's name.
-                                type: string
-                              through:
-                                description: The end of the last, in seconds since the Unix epoch by the
-                                  pod's clock.
-                                type: number
-                            required:
-                            - pod
-                            - through
-                            type: object
-                          type: array
                         recentGain:
                           type: number
                           description: A moving average of the pairs' change in goodput, in percent. It
@@ -2609,68 +2432,10 @@ spec:
                           description: Speculation is disabled when this reaches 1.
                           type: number
                         wealth:
-                          description: The test's own state.
-                          items:
-                            type: number
                           type: array
+                          description: Only in a status that has no `ledger`.
+                          items: *id012
                       type: object
-                    descent:
-                      description: A revision's way down the ladder.
-                      properties:
-                        goal:
-                          enum: *id004
-                          type: string
-                          description: Where it ends.
-                        reached:
-                          enum: *id004
-                          type: string
-                          description: The last rung that has its DisableEvent.
-                        failureEpoch:
-                          description: Shared by its DisableEvents.
-                          type: integer
-                        steppedAt:
-                          description: When it was ordered, or last went down a rung.
-                          format: date-time
-                          type: string
-                        leftTrafficAt:
-                          format: date-time
-                          type: string
-                          description: When its last pod stopped being offered new requests.
-                      required:
-                      - goal
-                      - reached
-                      - failureEpoch
-                      - steppedAt
-                      type: object
-                    raisedPods:
-                      description: Its pods that may be above UNLOADED.
-                      items:
-                        description: What a pod must be assumed to be doing while it cannot be asked.
-                        properties:
-                          pod:
-                            description: The pod's name.
-                            type: string
-                          rung:
-                            enum: *id004
-                            type: string
-                            description: The highest that it has reported or may yet obey.
-                          directed:
-                            enum: *id004
-                            type: string
-                            description: What it was last directed to.
-                          stamp:
-                            type: integer
-                            description: Of that directive. Until the pod echoes it, an earlier one may
-                              still raise the pod.
-                          suspendedAt:
-                            enum: *id004
-                            type: string
-                            description: Where it holds itself, for now.
-                        required:
-                        - pod
-                        - rung
-                        type: object
-                      type: array
                     suspension:
                       description: The latest one, which may have lifted.
                       properties:
@@ -2682,7 +2447,7 @@ spec:
                           description: Why speculation was disabled.
                           properties:
                             trigger:
-                              enum: &id012
+                              enum: &id013
                               - Correctness
                               - Gate
                               - Manual
@@ -2720,7 +2485,7 @@ spec:
                             drill:
                               type: boolean
                               description: Set if a drill injected the fault.
-                          required: &id013
+                          required: &id014
                           - trigger
                           - reasonCode
                           - message
@@ -2738,37 +2503,21 @@ spec:
                       - count
                       - until
                       type: object
-                    recorded:
-                      description: The DisableEvents that its pods raised lately.
-                      items:
-                        description: A DisableEvent that one pod raised lately, remembered to bound their
-                          number.
-                        properties:
-                          pod:
-                            description: The pod's name.
-                            type: string
-                          failureEpoch:
-                            description: The pod's own count.
-                            type: integer
-                          trigger:
-                            enum: *id012
-                            type: string
-                            description: The kind of trigger.
-                          reasonCode:
-                            description: The cause.
-                            type: string
-                          time:
-                            description: When it was written.
-                            format: date-time
-                            type: string
-                        required:
-                        - pod
-                        - failureEpoch
-                        - trigger
-                        - reasonCode
-                        - time
-                        type: object
+                    descent:
+                      type: object
+                      description: Only in a status that has no `ledger`.
+                      x-kubernetes-preserve-unknown-fields: true
+                    raisedPods:
                       type: array
+                      description: Only in a status that has no `ledger`.
+                      items: *id012
+                    recorded:
+                      type: array
+                      description: Only in a status that has no `ledger`.
+                      items: *id012
+                    rollbackOnceSealed:
+                      type: string
+                      description: Only in a status that has no `ledger`.
                   required:
                   - name
                   type: object
@@ -2807,7 +2556,7 @@ spec:
                       description: Why speculation was disabled.
                       properties:
                         trigger:
-                          enum: *id012
+                          enum: *id013
                           type: string
                           description: The kind of trigger that fired.
                         reasonCode:
@@ -2839,91 +2588,17 @@ spec:
                         drill:
                           type: boolean
                           description: Set if a drill injected the fault.
-                      required: *id013
+                      required: *id014
                       type: object
                     time:
                       description: When it was set.
                       format: date-time
                       type: string
-                  required: &id014
+                  required:
                   - revision
                   - rung
                   - cause
                   - time
-                  type: object
-                type: array
-              untoldLatches:
-                description: Those whose cause no DisableEvent carries yet.
-                items:
-                  description: Holds a bundle down until a person lifts it.
-                  properties:
-                    releaseId:
-                      type: string
-                      description: The sealed bundle that is held. Unset until it is sealed.
-                    revision:
-                      description: The revision that had it.
-                      type: string
-                    bundles:
-                      description: Digests of the bundle as it has been written, which is held however
-                        it is sealed again. None at all means that `revision` is the one.
-                      items:
-                        type: string
-                      type: array
-                    onlyTemplate:
-                      type: string
-                      description: 'Set if the bundle was promoted under another template: the one under
-                        which it is held.'
-                    wasCandidate:
-                      type: boolean
-                      description: Set if another revision served at the time. It then takes no traffic
-                        at any rung.
-                    rung:
-                      enum: *id004
-                      type: string
-                      description: The highest rung that it may be at.
-                    cause:
-                      description: Why speculation was disabled.
-                      properties:
-                        trigger:
-                          enum: *id012
-                          type: string
-                          description: The kind of trigger that fired.
-                        reasonCode:
-                          description: A stable name for the cause, in CamelCase.
-                          type: string
-                        message:
-                          description: The cause in words.
-                          type: string
-                        observedValue:
-                          type: number
-                          description: What was measured.
-                        threshold:
-                          type: number
-                          description: The limit that the measurement crossed.
-                        profileGeneration:
-                          type: string
-                          description: The profile that the depth controller was using.
-                        controllerDecisionId:
-                          type: string
-                          description: The last choice of depth before the disable.
-                        controllerDecision:
-                          type: object
-                          description: That choice's record, kept here because a rollback may delete the
-                            pod.
-                          x-kubernetes-preserve-unknown-fields: true
-                        pod:
-                          type: string
-                          description: The pod that raised the cause, if one did.
-                        drill:
-                          type: boolean
-                          description: Set if a drill injected the fault.
-                      required: *id013
-                      type: object
-                    time:
-                      description: When it was set.
-                      format: date-time
-                      type: string
-                  required: *id014
                   type: object
                 type: array
               unwrittenEvents:
@@ -2935,6 +2610,14 @@ spec:
               failureEpoch:
                 type: integer
                 description: Counts the descents of the ladder.
+              ledger:
+                description: The operator's own bookkeeping. Its form may change in any version.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              untoldLatches:
+                type: array
+                description: Only in a status that has no `ledger`.
+                items: *id012
             type: object
             default:
               observedGeneration: -1

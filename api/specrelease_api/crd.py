@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.migration import FORMER_FIELDS
 from specrelease_api.names import GROUP, MAX_RELEASE_NAME, RELEASE_LABEL, VERSION
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.status import Latch, ReleaseStatus
@@ -26,6 +27,7 @@ def _release() -> Json:
     _describe_defaults(spec["properties"]["bundle"])
     status = schema_of(ReleaseStatus)
     _drop_defaults(status)
+    _keep_former_fields(status)
     status["properties"]["observedGeneration"]["default"] = -1
     status["default"] = {"observedGeneration": -1}
     name_rule = {
@@ -202,3 +204,15 @@ def _drop_defaults(node: Json) -> None:
     node.pop("default", None)
     for child in _children(node):
         _drop_defaults(child)
+
+
+def _keep_former_fields(status: Json) -> None:
+    anything = {"x-kubernetes-preserve-unknown-fields": True}
+    contents: dict[str, Json] = {"array": {"items": anything}, "object": anything}
+    for path, type_ in FORMER_FIELDS.items():
+        node, (*parents, name) = status, path.split(".")
+        for parent in parents:
+            node = node["properties"][parent]
+            node = node.get("items", node)
+        about = {"type": type_, "description": "Only in a status that has no `ledger`."}
+        node["properties"][name] = about | contents.get(type_, {})

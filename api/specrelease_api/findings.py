@@ -157,8 +157,6 @@ class StageReport(Value):
     """Set unless no other revision serves."""
     outcomes: Sides | None = None
     """How clients' requests have ended in this stage."""
-    last_rise: Sides | None = None
-    """`outcomes` as of the last rise in refusals or hang-ups, to tell when a burst is over."""
     remaining_seconds: int | None = None
     """How long the stage should still take. Unset when there is no pace to go by."""
 
@@ -193,15 +191,6 @@ class KeptReport(Value):
     """What it had measured."""
 
 
-class CountedPairs(Value):
-    """How far one pod's pairs have been judged."""
-
-    pod: str
-    """The pod's name."""
-    through: float
-    """The end of the last, in seconds since the Unix epoch by the pod's clock."""
-
-
 class HoldbackReport(Value):
     """The watch on a promoted revision, since it last showed harm."""
 
@@ -209,60 +198,7 @@ class HoldbackReport(Value):
     """The pairs of blocks judged."""
     last_pair_time: datetime | None = None
     """When the watch last began afresh. Pairs that ended by then do not count."""
-    counted: tuple[CountedPairs, ...] = ()
-    """By pod, so that each pair counts once however late it comes."""
     recent_gain: float | None = None
     """A moving average of the pairs' change in goodput, in percent. It decides nothing."""
     evidence_of_harm: float = 0
     """Speculation is disabled when this reaches 1."""
-    wealth: tuple[float, ...] = ()
-    """The test's own state."""
-
-
-class Trips(Value):
-    """The times that one pod has suspended speculation in the current stage."""
-
-    count: int
-    """How many."""
-    failure_epoch: int
-    """The pod's own number for the last."""
-    reason_code: str
-    """The cause of the last."""
-
-
-class Tally(Value):
-    """Counts of live traffic in the current stage."""
-
-    pod: str | None = None
-    """Unset for the sum over pods that have gone or restarted."""
-    boot_id: str | None = None
-    """The start of the pod's container that counted."""
-    candidate: bool
-    """Whether it is of the revision under test."""
-    requests: int = 0
-    """Requests that ended."""
-    errors: int = 0
-    """Requests that failed."""
-    refused: int = 0
-    """Requests that were turned away."""
-    abandoned: int = 0
-    """Requests whose client left first."""
-    tokens: int = 0
-    """Output tokens."""
-    speculated_tokens: int = 0
-    """Those of them made while speculating."""
-    allowance: int = 0
-    """The speculated tokens granted."""
-    replayed_requests: int = 0
-    """Replayed requests that ended well."""
-    shadow_proposals: int = 0
-    """Proposals scored and not used."""
-    shadow_matches: int = 0
-    """Those of them whose first token was right."""
-    partial: bool | None = None
-    """Set if the pod is too old to count `refused` and `abandoned`."""
-    trips: Trips | None = None
-
-    @property
-    def outcomes(self) -> Outcomes:
-        return Outcomes.of(self.requests, self.errors, self.refused, self.abandoned)

@@ -74,3 +74,4 @@ class OperatorReason(_Code):
 
 
 REASONS = {reason.value: reason for reason in Reason}
+BY_HAND = OperatorReason.MANUAL_ROLLBACK.cause("rolled back by hand")

@@ -1,5 +1,7 @@
 """What certification measures on one pod, and what is kept as proof."""
 
+from collections.abc import Iterable
+from enum import StrEnum
 from functools import lru_cache
 
 from pydantic import NonNegativeInt
@@ -16,6 +18,15 @@ PINNED_PARTS = (
     "evidence.faultInjectionReport",
     "evidence.pairedReplayReport",
 )
+
+
+class ControlName(StrEnum):
+    """How a revision's speculation is switched on and off."""
+
+    LIVE = "Live"
+    """In each pod, while it serves."""
+    RESTART = "Restart"
+    """By moving traffic between pods that always speculate and pods that never do."""
 
 
 class Profile(Value):
@@ -73,6 +84,8 @@ class Receipt(Value):
 
     release_id: str
     hardware: str
+    control: ControlName | None = None
+    """The one that was certified. Unset, it follows from the bundle."""
     row_invariant: bool | None = None
     """Whether a row's result is independent of the rows beside it on this hardware."""
     kv_tokens: NonNegativeInt | None = None
@@ -89,6 +102,14 @@ class Receipt(Value):
         parts = self.profile, self, self.correctness, self.drill, self.replay
         measured = zip(PINNED_PARTS, parts, strict=True)
         return {field: digest_of(part.to_json()) for field, part in measured if part}
+
+
+def decided_control(bundle: Bundle, kept: Iterable[tuple[str, Receipt]]) -> ControlName:
+    """A stock engine is Live only where its receipts say so. Each comes with its key."""
+    if not bundle.runtime.is_stock:
+        return ControlName.LIVE
+    certified = {receipt.control for key, receipt in kept if key == receipt_key(bundle)}
+    return ControlName.LIVE if certified == {ControlName.LIVE} else ControlName.RESTART
 
 
 def pin_receipt(sealed: Bundle, receipt: Receipt) -> Bundle:

@@ -1,16 +1,21 @@
-"""A release's status: what people read, and all that the operator remembers."""
+"""A release's status: what people read. What only the operator needs is in its ledger."""
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, WithJsonSchema, model_validator
 
 from specrelease_api.checks import CheckStatus
 from specrelease_api.compatibility import Fault
-from specrelease_api.findings import HoldbackReport, KeptReport, StageReport, Tally
-from specrelease_api.ladder import Cause, Rung, Trigger
-from specrelease_api.wire import Json, Value
+from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.findings import HoldbackReport, KeptReport, StageReport
+from specrelease_api.ladder import Cause, Rung
+from specrelease_api.ledger import Ledger
+from specrelease_api.migration import with_ledger
+from specrelease_api.wire import Value
+
+_OPAQUE = WithJsonSchema({"type": "object", "additionalProperties": True})
 
 
 class Phase(StrEnum):
@@ -47,8 +52,6 @@ class Progress(Value):
     """The revision in `spec`."""
     rules: str
     """A digest of the stages and the gate that the attempt is judged by."""
-    origin: str | None = None
-    """The start of the release's UID, which keeps apart the counts of pods that outlast it."""
     sealing_trouble: str | None = None
     """Why the sealing Job last failed to answer."""
     sealing_trouble_since: datetime | None = None
@@ -59,50 +62,10 @@ class Progress(Value):
     """Whether a person asked for promotion."""
     inconclusive: bool | None = None
     """Set once the candidate has left the traffic because it could not be judged."""
-    reseals: bool | None = None
-    """Set if a retry has discarded a seal that no pod could start."""
-    takes_new_key: bool | None = None
-    """Set if a retry has allowed pods with another control key to be replaced."""
     stages: tuple[StageReport, ...] = ()
     """The stages entered so far; the last is the current one."""
     checks: tuple[CheckStatus, ...] = ()
     """What Prometheus last answered."""
-    tallies: tuple[Tally, ...] = ()
-    """The current stage's traffic, by pod."""
-
-
-class Descent(Value):
-    """A revision's way down the ladder."""
-
-    goal: Rung
-    """Where it ends."""
-    reached: Rung
-    """The last rung that has its DisableEvent."""
-    failure_epoch: int
-    """Shared by its DisableEvents."""
-    stepped_at: datetime
-    """When it was ordered, or last went down a rung."""
-    left_traffic_at: datetime | None = None
-    """When its last pod stopped being offered new requests."""
-
-    @property
-    def finished(self) -> bool:
-        return self.reached is self.goal
-
-
-class PodRung(Value):
-    """What a pod must be assumed to be doing while it cannot be asked."""
-
-    pod: str
-    """The pod's name."""
-    rung: Rung
-    """The highest that it has reported or may yet obey."""
-    directed: Rung | None = None
-    """What it was last directed to."""
-    stamp: int | None = None
-    """Of that directive. Until the pod echoes it, an earlier one may still raise the pod."""
-    suspended_at: Rung | None = None
-    """Where it holds itself, for now."""
 
 
 class Suspension(Value):
@@ -115,21 +78,6 @@ class Suspension(Value):
     """How many suspensions have come in a row, with this one."""
     until: datetime
     """When it lifts."""
-
-
-class Recorded(Value):
-    """A DisableEvent that one pod raised lately, remembered to bound their number."""
-
-    pod: str
-    """The pod's name."""
-    failure_epoch: int
-    """The pod's own count."""
-    trigger: Trigger
-    """The kind of trigger."""
-    reason_code: str
-    """The cause."""
-    time: datetime
-    """When it was written."""
 
 
 class Revision(Value):
@@ -155,16 +103,9 @@ class Revision(Value):
     """The order in which revisions took over the Service. Unset once an earlier one is back."""
     took_over_at: datetime | None = None
     """When it last did."""
-    rollback_once_sealed: Rung | None = None
-    """Never set. Where a stored status has it, it becomes a latch."""
     holdback: HoldbackReport | None = None
-    descent: Descent | None = None
-    raised_pods: tuple[PodRung, ...] = ()
-    """Its pods that may be above UNLOADED."""
     suspension: Suspension | None = None
     """The latest one, which may have lifted."""
-    recorded: tuple[Recorded, ...] = ()
-    """The DisableEvents that its pods raised lately."""
 
     @property
     def template_name(self) -> str:
@@ -298,12 +239,17 @@ class ReleaseStatus(Value):
     """The revisions that are retained."""
     latches: tuple[Latch, ...] = ()
     """The bundles that are held down. Each is also a Latch, which outlives the release."""
-    untold_latches: tuple[Latch, ...] = ()
-    """Those whose cause no DisableEvent carries yet."""
-    unwritten_events: tuple[Json, ...] = ()
+    unwritten_events: tuple[Annotated[DisableEventSpec, _OPAQUE], ...] = ()
     """DisableEvents that are decided on, and are written next."""
     failure_epoch: int | None = None
     """Counts the descents of the ladder."""
+    ledger: Annotated[Ledger, _OPAQUE] = Ledger()
+    """The operator's own bookkeeping. Its form may change in any version."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        return with_ledger(stored) if isinstance(stored, dict) else stored
 
     def holds(self, condition: str) -> Condition | None:
         """The condition, if it is True."""

@@ -70,7 +70,7 @@ def _choose(
     sealed: "Bundle", receipts: "tuple[tuple[str, Receipt], ...]", hardware: str | None
 ) -> "Receipt | None":
     from specrelease_api.receipts import receipt_key
-    from specrelease_operator.decide.certification import passes
+    from specrelease_operator.decide.receipts import passes
 
     key = receipt_key(sealed)
     passing = {it.hardware: it for under, it in receipts if under == key and passes(sealed, it)}

@@ -12,8 +12,6 @@ import aiohttp
 from kubernetes.aio.client import ApiClient
 from pydantic import ValidationError
 
-from specrelease_api.disable_event import DisableEventSpec
-from specrelease_api.ladder import Trigger
 from specrelease_api.logs import log_release, own_log_fields
 from specrelease_api.status import Condition, ReleaseStatus
 from specrelease_api.wire import Json
@@ -24,7 +22,7 @@ from specrelease_operator.act.webhook import Webhook
 from specrelease_operator.cluster import ApiError, Kind, Namespace
 from specrelease_operator.cluster.lease import LeadershipLost, Lease
 from specrelease_operator.credentials import ControlKey
-from specrelease_operator.decide import decide
+from specrelease_operator.decide import Plan, decide
 from specrelease_operator.links import Links
 from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.metrics import RECONCILE_SECONDS, RECONCILES, RELEASES
@@ -34,6 +32,7 @@ from specrelease_operator.observe.snapshot import control_peers, observe
 from specrelease_operator.prometheus import Readings
 from specrelease_operator.settings import Settings
 from specrelease_operator.stop import Stop, stop_of
+from specrelease_operator.world import World
 
 log = logging.getLogger(__name__)
 
@@ -170,33 +169,49 @@ class Reconciler:
             await self._stall(objects.release, "Unreadable", _unreadable(error))
             return until_resync
         manifests = Manifests(objects.release, world.spec, links.credentials, shared.settings)
-        plan = decide(world, datetime.now(UTC))
-        log_release(plan.status.release_id, plan.failure_epoch)
         if objects.is_going:
             # What is orphaned must take the collector's patch, and be fit to be taken back.
-            records = Records(plan, objects, manifests, self._namespace)
+            records = Records(decide(world, datetime.now(UTC)), objects, manifests, self._namespace)
             await records.set_latches()
             if not all(it.record for it in objects.revisions.values()):
                 await records.store_seals()
             return until_resync
 
-        actor = Actor(plan, objects, manifests, self._namespace, links, shared.lease, self._tell)
-        if lesser := await actor.begin():
-            actor = actor.instead(decide(lesser, datetime.now(UTC)))
-        # Side by side: the Secret is there before its first pod, and no rollback waits for it.
-        refused = await asyncio.gather(self._secret.ensure(actor.plan, manifests), actor.finish())
-        self._refusals = (*refused[0], *refused[1])
-        RELEASES.observe(self._key, actor.plan.status, wants_pods=world.spec.replicas > 0)
-        self._readings.follow(actor.plan.queries)
-        links.forget_other_trials(actor.plan.trial)
+        plan = await self._carry_out(world, objects, manifests, links)
+        RELEASES.observe(self._key, plan.summary.status, wants_pods=world.spec.replicas > 0)
+        self._readings.follow(dict(plan.desired.queries))
+        links.forget_other_trials(plan.state.trial)
 
-        changed = actor.plan.status != world.status or self._refusals != world.refusals
+        changed = plan.summary.status != world.status or self._refusals != world.refusals
         self._tick = _TICK_SECONDS if changed else min(2 * self._tick, _IDLE_TICK_SECONDS)
-        if actor.plan.disable_events or self._refusals != world.refusals:
-            return _GATHER_SECONDS  # They are written, or reported, by the next pass.
-        if changed or not actor.plan.settled:
+        if self._refusals != world.refusals:
+            return _GATHER_SECONDS  # They are reported by the next pass.
+        if changed or not plan.summary.is_settled:
             return self._tick
         return min(until_resync, _ROUTE_SECONDS) if world.route else until_resync
+
+    async def _carry_out(
+        self, world: World, objects: Objects, manifests: Manifests, links: Links
+    ) -> Plan:
+        """Status rests on nothing that could not be stored: the plan is made again without it."""
+        shared, now, refusals = self._shared, datetime.now(UTC), list[str]()
+        while True:
+            plan = decide(world, now)
+            log_release(plan.summary.status.release_id, plan.state.failure_epoch)
+            actor = Actor(
+                plan, objects, manifests, self._namespace, links, shared.lease, shared.webhook
+            )
+            lesser, refused = await actor.begin()
+            refusals += refused
+            if lesser is None:
+                break
+            world = lesser
+        # Side by side: the Secret is there before its first pod, and no rollback waits for it.
+        unmade, unwritten = await asyncio.gather(
+            self._secret.ensure(plan, manifests), actor.finish()
+        )
+        self._refusals = tuple(dict.fromkeys((*unmade, *refusals, *unwritten)))
+        return plan
 
     async def _report(self, error: Exception) -> None:
         """A failure that keeps coming is for a person to see."""
@@ -236,14 +251,6 @@ class Reconciler:
             self._links.stop, self._links.term = self._stop, self._shared.lease.term
         self._links.follow(control_peers(objects))
         return self._links
-
-    def _tell(self, event: DisableEventSpec) -> None:
-        """Of a disable, once. Readiness is none: it tells of what already ran at K=0."""
-        if event.trigger is not Trigger.READINESS and RELEASES.mark(self._key, event):
-            fields = {"releaseId": event.release_id, "failureEpoch": event.failure_epoch}
-            whose = {"fields": fields | {"scope": event.scope, "pod": event.pod}}
-            log.warning("disabled for %s: %s", event.reason_code, event.message, extra=whose)
-            self._shared.webhook.offer(self._key, event)
 
 
 def _count_failure(error: Exception) -> bool:

@@ -6,13 +6,12 @@ Lowering a pod is always safe, so it waits for no other object, no decision and 
 import logging
 from dataclasses import dataclass, field
 
+from specrelease_api.commands import addressee, rung_asked_for, waiting_commands
 from specrelease_api.ladder import Rung, highest, lowest, parse_rung
 from specrelease_api.names import ROLLBACK
 from specrelease_api.revisions import latch_on, revision_in
 from specrelease_api.status import ReleaseStatus
 from specrelease_api.wire import Json
-from specrelease_operator.decide.addressee import addressee, rung_asked_for
-from specrelease_operator.decide.commands import waiting_commands
 
 log = logging.getLogger(__name__)
 

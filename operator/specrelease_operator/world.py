@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Any, Self
 
 from specrelease_api.agent import AgentReport
 from specrelease_api.blocks import Pair
@@ -10,22 +11,35 @@ from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.compatibility import SealResult
 from specrelease_api.control import Report
 from specrelease_api.ladder import Rung, highest
+from specrelease_api.ledger import Descent, Ledger
 from specrelease_api.names import FORGET, RETRY
 from specrelease_api.receipts import Receipt
 from specrelease_api.release import ReleaseSpec, Template
 from specrelease_api.status import Latch, ReleaseStatus, Revision
 from specrelease_api.wire import Value
 
+_LIFTING = (RETRY, FORGET)
+
 
 class Record(Value):
     """Kept with a revision's seal: what status has no room for, and what must outlast status."""
 
     standing: Revision
+    descent: Descent | None = None
+    """Its last, if that has finished."""
     template: Template | None = None
     drafter_template: Template | None = None
     attempt: int = 0
     """The release's, like the failure epoch, when this revision was last in `spec`."""
     failure_epoch: int = 0
+
+    @classmethod
+    def of(cls, revision: Revision, ledger: Ledger, /, **rest: Any) -> Self:
+        """Without what changes from pass to pass."""
+        standing = revision.replace(state=None, holdback=None, suspension=None)
+        descent = ledger.of(revision.name).descent
+        finished = descent if descent and descent.finished else None
+        return cls(**rest | {"standing": standing, "descent": finished})
 
 
 @dataclass(frozen=True)
@@ -45,7 +59,7 @@ class Pod:
     """How long this operator has been listening for it, which is short after a restart."""
     address: str = ""
     speculative: bool = False
-    """Whether it is a stock engine's pod that always speculates."""
+    """Whether it always speculates, as some do under the Restart control."""
 
     @property
     def withheld(self) -> bool:
@@ -76,7 +90,7 @@ class Pod:
 
 @dataclass(frozen=True)
 class Deployment:
-    """A revision's Deployment, or a stock engine's two."""
+    """A revision's Deployment, or its two under the Restart control."""
 
     replicas: int
     rolling: bool = False
@@ -84,7 +98,7 @@ class Deployment:
     problem: str | None = None
     problem_since: datetime | None = None
     speculating: int = 0
-    """Those of its replicas that are a stock engine's and always speculate."""
+    """Those of its replicas that always speculate."""
     has_other_key: bool = False
     """Whether its pods were started under another control key than this operator's."""
 
@@ -180,6 +194,10 @@ class World:
     def has_own_status(self) -> bool:
         return self.status.attempt is not None and self.status.uid in (None, self.uid)
 
+    @property
+    def may_lift_latches(self) -> bool:
+        return any(command in self.annotations for command in _LIFTING)
+
     def with_no_news_to_store(self, refusals: tuple[str, ...]) -> "World":
         """Without the seal and receipts that could not be stored, so nothing rests on them."""
         pods = tuple(
@@ -194,10 +212,15 @@ class World:
 
     def with_no_latch_to_lift(self) -> "World":
         """Such a command waits, for as long as a latch's object cannot be deleted."""
-        waiting = (RETRY, FORGET)
         return replace(
-            self, annotations={k: v for k, v in self.annotations.items() if k not in waiting}
+            self, annotations={k: v for k, v in self.annotations.items() if k not in _LIFTING}
         )
+
+    @property
+    def out_of_reach(self) -> list[str]:
+        """The revisions whose pods were started under another control key."""
+        deployments = self.deployments.items()
+        return sorted(name for name, it in deployments if it.has_other_key and it.replicas)
 
     def pods_of(self, revision: str) -> list[Pod]:
         return [pod for pod in self.pods if pod.revision == revision]

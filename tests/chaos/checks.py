@@ -4,7 +4,6 @@ import math
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import Rung, Scope, highest, lowest, steps_down
 from specrelease_api.names import PROMOTE, RETRY
 from specrelease_api.status import Phase
@@ -59,15 +58,13 @@ def no_event_is_lost_or_doubled(record, seen):
     )
     seen["DisableEvents"] += len(record.events)
     yield from (f"doubled: {step}" for step, count in written.items() if count > 1)
-    waiting = [
-        DisableEventSpec.model_validate(e) for it in record.deleted for e in it.unwritten_events
-    ]
+    waiting = [event for status in record.deleted for event in status.unwritten_events]
     excused = {(it.revision, it.failure_epoch, it.state_before, it.state_after) for it in waiting}
     yield from (f"lost: {step}" for step in _claimed_steps(record) - written.keys() - excused)
 
     latches = {it.time: it for _, status in record.statuses for it in status.latches}
     causes = {(it.release_id, it.reason_code, it.pod) for it in (*record.events, *waiting)}
-    untold = {latch.time for status in record.deleted for latch in status.untold_latches}
+    untold = {latch.time for status in record.deleted for latch in status.ledger.untold}
     for latch in (it for it in latches.values() if it.release_id and it.time not in untold):
         seen["latches"] += 1
         if (latch.release_id, latch.cause.reason_code, latch.cause.pod) not in causes:
@@ -108,8 +105,7 @@ def the_release_converges(record, seen):
     _, status = record.statuses[-1]
     if status.phase not in (Phase.PROMOTED, Phase.DISABLED, Phase.ROLLED_BACK):
         yield f"it is still {status.phase}: {status.message}"
-    descending = any(it.descent and not it.descent.finished for it in status.revisions)
-    if status.holds("Reconciling") or descending or status.unwritten_events:
+    if status.holds("Reconciling") or status.ledger.is_descending or status.unwritten_events:
         yield f"it is still changing: {status.message}"
     if len(record.serving_at_end) < record.replicas:
         yield f"{len(record.serving_at_end)} pods serve"
@@ -160,8 +156,8 @@ def _claimed_steps(record):
     """Of each descent, from the highest rung that it was seen at to the lowest."""
     reached = defaultdict(list)
     for _, status in record.statuses:
-        for revision in (it for it in status.revisions if it.descent):
-            reached[revision.name, revision.descent.failure_epoch].append(revision.descent.reached)
+        for name, descent in status.ledger.descents.items():
+            reached[name, descent.failure_epoch].append(descent.reached)
     for event in record.events:
         if event.scope is Scope.RELEASE and event.state_before is not event.state_after:
             reached[event.revision, event.failure_epoch] += event.state_before, event.state_after

@@ -273,9 +273,7 @@ class Run:
     def _note(self, kind, killed=None):
         status = self._status
         during = "rollout"
-        if status.phase in (Phase.DISABLED, Phase.ROLLED_BACK) or any(
-            it.descent and not it.descent.finished for it in status.revisions
-        ):
+        if status.phase in (Phase.DISABLED, Phase.ROLLED_BACK) or status.ledger.is_descending:
             during = "rollback"
         elif status.phase is Phase.PROMOTED and not status.holds("Reconciling"):
             during = "steady service"

@@ -224,11 +224,11 @@ async def test_a_plan_made_from_a_stale_release_is_refused_before_it_has_any_eff
         probes.patch({"metadata": {"labels": {"changed": "since"}}})
         world = replace(observe(objects, links, {}, ()), pods=(), annotations={ROLLBACK: "true"})
         plan, events = decide(world, datetime.now(UTC)), probes.events()
-        assert plan.latch_of(plan.current) and plan.disable_events
+        assert plan.state.latch_of(plan.state.current) and plan.state.disable_events
         manifests = Manifests(objects.release, world.spec, OURS, None)
         with pytest.raises(ApiError, match="has been modified"):
             await Actor(
-                plan, objects, manifests, namespace, links, mock.AsyncMock(), print
+                plan, objects, manifests, namespace, links, mock.AsyncMock(), mock.Mock()
             ).finish()
     assert probes.events() == events
     assert probes.stored()["status"]["latches"] == objects.release["status"]["latches"]

@@ -131,7 +131,7 @@ class History:
         for pod in self.cluster.pods_of(self.cluster.revision):
             if pod.running:
                 self.cluster.runtimes[pod.name].pace = pace
-        self.cluster.pairs[self.cluster.plan.trial] = PAIRS[gain]
+        self.cluster.pairs[self.cluster.plan.state.trial] = PAIRS[gain]
 
     @operation(place=range(4), reason=[Reason.AUDIT_MISMATCH, Reason.PROPOSER_FAILED])
     def trip(self, place, reason):
@@ -277,7 +277,7 @@ class History:
         quiet = 0
         for _ in range(60):
             before = cluster.status
-            cluster.pairs.setdefault(cluster.plan.trial, PAIRS[0.5])
+            cluster.pairs.setdefault(cluster.plan.state.trial, PAIRS[0.5])
             self.tick(seconds=15)
             quiet = quiet + 1 if self.is_at_rest(before) else 0
             if quiet == 3:
@@ -286,7 +286,7 @@ class History:
         assert not cluster.annotations.keys() & set(COMMANDS)
         for name, runtime in cluster.running.items():
             if cluster.pods[name].revision in cluster.seals:
-                assert runtime.rung is cluster.plan.directives[name].rung
+                assert runtime.rung is cluster.plan.desired.directives[name].rung
                 assert not runtime.disk.unseen
         self.witness.all_is_in_order()
         self.witness.no_step_has_two_events()
@@ -295,19 +295,23 @@ class History:
     def is_at_rest(self, before):
         """Settled, or waiting for a person and saying so."""
         cluster, plan = self.cluster, self.cluster.plan
-        if plan.settled:
+        if plan.summary.is_settled:
             return cluster.status == before
-        is_descending = any(it.descent and not it.descent.finished for it in plan.status.revisions)
+        is_descending = plan.state.ledger.is_descending
         is_held = (
             cluster.spec["canary"].get("paused")
             or cluster.spec.get("maxState", "ENABLED") != "ENABLED"
         )
-        stall = plan.status.holds("Stalled")
+        stall = plan.summary.status.holds("Stalled")
         cannot_scale = stall and stall.reason == "SealLost"
         is_moving = (
-            is_descending or plan.wants_seal_job or (plan.pods_changing and not cannot_scale)
+            is_descending
+            or plan.state.awaits_seal_job
+            or (plan.desired.placement.is_changing and not cannot_scale)
         )
-        return bool((stall or (is_held and not plan.status.holds("Promoted"))) and not is_moving)
+        return bool(
+            (stall or (is_held and not plan.summary.status.holds("Promoted"))) and not is_moving
+        )
 
 
 def run(seed, seen, say=lambda *_: None):

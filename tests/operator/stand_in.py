@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from specrelease_api.bundle import Bundle, release_id
+from specrelease_api.commands import acknowledgement, given_commands
 from specrelease_api.compatibility import SealResult
 from specrelease_api.control import LocalDisable, Meter, Report
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger, lowest
@@ -81,7 +82,7 @@ class Cluster:
         return self.settle()
 
     def measure(self, count, gain, **more):
-        self.pairs[self.plan.trial] = pairs(count, gain, **more)
+        self.pairs[self.plan.state.trial] = pairs(count, gain, **more)
         self.keep_pace()
         return self.settle()
 
@@ -179,21 +180,29 @@ class Cluster:
         self.now += timedelta(seconds=0.5)
         plan = decide(self.world(), self.now)
         self.plans.append(plan)
-        self.status, self.seals, self.receipts = plan.status, plan.seals, tuple(plan.receipts)
-        self.records, self.latches = plan.records, plan.latches
-        self.replicas, self.selected = plan.replicas, plan.selected
-        self.other_key &= plan.only_scaled
-        self.events += plan.disable_events
-        self.notices += plan.notices
+        self.status = plan.summary.status.replace(unwritten_events=())
+        self.seals, self.receipts = plan.state.seals, plan.state.receipts
+        self.records, self.latches = plan.desired.records, plan.state.latches
+        self.replicas, self.selected = (
+            plan.desired.placement.replicas,
+            plan.desired.placement.selected,
+        )
+        self.other_key &= plan.desired.only_scaled
+        self.events += plan.state.disable_events
+        self.notices += plan.summary.notices
         if self.removes_annotations:
-            patched = self.annotations | plan.annotation_patch
-            self.annotations = {key: value for key, value in patched.items() if value is not None}
-        self._run_job(plan.wants_seal_job)
-        for name, directive in plan.directives.items():
+            self._remove_annotations(plan)
+        self._run_job(plan.state.awaits_seal_job)
+        for name, directive in plan.desired.directives.items():
             if name not in self.deaf_pods:
                 self._obey(self.pods[name], directive)
-        self._run_deployments(plan.evictions)
+        self._run_deployments(plan.desired.evictions)
         return plan
+
+    def _remove_annotations(self, plan):
+        if given_commands(self.annotations):
+            patched = self.annotations | acknowledgement(plan.state.commands[-1], self.annotations)
+            self.annotations = {key: value for key, value in patched.items() if value is not None}
 
     def _run_job(self, wanted):
         if not wanted:

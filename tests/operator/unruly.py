@@ -9,18 +9,16 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 from specrelease_api.control import Directive, Meter, Mode, Report
-from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import LADDER, Rung, lowest
 from specrelease_api.names import ROLLBACK
+from specrelease_operator.act.outbox import disable_event_manifest
 from specrelease_operator.decide import decide
-from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.stop import Stop, stop_of
 from specrelease_pod.control.disables import Disables
 from specrelease_pod.control.state import PodState
 from specrelease_pod.governor.holds import Holds
 from specrelease_pod.governor.orders import Orders
 from tests.api.samples import pace, receipt
-from tests.links import OURS
 from tests.operator.stand_in import Cluster
 
 SILENCE_SECONDS = 10
@@ -31,8 +29,8 @@ _RECEIPT = receipt()
 class Write(IntEnum):
     """What carrying out a plan does, in order. An operator may stop before any of them."""
 
-    LOWER_PODS, LATCHES, LIFTS, RECORDS, EVENTS, STATUS, DIRECTIVES, ANNOTATIONS = range(8)
-    WORKLOADS, NOTHING = 8, 9
+    LOWER_PODS, LATCHES, LIFTS, RECORDS, STATUS, DIRECTIVES, EVENTS, OUTBOX = range(8)
+    ANNOTATIONS, WORKLOADS, NOTHING = 8, 9, 10
 
 
 class Runtime:
@@ -177,9 +175,10 @@ class UnrulyCluster(Cluster):
             self._set_latches,
             self._lift_latches,
             self._store_records,
-            self._store_events,
             self._store_status,
             self._direct_pods,
+            self._store_events,
+            self._empty_outbox,
             self._remove_annotations,
             self._converge,
         )
@@ -187,49 +186,52 @@ class UnrulyCluster(Cluster):
             write(plan)
 
     def _lower_pods(self, plan):
-        for name, full in plan.directives.items():
+        for name, full in plan.desired.directives.items():
             if full.rung.is_below(self.pods[name].report.rung):
                 self._send(name, full.only_lowering())
 
     def _set_latches(self, plan):
-        self.latches = self.latches | plan.latches
+        self.latches = self.latches | plan.state.latches
 
     def _store_records(self, plan):
-        self.seals, self.receipts = self.seals | plan.seals, tuple(plan.receipts)
-        self.records = self.records | plan.records
+        self.seals, self.receipts = self.seals | plan.state.seals, tuple(plan.state.receipts)
+        self.records = self.records | plan.desired.records
 
     def _lift_latches(self, plan):
-        self.latches = dict(plan.latches)
-
-    def _store_events(self, plan):
-        manifests = Manifests(
-            {"metadata": {"name": "chat", "uid": self.uid}}, plan.spec, OURS, None
-        )
-        for stored in plan.before.unwritten_events if not self.refuses_events else ():
-            event = DisableEventSpec.model_validate(stored)
-            self.stored_events.setdefault(manifests.disable_event(event)["metadata"]["name"], event)
+        self.latches = dict(plan.state.latches)
 
     def _store_status(self, plan):
-        refused = plan.before.unwritten_events if self.refuses_events else ()
-        self.status = plan.status.replace(unwritten_events=refused + plan.status.unwritten_events)
+        self.status = plan.summary.status
+
+    def _store_events(self, plan):
+        release = {"metadata": {"name": "chat", "uid": self.uid}}
+        for event in self.status.unwritten_events if not self.refuses_events else ():
+            name = disable_event_manifest(release, event)["metadata"]["name"]
+            self.stored_events.setdefault(name, event)
+
+    def _empty_outbox(self, plan):
+        if not self.refuses_events:
+            self.status = self.status.replace(unwritten_events=())
 
     def _direct_pods(self, plan):
-        for name, directive in plan.directives.items():
+        for name, directive in plan.desired.directives.items():
             if (ceiling := self.stop.of(self.pods[name].revision)).is_below(directive.rung):
                 directive = directive.replace(rung=ceiling).only_lowering()
             self._send(name, directive)
 
-    def _remove_annotations(self, plan):
-        patched = self.annotations | plan.annotation_patch
-        self.annotations = {key: value for key, value in patched.items() if value is not None}
-
     def _converge(self, plan):
-        made = plan.records.keys() | self.replicas.keys()
-        self.replicas = {name: count for name, count in plan.replicas.items() if name in made}
-        self.seals, self.records, self.selected = plan.seals, plan.records, plan.selected
-        self.templates = {name: record.template for name, record in plan.records.items()}
-        self._run_job(plan.wants_seal_job)
-        for name in plan.evictions:
+        made = plan.desired.records.keys() | self.replicas.keys()
+        self.replicas = {
+            name: count for name, count in plan.desired.placement.replicas.items() if name in made
+        }
+        self.seals, self.records, self.selected = (
+            plan.state.seals,
+            plan.desired.records,
+            plan.desired.placement.selected,
+        )
+        self.templates = {name: record.template for name, record in plan.desired.records.items()}
+        self._run_job(plan.state.awaits_seal_job)
+        for name in plan.desired.evictions:
             self.pods[name] = replace(self.pods[name], stopping=True)
 
     def _send(self, name, directive):

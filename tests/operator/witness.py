@@ -58,13 +58,15 @@ class Witness:
 
     def after_pass(self, got_to):
         plan = self.cluster.plan
-        new = (it for it in plan.status.commands if it.time == plan.now and it.accepted)
+        new = (
+            it for it in plan.summary.status.commands if it.time == plan.state.now and it.accepted
+        )
         for command in new if got_to > Write.LIFTS else ():
             self.take_the_word_of_a_person(command)
         if got_to > Write.RECORDS:
             self.nothing_is_promoted_without_proof(plan)
         if got_to > Write.STATUS:
-            self.note_status(plan.status)
+            self.note_status(plan.summary.status)
             self.a_rollback_never_goes_forward(plan)
             self.nothing_latched_is_raised(plan)
         if got_to > Write.WORKLOADS:
@@ -87,16 +89,15 @@ class Witness:
         for key, rung in self.holds_of(status.latches).items():
             self.held[key] = lowest(rung, self.held.get(key, rung))
         for event in status.unwritten_events:  # A revision may be forgotten as its descent ends.
-            self.ordered.add((event["revision"], event["failureEpoch"]))
-        for revision in status.revisions:
-            if descent := revision.descent:
-                key = revision.name, descent.failure_epoch
-                reached = self.descents.get(key, descent.reached)
-                self.steps[key] |= set(steps_down(reached, descent.reached))
-                self.descents[key] = descent.reached
+            self.ordered.add((event.revision, event.failure_epoch))
+        for name, descent in status.ledger.descents.items():
+            key = name, descent.failure_epoch
+            reached = self.descents.get(key, descent.reached)
+            self.steps[key] |= set(steps_down(reached, descent.reached))
+            self.descents[key] = descent.reached
 
     def nothing_is_promoted_without_proof(self, plan):
-        for revision in (it for it in plan.status.revisions if it.promoted_by):
+        for revision in (it for it in plan.summary.status.revisions if it.promoted_by):
             written = self.written[revision.name]
             if (written, revision.release_id) in self.proven:
                 continue
@@ -107,10 +108,10 @@ class Witness:
             self.proven.add((written, revision.release_id))
 
     def check_proof(self, plan, revision):
-        last = plan.status.progress.stages[-1]
-        assert revision.name == plan.status.progress.revision and last.is_proven
-        promoted = (it for it in plan.status.revisions if it.succession and it != revision)
-        serving = {pod.revision for pod in plan.world.pods if pod.serves}
+        last = plan.summary.status.progress.stages[-1]
+        assert revision.name == plan.summary.status.progress.revision and last.is_proven
+        promoted = (it for it in plan.summary.status.revisions if it.succession and it != revision)
+        serving = {pod.revision for pod in plan.state.world.pods if pod.serves}
         if any(
             it.name in serving and self.ceiling(it.name) is not Rung.PRIOR_RELEASE
             for it in promoted
@@ -121,20 +122,22 @@ class Witness:
 
     def a_rollback_never_goes_forward(self, plan):
         if self.line is None:  # A person has made the release again, or brought one back.
-            self.line = [revision.name for revision in reversed(plan.line)]
-        standing = {it.name for it in plan.status.revisions if it.succession or it.promoted_by}
+            self.line = [revision.name for revision in reversed(plan.state.line)]
+        standing = {
+            it.name for it in plan.summary.status.revisions if it.succession or it.promoted_by
+        }
         self.line = [name for name in self.line if name in standing]  # The others start anew.
-        if (stable := plan.stable) is None or self.line[-1:] == [stable.name]:
+        if (stable := plan.state.stable) is None or self.line[-1:] == [stable.name]:
             return
         if stable.name in self.line:
             del self.line[self.line.index(stable.name) + 1 :]
             return
-        is_known = stable.name == plan.world.revision
+        is_known = stable.name == plan.state.world.revision
         assert is_known, "a revision that was left behind took over by itself"
         self.line.append(stable.name)
 
     def nothing_latched_is_raised(self, plan):
-        for name, directive in plan.directives.items():
+        for name, directive in plan.desired.directives.items():
             if directive.seen is None and directive.rung is not Rung.ENABLED:
                 continue  # It can only lower, and leaves no speculation.
             ceiling = highest(self.ceiling(self.cluster.pods[name].revision), Rung.UNLOADED)
@@ -156,12 +159,12 @@ class Witness:
     def no_more_pods_are_evicted_than_allowed(self, plan):
         reached = {
             pod.name
-            for pod in plan.world.pods
-            if pod.serves and plan.selected in (None, pod.revision)
+            for pod in plan.state.world.pods
+            if pod.serves and plan.desired.placement.selected in (None, pod.revision)
         }
-        if taken := reached.intersection(plan.evictions):
+        if taken := reached.intersection(plan.desired.evictions):
             self.seen["evictions"] += 1
-            assert len(reached - taken) >= plan.spec.replicas, "too many pods are evicted"
+            assert len(reached - taken) >= plan.state.spec.replicas, "too many pods are evicted"
 
     def serve(self):
         cluster = self.cluster
@@ -186,8 +189,8 @@ class Witness:
         if not status.attempt or status.uid != self.cluster.uid:
             return
         revision = status.revision(pod.revision)
-        if revision and revision.descent:
-            claimed = highest(revision.state, revision.descent.goal, Rung.UNLOADED)
+        if descent := status.ledger.descents.get(pod.revision):
+            claimed = highest(revision.state, descent.goal, Rung.UNLOADED)
         elif status.phase in ("Disabled", "RolledBack") and not (revision and revision.release_id):
             claimed = status.state if pod in self.cluster.behind_the_service else Rung.ENABLED
         else:
@@ -226,7 +229,7 @@ class Witness:
 
     def all_is_in_order(self):
         """Once it has settled."""
-        cluster, stable = self.cluster, self.cluster.plan.stable
+        cluster, stable = self.cluster, self.cluster.plan.state.stable
         serving, stall = cluster.behind_the_service, cluster.status.holds("Stalled")
         if not (stall and stall.reason in ("NoPriorRelease", "SealLost")):
             assert len(serving) >= cluster.spec["replicas"], "too few pods serve"

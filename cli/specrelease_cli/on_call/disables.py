@@ -55,7 +55,7 @@ def _follows(event: DisableEventSpec, known: Disable) -> bool:
 
 
 def _from_latch(status: ReleaseStatus, latch: Latch) -> Disable:
-    revision = status.revision(latch.revision)
+    revision, descent = status.revision(latch.revision), status.ledger.of(latch.revision).descent
     rung = (revision.state if revision else None) or Rung.UNLOADED
     attempts = [it.attempt for it in status.reports if it.revision == latch.revision]
     return Disable(
@@ -64,7 +64,7 @@ def _from_latch(status: ReleaseStatus, latch: Latch) -> Disable:
         revision=latch.revision,
         attempt=max(attempts, default=status.attempt or 0),
         scope=Scope.RELEASE,
-        failure_epoch=revision.descent.failure_epoch if revision and revision.descent else 0,
+        failure_epoch=descent.failure_epoch if descent else 0,
         state_before=rung,
         state_after=rung,
         time=latch.time,

@@ -99,7 +99,8 @@ def _latch_of(snapshot: Snapshot, disable: Disable) -> Latch | None:
 
 def _other_hold(snapshot: Snapshot, disable: Disable) -> str | None:
     revision = snapshot.status.revision(disable.revision)
-    descent = revision.descent if revision and disable.scope is Scope.RELEASE else None
+    is_wide = disable.scope is Scope.RELEASE
+    descent = snapshot.status.ledger.descents.get(disable.revision) if is_wide else None
     if revision is None or descent is None or descent.failure_epoch != disable.failure_epoch:
         return None
     if disable.reason_code == OperatorReason.MAX_STATE:

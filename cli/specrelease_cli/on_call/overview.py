@@ -93,8 +93,8 @@ def _outlook(snapshot: Snapshot) -> tuple[str | None, str | None]:
     if not snapshot.is_observed:
         return "the operator to see the latest spec", None
     in_use = [it for it in status.revisions if snapshot.role_of(it.name) in ("stable", "candidate")]
-    descents = [it.descent for it in status.revisions if it.descent]
-    if goal := next((it.goal for it in descents if not it.finished), None):
+    descents, raised = status.ledger.descents, status.ledger.raised_pods
+    if goal := next((it.goal for it in descents.values() if not it.finished), None):
         return f"its pods to confirm {goal}", why
     if status.phase in (Phase.DISABLED, Phase.ROLLED_BACK, Phase.REJECTED):
         return "a person: a retry, or another bundle", why
@@ -105,7 +105,10 @@ def _outlook(snapshot: Snapshot) -> tuple[str | None, str | None]:
     comparison = snapshot.running_stage.comparison if snapshot.running_stage else None
     if comparison and comparison.verdict is Verdict.UNAVAILABLE:
         return "a serving revision to compare with, or a person", snapshot.command("promote")
-    is_down = any(it.descent or any(pod.suspended_at for pod in it.raised_pods) for it in in_use)
+    is_down = any(
+        it.name in descents or any(pod.suspended_at for pod in raised.get(it.name, ()))
+        for it in in_use
+    )
     return _awaited(status, is_down=is_down), why if is_down else None
 
 
@@ -146,13 +149,12 @@ def _stages(snapshot: Snapshot) -> list[StageLine]:
 
 def _pod(snapshot: Snapshot, pod: Json) -> PodLine:
     name, component = pod["metadata"]["name"], label(pod, COMPONENT_LABEL)
-    revision = snapshot.status.revision(label(pod, REVISION_LABEL))
     line = PodLine(
         name=name, revision=label(pod, REVISION_LABEL), role=component, state=_state(pod)
     )
     if component != RUNTIME_CONTAINER:
         return line
-    raised = next((it for it in revision.raised_pods if it.pod == name), None) if revision else None
+    raised = snapshot.status.ledger.last_known(line.revision, name)
     line = line.replace(role=snapshot.role_of(line.revision), rung=Rung.UNLOADED)
     if raised is None:
         return line

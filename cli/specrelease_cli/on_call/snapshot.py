@@ -106,10 +106,10 @@ class Snapshot:
     @cached_property
     def disables(self) -> list[Disable]:
         """Oldest first, with the events that the operator has yet to write."""
-        written = [item["spec"] for item in self.parts.get(Kind.DisableEvent, [])]
+        stored = self.parts.get(Kind.DisableEvent, [])
+        written = [DisableEventSpec.model_validate(item["spec"]) for item in stored]
         waiting = [it for it in self.status.unwritten_events if it not in written]
-        events = map(DisableEventSpec.model_validate, (*written, *waiting))
-        return disables_of(list(events), self.status)
+        return disables_of(written + waiting, self.status)
 
     @property
     def seals(self) -> dict[str, Json]:

@@ -4,11 +4,11 @@ from datetime import UTC, datetime
 
 from aiohttp import ClientError
 
+from specrelease_api.commands import waiting_commands
 from specrelease_api.names import GROUP
 from specrelease_cli.on_call.snapshot import Snapshot
 from specrelease_cli.text import moment
 from specrelease_operator.cluster import ApiError, Kind, Namespace
-from specrelease_operator.decide.commands import waiting_commands
 
 _SILENT_SECONDS = 30  # Three times the Lease's own duration, which leaves room for a clock's error.
 

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import typer
 
+from specrelease_api.commands import rung_asked_for
 from specrelease_api.ladder import LADDER, Rung, highest, parse_rung
 from specrelease_api.names import ACKNOWLEDGED, PROMOTE, RETRY, ROLLBACK
 from specrelease_api.status import Phase
@@ -21,7 +22,6 @@ from specrelease_cli.options import Format, Place
 from specrelease_cli.output import print_documents
 from specrelease_cli.text import printable
 from specrelease_operator.cluster import Kind, Namespace
-from specrelease_operator.decide.addressee import rung_asked_for
 
 _POLL_SECONDS = 0.2
 _LONGEST_POLL_SECONDS = 2
@@ -124,18 +124,20 @@ class _Rollback(_Annotation):
 
     def has_effect(self, now: Snapshot) -> bool:
         """The pods have confirmed it, though the prior release's may still be starting."""
-        descents = (it.descent for it in now.status.revisions if it.descent)
+        descents = now.status.ledger.descents.values()
         return not any(highest(it.goal, Rung.UNLOADED).is_below(it.reached) for it in descents)
 
     def is_done(self, answered: Snapshot, now: Snapshot) -> bool:
-        revisions = now.status.revisions
-        descending = any(it.descent and not it.descent.finished for it in revisions)
-        return not (descending or now.status.unwritten_events)
+        return not (now.status.ledger.is_descending or now.status.unwritten_events)
 
 
 def _what_goes_on(now: Snapshot) -> str:
     serving = now.status.revision(now.status.stable.revision) if now.status.stable else None
-    if not serving or serving.descent or serving.state is not Rung.ENABLED:
+    if (
+        not serving
+        or serving.name in now.status.ledger.descents
+        or serving.state is not Rung.ENABLED
+    ):
         return ""
     stop = now.kubectl("patch specrel", f"--type=merge -p '{json.dumps(_NO_SPECULATION)}'")
     return f"; stable revision {serving.name} goes on speculating. To stop all: {stop}"

@@ -2,26 +2,25 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
+from specrelease_api.commands import acknowledgement, given_commands
 from specrelease_api.control import Directive
-from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.status import ReleaseStatus
 from specrelease_api.wire import Json
+from specrelease_operator.act.outbox import flush_outbox
 from specrelease_operator.act.records import Records
+from specrelease_operator.act.webhook import Webhook
 from specrelease_operator.act.workloads import Workloads
-from specrelease_operator.cluster import ApiError, Kind, Namespace, refusal_of
+from specrelease_operator.cluster import ApiError, Kind, Namespace
 from specrelease_operator.cluster.lease import Lease
-from specrelease_operator.decide import decide
-from specrelease_operator.decide.plan import Plan
+from specrelease_operator.decide import Plan
 from specrelease_operator.links import Link, Links
 from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.observe.objects import Objects
 from specrelease_operator.world import World
 
 log = logging.getLogger(__name__)
-
-_MOST_UNWRITTEN = 200  # Status must stay small enough to store, however long events are refused.
 
 
 @dataclass(frozen=True)
@@ -32,37 +31,39 @@ class Actor:
     namespace: Namespace
     links: Links
     lease: Lease
-    on_disable: Callable[[DisableEventSpec], None]
-    _refusals: list[str] = field(default_factory=list)
+    webhook: Webhook
 
-    async def begin(self) -> World | None:
-        """What comes before status. If any of it is refused, the world to decide on instead."""
+    async def begin(self) -> tuple[World | None, list[str]]:
+        """What comes before status, and why any of it was refused.
+
+        Where the plan rests on what was refused, it also returns the world to decide on instead.
+        """
         await self._lower_pods()
-        records, world = Records(self.plan, self.objects, self.manifests, self.namespace), None
-        self._refusals.extend(await records.set_latches() + await records.take_back())
-        if unstored := await records.store_receipts():
-            world = self.plan.world.with_no_news_to_store(tuple(unstored))
-        if unlifted := await records.lift_latches():
-            world = (world or self.plan.world).with_no_latch_to_lift()
-        if world is not None:  # The records must be those of the plan that is carried out.
-            records = replace(records, plan=decide(world, self.plan.now))
-        if unsealed := await records.store_seals():
-            world = (world or self.plan.world).with_no_news_to_store((*unstored, *unsealed))
-        self._refusals.extend(unstored + unlifted + unsealed)
-        return world
+        world = self.plan.state.world
+        records = Records(self.plan, self.objects, self.manifests, self.namespace)
+        refusals = await records.set_latches() + await records.reclaim()
+        if (unstored := await records.store_receipts()) and world.can_store_seals:
+            return world.with_no_news_to_store(tuple(unstored)), refusals + unstored
+        if (unlifted := await records.lift_latches()) and world.may_lift_latches:
+            return world.with_no_latch_to_lift(), refusals + unlifted
+        if (unsealed := await records.store_seals()) and world.can_store_seals:
+            return world.with_no_news_to_store(tuple(unsealed)), refusals + unsealed
+        return None, refusals + unstored + unlifted + unsealed
 
-    def instead(self, plan: Plan) -> "Actor":
-        return replace(self, plan=plan)
-
-    async def finish(self) -> tuple[str, ...]:
+    async def finish(self) -> list[str]:
         """Returns why any object could not be written, for the next plan to report."""
-        unwritten, refusals = await self._write_disable_events()
-        version = await self._store_status(unwritten)
+        release, status = self.objects.release, self.plan.summary.status
+        if status != self.plan.state.world.status:
+            release = await self._store_status(release, status)
         await self._direct_pods()
         await self._announce()
-        await self._remove_annotations(version)
+        events = status.unwritten_events
+        left, refusals = await flush_outbox(events, release, self.namespace, self.webhook)
+        if left != events:
+            release = await self._store_status(release, status.replace(unwritten_events=left))
+        await self._remove_annotations(release)
         workloads = Workloads(self.plan, self.objects, self.manifests, self.namespace)
-        return (*self._refusals, *refusals, *await workloads.converge())
+        return refusals + await workloads.converge()
 
     async def _lower_pods(self) -> None:
         await self.lease.assure()
@@ -82,39 +83,23 @@ class Actor:
         await asyncio.gather(*(link.send(full, self.lease.term) for link, full in directives))
 
     def _directives(self) -> list[tuple[Link, Directive]]:
-        return [(self.links.by_pod[pod], full) for pod, full in self.plan.directives.items()]
+        directives = self.plan.desired.directives.items()
+        return [(self.links.by_pod[pod], full) for pod, full in directives]
 
-    async def _write_disable_events(self) -> tuple[tuple[Json, ...], list[str]]:
-        """Only those that status holds, so a plan that is never stored leaves none behind.
-
-        One that is refused must not keep a latch from being stored. Returns what is left, and why.
-        """
-        unwritten = self.plan.before.unwritten_events
-        for index, stored in enumerate(unwritten):
-            event = DisableEventSpec.model_validate(stored)
-            manifest = self.manifests.disable_event(event)
-            if why := await refusal_of(manifest, self.namespace.create(manifest)):
-                return unwritten[index:], [why]
-            self.on_disable(event)
-        return (), []
-
-    async def _store_status(self, unwritten: tuple[Json, ...]) -> str:
-        """Returns the release's resource version."""
-        release, status = self.objects.release, self.plan.status
-        events = (*unwritten, *status.unwritten_events)[:_MOST_UNWRITTEN]
-        if (status := status.replace(unwritten_events=events)) != self.plan.world.status:
-            release = await self.namespace.replace(release | {"status": status.to_json()}, "status")
-        return str(release["metadata"]["resourceVersion"])
+    async def _store_status(self, release: Json, status: ReleaseStatus) -> Json:
+        return await self.namespace.replace(release | {"status": status.to_json()}, "status")
 
     async def _announce(self) -> None:
-        for notice in self.plan.notices:
+        for notice in self.plan.summary.notices:
             log.info("%s: %s", notice.reason, notice.message)
             try:
-                await self.namespace.create(self.manifests.event(notice, self.plan.now))
+                await self.namespace.create(self.manifests.event(notice, self.plan.state.now))
             except ApiError as error:
                 log.warning("cannot write an Event: %s", error)
 
-    async def _remove_annotations(self, version: str) -> None:
-        if changes := self.plan.annotation_patch:
+    async def _remove_annotations(self, release: Json) -> None:
+        state, version = self.plan.state, release["metadata"]["resourceVersion"]
+        if given_commands(state.world.annotations):
+            changes = acknowledgement(state.commands[-1], state.world.annotations)
             patch = {"metadata": {"resourceVersion": version, "annotations": changes}}
             await self.namespace.merge(Kind.SpeculativeRelease, self.manifests.name, patch)

@@ -10,7 +10,7 @@ from contextlib import suppress
 import aiohttp
 
 from specrelease_operator.cluster import ApiError, Namespace, refusal_of
-from specrelease_operator.decide.plan import Plan
+from specrelease_operator.decide import Plan
 from specrelease_operator.manifests.owned import Manifests
 
 _AGAIN_SECONDS = 60
@@ -38,7 +38,8 @@ class PodSecret:
 
 def _waiting(plan: Plan) -> set[str]:
     """The pods that mount it and have not started, and the revisions that await their first."""
-    seals, pods = plan.seals.items(), (*plan.world.pods, *plan.world.drafters)
+    world, replicas = plan.state.world, plan.desired.placement.replicas
+    seals, pods = plan.state.seals.items(), (*world.pods, *world.drafters)
     mounting = {name for name, sealed in seals if not sealed.runtime.is_first_generation}
-    without_pods = {it for it in mounting if plan.replicas.get(it)} - {it.revision for it in pods}
+    without_pods = {it for it in mounting if replicas.get(it)} - {it.revision for it in pods}
     return without_pods | {it.name for it in pods if it.revision in mounting and not it.running}

@@ -8,7 +8,11 @@ from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL, SPECULATIVE_L
 from specrelease_api.wire import Json
 from specrelease_operator.act.drift import is_up_to_date
 from specrelease_operator.cluster import ApiError, Kind, Namespace, about, key_of, label, refusal_of
-from specrelease_operator.decide.plan import Plan
+from specrelease_operator.decide import Plan
+from specrelease_operator.decide.control import control_of
+from specrelease_operator.decide.judge.sealing import is_discarding
+from specrelease_operator.decide.placement import Placement
+from specrelease_operator.decide.state import State
 from specrelease_operator.manifests.adoption import as_patch, leads_to_release, redirected
 from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.manifests.receipts import RECEIPT, outdated_receipts
@@ -25,13 +29,22 @@ class Workloads:
     _refusals: list[str] = field(default_factory=list)
     _errors: list[ApiError] = field(default_factory=list)
 
+    @property
+    def _state(self) -> State:
+        return self.plan.state
+
+    @property
+    def _placed(self) -> Placement:
+        return self.plan.desired.placement
+
     async def converge(self) -> list[str]:
         """Returns why any object was refused. Other errors are raised once all have been tried."""
-        plan, live = self.plan, {key_of(item): item for item in self.objects.owned}
+        placed, world = self._placed, self._state.world
+        live = {key_of(item): item for item in self.objects.owned}
         # Traffic comes first, so that no Service selects a pod by accident or loses its last one.
         is_routed = await self._route(live)
-        is_moving = (plan.selected, plan.split) != (plan.world.selected, plan.world.split)
-        may_shrink = is_routed or not (plan.world.has_service and is_moving)
+        is_moving = (placed.selected, placed.split) != (world.selected, world.split)
+        may_shrink = is_routed or not (world.has_service and is_moving)
         for manifest in self._wanted():
             found = live.pop(key_of(manifest), None)
             if found and not may_shrink and found["kind"] == Kind.Deployment.name:
@@ -43,10 +56,10 @@ class Workloads:
                 await self._try(refusal_of(item, self.namespace.delete(item)))
             elif item["kind"] == Kind.Deployment.name and may_shrink:
                 await self._try(refusal_of(item, self._scale(item)))
-        for item in outdated_receipts(self.objects.of(Kind.ConfigMap), plan.seals.values()):
+        for item in outdated_receipts(self.objects.of(Kind.ConfigMap), self._state.seals.values()):
             await self._try(refusal_of(item, self.namespace.delete(item)))
         for pod in self.objects.pods if may_shrink else ():
-            if pod["metadata"]["name"] in plan.evictions:
+            if pod["metadata"]["name"] in self.plan.desired.evictions:
                 await self._try(refusal_of(pod, self.namespace.evict(pod)))
         if self._errors:
             raise self._errors[0]
@@ -61,42 +74,46 @@ class Workloads:
 
     async def _route(self, live: dict[tuple[str, str], Json]) -> bool:
         """Takes the Services out of `live`. False if any was refused."""
-        plan, manifests = self.plan, self.manifests
-        if not plan.replicas:
+        placed, manifests = self._placed, self.manifests
+        if not placed.replicas:
             return True
-        services = [manifests.service(plan.selected)]
-        if plan.status.route:
-            selected = plan.split.revision if plan.split else plan.selected
+        services = [manifests.service(placed.selected)]
+        if self.plan.summary.status.route:
+            selected = placed.split.revision if placed.split else placed.selected
             services.append(manifests.candidate_service(selected))
         if adopted := self.objects.adopted:
             self._refusals.extend(await self._redirect(adopted, services.pop(0)))
         for service in services:
             if why := await self._ensure(service, live.pop(key_of(service), None)):
                 self._refusals.append(why)
-        if not self._refusals or plan.split is None:  # Taking a share away needs no Service.
+        if not self._refusals or placed.split is None:  # Taking a share away needs no Service.
             self._refusals.extend(await self._set_weights())
         return not self._refusals
 
     def _wanted(self) -> list[Json]:
-        plan, manifests = self.plan, self.manifests
-        wanted = [manifests.seal_job(plan.world.revision)] if plan.wants_seal_job else []
-        wanted += manifests.guards() if plan.replicas else []
-        wanted += manifests.drafter_policy() if plan.drafter_replicas else []
-        for name in (plan.replicas.keys() & plan.records.keys()) - plan.only_scaled:
-            own, sealed = manifests.under(plan.records[name]), plan.seals[name]
-            pods = plan.replicas[name], plan.speculating.get(name, 0)
-            wanted += own.deployments(name, sealed, *pods)
-            if name in plan.drafter_replicas:
-                wanted.append(own.drafter(name, sealed, plan.drafter_replicas[name]))
+        state, desired, manifests = self._state, self.plan.desired, self.manifests
+        wanted = [manifests.seal_job(state.world.revision)] if state.awaits_seal_job else []
+        wanted += manifests.guards() if self._placed.replicas else []
+        wanted += manifests.drafter_policy() if desired.drafter_replicas else []
+        for name in (self._placed.replicas.keys() & desired.records.keys()) - desired.only_scaled:
+            own, sealed = manifests.under(desired.records[name]), state.seals[name]
+            for kind in control_of(state, sealed).kinds(sealed):
+                pods = self._placed.pods_of_kind(name, speculative=kind)
+                wanted.append(own.deployment(name, sealed, pods, speculative=kind))
+            if name in desired.drafter_replicas:
+                wanted.append(own.drafter(name, sealed, desired.drafter_replicas[name]))
         return wanted
 
     async def _redirect(self, service: Json, wanted: Json) -> list[str]:
         """Its owner's pods keep the traffic until ours can take all of it."""
-        plan, port = self.plan, self.plan.spec.service.port
+        placed, world = self._placed, self._state.world
+        port = world.spec.service.port
         if (changed := redirected(service, wanted)) is None:
             return [about(service, f"it has no port {port}; set spec.service.port")]
-        ready = sum(plan.world.serving(it) for it in plan.replicas if plan.selected in (None, it))
-        if changed == service or not (leads_to_release(service) or ready >= plan.spec.replicas > 0):
+        ready = sum(world.serving(it) for it in placed.replicas if placed.selected in (None, it))
+        if changed == service or not (
+            leads_to_release(service) or ready >= world.spec.replicas > 0
+        ):
             return []
         write = self.namespace.merge(Kind.Service, key_of(service)[1], as_patch(service, changed))
         return [why] if (why := await refusal_of(service, write)) else []
@@ -104,8 +121,8 @@ class Workloads:
     async def _set_weights(self) -> list[str]:
         if (route := self.objects.http_route) is None:
             return []
-        percent = self.plan.split.percent if self.plan.split else 0
-        is_ours = route["metadata"]["name"] == self.plan.spec.service.http_route
+        percent = self._placed.split.percent if self._placed.split else 0
+        is_ours = route["metadata"]["name"] == self._state.spec.service.http_route
         wanted = Backends.of(self.objects.release).split(route, percent if is_ours else None)
         try:
             if wanted != route:
@@ -134,26 +151,24 @@ class Workloads:
 
     async def _scale(self, deployment: Json) -> None:
         """Of a revision whose pods must stay as they are."""
-        plan, name = self.plan, label(deployment, REVISION_LABEL)
-        speculating = plan.speculating.get(name, 0)
-        replicas = plan.replicas.get(name, 0) - speculating
-        if label(deployment, SPECULATIVE_LABEL) == "true":
-            replicas = speculating
-        elif label(deployment, COMPONENT_LABEL) == DRAFTER:
+        name, kind = label(deployment, REVISION_LABEL), label(deployment, SPECULATIVE_LABEL)
+        replicas = self._placed.pods_of_kind(name, speculative=kind == "true")
+        if label(deployment, COMPONENT_LABEL) == DRAFTER:
             kept = deployment["spec"]["replicas"] if replicas else 0
-            replicas = plan.drafter_replicas.get(name, kept)
+            replicas = self.plan.desired.drafter_replicas.get(name, kept)
         if replicas != deployment["spec"]["replicas"]:
             patch = {"spec": {"replicas": replicas}}
             await self.namespace.merge(Kind.Deployment, deployment["metadata"]["name"], patch)
 
     def _is_obsolete(self, item: Json) -> bool:
         """Of the objects that the plan has no manifest for."""
-        plan, revision = self.plan, label(item, REVISION_LABEL)
+        state, placed = self._state, self._placed
+        revision = label(item, REVISION_LABEL)
         if Kind[item["kind"]] in (Kind.Job, Kind.NetworkPolicy, Kind.PodDisruptionBudget):
             return True
         if Kind[item["kind"]] is Kind.Service:
-            return bool(plan.replicas) and not (self._refusals or self._errors)
+            return bool(placed.replicas) and not (self._refusals or self._errors)
         if label(item, COMPONENT_LABEL) == RECEIPT:
             return False
-        kept = plan.revisions.keys() | plan.replicas.keys()
-        return revision not in kept or revision == plan.discarded
+        kept = state.revisions.keys() | placed.replicas.keys()
+        return revision not in kept or (revision == state.world.revision and is_discarding(state))

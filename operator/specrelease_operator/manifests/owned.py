@@ -6,9 +6,7 @@ from datetime import datetime
 from typing import Self
 
 from specrelease_api.bundle import Bundle, abbreviate, digest_of
-from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.drafter import DRAFTER, DRAFTER_PORT
-from specrelease_api.ladder import LADDER, Scope
 from specrelease_api.names import (
     COMPONENT_LABEL,
     CONTROL_SUBJECT,
@@ -27,7 +25,7 @@ from specrelease_api.status import Latch
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind
 from specrelease_operator.credentials import Credentials
-from specrelease_operator.decide.plan import Notice
+from specrelease_operator.decide.state import Notice
 from specrelease_operator.manifests.drafter_template import drafter_template
 from specrelease_operator.manifests.pod_template import SEAL_KEY, serving_template
 from specrelease_operator.manifests.receipts import RECEIPT, receipt_data, receipt_name
@@ -84,20 +82,13 @@ class Manifests:
             )
         return wanted + self._network_policy(self.name, "guard", RUNTIME_CONTAINER)
 
-    def deployments(
-        self, revision: str, sealed: Bundle, replicas: int, speculating: int
-    ) -> list[Json]:
-        """A stock engine's pods that speculate have a Deployment of their own."""
-        plain = self.deployment(revision, sealed, replicas - speculating)
-        if not (sealed.runtime.is_stock and sealed.speculates):
-            return [plain]
-        return [plain, self.deployment(revision, sealed, speculating, speculative=True)]
-
     def deployment(
         self, revision: str, sealed: Bundle, replicas: int, *, speculative: bool = False
     ) -> Json:
+        """The engine decides the pod's template, and the control which Deployments there are."""
         name, labels = f"{self.name}-{revision}", self._labels(RUNTIME_CONTAINER, revision)
-        kind = {SPECULATIVE_LABEL: json.dumps(speculative)} if sealed.runtime.is_stock else {}
+        has_agent = sealed.runtime.is_stock
+        kind = {SPECULATIVE_LABEL: json.dumps(speculative)} if has_agent else {}
         template = serving_template(
             self.name,
             self.spec,
@@ -106,7 +97,7 @@ class Manifests:
             seal=name,
             credentials=self.credentials,
         )
-        if sealed.runtime.is_stock:
+        if has_agent:
             names = [*self.spec.service.served_model_names, self.name, sealed.target.model]
             names = list(dict.fromkeys(names))
             template = stock_template(template, sealed, names, speculative=speculative)
@@ -143,17 +134,23 @@ class Manifests:
         }
         return self._owned(Kind.Deployment, f"{seal}-{DRAFTER}", DRAFTER, revision, spec=spec)
 
-    def seal_copies(self, sealed: Bundle, written: Json, record: Record) -> tuple[Json, Json]:
-        """The ConfigMap that pods mount, and the ControllerRevision. Either restores the other."""
-        revision, seal = record.standing.name, sealed.to_json()
-        name, file = f"{self.name}-{revision}", {SEAL_KEY: json.dumps(seal, indent=2)}
-        mounted = self._owned(Kind.ConfigMap, name, SEAL, revision, immutable=True, data=file)
-        kind, data = Kind.ControllerRevision, {"bundle": written, "sealed": seal}
-        kept = self._owned(kind, name, SEAL, revision, revision=record.attempt, data=data)
-        note = {RECORD: record.model_dump_json(exclude_none=True)}
-        mounted["metadata"]["annotations"] |= note | {WRITTEN: json.dumps(written, sort_keys=True)}
-        kept["metadata"]["annotations"] |= note
-        return mounted, kept
+    def seal_copy(self, kind: Kind, sealed: Bundle, written: Json, record: Record) -> Json:
+        """The ConfigMap that pods mount, or the ControllerRevision. Either restores the other."""
+        revision, seal, notes = record.standing.name, sealed.to_json(), self.seal_notes(record)
+        body: Json = {"revision": record.attempt, "data": {"bundle": written, "sealed": seal}}
+        if kind is Kind.ConfigMap:
+            body = {"immutable": True, "data": {SEAL_KEY: json.dumps(seal, indent=2)}}
+            notes[WRITTEN] = json.dumps(written, sort_keys=True)
+        copy = self._owned(kind, f"{self.name}-{revision}", SEAL, revision, **body)
+        copy["metadata"]["annotations"] |= notes
+        return copy
+
+    def seal_notes(self, record: Record) -> dict[str, str]:
+        """The annotations that change in the life of a seal."""
+        return {
+            RECORD: record.model_dump_json(exclude_none=True),
+            CONTROL_SUBJECT: self.credentials.subject,
+        }
 
     def pod_secret(self) -> Json:
         name, identity = self.credentials.secret_name(self.name), self.credentials.pod
@@ -173,20 +170,6 @@ class Manifests:
     def receipt(self, key: str, receipt: Receipt) -> Json:
         name, data = receipt_name(self.name, key, receipt), receipt_data(key, receipt)
         return self._owned(Kind.ConfigMap, name, RECEIPT, None, immutable=True, data=data)
-
-    def disable_event(self, event: DisableEventSpec) -> Json:
-        """Named by what it records, so writing it again after a crash makes no second one.
-
-        It has no owner, so it outlives the release.
-        """
-        pod = None if event.scope is Scope.RELEASE else event.pod
-        identity = [self.release["metadata"]["uid"], event.release_id, event.reason_code, pod]
-        if event.state_before is event.state_after:
-            identity.append(event.time.isoformat())  # One descent may have several of these.
-        step = LADDER.index(event.state_after)
-        name = f"{self.name}-{event.failure_epoch:03}-{abbreviate(digest_of(identity))[:6]}-{step}"
-        labels = {RELEASE_LABEL: self.name, REVISION_LABEL: event.revision}
-        return Kind.DisableEvent.manifest({"name": name, "labels": labels}, spec=event.to_json())
 
     def event(self, notice: Notice, now: datetime) -> Json:
         time = now.strftime("%Y-%m-%dT%H:%M:%SZ")

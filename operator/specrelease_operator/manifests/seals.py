@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.names import RECORD, REVISION_LABEL, WRITTEN
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import Kind
+from specrelease_operator.cluster import Kind, annotation
 from specrelease_operator.manifests.pod_template import SEAL_KEY
 from specrelease_operator.world import Record
 
@@ -29,12 +29,22 @@ def read_revisions(copies: Iterable[Json]) -> dict[str, StoredRevision]:
     revisions: dict[str, StoredRevision] = {}
     for copy in copies:
         name = copy["metadata"]["labels"].get(REVISION_LABEL)
-        if name and name not in revisions and (stored := read_copy(copy)):
+        if name and name not in revisions and (stored := _read_copy(copy)):
             revisions[name] = stored
     return revisions
 
 
-def read_copy(copy: Json) -> StoredRevision | None:
+def holds_seal(copy: Json, sealed: Bundle) -> bool:
+    with suppress(KeyError, TypeError, ValueError):
+        if copy["kind"] == Kind.ConfigMap.name:
+            return Bundle.model_validate_json(copy["data"][SEAL_KEY]) == sealed
+        # As one with no record is spelt, it takes no patch, not even the garbage collector's.
+        is_patchable = bool(annotation(copy, RECORD))
+        return is_patchable and Bundle.model_validate(copy["data"]["sealed"]) == sealed
+    return False
+
+
+def _read_copy(copy: Json) -> StoredRevision | None:
     notes, data = copy["metadata"].get("annotations", {}), copy.get("data")
     with suppress(KeyError, TypeError, ValueError):
         record = Record.model_validate_json(notes[RECORD]) if RECORD in notes else None

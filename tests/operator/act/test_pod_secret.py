@@ -13,17 +13,20 @@ def plans(generation):
     """While all pods run, and while one is about to start."""
     cluster = Cluster()
     cluster.promote(bundle())
-    running, starting = cluster.step(), cluster.step()
-    first, *rest = starting.world.pods
-    starting.world = replace(starting.world, pods=(replace(first, running=False), *rest))
-    for plan in (running, starting):
-        for name, it in plan.seals.items():
-            plan.seals[name] = it.replace(runtime=it.runtime.replace(image_generation=generation))
-    return running, starting
+    plan = cluster.step()
+    seals = {
+        name: it.replace(runtime=it.runtime.replace(image_generation=generation))
+        for name, it in plan.state.seals.items()
+    }
+    running = plan.state.world
+    first, *rest = running.pods
+    starting = replace(running, pods=(replace(first, running=False), *rest))
+    states = (replace(plan.state, world=world, seals=seals) for world in (running, starting))
+    return [replace(plan, state=state) for state in states]
 
 
 async def offer(secret, plan):
-    return await secret.ensure(plan, Manifests(RELEASE, plan.spec, OURS, None))
+    return await secret.ensure(plan, Manifests(RELEASE, plan.state.spec, OURS, None))
 
 
 async def test_the_secret_is_offered_once_for_a_pod_that_is_starting_and_never_at_rest():

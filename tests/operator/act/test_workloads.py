@@ -19,8 +19,10 @@ async def written(plan, live, refused):
             raise ApiError(500, "failed calling webhook")
         sizes[manifest["metadata"]["name"]] = manifest["spec"].get("replicas")
 
-    manifests = Manifests(RELEASE, plan.spec, OURS, None)
-    owned = [manifests.deployment(name, plan.seals[name], count) for name, count in live.items()]
+    manifests = Manifests(RELEASE, plan.state.spec, OURS, None)
+    owned = [
+        manifests.deployment(name, plan.state.seals[name], count) for name, count in live.items()
+    ]
     for item in owned:
         item["metadata"]["resourceVersion"] = "1"
     namespace = mock.Mock(apply=apply, get=mock.AsyncMock(return_value=None))

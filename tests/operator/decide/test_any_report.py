@@ -59,7 +59,7 @@ def test_no_report_keeps_a_release_from_being_rolled_back(seed):
     assert report != read_report(json.dumps(REPORT))
     cluster = copy.deepcopy(CLUSTER)
     cluster.report(POD, **dict(report))
-    cluster.pairs[cluster.plan.trial] = report.pairs * 10
-    assert len(cluster.step().status.model_dump_json()) < 50_000
+    cluster.pairs[cluster.plan.state.trial] = report.pairs * 10
+    assert len(cluster.step().summary.status.model_dump_json()) < 50_000
     assert cluster.annotate(rollback="true").phase in (Phase.ROLLED_BACK, Phase.REJECTED)
     assert not cluster.pods_of(cluster.revision)

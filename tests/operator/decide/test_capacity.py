@@ -52,7 +52,10 @@ class Quota(Cluster):
 
 def least_serving(plans):
     return min(
-        sum(pod.serves and plan.selected in (None, pod.revision) for pod in plan.world.pods)
+        sum(
+            pod.serves and plan.desired.placement.selected in (None, pod.revision)
+            for pod in plan.state.world.pods
+        )
         for plan in plans
     )
 
@@ -114,9 +117,9 @@ def test_a_warm_prior_release_takes_no_traffic_and_then_goes(cluster):
         "True",
         "False",
     )
-    assert not cluster.plan.settled
+    assert not cluster.plan.summary.is_settled
     cluster.wait(100)
-    assert (cluster.replicas[first], cluster.plan.settled) == (0, True)
+    assert (cluster.replicas[first], cluster.plan.summary.is_settled) == (0, True)
 
 
 def test_a_rollback_goes_to_the_warm_pods_themselves(cluster):
@@ -129,8 +132,8 @@ def test_a_rollback_goes_to_the_warm_pods_themselves(cluster):
 def test_warm_pods_give_way_to_the_next_candidate(cluster):
     first = warm(cluster)
     assert cluster.apply(bundle(3)).phase is Phase.CANARY
-    shared = [plan for plan in cluster.plans[-16:] if plan.selected is None]
-    assert shared and not any(plan.world.serving(first) for plan in shared)
+    shared = [plan for plan in cluster.plans[-16:] if plan.desired.placement.selected is None]
+    assert shared and not any(plan.state.world.serving(first) for plan in shared)
 
 
 @pytest.mark.parametrize("kind", [Full, Quota])

@@ -31,7 +31,7 @@ class Watched(Cluster):
     def answer(self, *values):
         for value in values:
             reading = Reading(self.now, value, None if value is not None else "NaN came back")
-            self.readings = dict.fromkeys(self.plan.queries, reading)
+            self.readings = dict.fromkeys(self.plan.desired.queries, reading)
             self.settle()
         return self.status
 
@@ -46,7 +46,7 @@ def start(**prometheus):
 def test_only_our_own_names_are_filled_in():
     cluster = start()
     pods = f"chat-{cluster.revision}-.[^r].*"
-    assert cluster.plan.queries == {f'x{{pod=~"{pods}",a="$1 $releases"}}': 30}
+    assert cluster.plan.desired.queries == {f'x{{pod=~"{pods}",a="$1 $releases"}}': 30}
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_only_our_own_names_are_filled_in():
 )
 def test_a_pattern_for_pods_matches_those_that_serve_and_no_drafter(settings, side):
     cluster = start(**settings)
-    (pattern,) = set(re.findall(r'pod=~"(.*?)"', min(cluster.plan.queries)))
+    (pattern,) = set(re.findall(r'pod=~"(.*?)"', min(cluster.plan.desired.queries)))
     revision = getattr(cluster.status, side).revision
     # The last two are as Kubernetes cuts them for the longest name of a release.
     serving = ["d7f9c5b6d4-rx2kq", "spec-d7f9c5b6d4-rx2kq", "d7f9c5rx2kq", "spec-drx2kq"]
@@ -76,7 +76,7 @@ def test_a_proven_gain_waits_for_a_reading_within_bounds():
     assert "NaN came back, for the query x{" in status.message
     assert "0.5 is above 0" in cluster.answer(0.5).message
     assert cluster.answer(0).phase is Phase.PROMOTED
-    assert not cluster.plan.queries
+    assert not cluster.plan.desired.queries
 
 
 def test_an_old_reading_passes_nothing():
@@ -110,9 +110,9 @@ def test_an_slo_that_breaks_during_the_canary_fails_it():
 @pytest.mark.parametrize(("own", "phase"), [(1, Phase.PROMOTED), (5, Phase.ROLLED_BACK)])
 def test_where_the_service_was_broken_already_the_candidate_is_judged_alone(own, phase):
     cluster = start(**SLO)
-    assert cluster.revision not in min(cluster.plan.queries)
+    assert cluster.revision not in min(cluster.plan.desired.queries)
     assert cluster.answer(9).progress.checks[0].state is CheckState.BREACHED
-    assert cluster.revision in min(cluster.plan.queries)
+    assert cluster.revision in min(cluster.plan.desired.queries)
     cluster.measure(10, gain=0.5)
     assert cluster.answer(own, own, own).phase is phase
 
@@ -126,26 +126,26 @@ def test_a_latency_guard_allows_exactly_the_share_that_its_quantile_leaves():
 
 def test_an_edited_limit_reaches_every_pod_in_its_directive_and_replaces_none():
     cluster = start(**SLO)
-    pods = set(cluster.plan.directives)
+    pods = set(cluster.plan.desired.directives)
     cluster.apply(canary=ONE_STAGE | {"prometheus": {"slo": {"maxTpotSeconds": 0.07}}})
-    limits = {name: it.latency_limits for name, it in cluster.plan.directives.items()}
+    limits = {name: it.latency_limits for name, it in cluster.plan.desired.directives.items()}
     assert pods and limits == {name: {Latency.PER_TOKEN: 0.07} for name in pods}
 
 
 @pytest.mark.parametrize("side", ["stable", "candidate"])
 def test_only_pods_that_count_no_limit_are_read_by_their_histograms(side):
     cluster = start(**SLO)
-    assert "_bucket" not in min(cluster.plan.queries)
+    assert "_bucket" not in min(cluster.plan.desired.queries)
     cluster.older = getattr(cluster.status, side).revision
     cluster.settle()
-    (query,) = cluster.plan.queries
+    (query,) = cluster.plan.desired.queries
     assert f'pod=~"chat-({cluster.older})-.[^r].*",le="2.5"' in query
     assert ('le="1.0"' in query) == (side == "candidate")
 
 
 def test_refusals_are_compared_between_the_candidate_and_the_revision_that_serves():
     cluster = start(slo={"maxErrorPercent": 1})
-    sides = re.findall(r'by \(outcome\).*?pod=~"chat-(\w+)-', min(cluster.plan.queries))
+    sides = re.findall(r'by \(outcome\).*?pod=~"chat-(\w+)-', min(cluster.plan.desired.queries))
     assert sides == [cluster.revision, cluster.status.stable.revision]
 
 

@@ -128,7 +128,7 @@ def test_pods_that_cannot_be_reached_are_replaced_within_max_unavailable(
     serving.wait(61)
     serving.settle(30)
     assert all(serving.pods[name].stopping for name in deaf)
-    worlds = [plan.world for plan in serving.plans[since:]]
+    worlds = [plan.state.world for plan in serving.plans[since:]]
     assert min(sum(pod.serves for pod in world.pods) for world in worlds) == least
     assert serving.replicas[serving.revision] == replicas
 

@@ -64,7 +64,7 @@ def test_any_edit_that_loses_62_percent_to_the_serving_revision_is_rolled_back(s
 def test_a_candidate_must_do_no_harm_at_the_serving_revisions_load(
     changed, candidate, phase, words
 ):
-    assert all(directive.grant.timed for directive in changed.plan.directives.values())
+    assert all(directive.grant.timed for directive in changed.plan.desired.directives.values())
     status = run(changed, (candidate,), (pace(3, 50),))
     assert status.phase is phase
     assert words in status.progress.stages[-1].message
@@ -113,10 +113,10 @@ def test_only_a_person_replaces_a_serving_revision_that_cannot_be_measured(chang
 
 def test_on_replayed_traffic_both_revisions_replay_even_if_the_serving_one_is_held(changed):
     changed.apply(canary=ONE_STAGE | {"replay": {}})
-    assert [bool(d.grant.replay) for d in changed.plan.directives.values()] == [True, True]
+    assert [bool(d.grant.replay) for d in changed.plan.desired.directives.values()] == [True, True]
     changed.apply(maxState="TARGET_ONLY")
     (serving,) = changed.pods_of(changed.status.stable.revision)
-    grant = changed.plan.directives[serving.name].grant
+    grant = changed.plan.desired.directives[serving.name].grant
     assert (grant.mode, bool(grant.replay)) == (Mode.OFF, True)
 
 

@@ -23,12 +23,14 @@ class WithDrafters(Cluster):
         deaf, self.deaf_pods = self.deaf_pods, self.deaf_pods | self.drafters.keys()
         plan, self.deaf_pods = super().step(), deaf
         for name, pod in list(self.drafters.items()):
-            if name in plan.evictions or not plan.drafter_replicas.get(pod.revision):
+            if name in plan.desired.evictions or not plan.desired.drafter_replicas.get(
+                pod.revision
+            ):
                 del self.drafters[name]
             elif name not in deaf:
-                report = pod.report.replace(rung=plan.directives[name].rung)
+                report = pod.report.replace(rung=plan.desired.directives[name].rung)
                 self.drafters[name] = replace(pod, report=report)
-        for revision, count in plan.drafter_replicas.items() if self.drafters_start else ():
+        for revision, count in plan.desired.drafter_replicas.items() if self.drafters_start else ():
             for _ in range(count - sum(it.revision == revision for it in self.drafters.values())):
                 name = f"drafter-{next(self._numbers)}"
                 report = Report(release_id="", boot_id=name, rung=Rung.UNLOADED)
@@ -49,7 +51,7 @@ def remote():
 
 
 def test_pods_are_dealt_out_among_the_drafters_with_the_others_as_spares(remote):
-    told = [remote.plan.directives[pod].drafters for pod in remote.pods]
+    told = [remote.plan.desired.directives[pod].drafters for pod in remote.pods]
     one, other = remote.drafters
     orders = sorted([it.host for it in drafters.addresses] for drafters in told)
     assert orders == sorted([[one, other], [other, one]] * 2)
@@ -91,4 +93,4 @@ def test_a_revision_that_has_been_replaced_keeps_no_drafter(remote):
     remote.promote(bundle(2))
     remote.settle()
     assert not remote.drafters
-    assert all(it.drafters is None for it in remote.plan.directives.values())
+    assert all(it.drafters is None for it in remote.plan.desired.directives.values())

@@ -34,7 +34,7 @@ def apply(sealed=SEALED, measured=RECEIPT, alter=lambda text: text, **faults):
     config_map["data"]["receipt.json"] = alter(config_map["data"]["receipt.json"])
     cluster.config_maps = [config_map]
     cluster.apply(pin_receipt(sealed, measured).to_json())
-    assert not any(plan.certifying_pods for plan in cluster.plans)
+    assert not any(plan.desired.certifying for plan in cluster.plans)
     return cluster
 
 
@@ -42,7 +42,9 @@ def test_its_receipt_stands_in_for_certification_and_is_then_kept():
     cluster = apply()
     cluster.config_maps = ()
     assert cluster.settle().phase is Phase.CANARY
-    assert {it.profile == RECEIPT.profile for it in cluster.plan.directives.values()} == {True}
+    assert {it.profile == RECEIPT.profile for it in cluster.plan.desired.directives.values()} == {
+        True
+    }
 
 
 @pytest.mark.parametrize(
@@ -54,7 +56,7 @@ def test_any_change_to_the_receipt_is_refused(change):
     assert (cluster.status.phase, cluster.receipts) == (Phase.REJECTED, ())
     assert cluster.condition("Compatible").reason == "EvidenceRefused"
     assert "altered" in cluster.status.message
-    assert not any(plan.world.pods for plan in cluster.plans)
+    assert not any(plan.state.world.pods for plan in cluster.plans)
 
 
 def test_the_receipt_of_another_bundle_is_refused():

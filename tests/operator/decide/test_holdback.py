@@ -20,10 +20,10 @@ def report(cluster):
 
 
 def test_a_promoted_pod_is_told_to_hold_back_unless_that_is_turned_off(serving):
-    assert [d.grant.holdback_percent for d in serving.plan.directives.values()] == [1]
+    assert [d.grant.holdback_percent for d in serving.plan.desired.directives.values()] == [1]
     attempt = serving.status.attempt
     serving.apply(canary=ONE_STAGE | {"holdbackPercent": 0})
-    assert [d.grant.holdback_percent for d in serving.plan.directives.values()] == [0]
+    assert [d.grant.holdback_percent for d in serving.plan.desired.directives.values()] == [0]
     assert serving.status.attempt == attempt
 
 
@@ -31,7 +31,7 @@ def test_a_pair_counts_once_and_status_changes_only_when_one_comes(serving):
     status = hold_back(serving, 5, gain=0.3)
     assert (report(serving).pairs, round(report(serving).recent_gain)) == (5, 30)
     assert serving.wait(3600) == status
-    assert serving.plan.settled
+    assert serving.plan.summary.is_settled
 
 
 def test_a_pair_counts_once_however_late_its_pod_reconnects(cluster):
@@ -54,13 +54,13 @@ def test_pods_that_have_gone_leave_nothing_in_status(serving):
     serving.settle()
     serving.pairs.clear()
     serving.settle()
-    assert (report(serving).pairs, report(serving).counted) == (3, ())
+    assert (report(serving).pairs, serving.status.ledger.of(serving.revision).counted) == (3, ())
 
 
 def test_harm_after_a_long_good_run_suspends_speculation_and_starts_afresh(serving):
     hold_back(serving, 600, gain=0.3)
     assert hold_back(serving, 15, gain=-0.3).state is Rung.ENABLED
-    assert [d.grant.holdback_percent for d in serving.plan.directives.values()] == [10]
+    assert [d.grant.holdback_percent for d in serving.plan.desired.directives.values()] == [10]
     status = hold_back(serving, 6, gain=-0.3)
     assert (status.phase, status.state) == (Phase.PROMOTED, Rung.TARGET_ONLY)
     event = serving.events[-1]
@@ -96,4 +96,6 @@ def test_a_suspension_that_has_lifted_does_not_come_back_with_a_later_descent(se
     serving.deaf_pods |= set(serving.pods)
     assert "suspended" not in serving.apply(maxState="TARGET_ONLY").message
     serving.apply(maxState="ENABLED")
-    assert {directive.rung for directive in serving.plan.directives.values()} == {Rung.ENABLED}
+    assert {directive.rung for directive in serving.plan.desired.directives.values()} == {
+        Rung.ENABLED
+    }

@@ -55,9 +55,9 @@ def test_with_no_prior_release_it_stops_at_unloaded_and_says_so(serving):
 def test_status_claims_a_rung_only_after_the_pods_confirm_it(canary):
     canary.annotations[ROLLBACK] = "unloaded"
     plan = canary.step()
-    assert plan.directives[canary.pods_of(canary.revision)[0].name].rung is Rung.UNLOADED
-    assert (plan.status.state, plan.disable_events) == (Rung.ENABLED, [])
-    assert plan.status.phase is Phase.CANARY
+    assert plan.desired.directives[canary.pods_of(canary.revision)[0].name].rung is Rung.UNLOADED
+    assert (plan.summary.status.state, plan.state.disable_events) == (Rung.ENABLED, ())
+    assert plan.summary.status.phase is Phase.CANARY
 
 
 def test_once_it_is_out_only_a_higher_rung_addresses_the_serving_revision(canary):
@@ -138,7 +138,7 @@ def test_a_latch_outlasts(canary, event):
     start = len(canary.plans)
     event(canary)
     assert canary.settle().phase is Phase.DISABLED
-    directives = [d for plan in canary.plans[start:] for d in plan.directives.values()]
+    directives = [d for plan in canary.plans[start:] for d in plan.desired.directives.values()]
     rungs = {directive.rung for directive in directives if directive.release_id == latched}
     assert rungs and rungs <= {Rung.TARGET_ONLY, Rung.UNLOADED}
 

@@ -6,15 +6,19 @@ import pytest
 
 from specrelease_api.ladder import Rung
 from specrelease_api.names import ROLLBACK
-from specrelease_api.status import Phase
+from specrelease_api.status import Phase, ReleaseStatus
 from tests.operator.stand_in import bundle
 
 
 def exposure_of(cluster, revision, since):
     plans = cluster.plans[since:]
-    pods = {pod.name for plan in plans for pod in plan.world.pods_of(revision)}
-    rungs = {it.rung for plan in plans for pod, it in plan.directives.items() if pod in pods}
-    return Rung.ENABLED in rungs, any(plan.replicas.get(revision) for plan in plans)
+    pods = {pod.name for plan in plans for pod in plan.state.world.pods_of(revision)}
+    rungs = {
+        it.rung for plan in plans for pod, it in plan.desired.directives.items() if pod in pods
+    }
+    return Rung.ENABLED in rungs, any(
+        plan.desired.placement.replicas.get(revision) for plan in plans
+    )
 
 
 @pytest.mark.parametrize("image", ["runtime:1", "runtime:2"])
@@ -70,9 +74,10 @@ def test_a_latch_that_is_only_in_status_gets_its_object(canary):
 
 def test_a_stored_rollback_that_waited_for_its_seal_becomes_a_latch(serving):
     serving.spec["bundle"] = bundle(2)
-    *others, new = serving.step().status.revisions
-    waiting = new.replace(rollback_once_sealed=Rung.PRIOR_RELEASE)
-    serving.status = serving.status.replace(revisions=(*others, waiting))
+    stored = serving.step().summary.status.to_json()
+    del stored["ledger"]
+    stored["revisions"][-1]["rollbackOnceSealed"] = "PRIOR_RELEASE"
+    serving.status = ReleaseStatus.model_validate(stored)
     assert serving.settle().phase is Phase.ROLLED_BACK
 
 

@@ -12,7 +12,10 @@ KINDS = {"refused": "RefusalRateAboveMargin", "abandoned": "HangUpRateAboveMargi
 
 def count(cluster, candidate, serving, protocol=3):
     """Adds to each pod's meter. A list gives a side's pods counts of their own."""
-    for revision, counts in ((cluster.revision, candidate), (cluster.plan.stable.name, serving)):
+    for revision, counts in (
+        (cluster.revision, candidate),
+        (cluster.plan.state.stable.name, serving),
+    ):
         for index, pod in enumerate(cluster.pods_of(revision)):
             cluster.report(pod, protocol=3 if revision == cluster.revision else protocol)
             cluster.count(pod, **(counts[index] if isinstance(counts, list) else counts))

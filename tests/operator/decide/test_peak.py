@@ -12,7 +12,7 @@ def start(cluster, gain_at_the_cap, **gate):
 
 
 def measure_more(cluster, count, gain, load):
-    cluster.pairs[cluster.plan.trial] += pairs(count, gain, load=load)
+    cluster.pairs[cluster.plan.state.trial] += pairs(count, gain, load=load)
     return cluster.settle()
 
 
@@ -40,7 +40,7 @@ def test_a_harmless_replay_clears_the_peak_and_the_report_gives_the_load_seen(se
 def test_after_its_last_look_a_canary_waits_for_the_declared_peak(serving, gain, phase):
     start(serving, -0.3, peakConcurrency=10)
     serving.measure(160, gain=0.5, load=2)
-    grant = serving.plan.directives[serving.pods_of(serving.revision)[0].name].grant
+    grant = serving.plan.desired.directives[serving.pods_of(serving.revision)[0].name].grant
     assert (grant.mode, grant.least_concurrency) == (Mode.BLOCKS, 8)
     assert serving.condition("Stalled").status == "False"
     assert "9 of 10 pairs ran at a concurrency of 8" in measure_more(serving, 9, gain, 9).message
@@ -79,9 +79,9 @@ def test_a_depth_that_is_fixed_at_the_cap_must_keep_its_gain_in_the_replay(
 def test_only_the_last_stage_waits_for_the_least_concurrency(serving):
     stages = [{"name": "a", "exposure": 5, "durationSeconds": 0}, {"name": "b", "exposure": 25}]
     serving.apply(bundle(2), canary={"stages": stages, "gate": {"minConcurrency": 6}})
-    assert {d.grant.least_concurrency for d in serving.plan.directives.values()} == {0}
+    assert {d.grant.least_concurrency for d in serving.plan.desired.directives.values()} == {0}
     serving.measure(1, gain=0)
-    assert {d.grant.least_concurrency for d in serving.plan.directives.values()} == {0, 6}
+    assert {d.grant.least_concurrency for d in serving.plan.desired.directives.values()} == {0, 6}
 
 
 @pytest.mark.parametrize(("replayed", "stalled"), [(1, "True"), (12, "True"), (16, "False")])

@@ -43,8 +43,8 @@ def test_pods_are_replaced_within_bounds_both_ways(
     assert cluster.settle().state is Rung.PRIOR_RELEASE
     assert cluster.replicas == {first: replicas, second: 0}
     for plan in cluster.plans[start:]:
-        world = plan.world
-        assert sum(plan.replicas.values()) <= most
+        world = plan.state.world
+        assert sum(plan.desired.placement.replicas.values()) <= most
         assert sum(p.serves for p in world.pods if world.selected in (None, p.revision)) >= least
 
 
@@ -106,7 +106,7 @@ def test_a_candidate_outside_any_stage_gets_no_traffic_when_the_stable_one_is_sh
     start = len(cluster.plans)
     del cluster.pods[cluster.pods_of(stable)[0].name]
     assert cluster.apply(replicas=4).phase is Phase.CERTIFYING
-    assert {plan.selected for plan in cluster.plans[start:]} == {stable}
+    assert {plan.desired.placement.selected for plan in cluster.plans[start:]} == {stable}
 
 
 def test_editing_the_stages_gives_a_latched_candidate_no_more_pods(cluster):

@@ -2,7 +2,7 @@ import pytest
 
 from specrelease_api.findings import Outcome
 from specrelease_api.status import Phase
-from specrelease_operator.decide.reports import MOST_REPORTS
+from specrelease_operator.decide.summarise.reports import MOST_REPORTS
 from tests.operator.stand_in import ONE_STAGE, bundle
 
 TWO_STAGES = {

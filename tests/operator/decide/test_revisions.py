@@ -13,7 +13,7 @@ MISMATCH = Fault(reason="TokenizerMismatch", field="proposer.model", message="an
 
 def test_a_first_release_passes_each_phase_in_order(cluster):
     cluster.promote(bundle())
-    phases = list(dict.fromkeys(plan.status.phase for plan in cluster.plans))
+    phases = list(dict.fromkeys(plan.summary.status.phase for plan in cluster.plans))
     assert phases == [Phase.PENDING, Phase.CERTIFYING, Phase.CANARY, Phase.PROMOTED]
     assert cluster.status.state is Rung.ENABLED
     assert cluster.status.stable.release_id == cluster.status.release_id
@@ -23,7 +23,7 @@ def test_a_first_release_passes_each_phase_in_order(cluster):
 def test_a_settled_release_asks_for_no_write_and_no_timer(serving):
     before = serving.status
     assert serving.wait(3600) == before
-    assert serving.plan.settled
+    assert serving.plan.summary.is_settled
     assert serving.condition("Reconciling").status == "False"
 
 
@@ -56,7 +56,9 @@ def test_editing_the_bundle_mid_canary_starts_over_with_the_old_candidate_gone(c
     assert not canary.pods_of(old)
     assert old not in {revision.name for revision in status.revisions}
     assert not any(
-        plan.replicas.get(old) and plan.replicas.get(canary.revision) for plan in canary.plans
+        plan.desired.placement.replicas.get(old)
+        and plan.desired.placement.replicas.get(canary.revision)
+        for plan in canary.plans
     )
 
 
@@ -128,8 +130,8 @@ def test_a_failed_certification_never_speculates_or_takes_traffic(serving, measu
     status = serving.apply(bundle(2))
     assert (status.phase, serving.condition("Stalled").reason) == (phase, reason)
     for plan in serving.plans[start:]:
-        assert plan.selected == stable
-        assert plan.status.state is not Rung.ENABLED
+        assert plan.desired.placement.selected == stable
+        assert plan.summary.status.state is not Rung.ENABLED
     assert not serving.pods_of(serving.revision)
     assert len(serving.receipts) == 2, "the failed receipt is kept as evidence"
 
@@ -142,7 +144,9 @@ def test_a_new_hardware_class_serves_target_only_until_it_is_certified(serving):
     assert "pods on gpu stay target-only" in serving.status.message
     serving.receipt_changes = {}
     serving.settle()
-    assert {directive.grant.mode for directive in serving.plan.directives.values()} == {Mode.ON}
+    assert {directive.grant.mode for directive in serving.plan.desired.directives.values()} == {
+        Mode.ON
+    }
 
 
 @pytest.mark.parametrize("right", [True, False])
@@ -152,7 +156,7 @@ def test_a_bundle_that_pins_a_profile_runs_on_no_other(serving, right):
     start = len(serving.plans)
     status = serving.apply(pinned)
     assert status.phase is (Phase.CANARY if right else Phase.REJECTED)
-    assert any(plan.certifying_pods for plan in serving.plans[start:]) is not right
+    assert any(plan.desired.certifying for plan in serving.plans[start:]) is not right
 
 
 @pytest.mark.parametrize(
@@ -170,5 +174,5 @@ def test_a_credential_in_args_is_refused_before_it_is_copied_anywhere(
 ):
     status = cluster.apply(bundle(runtime={"engine": engine, "args": arguments}))
     assert status.phase is Phase.REJECTED and variable in status.message
-    assert not any(plan.wants_seal_job for plan in cluster.plans)
+    assert not any(plan.state.awaits_seal_job for plan in cluster.plans)
     assert "hunter2" not in str(status.to_json())

@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 from demo.kubectl import wait_for
 from specrelease_api.latency import Latency
 from specrelease_api.outcomes import Ending
-from specrelease_operator.decide.slo_queries import Window, percent_lost, percent_over
+from specrelease_operator.decide.judge.slo_queries import Window, percent_lost, percent_over
 from specrelease_operator.prometheus import Endpoint
 from specrelease_pod.serving.request_metrics import RequestMetrics
 from specrelease_sandbox import programs

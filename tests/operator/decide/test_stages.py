@@ -17,7 +17,7 @@ def candidate_pod(cluster):
 
 
 def grant(cluster):
-    return cluster.plan.directives[candidate_pod(cluster).name].grant
+    return cluster.plan.desired.directives[candidate_pod(cluster).name].grant
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,9 @@ def test_a_paused_canary_still_fails_on_harm(canary):
 
 
 def test_only_a_canary_grant_expires(canary):
-    grants = {pod.revision: canary.plan.directives[pod.name].grant for pod in canary.pods.values()}
+    grants = {
+        pod.revision: canary.plan.desired.directives[pod.name].grant for pod in canary.pods.values()
+    }
     assert grants.pop(canary.revision).expires_in is not None
     assert [(g.mode, g.expires_in) for g in grants.values()] == [(Mode.ON, None)]
 
@@ -160,7 +162,7 @@ def test_exposure_stays_within_its_bound_whatever_happens_to_the_pods(cluster, s
     tokens = speculated = 0
     for _ in range(150):
         for pod in list(cluster.pods.values()):
-            directive = cluster.plan.directives.get(pod.name)
+            directive = cluster.plan.desired.directives.get(pod.name)
             if (
                 pod.report is None
                 or directive is None
@@ -181,7 +183,7 @@ def test_exposure_stays_within_its_bound_whatever_happens_to_the_pods(cluster, s
         assert speculated <= 0.25 * tokens
     assert speculated > 0.15 * tokens, "the budget is there to be used"
     assert 15 < cluster.status.progress.stages[-1].exposure <= 25
-    assert len(cluster.status.progress.tallies) <= len(cluster.pods) + 4
+    assert len(cluster.status.ledger.tallies) <= len(cluster.pods) + 4
 
 
 def test_an_idle_stage_has_no_verdict_and_says_what_is_missing(canary):
@@ -191,7 +193,7 @@ def test_an_idle_stage_has_no_verdict_and_says_what_is_missing(canary):
 
 
 def test_a_latch_outlasts_the_harm_that_caused_it(canary):
-    trial = canary.plan.trial
+    trial = canary.plan.state.trial
     canary.measure(10, gain=-0.5)
     canary.pairs[trial] = pairs(80, gain=0.5)
     assert canary.wait(24 * 3600).phase is Phase.ROLLED_BACK

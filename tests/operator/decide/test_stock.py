@@ -51,7 +51,7 @@ class StockCluster(Cluster):
             ours = block(50 * (1 + gain) * (1 + 0.01 * (-1) ** index), load=load).replace(**lighter)
             halves.append(Pair(ended_at=30 * index, speculative=ours, baseline=Block()))
             halves.append(Pair(ended_at=30 * index, speculative=Block(), baseline=block(50)))
-        self.pairs[self.plan.trial] = tuple(halves)
+        self.pairs[self.plan.state.trial] = tuple(halves)
         self.keep_pace()
         return self.settle(40)
 
@@ -79,7 +79,7 @@ class StockCluster(Cluster):
 
     def _run_deployments(self, evictions):
         assert not evictions
-        self.speculating = self.plan.speculating
+        self.speculating = self.plan.desired.placement.speculating
         for name, pod in list(self.pods.items()):
             if pod.stopping:
                 del self.pods[name]
@@ -116,9 +116,9 @@ def test_a_canary_has_target_only_pods_beside_one_that_waits_for_its_turn():
     plain, canary = (next(p for p in cluster.pods.values() if p.speculative == it) for it in (0, 1))
     cluster.count(plain, tokens=4000)
     cluster.wait(3600)
-    grant = cluster.plan.directives[canary.name].grant
+    grant = cluster.plan.desired.directives[canary.name].grant
     assert grant.allowance == 1000 and grant.pod_tokens_per_second == pytest.approx(0.55, abs=0.01)
-    assert cluster.plan.directives[plain.name].rung is Rung.TARGET_ONLY
+    assert cluster.plan.desired.directives[plain.name].rung is Rung.TARGET_ONLY
     assert {cluster.condition(it).status for it in ("Reconciling", "Stalled")} == {"False"}
 
 
@@ -176,7 +176,7 @@ def test_a_receipt_holds_only_what_was_measured():
     cluster = StockCluster(answers={False: "abcdefgh", True: "abcdefgX"})
     cluster.apply(stock(), canary=CANARY)
     ((_, receipt),) = cluster.receipts
-    assert receipt.to_json().keys() == {"releaseId", "hardware", "correctness", "replay"}
+    assert receipt.to_json().keys() == {"releaseId", "hardware", "control", "correctness", "replay"}
     assert (receipt.correctness.differing, receipt.correctness.proposed) == (1, 40)
     assert "controller.profile" not in receipt.digests()
 
@@ -204,7 +204,8 @@ def test_a_rollback_replaces_the_pods_within_the_bounds(replicas, rollout, rung)
         LADDER[1 : LADDER.index(rung) + 1]
     )
     assert cluster.least_reached >= bounds.least_serving
-    assert max(sum(it.replicas.values()) for it in cluster.plans[since:]) <= bounds.most_pods
+    placed = [it.desired.placement.replicas for it in cluster.plans[since:]]
+    assert max(sum(it.values()) for it in placed) <= bounds.most_pods
 
     cluster.annotate(retry=cluster.status.attempt)
     assert (cluster.settle().state, cluster.kinds()) == (Rung.ENABLED, (0, replicas))

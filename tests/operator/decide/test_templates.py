@@ -14,7 +14,7 @@ def gpus(count):
 
 
 def template_of(cluster, revision):
-    return cluster.plan.records[revision].template.to_json()
+    return cluster.plan.desired.records[revision].template.to_json()
 
 
 @pytest.fixture
@@ -87,9 +87,9 @@ def test_revisions_stored_without_a_template_keep_their_names_and_take_the_specs
 def test_a_drafter_keeps_its_template_too(serving):
     first = serving.revision
     serving.apply(bundle(2), drafter={"template": gpus(1)})
-    assert serving.plan.records[first].drafter_template is None
+    assert serving.plan.desired.records[first].drafter_template is None
     wanted = ReleaseSpec.model_validate(serving.spec).drafter.template
-    assert serving.plan.records[serving.revision].drafter_template == wanted
+    assert serving.plan.desired.records[serving.revision].drafter_template == wanted
 
 
 def test_edits_of_the_template_do_not_push_the_prior_release_out_of_the_history(serving):

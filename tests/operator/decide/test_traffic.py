@@ -11,7 +11,7 @@ class Routed(Cluster):
     route = Route("public", has_candidate=True)
 
     def world(self):
-        split = self.plan.split if self.plans else None
+        split = self.plan.desired.placement.split if self.plans else None
         route = replace(self.route, percent=split.percent if split else 0)
         return replace(super().world(), route=route, split=split)
 
@@ -32,7 +32,7 @@ def start(replicas, broken=False, **stage):
 )
 def test_the_weight_is_exact_and_the_candidate_has_pods_for_it(replicas, stage, percent, pods):
     cluster = start(replicas, **stage)
-    assert (cluster.selected, cluster.plan.split) == (
+    assert (cluster.selected, cluster.plan.desired.placement.split) == (
         cluster.first,
         Split(cluster.revision, percent),
     )
@@ -41,15 +41,16 @@ def test_the_weight_is_exact_and_the_candidate_has_pods_for_it(replicas, stage, 
 
 
 def test_an_unset_weight_is_at_least_one_pods_share():
-    assert start(3).plan.split.percent == 25
+    assert start(3).plan.desired.placement.split.percent == 25
 
 
 def test_no_weight_goes_to_pods_that_are_not_ready():
-    assert start(2, broken=True, weight=50).plan.split is None
+    assert start(2, broken=True, weight=50).plan.desired.placement.split is None
     for plan in start(8, weight=75).plans:
         assert (
-            not plan.split
-            or plan.split.percent <= 100 * plan.world.serving(plan.split.revision) / 8
+            not plan.desired.placement.split
+            or plan.desired.placement.split.percent
+            <= 100 * plan.state.world.serving(plan.desired.placement.split.revision) / 8
         )
 
 
@@ -61,11 +62,19 @@ def test_traffic_always_reaches_enough_pods_as_the_split_ends(command):
     cluster.settle()
     for plan in cluster.plans[since:]:
         reached = (
-            {plan.selected, plan.split and plan.split.revision} if plan.selected else plan.replicas
+            {
+                plan.desired.placement.selected,
+                plan.desired.placement.split and plan.desired.placement.split.revision,
+            }
+            if plan.desired.placement.selected
+            else plan.desired.placement.replicas
         )
-        assert sum(plan.world.serving(name) for name in reached) >= 6
+        assert sum(plan.state.world.serving(name) for name in reached) >= 6
     assert cluster.status.phase is (Phase.ROLLED_BACK if command == "rollback" else Phase.PROMOTED)
-    assert (cluster.plan.split, cluster.selected) == (None, cluster.status.stable.revision)
+    assert (cluster.plan.desired.placement.split, cluster.selected) == (
+        None,
+        cluster.status.stable.revision,
+    )
 
 
 @pytest.mark.parametrize(
@@ -86,7 +95,7 @@ def test_a_route_that_cannot_be_used_stalls_and_blocks_no_rollback(route, words)
 def test_a_route_is_remembered_until_our_backend_is_out_of_it():
     cluster = start(2, weight=10)
     assert cluster.apply(service={}).route.name == "public"
-    assert (cluster.plan.split, cluster.selected) == (None, None)
+    assert (cluster.plan.desired.placement.split, cluster.selected) == (None, None)
     cluster.route = Route("public")
     assert cluster.settle().route is None
 

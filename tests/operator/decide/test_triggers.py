@@ -3,8 +3,8 @@ import pytest
 from specrelease_api.control import LocalDisable
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger, steps_down
 from specrelease_api.status import Phase
-from specrelease_operator import decide
-from specrelease_operator.decide.triggers import take_local_disables, trip
+from specrelease_operator.decide.judge import judge
+from specrelease_operator.decide.judge.triggers import trip
 from tests.operator.stand_in import bundle
 
 SLOW = Cause(
@@ -27,13 +27,12 @@ def raise_in(cluster, pod, trigger, scope, reason="Injected"):
 
 @pytest.fixture
 def slow_down(serving, monkeypatch):
-    def tripping(plan):
-        take_local_disables(plan)
-        trip(plan, plan.current, SLOW)
+    def tripping(state):
+        return trip(state, state.current, SLOW)
 
     def once():
         with monkeypatch.context() as patch:
-            patch.setattr(decide, "take_local_disables", tripping)
+            patch.setitem(judge.__globals__, "watch_promoted", tripping)
             serving.step()
         return serving.settle(4)
 
@@ -45,7 +44,7 @@ def test_editing_the_triggers_reaches_the_pods_and_starts_no_canary(serving):
     status = serving.apply(triggers={"performance": {"maxTpotSeconds": 0.05}})
     assert (status.phase, status.attempt) == (Phase.PROMOTED, before.attempt)
     assert set(serving.pods) == pods
-    (directive,) = serving.plan.directives.values()
+    (directive,) = serving.plan.desired.directives.values()
     assert directive.triggers.performance.max_tpot_seconds == 0.05
 
 
@@ -54,7 +53,7 @@ def test_a_suspension_backs_off_and_its_third_occurrence_latches(serving, slow_d
         status = slow_down()
         assert (status.phase, status.state) == (Phase.PROMOTED, Rung.TARGET_ONLY)
         assert "suspended until" in status.message
-        assert not serving.plan.settled
+        assert not serving.plan.summary.is_settled
         assert slow_down().state is Rung.TARGET_ONLY, "it counts once"
         assert serving.wait(seconds - 15).state is Rung.TARGET_ONLY
         assert serving.wait(0).state is Rung.ENABLED

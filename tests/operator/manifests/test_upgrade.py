@@ -40,7 +40,9 @@ def rendered(kind, generation=None, template=None):
     manifests = Manifests(release, ReleaseSpec(bundle=sealed, template=template), OURS, None)
     if sealed.drafts_remotely:
         return manifests.drafter("r", sealed, 1)["spec"]["template"]
-    return manifests.deployments("r", sealed, 2, 1)[-1]["spec"]["template"]
+    return manifests.deployment("r", sealed, 1, speculative=sealed.runtime.is_stock)["spec"][
+        "template"
+    ]
 
 
 @pytest.mark.parametrize(

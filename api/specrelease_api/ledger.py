@@ -1,0 +1,173 @@
+"""The operator's own bookkeeping. It is stored with status, and is no part of the public API."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from specrelease_api.findings import Outcomes, Sides
+from specrelease_api.ladder import Cause, Rung, Trigger
+from specrelease_api.wire import Value
+
+
+class Descent(Value):
+    """A revision's way down the ladder."""
+
+    goal: Rung
+    """Where it ends."""
+    reached: Rung
+    """The last rung that has its DisableEvent."""
+    failure_epoch: int
+    """Shared by its DisableEvents."""
+    stepped_at: datetime
+    """When it was ordered, or last went down a rung."""
+    left_traffic_at: datetime | None = None
+    """When its last pod stopped being offered new requests."""
+
+    @property
+    def finished(self) -> bool:
+        return self.reached is self.goal
+
+
+class PodRung(Value):
+    """What a pod must be assumed to be doing while it cannot be asked."""
+
+    pod: str
+    """The pod's name."""
+    rung: Rung
+    """The highest that it has reported or may yet obey."""
+    directed: Rung | None = None
+    """What it was last directed to."""
+    stamp: int | None = None
+    """Of that directive. Until the pod echoes it, an earlier one may still raise the pod."""
+    suspended_at: Rung | None = None
+    """Where it holds itself, for now."""
+
+
+class Recorded(Value):
+    """A DisableEvent that one pod raised lately, remembered to bound their number."""
+
+    pod: str
+    """The pod's name."""
+    number: int = Field(alias="failureEpoch")
+    """The pod's own, for that disable."""
+    trigger: Trigger
+    """The kind of trigger."""
+    reason_code: str
+    """The cause."""
+    time: datetime
+    """When it was written."""
+
+
+class CountedPairs(Value):
+    """How far one pod's pairs have been judged."""
+
+    pod: str
+    """The pod's name."""
+    through: float
+    """The end of the last, in seconds since the Unix epoch by the pod's clock."""
+
+
+class Trips(Value):
+    """The times that one pod has suspended speculation in the current stage."""
+
+    count: int
+    """How many."""
+    number: int = Field(alias="failureEpoch")
+    """The pod's own number for the last."""
+    reason_code: str
+    """The cause of the last."""
+
+
+class Tally(Value):
+    """Counts of live traffic in the current stage."""
+
+    pod: str | None = None
+    """Unset for the sum over pods that have gone or restarted."""
+    boot_id: str | None = None
+    """The start of the pod's container that counted."""
+    candidate: bool
+    """Whether it is of the revision under test."""
+    requests: int = 0
+    """Requests that ended."""
+    errors: int = 0
+    """Requests that failed."""
+    refused: int = 0
+    """Requests that were turned away."""
+    abandoned: int = 0
+    """Requests whose client left first."""
+    tokens: int = 0
+    """Output tokens."""
+    speculated_tokens: int = 0
+    """Those of them made while speculating."""
+    allowance: int = 0
+    """The speculated tokens granted."""
+    replayed_requests: int = 0
+    """Replayed requests that ended well."""
+    shadow_proposals: int = 0
+    """Proposals scored and not used."""
+    shadow_matches: int = 0
+    """Those of them whose first token was right."""
+    partial: bool | None = None
+    """Set if the pod is too old to count `refused` and `abandoned`."""
+    trips: Trips | None = None
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return Outcomes.of(self.requests, self.errors, self.refused, self.abandoned)
+
+
+class UntoldCause(Value):
+    """That of a latch, until a DisableEvent carries it."""
+
+    revision: str
+    release_id: str
+    cause: Cause
+    time: datetime
+    """When the latch was set."""
+
+
+class RevisionLedger(Value):
+    descent: Descent | None = None
+    recorded: tuple[Recorded, ...] = ()
+    wealth: tuple[float, ...] = ()
+    """The state of the holdback's test."""
+    counted: tuple[CountedPairs, ...] = ()
+    """By pod, so that each of the holdback's pairs counts once however late it comes."""
+
+
+RaisedPods = dict[str, tuple[PodRung, ...]]
+"""By revision, the pods that may be above UNLOADED."""
+
+
+class Ledger(Value):
+    # Of the current attempt.
+    origin: str | None = None
+    """The start of the release's UID, which keeps apart the counts of pods that outlast it."""
+    reseals: bool = False
+    """Whether a retry has discarded a seal that no pod could start."""
+    takes_new_key: bool = False
+    """Whether a retry has allowed pods with another control key to be replaced."""
+
+    # Of the current stage.
+    tallies: tuple[Tally, ...] = ()
+    last_rise: Sides | None = None
+    """Its outcomes as of the last rise in refusals or hang-ups, to tell when a burst is over."""
+
+    revisions: dict[str, RevisionLedger] = Field(default_factory=dict)
+    raised_pods: RaisedPods = Field(default_factory=dict)
+    untold: tuple[UntoldCause, ...] = ()
+
+    @property
+    def descents(self) -> dict[str, Descent]:
+        """By revision. One that has finished stays for as long as the revision is held down."""
+        return {name: it.descent for name, it in self.revisions.items() if it.descent}
+
+    @property
+    def is_descending(self) -> bool:
+        return not all(descent.finished for descent in self.descents.values())
+
+    def of(self, revision: str) -> RevisionLedger:
+        return self.revisions.get(revision) or RevisionLedger()
+
+    def last_known(self, revision: str, pod: str) -> PodRung | None:
+        return next((it for it in self.raised_pods.get(revision, ()) if it.pod == pod), None)

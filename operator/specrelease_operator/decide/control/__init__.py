@@ -1,0 +1,14 @@
+"""How a revision's speculation is switched: live in each pod, or by replacing pods."""
+
+from specrelease_api.bundle import Bundle
+from specrelease_api.receipts import ControlName, decided_control
+from specrelease_operator.decide.control.interface import Control
+from specrelease_operator.decide.control.live import Live
+from specrelease_operator.decide.control.restart import Restart
+from specrelease_operator.decide.state import State
+
+_CONTROLS: dict[ControlName, Control] = {ControlName.LIVE: Live(), ControlName.RESTART: Restart()}
+
+
+def control_of(state: State, bundle: Bundle) -> Control:
+    return _CONTROLS[decided_control(bundle, state.receipts)]

@@ -1,0 +1,89 @@
+"""The conditions that tools wait on."""
+
+from typing import Literal
+
+from specrelease_api.ladder import Trigger
+from specrelease_api.status import Condition, Phase
+from specrelease_operator.decide.control import control_of
+from specrelease_operator.decide.desire import Desired
+from specrelease_operator.decide.state import Obstacle, State
+from specrelease_operator.decide.summarise.obstacles import MESSAGE_LIMIT
+
+
+def conditions(
+    state: State, desired: Desired, phase: Phase, headline: str, obstacle: Obstacle | None
+) -> tuple[Condition, ...]:
+    world = state.world
+    serving = [pod for pod in world.pods if pod.serves and world.selected in (None, pod.revision)]
+    ready = bool(serving) and world.has_service
+    servers = {pod.revision for pod in serving}
+    has_taken_over = servers == {world.revision} or state.spec.replicas == 0
+    is_promoted = phase is Phase.PROMOTED and not state.latch_of(state.current)
+    stall, weaker = _stall(state, phase, headline, obstacle), _limits(state)
+    reconciling = stall is None and (desired.placement.is_changing or phase is Phase.PENDING)
+
+    if phase is Phase.REJECTED:
+        compatible = _condition(
+            state, "Compatible", False, state.current.faults[0].reason, headline
+        )
+    elif state.current.release_id is None:
+        compatible = _condition(state, "Compatible", None, "NotSealed", headline)
+    else:
+        compatible = _condition(state, "Compatible", True, "Sealed", "its parts fit together")
+    if is_promoted and not has_taken_over:
+        promoted = _condition(state, "Promoted", False, "TakingOver", "its pods do not serve alone")
+    else:
+        promoted = _condition(state, "Promoted", is_promoted, phase, headline)
+    return (
+        _condition(
+            state,
+            "Ready",
+            ready,
+            "Serving" if ready else "NotServing",
+            f"ready pods: {len(serving)}",
+        ),
+        compatible,
+        promoted,
+        _condition(state, "Reconciling", reconciling, "PodsChanging" if reconciling else "Steady"),
+        _condition(state, "Stalled", stall is not None, *(stall or ("NoObstacle", ""))),
+        *([_condition(state, "Limited", True, "StockEngine", weaker)] if weaker else []),
+    )
+
+
+def _stall(
+    state: State, phase: Phase, headline: str, obstacle: Obstacle | None
+) -> tuple[str, str] | None:
+    """The reason and message, where a person is needed."""
+    latch = state.latch_of(state.current)
+    if obstacle is not None and obstacle.stalls:
+        return obstacle.reason, obstacle.message[:MESSAGE_LIMIT]
+    if phase is Phase.REJECTED:
+        return state.current.faults[0].reason, headline
+    if latch is not None and latch.cause.trigger is not Trigger.MANUAL:
+        return latch.cause.reason_code, headline
+    return None
+
+
+def _condition(
+    state: State, type_: str, holds: bool | None, reason: str, message: str = ""
+) -> Condition:
+    status: Literal["True", "False", "Unknown"]
+    status = "Unknown" if holds is None else "True" if holds else "False"
+    unchanged = (c for c in state.before.conditions if (c.type, c.status) == (type_, status))
+    return Condition(
+        type=type_,
+        status=status,
+        reason=reason,
+        message=message,
+        observed_generation=state.world.generation,
+        last_transition_time=next(
+            (c.last_transition_time for c in unchanged), state.now.replace(microsecond=0)
+        ),
+    )
+
+
+def _limits(state: State) -> str | None:
+    for bundle in (state.bundle, state.seals.get(state.stable.name) if state.stable else None):
+        if bundle and (limits := control_of(state, bundle).limits):
+            return f"{bundle.runtime.engine} {limits}"
+    return None
