@@ -9,7 +9,14 @@ from specrelease_api.findings import Verdict
 from specrelease_evidence.built_in import BUILT_IN
 from specrelease_evidence.evaluation.design import Design
 from specrelease_evidence.evaluation.effects import Measure, effect_on
-from specrelease_evidence.evaluation.experiment import Arm, Outcome, Policy, Sample, Trial, freeze
+from specrelease_evidence.evaluation.experiment import (
+    Arm,
+    Contender,
+    ReplyOutcome,
+    Sample,
+    Trial,
+    freeze,
+)
 from specrelease_evidence.evaluation.schedule import Schedule
 from specrelease_evidence.evaluation.verdicts import decide
 
@@ -47,7 +54,7 @@ class World:
 
     def trials(self, random, blocks, speeds):
         tokens, arms = self.draw(random, blocks, speeds)
-        fixed = {"segment": "", "outcome": Outcome.COMPLETED, "keeps_promise": True}
+        fixed = {"segment": "", "outcome": ReplyOutcome.COMPLETED, "keeps_promise": True}
 
         def arm(rows):
             samples = (Sample(tokens=n, seconds=s, tpot=p, ttft=f, **fixed) for n, s, p, f in rows)
@@ -86,7 +93,7 @@ def coverage(world, blocks, runs):
 def verdicts(world, speeds, runs, role="gain", **settings):
     """The runs in which any candidate passed, and in which any failed."""
     design = Design(matrix=[{"role": role, "arrivals": ONE_CLIENT}], **settings)
-    policies = [Policy(name=str(it), model="") for it in range(len(speeds) + 1)]
+    policies = [Contender(name=str(it), model="") for it in range(len(speeds) + 1)]
     manifest, _ = freeze(Schedule(design, BUILT_IN, ()), policies, "token", [None])
     random = np.random.default_rng(2)
     passed = failed = 0

@@ -22,7 +22,7 @@ class DrillRequest(Input):
     """With none, the server only says how it stands."""
 
 
-class Outcome(Value):
+class DrillOutcome(Value):
     """What the server saw. Judging it is left to the caller."""
 
     skipped: str | None = None
@@ -43,4 +43,4 @@ class DrillAnswer(Value):
     release_id: str
     rung: Rung
     time: float
-    outcome: Outcome | None = None
+    outcome: DrillOutcome | None = None

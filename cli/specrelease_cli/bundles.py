@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 _RUNTIME_PACKAGES = ("jinja2", "safetensors", "tokenizers", "torch")
 
 
-class Verifier(StrEnum):
+class VerifierChoice(StrEnum):
     COUPLED = "coupled"
     REJECTION = "rejection"
 
 
 TargetOption = Annotated[str, Option(help="A Hugging Face repository, or a folder.")]
 RevisionOption = Annotated[str | None, Option(help="The target's branch, tag or commit.")]
-VerifierOption = Annotated[Verifier, Option(help="How drafts are accepted.")]
+VerifierOption = Annotated[VerifierChoice, Option(help="How drafts are accepted.")]
 MaxDepthOption = Annotated[int | None, Option(help="The most drafts in a round. Unset, 5.")]
 MinConfidenceOption = Annotated[
     float | None, Option(help="End a proposal once it is less likely than this to be right.")
@@ -54,8 +54,8 @@ def proposer_of(
     return {"method": name} | model | depth | rest
 
 
-def verifier_of(verifier: Verifier) -> dict[str, Any]:
-    promise = {"promise": "Distribution"} if verifier is Verifier.REJECTION else {}
+def verifier_of(verifier: VerifierChoice) -> dict[str, Any]:
+    promise = {"promise": "Distribution"} if verifier is VerifierChoice.REJECTION else {}
     return {"algorithm": verifier.value} | promise
 
 

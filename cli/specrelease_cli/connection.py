@@ -12,7 +12,7 @@ from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
 
 from specrelease_cli.errors import CliError
-from specrelease_cli.options import Place
+from specrelease_cli.place import Place
 from specrelease_operator.cluster import ApiError, Kind, Namespace, in_cluster
 
 _T = TypeVar("_T")

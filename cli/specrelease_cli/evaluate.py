@@ -64,7 +64,7 @@ def evaluate(
 
     Exits with 0 if a candidate passes, 3 if every one fails, and 4 if neither is proven.
     """
-    from specrelease_evidence.evaluation.client import Endpoint
+    from specrelease_evidence.evaluation.client import ModelServer
     from specrelease_evidence.evaluation.design import EvaluationError
     from specrelease_evidence.evaluation.folder import MANIFEST, Folder
     from specrelease_evidence.evaluation.run import Run
@@ -81,8 +81,8 @@ def evaluate(
         schedule = _schedule(design, workload, trace, trace_column, trace_format or [])
         if dry_run or not baseline or not candidate:
             return
-        endpoints = [Endpoint.parse(baseline, "baseline", model, api_key)] + [
-            Endpoint.parse(it, f"candidate{f'-{n}' * (len(candidate) > 1)}", model, api_key)
+        endpoints = [ModelServer.parse(baseline, "baseline", model, api_key)] + [
+            ModelServer.parse(it, f"candidate{f'-{n}' * (len(candidate) > 1)}", model, api_key)
             for n, it in enumerate(candidate, start=1)
         ]
         with folder.locked():

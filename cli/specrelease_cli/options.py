@@ -1,11 +1,12 @@
 """The flags that the verbs on a cluster share, spelled as kubectl spells them."""
 
 import re
-import shlex
 from enum import StrEnum
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from typer import Argument, BadParameter, Context, Option
+
+from specrelease_cli.place import Place
 
 PLACE_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 _UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
@@ -15,20 +16,6 @@ _DURATION_PART = r"(\d{1,9}(?:\.\d+)?)(ms|h|m|s)"
 class Format(StrEnum):
     JSON = "json"
     YAML = "yaml"
-
-
-class Place(NamedTuple):
-    """Where to look. What is None comes from the kubeconfig."""
-
-    namespace: str | None = None
-    context: str | None = None
-    kubeconfig: str | None = None
-
-    @property
-    def flags(self) -> str:
-        """Those that choose the cluster."""
-        given = {"context": self.context, "kubeconfig": self.kubeconfig}
-        return shlex.join(f"--{flag}={value}" for flag, value in given.items() if value)
 
 
 def without_kind(text: str) -> str:

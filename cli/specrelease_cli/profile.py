@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from specrelease_cli import bundles
-from specrelease_cli.bundles import Verifier
+from specrelease_cli.bundles import VerifierChoice
 from specrelease_cli.errors import fail
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def profile(
     ] = 120,
     max_depth: bundles.MaxDepthOption = None,
     revision: bundles.RevisionOption = None,
-    verifier: bundles.VerifierOption = Verifier.COUPLED,
+    verifier: bundles.VerifierOption = VerifierChoice.COUPLED,
     min_confidence: bundles.MinConfidenceOption = None,
     quantize_draft: bundles.QuantizeDraftOption = False,
     max_batch: bundles.MaxBatchOption = None,

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _SHORTEST_KEY = 32
 
 
-class Coordination(StrEnum):
+class CoordinationChoice(StrEnum):
     AUTO = "auto"
     ORDINARY = "ordinary"
     PARALLEL = "parallel"
@@ -30,7 +30,8 @@ KeyOption = Annotated[
     str | None, Option(envvar="SPECRELEASE_DRAFTER_KEY", help="Shared by drafter and targets.")
 ]
 CoordinationOption = Annotated[
-    Coordination | None, Option(help="Whether a drafter works during verification. Unset, auto.")
+    CoordinationChoice | None,
+    Option(help="Whether a drafter works during verification. Unset, auto."),
 ]
 DeadlineOption = Annotated[
     float | None, Option(help="The most seconds that a round waits for a drafter. Unset, 0.25.")
@@ -54,7 +55,10 @@ def drafters_of(places: list[str] | None, key: str | None) -> "Drafters | None":
 
 
 def placement_of(
-    is_remote: bool, as_drafter: bool, coordination: Coordination | None, deadline: float | None
+    is_remote: bool,
+    as_drafter: bool,
+    coordination: CoordinationChoice | None,
+    deadline: float | None,
 ) -> dict[str, Any]:
     given = {"coordination": coordination, "deadlineSeconds": deadline}
     given = {name: value for name, value in given.items() if value is not None}

@@ -11,8 +11,8 @@ from specrelease_cli.options import (
     KubeconfigOption,
     NameArgument,
     NamespaceOption,
-    Place,
 )
+from specrelease_cli.place import Place
 
 if TYPE_CHECKING:
     from specrelease_api.bundle import Bundle

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from specrelease_cli import bundles, remote
-from specrelease_cli.bundles import Verifier
+from specrelease_cli.bundles import VerifierChoice
 from specrelease_cli.errors import fail
 from specrelease_cli.profile import read_profile_file
 
@@ -38,7 +38,7 @@ def serve(
     port: Annotated[int, Option(min=1, max=65535, help="The port to listen on.")] = 8000,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     revision: bundles.RevisionOption = None,
-    verifier: bundles.VerifierOption = Verifier.COUPLED,
+    verifier: bundles.VerifierOption = VerifierChoice.COUPLED,
     served_model_name: Annotated[
         list[str] | None, Option(help="Another name that requests may give. Repeatable.")
     ] = None,

@@ -11,7 +11,7 @@ from specrelease_api.findings import Interval, Load, Look, Verdict
 from specrelease_api.ladder import Cause
 from specrelease_api.reasons import OperatorReason
 from specrelease_evidence import intervals
-from specrelease_evidence.outcomes import ABANDONED, CLIENTS_CAN_CAUSE, FAILED, REFUSED, Kind
+from specrelease_evidence.outcomes import ABANDONED, CLIENTS_CAN_CAUSE, FAILED, REFUSED, Mishap
 from specrelease_evidence.table import Table
 
 # The guards between revisions are asked again with every report, so they spend very little.
@@ -108,7 +108,7 @@ def _later_first_token(measures: Measures) -> Cause | None:
     return OperatorReason.TTFT_ABOVE_MARGIN.cause(message, ttft.lower, most)
 
 
-def _more_unserved(kind: Kind, measures: Measures) -> Cause | None:
+def _more_unserved(kind: Mishap, measures: Measures) -> Cause | None:
     table, alpha = measures.table, measures.alpha
     rise = kind.least_rise(table.outcomes(0), table.outcomes(1), alpha)
     if kind in CLIENTS_CAN_CAUSE and rise > 0:
@@ -125,7 +125,7 @@ _HARMS: tuple[Callable[[Measures], Cause | None], ...] = (
 )
 
 
-def _uneven_rise(kind: Kind, measures: Measures) -> str | None:
+def _uneven_rise(kind: Mishap, measures: Measures) -> str | None:
     """Too uneven to be proof of harm, and more than one burst, which may straddle two pairs."""
     table, margin = measures.table, measures.gate.max_error_increase_points
     if kind.least_rise(table.outcomes(0), table.outcomes(1), measures.alpha) <= margin:
@@ -137,7 +137,7 @@ def _uneven_rise(kind: Kind, measures: Measures) -> str | None:
     return f"the {kind.name} rate is {ours:.1f}%, against {usual:.1f}% at K=0"
 
 
-def _rises(kind: Kind, table: Table) -> list[float]:
+def _rises(kind: Mishap, table: Table) -> list[float]:
     pairs = (table[index : index + 1] for index in range(len(table)))
     return [kind.percent(pair.outcomes(0)) - kind.percent(pair.outcomes(1)) for pair in pairs]
 

@@ -16,7 +16,7 @@ from specrelease_evidence import intervals
 
 
 @dataclass(frozen=True)
-class Kind:
+class Mishap:
     name: str
     reason: OperatorReason
     of: Callable[[Outcomes], tuple[int, int]]
@@ -36,16 +36,18 @@ class Kind:
         return self.reason.cause(message, rise, gate.max_error_increase_points)
 
 
-FAILED = Kind("error", OperatorReason.ERROR_RATE_ABOVE_MARGIN, lambda it: (it.failed, it.admitted))
-REFUSED = Kind("refusal", OperatorReason.REFUSALS_ABOVE_MARGIN, lambda it: (it.refused, it.ended))
-ABANDONED = Kind(
+FAILED = Mishap(
+    "error", OperatorReason.ERROR_RATE_ABOVE_MARGIN, lambda it: (it.failed, it.admitted)
+)
+REFUSED = Mishap("refusal", OperatorReason.REFUSALS_ABOVE_MARGIN, lambda it: (it.refused, it.ended))
+ABANDONED = Mishap(
     "hang-up", OperatorReason.HANG_UPS_ABOVE_MARGIN, lambda it: (it.abandoned, it.admitted)
 )
 CLIENTS_CAN_CAUSE = (REFUSED, ABANDONED)
 
 
 def displaces_served(
-    kind: Kind, tested: Outcomes, base: Outcomes, share: float, alpha: float
+    kind: Mishap, tested: Outcomes, base: Outcomes, share: float, alpha: float
 ) -> bool:
     """Whether they came out of the side's `share` of the requests, and not on top of it.
 
@@ -63,7 +65,7 @@ def displaces_served(
 
 
 def rises_in_most_pods(
-    kind: Kind, tested: Sequence[Outcomes], base: Sequence[Outcomes], gate: Gate, alpha: float
+    kind: Mishap, tested: Sequence[Outcomes], base: Sequence[Outcomes], gate: Gate, alpha: float
 ) -> bool:
     """In more than one, and above the baseline's worst, which one connection cannot do."""
     worst = max((pod for pod in base if pod.ended), key=kind.percent, default=None)

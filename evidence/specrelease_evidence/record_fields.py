@@ -42,13 +42,13 @@ class Fields:
         # A batch file's or a log's request is lifted out of its envelope.
         for envelope in ("request", "body", "extra_body"):
             if isinstance(self.peek(envelope), dict):
-                inner = self._named(self.take(envelope))
+                inner = self._named(self.pop(envelope))
                 if envelope != "extra_body":  # A log's own `system` is no part of a request.
-                    self.dropped |= {it for it in ("system", "context") if self.take(it)}
+                    self.dropped |= {it for it in ("system", "context") if self.pop(it)}
                 self.dropped |= {it for it in inner if self._given.get(it, inner[it]) != inner[it]}
                 self._given |= inner
         has_labels = isinstance(self.peek("metadata"), dict)
-        self._metadata = self._named(self.take("metadata")) if has_labels else {}
+        self._metadata = self._named(self.pop("metadata")) if has_labels else {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._given
@@ -56,7 +56,7 @@ class Fields:
     def peek(self, name: str) -> Any:
         return self._given.get(name)
 
-    def take(self, name: str) -> Any:
+    def pop(self, name: str) -> Any:
         return self._given.pop(name, None)
 
     def label(self, names: tuple[str, ...]) -> str | None:
@@ -86,12 +86,12 @@ class Fields:
 
 def messages_in(fields: Fields, name: str) -> list[Message]:
     messages = []
-    for number, turn in enumerate(fields.take(name), start=1):
+    for number, turn in enumerate(fields.pop(name), start=1):
         rest = {k: v for k, v in turn.items() if v is not None} if isinstance(turn, dict) else {}
-        role = _ROLES.get(str(_take_first(rest, "role", "from")).strip().lower())
+        role = _ROLES.get(str(_pop_first(rest, "role", "from")).strip().lower())
         if not role:
             raise UnreadableData(f"message {number} needs a role or a from: user, human, gpt...")
-        content = _take_first(rest, "content", "value", "text")
+        content = _pop_first(rest, "content", "value", "text")
         if not isinstance(content, str | list) and (content or "tool_calls" not in turn):
             raise UnreadableData(f"message {number} needs a content or a value, as text or parts")
         kept = {key: value for key in _IN_A_MESSAGE if (value := rest.pop(key, None))}
@@ -101,25 +101,25 @@ def messages_in(fields: Fields, name: str) -> list[Message]:
 
 
 def options_in(fields: Fields) -> dict[str, Any]:
-    options = {name: fields.take(name) for name in _PASSED_ON if name in fields}
+    options = {name: fields.pop(name) for name in _PASSED_ON if name in fields}
     for name in (*_NUMBERS, *_WHOLE_NUMBERS):
         if name in fields:
-            options[name] = _number(name, fields.take(name), whole=name in _WHOLE_NUMBERS)
+            options[name] = _number(name, fields.pop(name), whole=name in _WHOLE_NUMBERS)
     if isinstance(penalty := options.get("repetition_penalty"), str):
         options["repetition_penalty"] = _number("repetition_penalty", penalty, whole=False)
     if cap := next((name for name in _CAPS if name in fields), None):
-        options["max_tokens"] = _number(cap, fields.take(cap), whole=True)
+        options["max_tokens"] = _number(cap, fields.pop(cap), whole=True)
         if options["max_tokens"] < 1:
             raise UnreadableData(f"{cap} must be at least 1")
     if "ignore_eos" in fields:
-        flag = str(fields.take("ignore_eos")).strip().lower()
+        flag = str(fields.pop("ignore_eos")).strip().lower()
         if flag not in ("true", "false", "1", "0"):
             raise UnreadableData("ignore_eos must be true or false")
         options["ignore_eos"] = flag in ("true", "1")
     return options
 
 
-def _take_first(turn: dict[str, Any], *names: str) -> Any:
+def _pop_first(turn: dict[str, Any], *names: str) -> Any:
     return next((turn.pop(name) for name in names if name in turn), None)
 
 

@@ -131,15 +131,15 @@ def _sources(fields: Fields) -> Sequence[str | Turns]:
                 return _histories(messages)
             return _prefixes(messages)[-1:]
         if key == "turns" and key in fields:
-            asked = [_said("user", it) for it in _texts(fields.take(key), key)]
+            asked = [_said("user", it) for it in _texts(fields.pop(key), key)]
             return [replace(it, joined=True) for it in _histories(_with_system(fields, asked))]
         if key == "prompt" and key in fields:
-            return _texts(fields.take(key), key)
+            return _texts(fields.pop(key), key)
     if keys := [key for key in _QUESTION_KEYS if isinstance(fields.peek(key), str)]:
         is_task = keys[0] == "instruction"
         order = ("instruction", "context", "input") if is_task else ("context", keys[0])
         texts = [key for key in order if _is_text(fields.peek(key))]
-        parts = [it for key in texts for it in _texts(fields.take(key), key)]
+        parts = [it for key in texts for it in _texts(fields.pop(key), key)]
         return _histories(_with_system(fields, [_said("user", _BREAK.join(parts))]))
     if fields.empty.isdisjoint((*_TURN_KEYS, "turns", "prompt", *_QUESTION_KEYS)):
         raise UnreadableData("it has no prompt, messages, conversations, turns or question")
@@ -167,7 +167,7 @@ def _with_system(fields: Fields, messages: list[Message]) -> list[Message]:
     key = next((it for it in _SYSTEM_KEYS if isinstance(fields.peek(it), str)), None)
     if key is None or messages[0]["role"] in ("system", "developer"):
         return messages
-    return [_said("system", fields.take(key)), *messages]
+    return [_said("system", fields.pop(key)), *messages]
 
 
 def _histories(messages: list[Message]) -> list[Turns]:

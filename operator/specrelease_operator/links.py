@@ -152,7 +152,7 @@ class Link:
             async for message in self._socket:
                 # An idle pod's heartbeats are all alike.
                 if message.type is aiohttp.WSMsgType.TEXT and message.data != last:
-                    self._take(read_report(last := message.data))
+                    self._receive(read_report(last := message.data))
                     await self.obey_stop()
                 # A pod that floods is read slowly, and takes no time from other releases.
                 now = time.monotonic()
@@ -160,7 +160,7 @@ class Link:
                 if credit_at > now:
                     await asyncio.sleep(credit_at - now)
 
-    def _take(self, report: Report) -> None:
+    def _receive(self, report: Report) -> None:
         before, self.report = self.report, report
         self._links.keep_pairs(report, self._pod)
         held_back = any(pair.holdback for pair in report.pairs)

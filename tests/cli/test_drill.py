@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from specrelease_api.control import LocalDisable
-from specrelease_api.drill import FAULTS, DrillAnswer, Outcome
+from specrelease_api.drill import FAULTS, DrillAnswer, DrillOutcome
 from specrelease_api.ladder import Rung, Scope
 from specrelease_api.reasons import Reason
 from specrelease_cli.drill.subjects import Server as Subject
@@ -91,7 +91,7 @@ def test_a_round_with_drafts_after_a_fault_fails_the_drill(monkeypatch):
         state_before=Rung.ENABLED,
         state_after=Rung.TARGET_ONLY,
     )
-    outcome = Outcome(noticed=True, disable=disable, rounds_held=9, speculative_rounds_held=1)
+    outcome = DrillOutcome(noticed=True, disable=disable, rounds_held=9, speculative_rounds_held=1)
     answer = DrillAnswer(release_id="id", rung=Rung.ENABLED, time=1, outcome=outcome)
     monkeypatch.setattr(Subject, "ask", lambda *_: answer)
     result = drill("unused", "invalidverdict")

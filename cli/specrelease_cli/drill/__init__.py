@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Option
 from specrelease_cli.errors import CliError
 
 if TYPE_CHECKING:
-    from specrelease_cli.drill.subjects import Pod, Server
+    from specrelease_cli.drill.subjects import DrilledPod, Server
 
 
 def drill(
@@ -56,9 +56,9 @@ def _choose(names: list[str], *, in_cluster: bool) -> list[str]:
     return [known[name.lower()] for name in names] or [it for it in FAULTS if it not in fatal]
 
 
-def _run(subject: "Server | Pod", faults: list[str]) -> list[str]:
+def _run(subject: "Server | DrilledPod", faults: list[str]) -> list[str]:
     from specrelease_cli.drill.checks import check
-    from specrelease_cli.drill.subjects import Pod
+    from specrelease_cli.drill.subjects import DrilledPod
 
     subject.ask()
     results, is_latched = [], False
@@ -74,5 +74,7 @@ def _run(subject: "Server | Pod", faults: list[str]) -> list[str]:
         for holds, claim in check(subject, fault, answer):
             typer.echo(f"  {'ok  ' if holds else 'FAIL'}  {claim}")
             results[-1] = results[-1] if holds else "failed"
-        is_latched = isinstance(subject, Pod) and bool(outcome.disable and outcome.disable.latches)
+        is_latched = isinstance(subject, DrilledPod) and bool(
+            outcome.disable and outcome.disable.latches
+        )
     return results

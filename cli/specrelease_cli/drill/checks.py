@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from specrelease_api.control import LocalDisable
-from specrelease_api.drill import LATE_RESULT, DrillAnswer, Outcome
+from specrelease_api.drill import LATE_RESULT, DrillAnswer, DrillOutcome
 from specrelease_api.ladder import Rung, Trigger
 from specrelease_api.reasons import REASONS
-from specrelease_cli.drill.subjects import Pod, Server
+from specrelease_cli.drill.subjects import DrilledPod, Server
 
 Check = tuple[bool, str]
 _T = TypeVar("_T")
@@ -18,8 +18,8 @@ _PATIENCE_SECONDS = 120
 _POLL_SECONDS = 0.2
 
 
-def check(subject: Server | Pod, fault: str, answer: DrillAnswer) -> Iterator[Check]:
-    outcome = answer.outcome or Outcome()
+def check(subject: Server | DrilledPod, fault: str, answer: DrillAnswer) -> Iterator[Check]:
+    outcome = answer.outcome or DrillOutcome()
     yield outcome.noticed, "the fault was noticed"
     yield not outcome.failed_requests, "no request failed"
     if outcome.same_output is not None:
@@ -30,16 +30,16 @@ def check(subject: Server | Pod, fault: str, answer: DrillAnswer) -> Iterator[Ch
         yield not outcome.lowering_disables, "it was counted, and disabled nothing"
     if disable := outcome.disable:
         yield from _check_disable(subject, disable, outcome)
-        if isinstance(subject, Pod):
+        if isinstance(subject, DrilledPod):
             yield _check_event(subject, disable, answer.release_id)
-    if disable and disable.latches and isinstance(subject, Pod):
+    if disable and disable.latches and isinstance(subject, DrilledPod):
         yield _check_latch(subject, answer.release_id)
     else:
         yield from _check_recovery(subject, disable, answer)
 
 
 def _check_disable(
-    subject: Server | Pod, disable: LocalDisable, outcome: Outcome
+    subject: Server | DrilledPod, disable: LocalDisable, outcome: DrillOutcome
 ) -> Iterator[Check]:
     cause = disable.cause
     if cause.trigger is Trigger.CORRECTNESS:
@@ -56,7 +56,7 @@ def _check_disable(
         yield observed != threshold, f"it observed {observed:g}, past a threshold of {threshold:g}"
 
 
-def _check_event(pod: Pod, disable: LocalDisable, release_id: str) -> Check:
+def _check_event(pod: DrilledPod, disable: LocalDisable, release_id: str) -> Check:
     cause = disable.cause.replace(pod=pod.name)
 
     def is_written() -> bool:
@@ -76,7 +76,7 @@ def _check_event(pod: Pod, disable: LocalDisable, release_id: str) -> Check:
     return bool(_wait_for(is_written)), "the operator wrote its DisableEvent"
 
 
-def _check_latch(pod: Pod, release_id: str) -> Check:
+def _check_latch(pod: DrilledPod, release_id: str) -> Check:
     def confirmed_rung() -> Rung | None:
         status = pod.release.status()
         rungs = {latch.rung for latch in status.latches if latch.release_id == release_id}
@@ -88,7 +88,7 @@ def _check_latch(pod: Pod, release_id: str) -> Check:
 
 
 def _check_recovery(
-    subject: Server | Pod, disable: LocalDisable | None, answer: DrillAnswer
+    subject: Server | DrilledPod, disable: LocalDisable | None, answer: DrillAnswer
 ) -> Iterator[Check]:
     def enabled() -> DrillAnswer | None:
         now = subject.ask()

@@ -61,7 +61,7 @@ class Release:
         items = self._get("disableevents", f"--selector={RELEASE_LABEL}={self.name}")["items"]
         return [DisableEventSpec.model_validate(item["spec"]) for item in items]
 
-    def pod(self, name: str | None, token: str) -> "Pod":
+    def pod(self, name: str | None, token: str) -> "DrilledPod":
         """One that serves the stable revision."""
         if (stable := self.status().stable) is None:
             raise DrillError(f"release {self.name} has no promoted revision")
@@ -70,7 +70,7 @@ class Release:
         for item in self._get("pods", selector, "--field-selector=status.phase=Running")["items"]:
             pod = item["metadata"]
             if name in (None, pod["name"]) and "deletionTimestamp" not in pod:
-                return Pod(self, pod["namespace"], pod["name"], token)
+                return DrilledPod(self, pod["namespace"], pod["name"], token)
         which = f"pod {name}" if name else "pod"
         raise DrillError(f"revision {stable.revision} of {self.name} has no running {which}")
 
@@ -80,7 +80,7 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Pod:
+class DrilledPod:
     release: Release
     namespace: str
     name: str
@@ -95,7 +95,7 @@ class Pod:
         return _parse(_kubectl("create", f"--raw={path}", "--filename=-", stdin=body), self)
 
 
-def _parse(answer: str | bytes, subject: Server | Pod) -> DrillAnswer:
+def _parse(answer: str | bytes, subject: Server | DrilledPod) -> DrillAnswer:
     try:
         return DrillAnswer.model_validate_json(answer)
     except ValidationError:

@@ -13,9 +13,10 @@ from specrelease_api.validation import Problem
 from specrelease_api.wire import Json, Value, without_nulls
 from specrelease_cli.documents import UnreadableFile, read_documents
 from specrelease_cli.errors import CliError
-from specrelease_cli.on_call.snapshot import Snapshot, take_snapshot
-from specrelease_cli.options import Format, Place, parse_name, without_kind
+from specrelease_cli.on_call.snapshot import Snapshot, read_snapshot
+from specrelease_cli.options import Format, parse_name, without_kind
 from specrelease_cli.output import plain, print_documents, print_view
+from specrelease_cli.place import Place
 from specrelease_operator.cluster import Kind
 
 _LEAST_PREFIX = 4
@@ -84,7 +85,7 @@ def _side(place: Place, text: str) -> Side:
     name, _, which = without_kind(text).partition("@")
     if text == "-" or {".", "/"} & set(name):
         return _from_file(text)
-    snapshot = take_snapshot(place, parse_name(name), Kind.ControllerRevision)
+    snapshot = read_snapshot(place, parse_name(name), Kind.ControllerRevision)
     return _revision(snapshot, _find(snapshot, which) if which else None)
 
 
@@ -92,7 +93,7 @@ def _latest(place: Place, name: str) -> tuple[Side, Side]:
     """From what serves to what is in `spec`, or else from the prior release to that."""
     if "@" in name:
         raise BadParameter("give a second bundle, or only a release's name")
-    snapshot = take_snapshot(place, parse_name(name), Kind.ControllerRevision)
+    snapshot = read_snapshot(place, parse_name(name), Kind.ControllerRevision)
     status, in_spec = snapshot.status, snapshot.in_spec
     earlier = [it for it in (status.stable, status.prior) if it and it.revision != in_spec]
     if not earlier:

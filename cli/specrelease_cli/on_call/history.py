@@ -12,9 +12,10 @@ from specrelease_api.revisions import latch_on
 from specrelease_api.status import Revision
 from specrelease_api.wire import Value
 from specrelease_cli.on_call.overview import describe
-from specrelease_cli.on_call.snapshot import Snapshot, take_snapshot
-from specrelease_cli.options import Format, Place
+from specrelease_cli.on_call.snapshot import Snapshot, read_snapshot
+from specrelease_cli.options import Format
 from specrelease_cli.output import print_documents, print_view, table, toned
+from specrelease_cli.place import Place
 from specrelease_cli.text import moment
 from specrelease_operator.cluster import Kind, annotation
 
@@ -31,7 +32,7 @@ class RevisionLine(Value):
     bundle: str | None
 
 
-class Entry(Value):
+class HistoryLine(Value):
     time: datetime
     revision: str
     event: str
@@ -40,11 +41,11 @@ class Entry(Value):
 
 class History(Value):
     revisions: tuple[RevisionLine, ...]
-    timeline: tuple[Entry, ...]
+    timeline: tuple[HistoryLine, ...]
 
 
 def show(place: Place, name: str, form: Format | None) -> None:
-    history = history_of(take_snapshot(place, name, *KINDS))
+    history = history_of(read_snapshot(place, name, *KINDS))
     if form:
         print_documents(form, history.to_json())
         return
@@ -72,7 +73,7 @@ def show(place: Place, name: str, form: Format | None) -> None:
 
 def history_of(snapshot: Snapshot) -> History:
     entries = (
-        Entry(time=time, revision=revision, event=event, message=message)
+        HistoryLine(time=time, revision=revision, event=event, message=message)
         for time, revision, event, message in _happenings(snapshot)
     )
     return History(

@@ -10,8 +10,9 @@ from specrelease_api.wire import Json
 from specrelease_cli.connection import on_cluster
 from specrelease_cli.errors import CliError
 from specrelease_cli.on_call import steering
-from specrelease_cli.options import Format, Place
+from specrelease_cli.options import Format
 from specrelease_cli.output import print_documents, print_view, table
+from specrelease_cli.place import Place
 from specrelease_cli.text import moment
 from specrelease_operator.cluster import Kind, Namespace
 

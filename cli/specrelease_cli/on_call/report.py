@@ -16,9 +16,9 @@ from specrelease_cli.errors import CliError
 from specrelease_cli.on_call import history
 from specrelease_cli.on_call.explanation import explain
 from specrelease_cli.on_call.overview import overview_of
-from specrelease_cli.on_call.snapshot import Snapshot, take_snapshot
+from specrelease_cli.on_call.snapshot import Snapshot, read_snapshot
 from specrelease_cli.on_call.why import facts_of
-from specrelease_cli.options import Place
+from specrelease_cli.place import Place
 from specrelease_cli.text import moment
 from specrelease_evidence.pages import templates_of
 from specrelease_operator.cluster import Kind
@@ -36,7 +36,7 @@ class _Span(NamedTuple):
 
 def write(place: Place, name: str, out: Path | None) -> None:
     now = datetime.now(UTC)
-    page = page_of(take_snapshot(place, name, Kind.Pod, *history.KINDS), now)
+    page = page_of(read_snapshot(place, name, Kind.Pod, *history.KINDS), now)
     if out is None and not sys.stdout.isatty():
         typer.echo(page.encode())
         return

@@ -20,7 +20,7 @@ from specrelease_api.wire import Json
 from specrelease_cli.connection import names_in, on_cluster
 from specrelease_cli.errors import CliError
 from specrelease_cli.on_call.disables import Disable, disables_of
-from specrelease_cli.options import Place
+from specrelease_cli.place import Place
 from specrelease_operator.cluster import ApiError, Kind, Namespace, is_owned, label
 
 _NAMES_OFFERED = 8
@@ -131,7 +131,7 @@ class Snapshot:
         return " ".join(filter(None, words))
 
 
-def take_snapshot(place: Place, name: str, *kinds: Kind) -> Snapshot:
+def read_snapshot(place: Place, name: str, *kinds: Kind) -> Snapshot:
     return on_cluster(place, lambda it: Snapshot.read(it, name, *kinds, flags=place.flags))
 
 

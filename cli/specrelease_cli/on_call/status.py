@@ -14,8 +14,9 @@ from specrelease_cli.connection import on_cluster
 from specrelease_cli.on_call.overview import Overview, PodLine, StageLine, overview_of
 from specrelease_cli.on_call.snapshot import Snapshot
 from specrelease_cli.on_call.staleness import why_stale
-from specrelease_cli.options import Format, Place
+from specrelease_cli.options import Format
 from specrelease_cli.output import fields, plain, print_documents, print_view, table, toned
+from specrelease_cli.place import Place
 from specrelease_operator.cluster import Kind, Namespace
 
 _POLL_SECONDS = 1

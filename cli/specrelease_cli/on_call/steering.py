@@ -18,8 +18,9 @@ from specrelease_cli.connection import on_cluster
 from specrelease_cli.errors import CliError
 from specrelease_cli.on_call.overview import holding_setting
 from specrelease_cli.on_call.snapshot import Snapshot
-from specrelease_cli.options import Format, Place
+from specrelease_cli.options import Format
 from specrelease_cli.output import print_documents
+from specrelease_cli.place import Place
 from specrelease_cli.text import printable
 from specrelease_operator.cluster import Kind, Namespace
 

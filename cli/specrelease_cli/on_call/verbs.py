@@ -11,10 +11,10 @@ from specrelease_cli.options import (
     NameArgument,
     NamespaceOption,
     OutputOption,
-    Place,
     TimeoutOption,
     WaitOption,
 )
+from specrelease_cli.place import Place
 
 _TIMEOUT: Any = "15m"  # A default is parsed like what is typed.
 _RUNGS = ("draining", "target-only", "proposer-quiesced", "unloaded", "prior-release")

@@ -10,15 +10,16 @@ from specrelease_api.findings import StageReport
 from specrelease_api.wire import Json
 from specrelease_cli.on_call.disables import Disable
 from specrelease_cli.on_call.explanation import Explanation, explain, in_words
-from specrelease_cli.on_call.snapshot import take_snapshot
-from specrelease_cli.options import Format, Place
+from specrelease_cli.on_call.snapshot import read_snapshot
+from specrelease_cli.options import Format
 from specrelease_cli.output import fields, plain, print_documents, print_view, table
+from specrelease_cli.place import Place
 from specrelease_cli.text import ago, moment
 from specrelease_operator.cluster import Kind
 
 
 def show(place: Place, name: str, form: Format | None) -> None:
-    explanation = explain(take_snapshot(place, name, Kind.DisableEvent))
+    explanation = explain(read_snapshot(place, name, Kind.DisableEvent))
     if form:
         print_documents(form, explanation.to_json())
     else:

@@ -14,7 +14,7 @@ from yarl import URL
 
 from specrelease_api.wire import Json
 from specrelease_evidence.evaluation.design import EvaluationError
-from specrelease_evidence.evaluation.experiment import Outcome
+from specrelease_evidence.evaluation.experiment import ReplyOutcome
 
 _REPLY_LIMIT = 64 << 20
 _OUT_OF_SOCKETS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL)
@@ -22,7 +22,7 @@ _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, OverflowError,
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class ModelServer:
     name: str
     base: URL = field(repr=False)
     """Up to and including `/v1`."""
@@ -30,7 +30,7 @@ class Endpoint:
     api_key: str | None = field(default=None, repr=False)
 
     @classmethod
-    def parse(cls, text: str, name: str, model: str | None, api_key: str | None) -> "Endpoint":
+    def parse(cls, text: str, name: str, model: str | None, api_key: str | None) -> "ModelServer":
         """From `[NAME=]URL[#MODEL]`."""
         if named := re.fullmatch(r"([^:/]+)=(.+)", text):
             name, text = named.groups()
@@ -66,7 +66,7 @@ class Reply:
 
     due: float
     sent: float = field(default_factory=monotonic)
-    outcome: Outcome = Outcome.CANCELLED
+    outcome: ReplyOutcome = ReplyOutcome.CANCELLED
     status: int | None = None
     first: float | None = None
     last: float = 0
@@ -88,7 +88,7 @@ class Reply:
 
 
 async def send(
-    session: aiohttp.ClientSession, endpoint: Endpoint, body: Json, reply: Reply, patience: float
+    session: aiohttp.ClientSession, endpoint: ModelServer, body: Json, reply: Reply, patience: float
 ) -> None:
     url = endpoint.url("chat/completions" if "messages" in body else "completions")
     try:
@@ -99,12 +99,18 @@ async def send(
             reply.status = it.status
             reply.outcome = await (_read(it, reply) if it.status == 200 else _refusal(it, reply))
     except TimeoutError:
-        reply.outcome, reply.problem = Outcome.TIMEOUT, f"no whole reply came in {patience:g} s"
+        reply.outcome, reply.problem = (
+            ReplyOutcome.TIMEOUT,
+            f"no whole reply came in {patience:g} s",
+        )
     except (aiohttp.ClientError, OSError) as error:
         unsent = getattr(error, "errno", None) in _OUT_OF_SOCKETS
-        reply.outcome, reply.problem = Outcome.UNSENT if unsent else Outcome.FAILED, str(error)
+        reply.outcome, reply.problem = (
+            ReplyOutcome.UNSENT if unsent else ReplyOutcome.FAILED,
+            str(error),
+        )
     except _MALFORMED:
-        reply.outcome, reply.problem = Outcome.FAILED, "the stream is not in OpenAI's format"
+        reply.outcome, reply.problem = ReplyOutcome.FAILED, "the stream is not in OpenAI's format"
     finally:
         reply.ended = monotonic()
 
@@ -116,7 +122,7 @@ async def get(session: aiohttp.ClientSession, url: URL) -> str:
         return b"\n".join([line async for line in _lines(response)]).decode(errors="replace")
 
 
-async def with_model(endpoint: Endpoint) -> Endpoint:
+async def with_model(endpoint: ModelServer) -> ModelServer:
     """The first model that it lists, unless one was named."""
     if endpoint.model:
         return endpoint
@@ -134,15 +140,15 @@ async def with_model(endpoint: Endpoint) -> Endpoint:
         ) from None
 
 
-async def _refusal(response: aiohttp.ClientResponse, reply: Reply) -> Outcome:
+async def _refusal(response: aiohttp.ClientResponse, reply: Reply) -> ReplyOutcome:
     words = (await response.content.read(400)).decode(errors="replace")
     reply.problem = f"HTTP {response.status}: {words}"
     if response.status == 429:
-        return Outcome.SHED
-    return Outcome.REFUSED if 400 <= response.status < 500 else Outcome.FAILED
+        return ReplyOutcome.SHED
+    return ReplyOutcome.REFUSED if 400 <= response.status < 500 else ReplyOutcome.FAILED
 
 
-async def _read(response: aiohttp.ClientResponse, reply: Reply) -> Outcome:
+async def _read(response: aiohttp.ClientResponse, reply: Reply) -> ReplyOutcome:
     done = False
     async for line in _lines(response):
         data = line.removeprefix(b"data:").strip()
@@ -152,12 +158,12 @@ async def _read(response: aiohttp.ClientResponse, reply: Reply) -> Outcome:
         chunk = json.loads(data)
         if chunk.get("error") or chunk.get("object") == "error":
             reply.problem = str(chunk.get("error", chunk))[:400]
-            return Outcome.FAILED
-        _take(chunk, reply)
+            return ReplyOutcome.FAILED
+        _add_chunk(chunk, reply)
     if reply.finish in ("abort", "error") or not (reply.finish or (done and reply.pieces)):
         reply.problem = "the stream was cut short, or the reply was not a stream"
-        return Outcome.FAILED
-    return Outcome.COMPLETED
+        return ReplyOutcome.FAILED
+    return ReplyOutcome.COMPLETED
 
 
 async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
@@ -173,7 +179,7 @@ async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     yield bytes(pending)
 
 
-def _take(chunk: Json, reply: Reply) -> None:
+def _add_chunk(chunk: Json, reply: Reply) -> None:
     now = monotonic()
     if fingerprint := chunk.get("system_fingerprint"):
         reply.fingerprint = str(fingerprint)

@@ -6,7 +6,7 @@ from math import isfinite
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
-from specrelease_evidence.evaluation.client import Endpoint, get
+from specrelease_evidence.evaluation.client import ModelServer, get
 
 Counters = dict[str, float]
 
@@ -29,7 +29,7 @@ _KEYS = {
 }
 
 
-async def scrape(session: aiohttp.ClientSession, endpoint: Endpoint) -> Counters | None:
+async def scrape(session: aiohttp.ClientSession, endpoint: ModelServer) -> Counters | None:
     try:
         return parse(await get(session, endpoint.base.parent / "metrics")) or None
     except (aiohttp.ClientError, TimeoutError, ValueError, KeyError):

@@ -42,7 +42,7 @@ class Lengths(StrEnum):
     LONG_LONG = "long/long"
 
 
-class State(StrEnum):
+class PromptState(StrEnum):
     COLD = "cold"
     RECORDED = "recorded"
     PREFIX_HIT = "prefix-hit"
@@ -106,11 +106,11 @@ class Traffic(Input):
     lengths: Lengths
     segment: str
     sampling: Sampling
-    state: State
+    state: PromptState
 
     def __str__(self) -> str:
         parts = (self.segment, self.lengths.value, str(self.sampling), self.state.value)
-        plain = (ALL, Lengths.RECORDED, "", State.COLD)
+        plain = (ALL, Lengths.RECORDED, "", PromptState.COLD)
         return ", ".join(it for it, usual in zip(parts, plain, strict=True) if it != usual)
 
 
@@ -135,7 +135,7 @@ class Cross(Input):
     lengths: tuple[Lengths, ...] = Field((Lengths.RECORDED,), min_length=1)
     segments: tuple[str, ...] = Field((ALL,), min_length=1)
     sampling: tuple[Sampling, ...] = Field((Sampling(),), min_length=1)
-    states: tuple[State, ...] = Field((State.COLD,), min_length=1)
+    states: tuple[PromptState, ...] = Field((PromptState.COLD,), min_length=1)
 
     @property
     def size(self) -> int:
@@ -219,7 +219,7 @@ class Design(Input):
         for cell in cells:
             if sum((it.arrivals, it.traffic) == (cell.arrivals, cell.traffic) for it in cells) > 1:
                 raise ValueError(f"the matrix has this cell twice: {cell}")
-            if cell.traffic.state is State.ADAPTER_MIX and not self.adapters:
+            if cell.traffic.state is PromptState.ADAPTER_MIX and not self.adapters:
                 raise ValueError("the state adapter-mix needs adapters, a list of model names")
             if cell.is_primary and self.requests_in(cell) * self.looks[-1] < least:
                 raise ValueError(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 
 from specrelease_evidence.evaluation.design import Margins
-from specrelease_evidence.evaluation.experiment import Outcome, Sample
+from specrelease_evidence.evaluation.experiment import ReplyOutcome, Sample
 from specrelease_evidence.evaluation.inference import (
     Effect,
     Statistic,
@@ -29,7 +29,7 @@ class Measure(StrEnum):
 
 
 def completed(samples: Sequence[Sample]) -> list[Sample]:
-    return [sample for sample in samples if sample.outcome is Outcome.COMPLETED]
+    return [sample for sample in samples if sample.outcome is ReplyOutcome.COMPLETED]
 
 
 def effect_on(

@@ -10,12 +10,12 @@ from typing import Literal
 from specrelease_api.bundle import digest_of
 from specrelease_api.wire import Digest, Value
 from specrelease_evidence.evaluation.design import Cell, Design
-from specrelease_evidence.evaluation.schedule import Block, Schedule
+from specrelease_evidence.evaluation.schedule import Schedule, ScheduledBlock
 
 Unit = Literal["token", "character"]
 
 
-class Policy(Value):
+class Contender(Value):
     name: str
     model: str
     fingerprint: str | None = None
@@ -38,7 +38,7 @@ class Manifest(Value):
 
     manifest_version: Literal[1] = 1
     design: Design
-    policies: tuple[Policy, ...]
+    policies: tuple[Contender, ...]
     """The first is the baseline."""
     unit: Unit
     """Characters, if an endpoint does not count its tokens."""
@@ -65,7 +65,7 @@ class Manifest(Value):
         return [policy.name for policy in self.policies[1:]]
 
 
-class Outcome(StrEnum):
+class ReplyOutcome(StrEnum):
     COMPLETED = "completed"
     TIMEOUT = "timeout"
     CANCELLED = "cancelled"
@@ -80,7 +80,7 @@ class Sample(Value):
     """One request under one policy. Times run from when it was due, not from when it was sent."""
 
     segment: str
-    outcome: Outcome
+    outcome: ReplyOutcome
     lag: float = 0
     seconds: float
     tokens: int = 0
@@ -115,8 +115,11 @@ class Trial(Value):
 
 
 def freeze(
-    schedule: Schedule, policies: Sequence[Policy], unit: Unit, capacities: Sequence[float | None]
-) -> tuple[Manifest, list[list[Block]]]:
+    schedule: Schedule,
+    policies: Sequence[Contender],
+    unit: Unit,
+    capacities: Sequence[float | None],
+) -> tuple[Manifest, list[list[ScheduledBlock]]]:
     cells = list(zip(schedule.design.cells(), capacities, strict=True))
     blocks = [schedule.blocks(cell, rate_of(cell, capacity)) for cell, capacity in cells]
     every = [block for row in blocks for block in row]
@@ -139,7 +142,7 @@ def rate_of(cell: Cell, capacity: float | None) -> float | None:
     return cell.arrivals.load * capacity if cell.arrivals.load and capacity else cell.arrivals.rate
 
 
-def _planned(cell: Cell, capacity: float | None, blocks: Sequence[Block]) -> PlannedCell:
+def _planned(cell: Cell, capacity: float | None, blocks: Sequence[ScheduledBlock]) -> PlannedCell:
     names = [{it.prompt.conversation for it in block.requests} for block in blocks]
     conversations = len(set().union(*names))
     segments = Counter(it.prompt.segment for block in blocks for it in block.requests)

@@ -7,7 +7,7 @@ from markupsafe import Markup
 from specrelease_api.bundle import abbreviate
 from specrelease_evidence.evaluation import plots
 from specrelease_evidence.evaluation.design import Traffic
-from specrelease_evidence.evaluation.report import Change, Report
+from specrelease_evidence.evaluation.report import EvaluationReport, RelativeChange
 from specrelease_evidence.evaluation.verdicts import NAMES
 from specrelease_evidence.pages import templates_of
 
@@ -15,7 +15,7 @@ _MOST_PLOTS_OF_A_KIND = 8
 _NOTHING = "\N{EN DASH}"
 
 
-def page_of(report: Report) -> str:
+def page_of(report: EvaluationReport) -> str:
     environment = templates_of("specrelease_evidence.evaluation")
     environment.filters |= {
         "abbreviated": abbreviate,
@@ -65,7 +65,7 @@ def _figure(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _change(change: Change | None, unit: str = "%") -> Markup:
+def _change(change: RelativeChange | None, unit: str = "%") -> Markup:
     if change is None:
         return Markup(_NOTHING)
     if change.lower == change.upper == 0:

@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from specrelease_evidence.evaluation.design import Process
 from specrelease_evidence.evaluation.effects import Measure
-from specrelease_evidence.evaluation.report import CellReport, Comparison, Report
+from specrelease_evidence.evaluation.report import CellReport, Contrast, EvaluationReport
 from specrelease_evidence.evaluation.verdicts import goodput_margin
 from specrelease_evidence.figures import COLOURS, FAINT, INK, styled, svg_of
 
@@ -28,18 +28,18 @@ _MARKS = {
 @dataclass(frozen=True)
 class Row:
     label: str
-    comparisons: Sequence[Comparison]
+    comparisons: Sequence[Contrast]
     margins: dict[Measure, float]
 
 
-def colours_of(report: Report) -> dict[str, str]:
+def colours_of(report: EvaluationReport) -> dict[str, str]:
     candidates = enumerate(report.manifest.candidates)
     return {report.manifest.baseline: FAINT} | {
         it: COLOURS[n % len(COLOURS)] for n, it in candidates
     }
 
 
-def effects_by_cell(report: Report) -> str | None:
+def effects_by_cell(report: EvaluationReport) -> str | None:
     margins, rows = report.manifest.design.margins, []
     for planned, cell in zip(report.manifest.cells, report.cells, strict=True):
         role = planned.cell.role
@@ -55,8 +55,8 @@ def effects_by_cell(report: Report) -> str | None:
     return _forest(report, rows)
 
 
-def effects_by_segment(report: Report, cell: CellReport) -> str | None:
-    groups: dict[str, list[Comparison]] = {}
+def effects_by_segment(report: EvaluationReport, cell: CellReport) -> str | None:
+    groups: dict[str, list[Contrast]] = {}
     for comparison in cell.comparisons:
         if comparison.segment is not None:
             groups.setdefault(comparison.segment, []).append(comparison)
@@ -66,7 +66,7 @@ def effects_by_segment(report: Report, cell: CellReport) -> str | None:
     return _forest(report, rows)
 
 
-def acceptance_by_depth(report: Report) -> str | None:
+def acceptance_by_depth(report: EvaluationReport) -> str | None:
     accepted, eligible, rounds = (
         {it: Counter[int]() for it in report.manifest.candidates} for _ in range(3)
     )
@@ -110,7 +110,7 @@ def acceptance_by_depth(report: Report) -> str | None:
         return svg_of(figure)
 
 
-def latency_against_load(report: Report, places: Sequence[int]) -> str | None:
+def latency_against_load(report: EvaluationReport, places: Sequence[int]) -> str | None:
     """For cells that differ only in their arrivals."""
     by_process: dict[Process, list[CellReport]] = {}
     for place in places:
@@ -151,7 +151,7 @@ def latency_against_load(report: Report, places: Sequence[int]) -> str | None:
         return svg_of(figure)
 
 
-def _forest(report: Report, rows: list[Row]) -> str | None:
+def _forest(report: EvaluationReport, rows: list[Row]) -> str | None:
     manifest, colours = report.manifest, colours_of(report)
     quantile, count = 100 * manifest.design.margins.tail_quantile, len(manifest.candidates)
     titles = {

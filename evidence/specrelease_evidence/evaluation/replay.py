@@ -6,17 +6,24 @@ from time import monotonic
 
 from specrelease_api.bundle import Promise
 from specrelease_evidence.evaluation import counters
-from specrelease_evidence.evaluation.client import Endpoint, Reply, send
+from specrelease_evidence.evaluation.client import ModelServer, Reply, send
 from specrelease_evidence.evaluation.design import Design
-from specrelease_evidence.evaluation.experiment import Arm, Manifest, Outcome, Policy, Sample, Unit
-from specrelease_evidence.evaluation.schedule import Block, Request
+from specrelease_evidence.evaluation.experiment import (
+    Arm,
+    Contender,
+    Manifest,
+    ReplyOutcome,
+    Sample,
+    Unit,
+)
+from specrelease_evidence.evaluation.schedule import Request, ScheduledBlock
 
 
 @dataclass
 class Playback:
     """Holds every request that was sent, even if `play` is cancelled."""
 
-    block: Block
+    block: ScheduledBlock
     replies: dict[int, Reply] = field(default_factory=dict)
     counters: dict[str, float] | None = None
 
@@ -25,7 +32,7 @@ class Playback:
         replies = self.replies.values()
         return max(it.ended for it in replies) - min(it.due for it in replies) if replies else 0
 
-    async def play(self, endpoint: Endpoint, patience: float) -> None:
+    async def play(self, endpoint: ModelServer, patience: float) -> None:
         block = self.block
         waiting = iter(range(len(block.requests)))
 
@@ -49,7 +56,7 @@ class Playback:
             if before:
                 self.counters = counters.increase(before, await counters.scrape(session, endpoint))
 
-    def arm(self, manifest: Manifest, policy: Policy, baseline: "Playback | None") -> Arm:
+    def arm(self, manifest: Manifest, policy: Contender, baseline: "Playback | None") -> Arm:
         samples = []
         for place, reply in sorted(self.replies.items()):
             request = self.block.requests[place]
@@ -61,18 +68,18 @@ class Playback:
         return Arm(seconds=round(self.seconds, 6), samples=tuple(samples), counters=self.counters)
 
 
-def priming(block: Block) -> Block:
+def priming(block: ScheduledBlock) -> ScheduledBlock:
     """Puts the block's prompts in the prefix cache."""
     brief = {"max_tokens": 1}
     requests = [
         Request(it.prompt, {k: v for k, v in it.body.items() if k != "min_tokens"} | brief)
         for it in block.requests
     ]
-    return Block(requests, block.concurrency or 4)
+    return ScheduledBlock(requests, block.concurrency or 4)
 
 
 def keeps_promise(design: Design, request: Request, reply: Reply, expected: Reply) -> bool | None:
-    if not reply.outcome == expected.outcome == Outcome.COMPLETED:
+    if not reply.outcome == expected.outcome == ReplyOutcome.COMPLETED:
         return None
     if design.promise is Promise.BOUNDED_NUMERICAL:
         return _within(design.logprob_tolerance, reply, expected, greedy=request.is_greedy)
@@ -95,13 +102,13 @@ def _within(tolerance: float, reply: Reply, expected: Reply, *, greedy: bool) ->
 
 def _sample(request: Request, reply: Reply, unit: Unit) -> Sample:
     count = len(reply.text) if unit == "character" else reply.tokens
-    uncounted = reply.outcome is Outcome.COMPLETED and count is None
+    uncounted = reply.outcome is ReplyOutcome.COMPLETED and count is None
     # The first chunk is taken for one token. With one chunk in all, there is nothing to time.
     later = (count or 0) - (len(reply.pieces[0]) if unit == "character" and reply.pieces else 1)
     timed = reply.first is not None and len(reply.pieces) > 1 and later > 0
     return Sample(
         segment=request.prompt.segment,
-        outcome=Outcome.FAILED if uncounted else reply.outcome,
+        outcome=ReplyOutcome.FAILED if uncounted else reply.outcome,
         lag=round(max(reply.sent - reply.due, 0), 6),
         seconds=round(reply.ended - reply.due, 6),
         tokens=count or 0,

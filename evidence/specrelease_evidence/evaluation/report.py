@@ -13,7 +13,7 @@ from specrelease_evidence.evaluation.effects import Measure, completed, effect_o
 from specrelease_evidence.evaluation.experiment import (
     Arm,
     Manifest,
-    Outcome,
+    ReplyOutcome,
     Sample,
     Trial,
     rate_of,
@@ -30,7 +30,7 @@ _MOST_SEGMENTS = 16
 _LEAST_BLOCKS = 5
 
 
-class Change(Value):
+class RelativeChange(Value):
     """Against the baseline, in percent, or in points for errors. The interval is not corrected."""
 
     estimate: float
@@ -38,12 +38,12 @@ class Change(Value):
     upper: float
 
 
-class Comparison(Value):
+class Contrast(Value):
     candidate: str
     segment: str | None = None
     exploratory: bool
     requests: int
-    effects: dict[Measure, Change]
+    effects: dict[Measure, RelativeChange]
 
 
 class Quantiles(Value):
@@ -72,10 +72,10 @@ class Speculation(Value):
     reused_tokens: int | None
 
 
-class Summary(Value):
+class CellSummary(Value):
     """One policy in one cell. Only the outcomes count requests of interrupted blocks."""
 
-    outcomes: dict[Outcome, int]
+    outcomes: dict[ReplyOutcome, int]
     statuses: dict[int, int]
     """The HTTP status of each request that did not complete."""
     tokens: int
@@ -98,11 +98,11 @@ class CellReport(Value):
     name: str
     blocks: int
     offered_rate: float | None
-    policies: dict[str, Summary]
-    comparisons: tuple[Comparison, ...]
+    policies: dict[str, CellSummary]
+    comparisons: tuple[Contrast, ...]
 
 
-class Report(Value):
+class EvaluationReport(Value):
     format_version: Literal[1] = 1
     experiment: str
     ending: Literal["complete", "stopped", "interrupted"]
@@ -119,14 +119,14 @@ class Report(Value):
         return min((decision.verdict for decision in self.decisions), key=order.index)
 
 
-def report_of(manifest: Manifest, trials: Sequence[Trial]) -> Report:
+def report_of(manifest: Manifest, trials: Sequence[Trial]) -> EvaluationReport:
     decisions = decide(manifest, trials)
     cells = [_cell(manifest, place, trials) for place in range(len(manifest.cells))]
     complete = all(it.blocks == plan.blocks for it, plan in zip(cells, manifest.cells, strict=True))
     stopped = all(
         it.broken or (it.is_final and it.look != manifest.design.looks[-1]) for it in decisions
     )
-    return Report(
+    return EvaluationReport(
         experiment=manifest.id,
         ending="complete" if complete else "stopped" if stopped else "interrupted",
         decisions=tuple(decisions),
@@ -159,7 +159,7 @@ def _cell(manifest: Manifest, place: int, trials: Sequence[Trial]) -> CellReport
 
 def _comparison(
     manifest: Manifest, trials: list[Trial], candidate: str, segment: str | None, primary: bool
-) -> Comparison:
+) -> Contrast:
     def blocks_of(policy: str) -> list[list[Sample]]:
         rows = (trial.arms[policy].samples for trial in trials)
         return [
@@ -171,10 +171,10 @@ def _comparison(
     for measure in Measure if len(ours) >= _LEAST_BLOCKS else ():
         if effect := effect_on(measure, ours, theirs, design.margins):
             lower, upper = effect.interval((1 - design.confidence) / 2)
-            effects[measure] = Change(
+            effects[measure] = RelativeChange(
                 estimate=round(effect.percent, 2), lower=round(lower, 2), upper=round(upper, 2)
             )
-    return Comparison(
+    return Contrast(
         candidate=candidate,
         segment=segment,
         exploratory=segment is not None or not primary,
@@ -183,7 +183,7 @@ def _comparison(
     )
 
 
-def _summary(arms: list[Arm], every: list[Sample]) -> Summary:
+def _summary(arms: list[Arm], every: list[Sample]) -> CellSummary:
     samples = [sample for arm in arms for sample in arm.samples]
     done = completed(samples)
     tokens, seconds = sum(it.tokens for it in done), sum(arm.seconds for arm in arms)
@@ -191,10 +191,10 @@ def _summary(arms: list[Arm], every: list[Sample]) -> Summary:
     prompts = [it.prompt_tokens for it in done if it.prompt_tokens is not None]
     drafted = [it for it in done if it.proposed is not None]
     outcomes = Counter(it.outcome for it in every)
-    return Summary(
-        outcomes={outcome: outcomes[outcome] for outcome in Outcome},
+    return CellSummary(
+        outcomes={outcome: outcomes[outcome] for outcome in ReplyOutcome},
         statuses=Counter(
-            it.status for it in every if it.status and it.outcome is not Outcome.COMPLETED
+            it.status for it in every if it.status and it.outcome is not ReplyOutcome.COMPLETED
         ),
         tokens=tokens,
         goodput=_ratio(tokens, request_seconds),
@@ -247,7 +247,7 @@ def _warnings(
             counted = summary.speculation and summary.speculation.tokens
             if (
                 counted
-                and sum(summary.outcomes.values()) == summary.outcomes[Outcome.COMPLETED]
+                and sum(summary.outcomes.values()) == summary.outcomes[ReplyOutcome.COMPLETED]
                 and manifest.unit == "token"
                 and abs(counted - summary.tokens) > counted / 10
             ):

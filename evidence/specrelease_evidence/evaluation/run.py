@@ -6,19 +6,19 @@ from random import Random
 from time import monotonic
 
 from specrelease_api.wire import Json
-from specrelease_evidence.evaluation.client import Endpoint, Reply, with_model
-from specrelease_evidence.evaluation.design import EvaluationError, State, Traffic
+from specrelease_evidence.evaluation.client import ModelServer, Reply, with_model
+from specrelease_evidence.evaluation.design import EvaluationError, PromptState, Traffic
 from specrelease_evidence.evaluation.experiment import (
+    Contender,
     Manifest,
-    Outcome,
-    Policy,
+    ReplyOutcome,
     Trial,
     Unit,
     freeze,
 )
 from specrelease_evidence.evaluation.folder import Folder
 from specrelease_evidence.evaluation.replay import Playback, priming
-from specrelease_evidence.evaluation.schedule import Block, Request, Schedule
+from specrelease_evidence.evaluation.schedule import Request, Schedule, ScheduledBlock
 from specrelease_evidence.evaluation.verdicts import decide
 
 _INPUTS = {
@@ -40,7 +40,7 @@ class Run:
     def __init__(
         self,
         schedule: Schedule,
-        endpoints: Sequence[Endpoint],
+        endpoints: Sequence[ModelServer],
         folder: Folder,
         say: Callable[[str], None],
     ) -> None:
@@ -78,13 +78,13 @@ class Run:
             if _is_over(manifest, trials):
                 return
             for name, arm in trials[-1].arms.items():
-                if all(it.outcome is Outcome.FAILED and not it.status for it in arm.samples):
+                if all(it.outcome is ReplyOutcome.FAILED and not it.status for it in arm.samples):
                     raise EndpointLost(f"{name} can no longer be reached")
             if step + 1 < len(due) and due[step + 1][1] != number:
                 left = sum(seconds.get(it, 0) for it, _ in due[step + 1 :]) / 60
                 self._say(f"Block {number + 1} is done in every cell; about {left:.1f} min to go")
 
-    async def _frozen(self) -> tuple[Manifest, list[list[Block]]]:
+    async def _frozen(self) -> tuple[Manifest, list[list[ScheduledBlock]]]:
         earlier = self._folder.manifest()
         other = f"{self._folder.path} holds an experiment with another %s; give another --out"
         if earlier and earlier.design.to_json() != self._design.to_json():
@@ -92,7 +92,7 @@ class Run:
         self._endpoints = [await with_model(endpoint) for endpoint in self._endpoints]
         replies = [await self._probe(endpoint) for endpoint in self._endpoints]
         policies = [
-            Policy(name=it.name, model=str(it.model), fingerprint=reply.fingerprint)
+            Contender(name=it.name, model=str(it.model), fingerprint=reply.fingerprint)
             for it, reply in zip(self._endpoints, replies, strict=True)
         ]
         unit: Unit = "token" if all(it.tokens is not None for it in replies) else "character"
@@ -107,15 +107,15 @@ class Run:
             raise EvaluationError(other % next(changed, "workload"))
         return manifest, blocks
 
-    async def _probe(self, endpoint: Endpoint) -> Reply:
+    async def _probe(self, endpoint: ModelServer) -> Reply:
         """Each mix's options on a prompt of our own, so that a refusal can be shown in full."""
         requests = [
             _with_greeting(self._schedule.rehearsal("probe", traffic, 1, 1).requests[0])
             for traffic in dict.fromkeys(cell.traffic for cell in self._design.cells())
         ]
-        playback = await self._play(endpoint, priming(Block(requests, 1)))
+        playback = await self._play(endpoint, priming(ScheduledBlock(requests, 1)))
         for reply in playback.replies.values():
-            if reply.outcome is not Outcome.COMPLETED:
+            if reply.outcome is not ReplyOutcome.COMPLETED:
                 raise EvaluationError(
                     f"{endpoint.name} did not answer a trial request: {reply.problem}"
                 )
@@ -128,7 +128,7 @@ class Run:
             if not found:
                 await self._warm_up()
             block = self._schedule.rehearsal("capacity", traffic, 3 * concurrency, concurrency)
-            if traffic.state is State.PREFIX_HIT:
+            if traffic.state is PromptState.PREFIX_HIT:
                 await self._play(self._endpoints[0], priming(block))
             served, seconds = await self._rehearse(self._endpoints[0], block)
             found[traffic] = float(f"{served / seconds:.3g}")
@@ -144,10 +144,10 @@ class Run:
         for endpoint in self._endpoints:
             await self._rehearse(endpoint, block)
 
-    async def _rehearse(self, endpoint: Endpoint, block: Block) -> tuple[int, float]:
+    async def _rehearse(self, endpoint: ModelServer, block: ScheduledBlock) -> tuple[int, float]:
         playback = await self._play(endpoint, block)
         replies = playback.replies.values()
-        served = sum(reply.outcome is Outcome.COMPLETED for reply in replies)
+        served = sum(reply.outcome is ReplyOutcome.COMPLETED for reply in replies)
         if not served:
             ends = Counter(
                 f"{it.outcome} (HTTP {it.status})" if it.status else it.outcome for it in replies
@@ -157,9 +157,9 @@ class Run:
         return served, playback.seconds
 
     async def _trial(
-        self, manifest: Manifest, cell: int, number: int, block: Block, resumed: bool
+        self, manifest: Manifest, cell: int, number: int, block: ScheduledBlock, resumed: bool
     ) -> Trial:
-        primed = resumed or manifest.cells[cell].cell.traffic.state is State.PREFIX_HIT
+        primed = resumed or manifest.cells[cell].cell.traffic.state is PromptState.PREFIX_HIT
         policies = {policy.name: policy for policy in manifest.policies}
         played: dict[str, Playback] = {}
         whole = False
@@ -177,13 +177,13 @@ class Run:
             self._folder.append(trial)
         return trial
 
-    async def _play(self, endpoint: Endpoint, block: Block) -> Playback:
+    async def _play(self, endpoint: ModelServer, block: ScheduledBlock) -> Playback:
         playback = Playback(block)
         await playback.play(endpoint, self._design.timeout_seconds)
         return playback
 
 
-def _in_turn(endpoints: list[Endpoint], seed: int, cell: int, number: int) -> list[Endpoint]:
+def _in_turn(endpoints: list[ModelServer], seed: int, cell: int, number: int) -> list[ModelServer]:
     """A random Latin square: in every few blocks, each policy runs once in each place."""
     square, row = divmod(number, len(endpoints))
     order = Random(f"{seed}/order/{cell}/{square}").sample(endpoints, len(endpoints))

@@ -17,8 +17,8 @@ from specrelease_evidence.evaluation.design import (
     EvaluationError,
     Lengths,
     Process,
+    PromptState,
     Sampling,
-    State,
     Traffic,
 )
 from specrelease_evidence.workloads import Prompt, short_digest
@@ -39,7 +39,7 @@ class Request:
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
+class ScheduledBlock:
     requests: Sequence[Request]
     concurrency: int | None = None
     offsets: Sequence[float] = ()
@@ -58,14 +58,16 @@ class Schedule:
         if trace and all(it.arrivals.process is not Process.TRACE for it in design.cells()):
             raise EvaluationError("--trace is given, but no arrivals in the matrix are a trace")
 
-    def rehearsal(self, purpose: str, traffic: Traffic, count: int, concurrency: int) -> Block:
+    def rehearsal(
+        self, purpose: str, traffic: Traffic, count: int, concurrency: int
+    ) -> ScheduledBlock:
         """A closed loop on the calibration split, for warming up and for measuring capacity."""
         pool = self._pool(self.calibration, traffic) or self.calibration
         random = self._random(purpose, traffic)
         prompts = next(_deal(pool, count, random))
-        return Block([self._request(it, traffic, random) for it in prompts], concurrency)
+        return ScheduledBlock([self._request(it, traffic, random) for it in prompts], concurrency)
 
-    def blocks(self, cell: Cell, rate: float | None) -> list[Block]:
+    def blocks(self, cell: Cell, rate: float | None) -> list[ScheduledBlock]:
         """Cells that differ only in arrivals are dealt the same prompts."""
         traffic, count = cell.traffic, self.design.requests_in(cell)
         dealer = self._random("deal", traffic.segment, traffic.lengths)
@@ -76,7 +78,7 @@ class Schedule:
             if traffic.segment == DRIFT:
                 prompts.sort(key=lambda prompt: prompt.segment)
             requests = [self._request(prompt, traffic, random) for prompt in prompts]
-            blocks.append(Block(requests, cell.arrivals.concurrency, offsets))
+            blocks.append(ScheduledBlock(requests, cell.arrivals.concurrency, offsets))
         return blocks
 
     def _arrivals(self, cell: Cell, rate: float | None) -> list[list[float]]:
@@ -102,14 +104,14 @@ class Schedule:
         if traffic.lengths is not Lengths.RECORDED:
             short = traffic.lengths.endswith("short")
             body["max_tokens"] = design.short_tokens if short else design.long_tokens
-        if traffic.state is State.PREEMPT:
+        if traffic.state is PromptState.PREEMPT:
             body["priority"] = random.randrange(3)
-        if traffic.state is State.ADAPTER_MIX:
+        if traffic.state is PromptState.ADAPTER_MIX:
             body["model"] = random.choice(design.adapters)
         if design.promise is Promise.BOUNDED_NUMERICAL:
             body["logprobs"] = 1 if isinstance(prompt.content, str) else True
         # Prompts recur between blocks and cells. A mark of its own keeps each out of the cache.
-        mark = "" if traffic.state is State.RECORDED else f"[{random.getrandbits(24):06x}]\n"
+        mark = "" if traffic.state is PromptState.RECORDED else f"[{random.getrandbits(24):06x}]\n"
         streaming = {"stream": True, "stream_options": {"include_usage": True}}
         body |= _content(prompt, mark) | streaming | design.extra_body
         return Request(prompt, {key: value for key, value in body.items() if value is not None})

@@ -6,7 +6,7 @@ from specrelease_api.findings import Verdict
 from specrelease_api.wire import Value
 from specrelease_evidence.evaluation.design import Margins, Role
 from specrelease_evidence.evaluation.effects import Measure, completed, effect_on
-from specrelease_evidence.evaluation.experiment import Manifest, Outcome, Sample, Trial
+from specrelease_evidence.evaluation.experiment import Manifest, ReplyOutcome, Sample, Trial
 from specrelease_evidence.evaluation.inference import holm, spend
 
 _MOST_LATE = 0.01
@@ -91,7 +91,9 @@ def flaw_in(manifest: Manifest, trials: Sequence[Trial], candidate: str) -> str 
     is_open = any(not manifest.cells[it.cell].cell.arrivals.concurrency for it in trials)
     for policy in (manifest.baseline, candidate):
         samples = samples_of(trials, policy)
-        late = sum(it.outcome is Outcome.UNSENT or (is_open and it.lag > limit) for it in samples)
+        late = sum(
+            it.outcome is ReplyOutcome.UNSENT or (is_open and it.lag > limit) for it in samples
+        )
         if late > _MOST_LATE * len(samples):
             return (
                 f"the generator could not keep up: {late} of {len(samples)} requests to {policy} "

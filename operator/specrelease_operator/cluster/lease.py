@@ -70,7 +70,7 @@ class Lease:
         holder = self._seen["spec"].get("holderIdentity") if self._seen else None
         expired = self._clock() - self._seen_since > _DURATION_SECONDS
         # It is ours already if we took it and the answer was lost.
-        return (not holder or holder == self._identity or expired) and await self._take(live)
+        return (not holder or holder == self._identity or expired) and await self._claim(live)
 
     async def hold(self) -> None:
         """Renew until another takes over. An outage only holds writes back, and does not end it."""
@@ -124,7 +124,7 @@ class Lease:
         await self._write(await self.confirm(), renewTime=_now())
         self._trusted_until = began + _TRUSTED_SECONDS
 
-    async def _take(self, live: Json | None) -> bool:
+    async def _claim(self, live: Json | None) -> bool:
         began = self._clock()
         term = (self._seen["spec"].get("leaseTransitions", 0) if self._seen else 0) + 1
         if live is None:

@@ -17,8 +17,8 @@ from specrelease_api.drill import (
     LATE_RESULT,
     TOKEN_VARIABLE,
     DrillAnswer,
+    DrillOutcome,
     DrillRequest,
-    Outcome,
 )
 from specrelease_api.ladder import Rung
 from specrelease_api.pod import token_hash
@@ -125,11 +125,11 @@ class Drills:
             return "this pod is in a canary, whose evidence a drill would spoil"
         return None
 
-    async def _drill(self, fault: str) -> Outcome:
+    async def _drill(self, fault: str) -> DrillOutcome:
         assert self.directive and self._engine.ready
         triggers, ready = self.directive.triggers, self._engine.ready
         if why := _why_unarmed(fault, triggers):
-            return Outcome(skipped=why)
+            return DrillOutcome(skipped=why)
         sighting = self._sighting = _Sighting(fault, self._census.unready.get(fault, 0))
         self._state.open_streams += 1  # A rollback that the drill causes must not cut it short.
         try:
@@ -142,7 +142,7 @@ class Drills:
         # An audit finds out only afterwards that a request was sent wrong output.
         is_promised = ready.row_invariant and fault != Reason.AUDIT_MISMATCH
         told = (it for it in self._state.last_disables if it.cause.reason_code == fault)
-        return Outcome(
+        return DrillOutcome(
             noticed=sighting.noticed,
             disable=sighting.disable or next((it for it in told if not it.lowers), None),
             lowering_disables=len(sighting.lowering),

@@ -4,7 +4,7 @@ from random import Random
 
 from specrelease_evidence.built_in import BUILT_IN
 from specrelease_evidence.evaluation.design import Design
-from specrelease_evidence.evaluation.experiment import Arm, Policy, Sample, Trial, freeze
+from specrelease_evidence.evaluation.experiment import Arm, Contender, Sample, Trial, freeze
 from specrelease_evidence.evaluation.schedule import Schedule
 
 MATRIX = [
@@ -20,7 +20,7 @@ def experiment(speeds, prompts=BUILT_IN, model="m", noise=0.03, seed=0, **settin
     design = Design(
         **{"matrix": MATRIX, "looks": [10], "margins": {"tailQuantile": 0.9}} | settings
     )
-    policies = [Policy(name=name, model=model) for name in ("base", *speeds)]
+    policies = [Contender(name=name, model=model) for name in ("base", *speeds)]
     capacities = [None] * len(design.cells())
     manifest, blocks = freeze(Schedule(design, prompts, ()), policies, "token", capacities)
     random, id_ = Random(seed), manifest.id

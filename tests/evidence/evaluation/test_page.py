@@ -1,7 +1,7 @@
 import pytest
 
 from specrelease_evidence.built_in import BUILT_IN
-from specrelease_evidence.evaluation.experiment import Outcome
+from specrelease_evidence.evaluation.experiment import ReplyOutcome
 from specrelease_evidence.evaluation.page import page_of
 from specrelease_evidence.evaluation.report import report_of
 from specrelease_evidence.workloads import Prompt
@@ -19,7 +19,7 @@ def page(tmp_path_factory):
     manifest, trials = experiment(
         {"k3": (1.5, 1.1, 1.2), "k8": (1.6, 0.6, 1)}, prompts, model=MARKUP
     )
-    trials = altered(trials, "k8", lambda it: it.cell == 2, outcome=Outcome.TIMEOUT)
+    trials = altered(trials, "k8", lambda it: it.cell == 2, outcome=ReplyOutcome.TIMEOUT)
     folder = tmp_path_factory.mktemp("page")
     (folder / "report.html").write_text(page_of(report_of(manifest, trials)), encoding="utf-8")
     with firefox(folder) as browser:

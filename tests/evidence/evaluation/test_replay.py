@@ -10,14 +10,14 @@ from aiohttp.test_utils import TestServer
 
 from specrelease_evidence.built_in import BUILT_IN
 from specrelease_evidence.evaluation import counters
-from specrelease_evidence.evaluation.client import Endpoint, Reply
+from specrelease_evidence.evaluation.client import ModelServer, Reply
 from specrelease_evidence.evaluation.design import Design, EvaluationError
-from specrelease_evidence.evaluation.experiment import Outcome
+from specrelease_evidence.evaluation.experiment import ReplyOutcome
 from specrelease_evidence.evaluation.folder import Folder
 from specrelease_evidence.evaluation.replay import Playback, keeps_promise
 from specrelease_evidence.evaluation.report import report_of
 from specrelease_evidence.evaluation.run import EndpointLost, Run
-from specrelease_evidence.evaluation.schedule import Block, Request, Schedule
+from specrelease_evidence.evaluation.schedule import Request, Schedule, ScheduledBlock
 
 TEXT = 'data: {"choices": [{"text": "ab"}]}\r\n\r\n'
 END = 'data: {"choices": [{"text": "c", "finish_reason": "stop"}]}\n\n'
@@ -51,7 +51,7 @@ class Scripted:
         return web.Response(status=body.get("status", 200), text=body.get("reply", usual))
 
     def endpoint(self, name="base"):
-        return Endpoint.parse(f"{name}={self.url}#{name}", "", None, None)
+        return ModelServer.parse(f"{name}={self.url}#{name}", "", None, None)
 
     def run(self, folder, arrivals, prompts=BUILT_IN, **settings):
         design = Design(matrix=[{"role": "gain", "arrivals": [arrivals]}], **SMALL | settings)
@@ -88,14 +88,14 @@ def report_in(path):
     ],
 )
 async def test_every_request_has_an_outcome(script, body, outcome):
-    playback = Playback(Block([Request(BUILT_IN[0], body)], 1))
+    playback = Playback(ScheduledBlock([Request(BUILT_IN[0], body)], 1))
     await playback.play(script.endpoint(), 0.05 if "hang" in body else 60)
     assert playback.replies[0].outcome == outcome
 
 
 async def test_an_open_loop_waits_for_no_reply_and_owns_up_to_its_lateness(script):
     playback = Playback(
-        Block([Request(BUILT_IN[0], {"hang": True})] * 120, None, [0] + [0.01] * 119)
+        ScheduledBlock([Request(BUILT_IN[0], {"hang": True})] * 120, None, [0] + [0.01] * 119)
     )
     task = asyncio.create_task(playback.play(script.endpoint(), 60))
     while not playback.replies:  # noqa: ASYNC110
@@ -190,7 +190,7 @@ async def test_a_broken_promise_ends_the_run_at_once(script, tmp_path):
     ],
 )
 def test_replies_that_differ_are_judged_by_the_promise(promise, temperature, logprobs, kept):
-    done = {"due": 0, "outcome": Outcome.COMPLETED}
+    done = {"due": 0, "outcome": ReplyOutcome.COMPLETED}
     expected = Reply(**done, pieces=["abc"], logprobs=[("a", -1), ("b", -0.7), ("c", -1)])
     reply = Reply(**done, pieces=["axy"], logprobs=logprobs)
     request = Request(BUILT_IN[0], {"temperature": temperature})
@@ -217,5 +217,5 @@ def test_vllms_acceptance_is_made_conditional_and_summed_over_engines():
     ],
 )
 def test_an_endpoint_is_given_as_people_paste_it(text, name, url):
-    endpoint = Endpoint.parse(text, "unnamed", None, None)
+    endpoint = ModelServer.parse(text, "unnamed", None, None)
     assert (endpoint.name, str(endpoint.url("models"))) == (name, url)

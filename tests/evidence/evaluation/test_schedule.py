@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from specrelease_evidence.built_in import BUILT_IN
 from specrelease_evidence.evaluation.design import Design, EvaluationError
-from specrelease_evidence.evaluation.experiment import Policy, freeze
+from specrelease_evidence.evaluation.experiment import Contender, freeze
 from specrelease_evidence.evaluation.schedule import Schedule
 from specrelease_evidence.workloads import Prompt
 
@@ -37,7 +37,7 @@ def test_no_conversation_is_in_both_splits_or_in_two_blocks():
 def test_the_experiment_id_follows_everything_that_was_fixed():
     def id_of(prompts=TALKS, trace=range(100), fingerprint="a", **settings):
         design = Design(matrix=[{"arrivals": [{"process": "trace"}]}], **settings)
-        policies = [Policy(name="p", model="m", fingerprint=fingerprint)]
+        policies = [Contender(name="p", model="m", fingerprint=fingerprint)]
         return freeze(Schedule(design, prompts, trace), policies, "token", [None])[0].id
 
     reworded = [Prompt(it.conversation, it.segment, f"{it.content}!") for it in TALKS]
@@ -54,7 +54,7 @@ def test_the_experiment_id_follows_everything_that_was_fixed():
 
 def test_a_stored_experiment_keeps_its_id():
     schedule = Schedule(Design(matrix=[{"arrivals": CLOSED}]), BUILT_IN, ())
-    manifest, _ = freeze(schedule, [Policy(name="p", model="m")], "token", [None])
+    manifest, _ = freeze(schedule, [Contender(name="p", model="m")], "token", [None])
     assert manifest.id.startswith("sha256:b992fb7d9bc831cd28a0")
 
 

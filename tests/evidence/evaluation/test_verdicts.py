@@ -1,6 +1,6 @@
 import pytest
 
-from specrelease_evidence.evaluation.experiment import Outcome
+from specrelease_evidence.evaluation.experiment import ReplyOutcome
 from specrelease_evidence.evaluation.report import report_of
 from specrelease_evidence.evaluation.verdicts import decide
 from tests.evidence.evaluation.made_up import MATRIX, altered, experiment
@@ -63,16 +63,26 @@ def test_one_changed_reply_fails_even_in_an_exploratory_cell():
 @pytest.mark.parametrize(
     ("policy", "count", "changes", "start"),
     [
-        ("k", 1, {"outcome": Outcome.TIMEOUT}, "Fail: open loop at 1/s: the share of unfinished"),
-        ("k", 12, {"outcome": Outcome.FAILED}, "Fail: open loop at 1/s: the share of unfinished"),
+        (
+            "k",
+            1,
+            {"outcome": ReplyOutcome.TIMEOUT},
+            "Fail: open loop at 1/s: the share of unfinished",
+        ),
+        (
+            "k",
+            12,
+            {"outcome": ReplyOutcome.FAILED},
+            "Fail: open loop at 1/s: the share of unfinished",
+        ),
         ("k", 2, {"tpot": 0.1}, "Fail: open loop at 1/s: the tail"),
         ("k", 12, {"ttft": 0.2}, "Fail: open loop at 1/s: time to first token"),
         ("k", 12, {"tpot": None}, "Unavailable: open loop at 1/s: too few requests"),
         ("k", 12, {"keeps_promise": None}, "Unavailable: no reply could be checked"),
         ("k", 1, {"foreign": True}, "Unavailable: open loop at 1/s: another release"),
-        ("k", 1, {"outcome": Outcome.UNSENT}, "Unavailable: open loop at 1/s: the generator"),
+        ("k", 1, {"outcome": ReplyOutcome.UNSENT}, "Unavailable: open loop at 1/s: the generator"),
         ("base", 1, {"lag": 0.2}, "Unavailable: open loop at 1/s: the generator"),
-        ("base", 3, {"outcome": Outcome.SHED}, "Unavailable: open loop at 1/s: the baseline"),
+        ("base", 3, {"outcome": ReplyOutcome.SHED}, "Unavailable: open loop at 1/s: the baseline"),
     ],
 )
 def test_a_gain_does_not_pass_beside_harm_or_flawed_evidence(policy, count, changes, start):
@@ -86,13 +96,13 @@ def test_a_gain_does_not_pass_beside_harm_or_flawed_evidence(policy, count, chan
 
 def test_losses_that_prove_nothing_still_stop_a_pass():
     manifest, trials = experiment(GOOD)
-    trials = altered(trials, "k", lambda it: it.block == 0, 2, outcome=Outcome.TIMEOUT)
+    trials = altered(trials, "k", lambda it: it.block == 0, 2, outcome=ReplyOutcome.TIMEOUT)
     assert told(manifest, trials).startswith("Insufficient: open loop at 1/s: the share of")
 
 
 def test_a_timeout_adds_its_seconds_and_none_of_its_tokens():
     manifest, trials = experiment({"k": (1, 1, 1)}, noise=0)
-    trials = altered(trials, "k", everywhere, 6, outcome=Outcome.TIMEOUT, seconds=3)
+    trials = altered(trials, "k", everywhere, 6, outcome=ReplyOutcome.TIMEOUT, seconds=3)
     cell = report_of(manifest, trials).cells[0]
     assert cell.comparisons[0].effects["goodput"].estimate == -75
     assert (cell.policies["k"].outcomes["timeout"], cell.policies["k"].latency.p99) == (60, 1)

@@ -8,7 +8,7 @@ from specrelease_evidence.intervals import highest_rate, least_rate_increase
 from specrelease_evidence.outcomes import (
     CLIENTS_CAN_CAUSE,
     FAILED,
-    Kind,
+    Mishap,
     displaces_served,
     rises_in_most_pods,
 )
@@ -69,16 +69,16 @@ def _since(mark: Sides | None, now: Sides) -> Sides:
     return Sides(candidate=now.candidate - mark.candidate, serving=now.serving - mark.serving)
 
 
-def _comparable(state: State, sides: Sides) -> tuple[Kind, ...]:
+def _comparable(state: State, sides: Sides) -> tuple[Mishap, ...]:
     return CLIENTS_CAN_CAUSE if yardstick(state) and not sides.partial else ()
 
 
-def _is_up(kind: Kind, sides: Sides, gate: Gate) -> bool:
+def _is_up(kind: Mishap, sides: Sides, gate: Gate) -> bool:
     rise = kind.percent(sides.candidate) - kind.percent(sides.serving)
     return rise > gate.max_error_increase_points
 
 
-def _is_more_than_strays(kind: Kind, sides: Sides, gate: Gate) -> bool:
+def _is_more_than_strays(kind: Mishap, sides: Sides, gate: Gate) -> bool:
     """A service with few clients might never have the requests to outweigh one or two."""
     events, trials = kind.of(sides.candidate)
     least = 100 * (1 - highest_rate((trials - events, trials), _NOTICED_ALPHA))
@@ -86,13 +86,13 @@ def _is_more_than_strays(kind: Kind, sides: Sides, gate: Gate) -> bool:
     return events > _MOST_STRAYS and least > usual + gate.max_error_increase_points
 
 
-def _is_over(kind: Kind, recent: Sides, gate: Gate) -> bool:
+def _is_over(kind: Mishap, recent: Sides, gate: Gate) -> bool:
     ours, theirs = kind.of(recent.candidate), kind.of(recent.serving)
     most_rise = -least_rate_increase(theirs, ours, _BURST_IS_OVER_ALPHA)
     return most_rise <= gate.max_error_increase_points
 
 
-def _is_its_own_doing(state: State, kind: Kind, sides: Sides) -> bool:
+def _is_its_own_doing(state: State, kind: Mishap, sides: Sides) -> bool:
     if not _is_up(kind, sides, gate := state.spec.canary.gate):
         return False
     if displaces_served(kind, sides.candidate, sides.serving, _share(state), RUNNING_ALPHA):
