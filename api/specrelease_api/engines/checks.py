@@ -1,7 +1,7 @@
 """What a bundle may ask of a stock engine. The engine itself judges whether it can run a model."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from specrelease_api.bundle import STOCK_CONTROLLER, STOCK_VERIFIER, Bundle, Method
 from specrelease_api.engines import driver_of
@@ -100,7 +100,7 @@ def credentials(bundle: Bundle) -> Findings:
     driver = driver_of(bundle)
     for field, words in _arguments(bundle).items():
         for flag, _ in settings(words):
-            if flag and (variable := _look_up(driver, driver.secret, flag)):
+            if flag and (variable := driver.look_up(driver.secret, flag)):
                 advice = f"set {variable} from a Secret in template"
                 yield field, f"{flag} would be copied into every seal and log: {advice}"
 
@@ -111,7 +111,7 @@ def _objection(driver: Driver, field: str, flag: str) -> str | None:
         return f"{flag!r:.80} must be two items, or joined by ="
     if flag.count(".") > _MOST_DOTS:
         return f"{flag!r:.80} nests keys more than {_MOST_DOTS} deep"
-    if owner := _look_up(driver, driver.owned, flag):
+    if owner := driver.look_up(driver.owned, flag):
         return f"{flag} would contradict {owner}, which decides it"
     if is_speculative and field == "runtime.args":
         return f"{flag} belongs in proposer.args, since the baseline gets these too"
@@ -126,14 +126,3 @@ def _ours_alone(field: str) -> tuple[str, str]:
 
 def _arguments(bundle: Bundle) -> dict[str, Sequence[str]]:
     return {"runtime.args": bundle.runtime.args or (), "proposer.args": bundle.proposer.args or ()}
-
-
-def _look_up(driver: Driver, groups: Mapping[str, str], flag: str) -> str | None:
-    """Python's argparse takes any unambiguous beginning of a flag, with or without a dotted key."""
-    stem = flag if flag.startswith(driver.speculative) else flag.partition(".")[0]
-    may_be_short = driver.abbreviates and "." not in stem
-    for group, owner in groups.items():
-        for owned in group.split():
-            if owned in (flag, stem) or (may_be_short and owned.startswith(stem)):
-                return owner
-    return None

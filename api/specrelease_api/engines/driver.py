@@ -29,6 +29,8 @@ class Driver(ABC):
     """What decides each group of flags, which `args` may therefore not give."""
     secret: ClassVar[Mapping[str, str]] = {}
     """What takes the place of each group of flags whose value is a credential."""
+    not_live: ClassVar[Mapping[str, str]] = {}
+    """Why each group of flags rules out switching speculation while the engine runs."""
     speculative: ClassVar[tuple[str, ...]]
     """The beginnings of the flags that concern speculation."""
     abbreviates: ClassVar[bool] = True
@@ -54,6 +56,24 @@ class Driver(ABC):
     @abstractmethod
     def unsupported(self, bundle: Bundle) -> Findings:
         """Settings that the engine has no flag for."""
+
+    def why_not_live(self, bundle: Bundle) -> str | None:
+        """What in `runtime.args` rules out switching speculation while the engine runs."""
+        for flag, value in settings(bundle.runtime.args or ()):
+            # One rank is no parallelism.
+            if flag and value != "1" and (why := self.look_up(self.not_live, flag)):
+                return f"{flag} {why}"
+        return None
+
+    def look_up(self, groups: Mapping[str, str], flag: str) -> str | None:
+        """Python's argparse takes a flag's unambiguous beginning, with or without a dotted key."""
+        stem = flag if flag.startswith(self.speculative) else flag.partition(".")[0]
+        may_be_short = self.abbreviates and "." not in stem
+        for group, meaning in groups.items():
+            for name in group.split():
+                if name in (flag, stem) or (may_be_short and name.startswith(stem)):
+                    return meaning
+        return None
 
     def lossy(self, flag: str, value: str) -> bool:
         """Whether this setting accepts tokens that the target would not have made."""

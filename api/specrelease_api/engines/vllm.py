@@ -45,6 +45,14 @@ class Vllm(Driver):
         "--api-key": "VLLM_API_KEY",
         "--hf-token": "HF_TOKEN",
     }
+    not_live: ClassVar = {
+        "--scheduler-cls": "replaces the scheduler, through which K is set",
+        "--worker-cls": "replaces the worker, in which the proposer is skipped at K=0",
+        "--worker-extension-cls": "takes the worker's only extension, which skips the proposer",
+        "--data-parallel-size -dp --data-parallel-size-local -dpl": (
+            "runs several schedulers, which can deadlock if they disagree on K"
+        ),
+    }
     speculative = (_KEY,)
     key_variable = "VLLM_API_KEY"
 

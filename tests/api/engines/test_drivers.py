@@ -58,7 +58,7 @@ def test_every_name_in_a_driver_is_one_that_the_engine_defines(engine):
     flags |= {
         f"--speculative-config.{k.replace('_', '-')}" for k in defined.get("speculativeKeys", ())
     }
-    assert {flag for group in driver.owned for flag in group.split()} <= flags
+    assert {flag for group in (*driver.owned, *driver.not_live) for flag in group.split()} <= flags
     assert set(driver.methods.values()) <= set(defined["methods"])
     assert set(driver.methods) == set(Method) - {Method.NONE}
     routes = {driver.health_path, driver.metrics_path, "/v1/completions", "/v1/chat/completions"}
@@ -171,6 +171,25 @@ def test_a_flag_is_refused_under_all_its_names_or_else_passes_through(engine):
 )
 def test_no_spelling_lets_an_argument_contradict_the_bundle(engine, arguments):
     assert faults(engine, runtime={"args": arguments}) == [("ArgumentRefused", "runtime.args")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--scheduler-cls", "my.Scheduler"], "--scheduler-cls replaces the scheduler"),
+        (["--seed", "1", "--worker_cls=my.Worker"], "--worker-cls replaces the worker"),
+        (["--worker-ext", "my.Extension"], "only extension"),
+        (["-dp", "2"], "deadlock"),
+        (["--data-parallel-size=2"], "deadlock"),
+        (["--data-parallel-size", "1"], None),
+        (["--scheduling-policy", "priority", "--enforce-eager"], None),
+    ],
+)
+def test_arguments_that_rule_out_switching_live_are_accepted_and_named(arguments, cause):
+    given = bundle("vllm", runtime={"args": arguments})
+    why = DRIVERS["vllm"].why_not_live(given)
+    assert not check(given, Facts())
+    assert cause in why if cause else why is None
 
 
 def test_the_baseline_may_differ_only_in_speculation():
