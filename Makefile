@@ -12,17 +12,17 @@ setup: $(INSTALLED)
 $(INSTALLED): pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES)
 	@echo "Setting up .venv (a few minutes, the first time)"
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[runtime,dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[runtime,sandbox,dev]"
 	@# On every core, and our source too, since pods cannot. Some libraries ship files that fail.
 	@$(BIN)/python -m compileall -qq -j 0 .venv/lib api cli evidence operator pod runtime sandbox || true
 	@touch $@
 
 demo: setup
-	@$(BIN)/python -m demo
+	@$(BIN)/python -m hack.demo
 
 test: lint
 	SPECRELEASE_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m "not alone" -n 3 --dist loadfile
-	$(BIN)/pytest -m alone tests/end_to_end
+	$(BIN)/pytest -m alone tests/end_to_end hack/demo
 
 # Builds the last release from git history, into build/upgrade.
 test-upgrade: setup
@@ -35,35 +35,35 @@ lint: setup
 	$(BIN)/lint-imports --no-logo
 
 generate: setup
-	$(BIN)/python -m scripts.generate
+	$(BIN)/python -m hack.scripts.generate
 
 # These two need a CUDA device, and no network or model.
 test-gpu: setup
 	$(BIN)/pytest -m gpu tests/runtime
 
 bench-gpu: setup
-	$(BIN)/python benchmarks/gpu.py
+	$(BIN)/python -m hack.benchmarks.gpu
 
 # llama.cpp is compiled for this processor. PROMPTS is optional, and BENCH_FLAGS choose rows.
 bench: setup
 	$(BIN)/python -c "import gguf, llama_cpp" 2>/dev/null || \
 		CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(BIN)/pip install --quiet \
 		--constraint constraints.txt --no-binary llama-cpp-python --editable ".[runtime,bench]"
-	$(BIN)/python -m benchmarks.cpu $(if $(PROMPTS),--prompts $(PROMPTS)) $(BENCH_FLAGS)
+	$(BIN)/python -m hack.benchmarks.cpu $(if $(PROMPTS),--prompts $(PROMPTS)) $(BENCH_FLAGS)
 
 # TRACE names a file of arrival times, which adds the trace-driven rows.
 calibrate: setup
-	OMP_NUM_THREADS=1 $(BIN)/python -m calibration $(if $(TRACE),--trace "$(TRACE)")
+	OMP_NUM_THREADS=1 $(BIN)/python -m hack.calibration $(if $(TRACE),--trace "$(TRACE)")
 
 calibrate-evaluate: setup
-	$(BIN)/python benchmarks/evaluation.py
+	$(BIN)/python -m hack.benchmarks.evaluation
 
 calibrate-real: setup
-	$(BIN)/python -m calibration.real
+	$(BIN)/python -m hack.calibration.real
 
 # PROMPTS names Spec-Bench's file of questions.
 exactness soak: setup
-	$(BIN)/python benchmarks/$@.py $(or $(PROMPTS),$(error give PROMPTS=FILE))
+	$(BIN)/python -m hack.benchmarks.$@ $(or $(PROMPTS),$(error give PROMPTS=FILE))
 
 # FIRST is the first seed. A million steps take about an hour on one core.
 histories: setup
@@ -74,24 +74,24 @@ chaos: setup
 	$(BIN)/python -m tests.chaos.takeover
 
 bench-llama-cpp: setup
-	$(BIN)/python -m benchmarks.llama_cpp
-	$(BIN)/python benchmarks/agent.py
+	$(BIN)/python -m hack.benchmarks.llama_cpp
+	$(BIN)/python -m hack.benchmarks.agent
 
 engine-definitions: setup
-	$(BIN)/python scripts/extract_engines.py
+	$(BIN)/python -m hack.scripts.extract_engines
 
 bench-depth: setup
-	$(BIN)/python benchmarks/depth.py --plot build/depth.svg
+	$(BIN)/python -m hack.benchmarks.depth --plot build/depth.svg
 
 bench-rollback: setup
-	$(BIN)/python benchmarks/rollback.py
+	$(BIN)/python -m hack.benchmarks.rollback
 
 bench-remote: setup
-	$(BIN)/python -m benchmarks.remote
+	$(BIN)/python -m hack.benchmarks.remote
 
 # BUILD_FLAGS go to `buildah build`.
 check-images: setup
-	scripts/check_images.sh $(BUILD_FLAGS)
+	hack/scripts/check_images.sh $(BUILD_FLAGS)
 
 check-install:
-	PYTHON=$(PYTHON) scripts/check_install.sh
+	PYTHON=$(PYTHON) hack/scripts/check_install.sh

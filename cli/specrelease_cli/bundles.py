@@ -2,7 +2,6 @@
 
 import re
 from enum import StrEnum
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,8 +11,6 @@ from specrelease_cli.errors import fail
 
 if TYPE_CHECKING:
     from specrelease_api.bundle import Bundle
-
-_RUNTIME_PACKAGES = ("jinja2", "safetensors", "tokenizers", "torch")
 
 
 class VerifierChoice(StrEnum):
@@ -34,11 +31,6 @@ QuantizeDraftOption = Annotated[
 MaxBatchOption = Annotated[int | None, Option(help="The most choices decoded together.")]
 MaxContextOption = Annotated[int | None, Option(help="The most tokens in a request.")]
 KvCacheTokensOption = Annotated[int | None, Option(help="The size of the KV cache.")]
-
-
-def require_runtime(purpose: str) -> None:
-    if missing := [name for name in _RUNTIME_PACKAGES if find_spec(name) is None]:
-        fail(f'{purpose} needs {", ".join(missing)}: in the repository, pip install ".[runtime]"')
 
 
 def target_of(model: str, revision: str | None) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from specrelease_cli import extras
 from specrelease_cli.errors import fail
 from specrelease_cli.text import printable
 from specrelease_evidence.times import TimeFormat
@@ -69,6 +70,8 @@ def evaluate(
     from specrelease_evidence.evaluation.folder import MANIFEST, Folder
     from specrelease_evidence.evaluation.run import Run
 
+    if not dry_run:
+        extras.require("plots", "the report")
     folder = Folder(out)
     try:
         if report_only:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from specrelease_cli import bundles
+from specrelease_cli import bundles, extras
 from specrelease_cli.bundles import VerifierChoice
 from specrelease_cli.errors import fail
 
@@ -40,7 +40,7 @@ def profile(
     kv_cache_tokens: bundles.KvCacheTokensOption = None,
 ) -> None:
     """Time rounds by batch, context and depth, for `serve --profile`."""
-    bundles.require_runtime("profiling")
+    extras.require("runtime", "profiling")
     if proposer == "none":
         fail("a profile compares depths, so it needs a --proposer")
     if out.is_dir() or out.suffix == ".svg" or not os.access(out.parent, os.W_OK):

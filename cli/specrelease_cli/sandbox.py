@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from specrelease_cli import extras
+
 if TYPE_CHECKING:
     from specrelease_sandbox.cluster import Sandbox
 
@@ -38,6 +40,7 @@ def _say(message: str) -> None:
 @app.command()
 def up() -> None:
     """Start the cluster and install the chart. It runs until `down`."""
+    extras.require("sandbox", "the sandbox")
     with _sandbox() as sandbox:
         sandbox.up(CHART, detach=True, progress=_say)
         _say(f"The sandbox is ready, with Prometheus at {sandbox.prometheus_url}")

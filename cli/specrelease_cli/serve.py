@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from specrelease_cli import bundles, remote
+from specrelease_cli import bundles, extras, remote
 from specrelease_cli.bundles import VerifierChoice
 from specrelease_cli.errors import fail
 from specrelease_cli.profile import read_profile_file
@@ -82,7 +82,7 @@ def serve(
     from specrelease_pod.exiting import exit_on_signal
 
     exit_on_signal()
-    bundles.require_runtime("serving")
+    extras.require("runtime", "serving")
     from specrelease_cli.documents import UnreadableFile
     from specrelease_cli.triggers import read_triggers
 

@@ -1,6 +1,5 @@
 import pytest
 
-from scripts.generate import generated_files
 from specrelease_api.crd import definitions
 
 
@@ -13,11 +12,6 @@ def fields(node, path=""):
 
 def schema(crd):
     return crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-
-
-def test_the_generated_files_are_not_stale():
-    stale = [path.name for path, text in generated_files().items() if path.read_text() != text]
-    assert not stale, "run `make generate`"
 
 
 @pytest.mark.parametrize("crd", definitions(), ids=lambda crd: crd["spec"]["names"]["kind"])

@@ -11,11 +11,11 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from demo.story import ROOT
+from hack.support import ROOT
+from hack.support.tiny import write_checkpoint
 from specrelease_sandbox.cluster import Sandbox
 from tests.chaos.checks import CHECKS, NEEDED
 from tests.chaos.run import Run
-from tests.runtime.tiny import write_checkpoint
 
 
 def main():

@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from demo.kubectl import wait_for
+from hack.support.kubectl import wait_for
 from specrelease_api.names import API_VERSION, RELEASE_LABEL
 from specrelease_api.status import ReleaseStatus
 from tests.chaos.probes import OURS, UNREACHABLE

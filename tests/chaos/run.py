@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from demo.kubectl import DemoFailed, wait_for
-from demo.traffic import Ask, Stream
+from hack.support.kubectl import StepFailed, wait_for
+from hack.support.traffic import Ask, Stream
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.drill import TOKEN_VARIABLE
 from specrelease_api.ladder import Rung
@@ -87,7 +87,7 @@ class Run:
                 for task in (engineer, *injections):
                     task.result()
                 self._say("the faults are over")
-                with suppress(DemoFailed):  # The check says what is missing.
+                with suppress(StepFailed):  # The check says what is missing.
                     wait_for("the release", self._has_converged, _CONVERGE_SECONDS)
             finally:
                 self._calm.set()

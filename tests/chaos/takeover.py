@@ -6,8 +6,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from demo.kubectl import wait_for
-from demo.story import ROOT
+from hack.support import ROOT
+from hack.support.kubectl import wait_for
 from specrelease_api.names import API_VERSION, ROLLBACK
 from specrelease_sandbox.cluster import Sandbox
 from tests.chaos.probes import LEASE, OURS, SYSTEM, Probes, is_serving

@@ -11,7 +11,7 @@ import requests
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import Metric
 
-from demo.kubectl import wait_for
+from hack.support.kubectl import wait_for
 from specrelease_sandbox import programs
 from tests.charts.rendering import render, rules
 from tests.runtime.pods import free_ports

@@ -9,6 +9,7 @@ import urllib.request
 import pytest
 from typer.testing import CliRunner
 
+from hack.support.tiny import write_checkpoint
 from specrelease_api.control import LocalDisable
 from specrelease_api.drill import FAULTS, DrillAnswer, DrillOutcome
 from specrelease_api.ladder import Rung, Scope
@@ -16,7 +17,6 @@ from specrelease_api.reasons import Reason
 from specrelease_cli.drill.subjects import Server as Subject
 from specrelease_cli.main import app
 from tests.runtime.pods import Server, free_ports
-from tests.runtime.tiny import write_checkpoint
 
 TOKEN = "a token for drills"
 QUICK = {

@@ -8,10 +8,10 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from hack.support.tiny import write_checkpoint
 from specrelease_cli.main import app
 from tests.runtime.pods import LETTERS, free_ports
 from tests.runtime.server.test_routes import KEY, serving
-from tests.runtime.tiny import write_checkpoint
 
 EXAMPLES = Path(__file__).parents[2] / "examples/evaluate"
 DESIGN = {

@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 import pytest
 from typer.testing import CliRunner
 
+from hack.support.tiny import write_checkpoint
 from specrelease_cli.main import app
 from specrelease_pod import exiting
 from tests.runtime.pods import LETTERS, Server, free_ports
-from tests.runtime.tiny import write_checkpoint
 
 CLI = (sys.executable, "-c", "from specrelease_cli.main import app; app()")
 

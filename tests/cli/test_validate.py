@@ -5,9 +5,9 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from hack.support.tiny import write_checkpoint
 from specrelease_api.release import ReleaseSpec
 from specrelease_cli.main import app
-from tests.runtime.tiny import write_checkpoint
 
 ROOT = Path(__file__).parents[2]
 MINIMAL = (ROOT / "examples/minimal.yaml").read_text()
@@ -32,7 +32,9 @@ def with_spec(**spec):
 
 
 @pytest.mark.parametrize(
-    "path", [*ROOT.glob("examples/*.yaml"), *ROOT.glob("demo/releases/*")], ids=lambda p: p.name
+    "path",
+    [*ROOT.glob("examples/*.yaml"), *ROOT.glob("hack/demo/releases/*")],
+    ids=lambda p: p.name,
 )
 def test_the_examples_are_valid(validate, path):
     assert validate(path.read_text())[0] == 0

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from demo.kubectl import Kubectl
+from hack.support.kubectl import Kubectl
 from specrelease_api.bundle import Bundle
 from specrelease_cli.written import written_spec
 from specrelease_sandbox.cluster import Sandbox

@@ -1,24 +1,18 @@
 import pytest
 
-from demo.kubectl import Kubectl
-from demo.story import ROOT
-from specrelease_sandbox.cluster import Sandbox
-from tests.end_to_end.operator_log import assert_no_trouble
+from hack.support.cluster import CHART, checked_sandbox
+from hack.support.kubectl import Kubectl
 
 
 @pytest.fixture(scope="session")
 def chart():
-    return ROOT / "charts/specrelease"
+    return CHART
 
 
 @pytest.fixture(scope="module")
 def sandbox(tmp_path_factory, chart):
-    """The operator runs in it as a pod, under the chart's own service account."""
-    sandbox = Sandbox(tmp_path_factory.mktemp("sandbox"))
-    sandbox.up(chart, detach=False)
-    yield sandbox
-    sandbox.down()
-    assert_no_trouble(sandbox)
+    with checked_sandbox(tmp_path_factory.mktemp("sandbox"), chart) as sandbox:
+        yield sandbox
 
 
 @pytest.fixture(scope="module")

@@ -5,12 +5,12 @@ import json
 import pytest
 import requests
 
-from demo.kubectl import wait_for
+from hack.support.kubectl import wait_for
+from hack.support.streams import Streams
 from specrelease_api.engines import DRIVERS
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, RELEASE_LABEL, ROLLBACK, SPECULATIVE_LABEL
 from specrelease_pod.sealing.convert import write_gguf
-from tests.end_to_end.streams import Streams
 from tests.pod.agent.models import write_ascii_checkpoint
 
 pytestmark = pytest.mark.cluster

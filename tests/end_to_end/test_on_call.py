@@ -11,14 +11,14 @@ import pytest
 import requests
 import yaml
 
-from demo.kubectl import wait_for
+from hack.support.kubectl import wait_for
+from hack.support.streams import Streams
+from hack.support.tiny import write_checkpoint
 from specrelease_api.names import API_VERSION
 from specrelease_operator.manifests.pod_template import merge
 from tests.charts.rendering import rules
-from tests.end_to_end.streams import Streams
 from tests.manual import PAGES, ROOT, blocks
 from tests.runtime.pods import LETTERS
-from tests.runtime.tiny import write_checkpoint
 
 pytestmark = pytest.mark.cluster
 

@@ -13,9 +13,10 @@ from kubernetes.aio.client import ApiClient, Configuration
 from typer.testing import CliRunner
 from yarl import URL
 
-from demo.kubectl import DemoFailed, wait_for
-from demo.story import ROOT
-from demo.traffic import Ask, Stream
+from hack.support import ROOT
+from hack.support.kubectl import StepFailed, wait_for
+from hack.support.tiny import write_checkpoint
+from hack.support.traffic import Ask, Stream
 from specrelease_api.drill import TOKEN_VARIABLE
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, RETRY, ROLLBACK
@@ -36,7 +37,6 @@ from tests.api.samples import BUNDLE
 from tests.chaos.probes import DRILL_TOKEN, UNREACHABLE, Probes
 from tests.end_to_end.stalling import StallingProxy
 from tests.links import OURS
-from tests.runtime.tiny import write_checkpoint
 
 pytestmark = pytest.mark.cluster
 
@@ -118,7 +118,7 @@ def probes(sandbox):
     ids=lambda value: "" if value.startswith("{") else value,
 )
 def test_the_api_server_refuses(kubectl, document, words):
-    with pytest.raises(DemoFailed, match=words):
+    with pytest.raises(StepFailed, match=words):
         kubectl("apply", "--dry-run=server", "-f", "-", stdin=document)
 
 
@@ -326,7 +326,7 @@ def test_a_pod_that_is_cut_off_holds_a_rollback_back_until_it_is_replaced(kubect
 def test_disable_events_cannot_be_edited_and_outlive_their_release(kubectl):
     events = kubectl.parts("disableevents", NAME)
     name = events[0]["metadata"]["name"]
-    with pytest.raises(DemoFailed, match="cannot be changed"):
+    with pytest.raises(StepFailed, match="cannot be changed"):
         kubectl("patch", "disableevent", name, "--type=merge", "-p", '{"spec":{"message":"no"}}')
     kubectl("delete", "specrel", NAME)
     owned = "pods,deployments,services,configmaps,controllerrevisions"

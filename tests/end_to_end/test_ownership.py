@@ -8,7 +8,8 @@ import pytest
 from kubernetes.aio.client import ApiClient
 from typer.testing import CliRunner
 
-from demo.kubectl import wait_for
+from hack.support.kubectl import wait_for
+from hack.support.tiny import write_checkpoint
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, RECORD, RELEASE_LABEL, RETRY, ROLLBACK
 from specrelease_api.status import Phase
@@ -17,7 +18,6 @@ from specrelease_cli.on_call import staleness, steering
 from specrelease_operator.cluster import Namespace
 from tests.chaos.probes import SYSTEM, Probes, is_serving
 from tests.end_to_end.test_operator import NAME, configuration, helm, is_steady, release
-from tests.runtime.tiny import write_checkpoint
 
 pytestmark = pytest.mark.cluster
 

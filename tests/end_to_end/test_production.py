@@ -12,15 +12,15 @@ from threading import Event
 import pytest
 import requests
 
-from demo.kubectl import DemoFailed, wait_for
+from hack.support.cluster import assert_no_trouble
+from hack.support.kubectl import StepFailed, wait_for
+from hack.support.tiny import write_checkpoint
 from specrelease_api.names import PROMOTE, ROLLBACK
 from specrelease_api.status import Phase
 from specrelease_pod.serving.listening import QUIET_SECONDS
 from specrelease_sandbox.cluster import Sandbox
-from tests.end_to_end.operator_log import assert_no_trouble
 from tests.runtime.conftest import ENDLESS_CONTEXT
 from tests.runtime.pods import ENDLESS
-from tests.runtime.tiny import write_checkpoint
 
 pytestmark = pytest.mark.cluster
 
@@ -33,7 +33,7 @@ def helm(sandbox, *arguments):
     command, env = ["helm", *map(str, arguments)], os.environ | sandbox.env()
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     if done.returncode:
-        raise DemoFailed(done.stdout + done.stderr)
+        raise StepFailed(done.stdout + done.stderr)
 
 
 def install(sandbox, chart, *options):
@@ -109,7 +109,7 @@ def test_the_chart_refuses_what_cannot_work(sandbox, chart):
         ("prometheus.url=prometheus:9090", "url"),
         (f"watchNamespaces={{{SYSTEM}}}", "operator's own"),
     ):
-        with pytest.raises(DemoFailed, match=words):
+        with pytest.raises(StepFailed, match=words):
             helm(sandbox, "template", chart, "--namespace", SYSTEM, "--set", option)
 
 
@@ -118,7 +118,7 @@ def test_helm_test_passes_and_the_operator_has_rights_nowhere_else(sandbox, kube
     account = f"--as=system:serviceaccount:{SYSTEM}:specrelease"
     assert kubectl("auth", "can-i", "create", "deployments", account).strip() == "yes"
     for namespace in ("kube-system", SYSTEM):
-        with pytest.raises(DemoFailed):
+        with pytest.raises(StepFailed):
             replace(kubectl, namespace=namespace)("auth", "can-i", "list", "pods", account)
 
 
@@ -148,7 +148,7 @@ def test_helm_waits_until_a_release_serves(sandbox, kubectl, model, tmp_path):
 def test_helm_fails_on_a_release_that_is_rejected(sandbox, model, tmp_path):
     bundle = {"target": {"model": str(model)}, "proposer": {"method": "ngram"}}
     chart = users_chart(tmp_path, "split", bundle=bundle | {"runtime": {"topology": {"tp": 2}}})
-    with pytest.raises(DemoFailed, match=r"(?s)Failed.*tp=2"):
+    with pytest.raises(StepFailed, match=r"(?s)Failed.*tp=2"):
         helm(sandbox, "install", "split", chart, "--wait", "--timeout=2m")
 
 

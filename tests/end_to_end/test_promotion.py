@@ -12,14 +12,14 @@ import pytest
 import requests
 import yaml
 
-from demo.kubectl import wait_for
-from demo.story import ROOT
+from hack.support import ROOT
+from hack.support.kubectl import wait_for
+from hack.support.tiny import write_checkpoint
 from specrelease_api.checks import CheckState
 from specrelease_api.findings import Verdict
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, RETRY
 from specrelease_api.status import Phase
-from tests.runtime.tiny import write_checkpoint
 
 pytestmark = pytest.mark.cluster
 

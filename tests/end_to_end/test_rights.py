@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from demo.kubectl import DemoFailed, wait_for
+from hack.support.kubectl import StepFailed, wait_for
 from specrelease_api.names import ROLLBACK
 from tests.end_to_end.test_operator import NAME, SYSTEM, release
 
@@ -28,7 +28,7 @@ def tries(kubectl):
     def allows(user, *words, stdin=None):
         try:
             kubectl(*words, f"--as={user}", stdin=stdin)
-        except DemoFailed as error:
+        except StepFailed as error:
             assert "forbidden" in str(error).lower(), error
             return False
         return True
@@ -70,7 +70,7 @@ def test_only_these_may(tries, words, allowed):
 def may(kubectl, user, act, namespace="default"):
     try:
         replace(kubectl, namespace=namespace)("auth", "can-i", *act.split(), f"--as={user}")
-    except DemoFailed:
+    except StepFailed:
         return False
     return True
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from calibration import between_pods, loads, pod
 from specrelease_api.blocks import Block, Pair
 from specrelease_api.canary import Gate
 from specrelease_evidence.pods import at_load, join, judge
@@ -29,16 +28,6 @@ def test_only_a_stretch_that_both_kinds_of_pod_ran_makes_a_pair():
 def test_stretches_are_merged_until_they_outlast_the_requests():
     halves = [half(30 * n, load=4) for n in range(5) for half in (ours, theirs)]  # 6 s a request.
     assert [pair.speculative.seconds for pair in join(halves, Gate())] == [60, 60]
-
-
-def test_pods_that_differ_by_chance_are_seldom_taken_for_a_gain_or_a_loss():
-    rng = np.random.default_rng(0)
-    load = loads.steady(rng, days=1)
-    idle, good = (pod.with_gain(pod.flat, gain, load) for gain in (0, 30))
-    between, same = zip(*between_pods.canaries(idle, load, 0.02, 1, 60, rng), strict=True)
-    wrong = [sum(it.promoted or it.disabled for it in endings) for endings in (between, same)]
-    assert wrong[0] <= 4 and wrong[1] >= 12
-    assert all(it.promoted for it, _ in between_pods.canaries(good, load, 0.02, 1, 10, rng))
 
 
 @pytest.mark.parametrize(

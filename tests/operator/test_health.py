@@ -6,7 +6,7 @@ import lupa.lua51
 import pytest
 import yaml
 
-from demo.story import ROOT
+from hack.support import ROOT
 from specrelease_api.release import ReleaseSpec
 from tests.operator.stand_in import ONE_STAGE, Cluster, bundle
 

@@ -14,7 +14,7 @@ import pytest
 import requests
 import trustme
 
-from demo.kubectl import wait_for
+from hack.support.kubectl import wait_for
 from specrelease_operator.prometheus import Endpoint, Readings
 from specrelease_operator.promql import CannotConfine, confine
 from specrelease_sandbox import programs

@@ -1,7 +1,7 @@
 import pytest
 
+from hack.support.tiny import tiny_config
 from specrelease_pod.model_config import ConfigError, UnsupportedModelError, parse_config
-from tests.runtime.tiny import tiny_config
 
 
 def test_old_and_new_spellings_give_the_same_config():

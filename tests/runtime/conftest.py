@@ -1,7 +1,7 @@
 import pytest
 
+from hack.support.tiny import write_checkpoint
 from specrelease_runtime.model.decoder import load_model
-from tests.runtime.tiny import write_checkpoint
 
 # Long enough that a stream stays open for as long as any test needs it to.
 ENDLESS_CONTEXT = 65536

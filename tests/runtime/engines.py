@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from hack.support.tiny import TOKENIZER_SIZE
 from specrelease_pod.depth.policies import Fixed
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine.request import Finish, Request, Sampling
@@ -14,7 +15,6 @@ from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.proposers.draft import DraftProposer
 from specrelease_runtime.proposers.ngram import NgramProposer
-from tests.runtime.tiny import TOKENIZER_SIZE
 
 # Few tokens are likely, so output repeats itself and n-grams are often right.
 NARROW = tuple((token, 9.0) for token in range(10, 14))

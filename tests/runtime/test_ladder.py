@@ -3,13 +3,13 @@ import time
 
 import pytest
 
+from hack.support.tiny import write_checkpoint
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.proposers.draft import DraftProposer
 from specrelease_runtime.proposers.ngram import NgramProposer
 from tests.runtime.engines import advance, decode_plainly, finish, make_engine, make_request, start
-from tests.runtime.tiny import write_checkpoint
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import torch
 
+from hack.support.tiny import write_checkpoint
 from specrelease_api.ladder import Rung
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.kernels.memory import release_memory
@@ -10,7 +11,6 @@ from specrelease_runtime.model.decoder import load_model
 from specrelease_runtime.proposers.draft import DraftProposer
 from tests.runtime.engines import advance, make_engine, make_request, start
 from tests.runtime.kernels.forms import ON_GPU, WITH_CUBLAS, forms, kernels  # noqa: F401
-from tests.runtime.tiny import write_checkpoint
 
 # cuBLAS keeps a workspace for each stream of the thread that loads drafts.
 SLACK = {"triton": 2**23, "cublas": 2**27}

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.runtime.tiny import write_checkpoint
+from hack.support.tiny import write_checkpoint
 from tests.upgrade.released import ROOT, Version, install
 
 

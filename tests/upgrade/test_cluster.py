@@ -10,14 +10,14 @@ import pytest
 import requests
 import yaml
 
-from demo.kubectl import Kubectl, wait_for
+from hack.support.cluster import assert_no_trouble
+from hack.support.kubectl import Kubectl, wait_for
+from hack.support.streams import Streams
 from specrelease_api.bundle import digest_of
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, REVISION_LABEL, ROLLBACK, SPECULATIVE_LABEL
 from specrelease_api.status import Phase
 from specrelease_sandbox.cluster import Sandbox
-from tests.end_to_end.operator_log import assert_no_trouble
-from tests.end_to_end.streams import Streams
 from tests.pod.agent.models import write_ascii_checkpoint
 from tests.pod.sealing import loopback_hub
 from tests.upgrade.released import COMMIT

@@ -1,4 +1,4 @@
-"""vLLM and SGLang are never run here. Their JSON files come from scripts/extract_engines.py."""
+"""Against the definitions that `make engine-definitions` takes from vLLM and SGLang."""
 
 import argparse
 import json

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from prometheus_client import CollectorRegistry, start_http_server
 
-from demo.kubectl import wait_for
+from hack.support.kubectl import wait_for
 from specrelease_api.latency import Latency
 from specrelease_api.outcomes import Ending
 from specrelease_operator.decide.judge.slo_queries import Window, percent_lost, percent_over

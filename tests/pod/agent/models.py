@@ -1,6 +1,6 @@
 from safetensors.torch import load_file, save_file
 
-from tests.runtime.tiny import SPECIAL_TOKENS, write_checkpoint
+from hack.support.tiny import SPECIAL_TOKENS, write_checkpoint
 
 
 def write_ascii_checkpoint(folder, characters=94, **options):

@@ -10,7 +10,8 @@ import requests
 import torch
 from transformers import AutoModelForCausalLM
 
-from demo.kubectl import wait_for
+from hack.support.kubectl import wait_for
+from hack.support.tiny import write_checkpoint, write_tokenizer
 from specrelease_api.bundle import Bundle
 from specrelease_api.engines import DRIVERS
 from specrelease_api.pod import MODELS_FOLDER
@@ -20,7 +21,6 @@ from specrelease_pod.sealing.sources import SourceError
 from specrelease_sandbox import programs
 from tests.pod.agent.models import write_ascii_checkpoint
 from tests.pod.sealing.kernels import seal
-from tests.runtime.tiny import write_checkpoint, write_tokenizer
 
 DRIVER = DRIVERS["llama.cpp"]
 

@@ -5,6 +5,7 @@ import json
 import huggingface_hub as client
 import pytest
 
+from hack.support.tiny import write_checkpoint
 from specrelease_api.bundle import Bundle
 from specrelease_api.compatibility import Facts, check
 from specrelease_api.engines import driver_of
@@ -14,7 +15,6 @@ from specrelease_pod.sealing.stock import fetch_verified
 from specrelease_sandbox import fetcher
 from tests.pod.sealing.kernels import seal
 from tests.pod.sealing.loopback_hub import NAME, serving_a_hub, xet_hash
-from tests.runtime.tiny import write_checkpoint
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from hack.support.tiny import TOKENIZER_SIZE, write_checkpoint
 from specrelease_pod.fault import FaultKind
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine.ledger import CacheState
@@ -21,7 +22,6 @@ from tests.runtime.engines import (
     run,
     start,
 )
-from tests.runtime.tiny import TOKENIZER_SIZE, write_checkpoint
 
 REQUESTS = [make_request(id_, sampling, 40) for id_, sampling in enumerate(SAMPLINGS)]
 SAMPLED = Sampling(seed=5, temperature=1.0, logprobs=0)

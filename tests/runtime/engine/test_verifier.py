@@ -8,6 +8,7 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
+from hack.support.tiny import write_checkpoint
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine import verifier
 from specrelease_runtime.engine.request import Request, Sampling
@@ -17,7 +18,6 @@ from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.decoder import load_model
 from specrelease_runtime.proposers import draft
 from tests.runtime.engines import SAMPLINGS, decode_plainly, make_engine, make_request, run
-from tests.runtime.tiny import write_checkpoint
 
 VOCABULARY, LENGTH, SAMPLES = 4, 4, 3000
 PROMPT = (0, 0, 1, 0, 2, 0, 3, 1, 1, 2, 1, 3, 2, 2, 3, 3, 0)

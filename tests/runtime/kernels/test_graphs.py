@@ -3,12 +3,12 @@ from itertools import product
 import pytest
 import torch
 
+from hack.support.tiny import TOKENIZER_SIZE
 from specrelease_api.bundle import Bundle
 from specrelease_runtime.assembly import settings_of
 from specrelease_runtime.engine.target import load_target
 from specrelease_runtime.model.batch import Batch, Extent
 from tests.runtime.kernels.forms import ON_GPU, forms
-from tests.runtime.tiny import TOKENIZER_SIZE
 
 
 def bundle(promise="TokenEquality", **runtime):

@@ -4,11 +4,11 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from hack.support.tiny import write_checkpoint
 from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.decoder import load_model
 from tests.runtime.kernels.forms import ON_GPU, forms
-from tests.runtime.tiny import write_checkpoint
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}

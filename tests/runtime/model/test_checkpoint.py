@@ -4,10 +4,10 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from hack.support.tiny import tiny_config, write_checkpoint
 from specrelease_runtime.model.checkpoint import CheckpointError
 from specrelease_runtime.model.decoder import load_model
 from tests.runtime.kernels.forms import forms
-from tests.runtime.tiny import tiny_config, write_checkpoint
 
 SHARD, INDEX = "model-00001-of-00002.safetensors", "model.safetensors.index.json"
 

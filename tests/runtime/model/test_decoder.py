@@ -3,13 +3,13 @@ import random
 import pytest
 import torch
 
+from hack.support.tiny import write_checkpoint
 from specrelease_runtime.kernels.c.form import CKernels, instruction_sets
 from specrelease_runtime.kernels.interface import Kernels
 from specrelease_runtime.kernels.memory import release_memory, resident_bytes
 from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.decoder import load_model
 from tests.runtime.kernels.forms import C_FORMS, ON_GPU, forms
-from tests.runtime.tiny import write_checkpoint
 
 TOKENS = random.Random(0).choices(range(259), k=700)
 

@@ -6,6 +6,7 @@ import warnings
 import pytest
 import torch
 
+from hack.support.tiny import TOKENIZER_SIZE, write_checkpoint
 from specrelease_pod.depth.policies import Fixed
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine.request import Request, Sampling
@@ -15,7 +16,6 @@ from specrelease_runtime.engine.target import load_target
 from specrelease_runtime.proposers.draft import DraftProposer
 from specrelease_runtime.proposers.ngram import NgramProposer
 from tests.runtime.kernels.forms import ON_GPU, forms
-from tests.runtime.tiny import TOKENIZER_SIZE, write_checkpoint
 
 PENALTIES = {"presence_penalty": 0.5, "repetition_penalty": 1.1, "logit_bias": ((7, 1.0),)}
 SAMPLERS = [{}, {"temperature": 1.0, "top_p": 0.9, "top_k": 99, **PENALTIES}, {"temperature": 0.8}]

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from hack.support.tiny import write_checkpoint
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine.request import Sampling
 from specrelease_runtime.model.decoder import load_model
@@ -16,7 +17,6 @@ from tests.runtime.engines import (
     run,
     start,
 )
-from tests.runtime.tiny import write_checkpoint
 
 
 def test_the_target_as_its_own_draft_is_never_rejected_even_on_shared_pages(target_model):

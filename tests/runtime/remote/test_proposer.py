@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 
+from hack.support.tiny import TOKENIZER_SIZE
 from specrelease_api.bundle import Coordination
 from specrelease_api.certificates import derive_identity
 from specrelease_api.drafter import Drafters
@@ -29,7 +30,6 @@ from tests.runtime.engines import (
     start,
 )
 from tests.runtime.remote.wire import KEY, PATIENT, RELEASE, Drafter
-from tests.runtime.tiny import TOKENIZER_SIZE
 
 REQUESTS = [make_request(id_, sampling) for id_, sampling in enumerate(SAMPLINGS)]
 BOTH = [Coordination.ORDINARY, Coordination.PARALLEL]

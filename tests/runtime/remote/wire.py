@@ -5,6 +5,7 @@ import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+from hack.support.tiny import TOKENIZER_SIZE
 from specrelease_api.bundle import Coordination
 from specrelease_api.drafter import Address, Drafters
 from specrelease_runtime.engine.settings import Algorithm, Settings
@@ -14,7 +15,6 @@ from specrelease_runtime.remote.client import Client
 from specrelease_runtime.remote.drafting import Drafting
 from specrelease_runtime.remote.proposer import RemoteProposer
 from tests.runtime.engines import make_engine
-from tests.runtime.tiny import TOKENIZER_SIZE
 
 KEY, RELEASE = "a key for tests", "sha256:1"
 PATIENT = 60.0

@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 
+from hack.support.tiny import TOKENIZER_SIZE
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.control import Directive, Grant, Mode, Seen
 from specrelease_api.ladder import Rung, Scope, Trigger
@@ -21,7 +22,6 @@ from specrelease_runtime.proposers.ngram import NgramProposer
 from specrelease_runtime.safety import supervisor
 from specrelease_runtime.safety.supervisor import Supervisor
 from tests.runtime.engines import SAMPLINGS, Received, decode_plainly, make_request
-from tests.runtime.tiny import TOKENIZER_SIZE
 
 REQUEST = make_request(sampling=SAMPLINGS[2], max_tokens=60, prompt=range(10, 50))
 HASTY = Triggers(recovery=Recovery(backoff_seconds=0.001))

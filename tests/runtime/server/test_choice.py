@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models
 from tokenizers.decoders import DecodeStream
 
+from hack.support.tiny import EOS_TOKEN
 from specrelease_runtime.engine.request import Finish, Logprobs, Output
 from specrelease_runtime.server.choice import Choice
 from specrelease_runtime.server.text import Text
-from tests.runtime.tiny import EOS_TOKEN
 
 
 @pytest.fixture(scope="module")

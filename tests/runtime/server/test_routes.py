@@ -11,9 +11,9 @@ import aiohttp
 import openai
 import pytest
 
+from hack.support.tiny import EOS_TOKEN, write_checkpoint, write_tokenizer
 from tests.runtime.conftest import ENDLESS_CONTEXT
 from tests.runtime.pods import ENDLESS, LETTERS, Server, eventually, free_ports
-from tests.runtime.tiny import EOS_TOKEN, write_checkpoint, write_tokenizer
 
 CLI = (sys.executable, "-c", "from specrelease_cli.main import app; app()", "serve")
 # The client marks its own method for /v1/completions as deprecated.
@@ -343,13 +343,6 @@ def test_serve_refuses_a_draft_with_another_tokenizer_by_name(target_folder, tmp
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert result.returncode == 1
     assert f"TokenizerMismatch: the draft {tmp_path}" in result.stderr
-
-
-def test_serve_says_how_to_install_the_runtime_where_it_is_missing():
-    script = f"import sys; sys.modules['torch'] = None; {CLI[2]}"
-    command = [sys.executable, "-c", script, "serve", "--target", "any"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert (result.returncode, 'pip install ".[runtime]"' in result.stderr) == (1, True)
 
 
 @pytest.mark.parametrize("key", ["", f"{KEY}\n"])

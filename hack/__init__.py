@@ -1,0 +1,1 @@
+"""The demo, benchmarks, calibration and generators. None of it is installed."""

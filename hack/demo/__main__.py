@@ -1,0 +1,61 @@
+"""Tells the story, in a sandbox of its own that ends with this process."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from hack.demo.story import Story
+from hack.support import ROOT
+from hack.support.kubectl import StepFailed
+from specrelease_sandbox.cluster import Sandbox
+from specrelease_sandbox.errors import SandboxError
+
+STARTED = time.monotonic()
+
+
+def say(text: str) -> None:
+    minutes, seconds = divmod(int(time.monotonic() - STARTED), 60)
+    print(f"  {minutes}:{seconds:02}  " + text.replace("\n", "\n" + 8 * " "), flush=True)
+
+
+def heading(text: str) -> None:
+    print(f"\n\033[1m{text}\033[0m" if sys.stdout.isatty() else f"\n{text}", flush=True)
+
+
+def tell(sandbox: Sandbox) -> None:
+    story = Story(sandbox, say)
+    heading("1. Start a cluster and install the chart")
+    sandbox.up(ROOT / "charts/specrelease", detach=False, progress=say)
+    heading("2. A draft with another tokenizer is rejected before any weights load")
+    story.reject_a_mismatched_draft()
+    heading("3. A good bundle is promoted on measured evidence")
+    story.promote_on_evidence()
+    heading("4. A slower bundle is disabled by itself")
+    story.disable_a_slower_bundle()
+    heading("5. One annotation rolls a bundle back while streams are open")
+    story.roll_back_under_open_streams()
+    story.compare_with_no_speculation()
+    heading("6. What was measured")
+    for name, figure in story.figures.items():
+        print(f"  {name:<36}{figure}")
+
+
+def main() -> int:
+    sandbox = Sandbox(Path(tempfile.mkdtemp(prefix="specrelease-demo-")))
+    try:
+        tell(sandbox)
+    except KeyboardInterrupt:
+        return 130
+    except (StepFailed, SandboxError) as failure:
+        print(f"\nThe demo failed: {failure}", file=sys.stderr)
+        return 1
+    finally:
+        sandbox.down()
+        print()
+        say(f"Nothing is left running. The logs are in {sandbox.logs}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
