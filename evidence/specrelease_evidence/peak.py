@@ -35,14 +35,17 @@ def begin(replays: Sequence[Saturation | None], gate: Gate, *, backs_off: bool) 
     )
 
 
-def review(peak: Peak, table: Table, gate: Gate) -> tuple[Peak, Sequence[Cause]]:
-    """Count the live pairs near the peak, and take the looks that they allow."""
+def review(peak: Peak, table: Table, gate: Gate, spread: float = 0) -> tuple[Peak, Sequence[Cause]]:
+    """Count the live pairs near the peak, and take the looks that they allow.
+
+    Where the arms are different pods, a loss must also clear their `spread`, in percent.
+    """
     if peak.concurrency is None:
         return peak, ()
     near = table[table.concurrency >= NEAR * peak.concurrency]
     peak = peak.replace(pairs=len(near))
     while size := due_look(gate, len(near), peak.live.pairs if peak.live else 0):
-        judgement = _judge(near[:size], -gate.allowed_loss_percent, gate.alpha)
+        judgement = _judge(near[:size], -gate.allowed_loss_percent, gate.alpha, spread)
         peak = peak.replace(live=judgement.look)
         if judgement.harms:
             return peak, judgement.harms
@@ -79,13 +82,13 @@ def wants_pairs(peak: Peak, gate: Gate) -> bool:
     return peak.concurrency is not None and looks_left and not assurance(peak)
 
 
-def _judge(table: Table, floor: float, alpha: float) -> Judgement:
+def _judge(table: Table, floor: float, alpha: float, spread: float = 0) -> Judgement:
     if (gain := intervals.gain(table, alpha)) is None:
         return Judgement(look_at(table, Verdict.UNAVAILABLE, "goodput could not be measured"))
     verdict, message, harms = Verdict.PASS, f"goodput {gain}", []
     if gain.lower <= floor:
         verdict, message = Verdict.INSUFFICIENT, f"{message} is not surely above {floor:+g}%"
-    if gain.upper < min(floor, 0):
+    if gain.upper < min(floor, 0) - spread:
         verdict, why = Verdict.FAIL, f"speculation lowers goodput at peak load: {gain}"
         harms = [OperatorReason.GOODPUT_BELOW_BASELINE_AT_PEAK.cause(why, gain.upper, floor)]
     return Judgement(look_at(table, verdict, message).replace(gain=gain), harms)

@@ -112,7 +112,8 @@ def _look(state: State, report: StageReport, *, last: bool) -> tuple[StageReport
         backs_off = _backs_off(state.bundle.controller, replays)
         replayed = peak.begin(replays, gate, backs_off=backs_off)
         so_far = replayed.replace(live=report.peak and report.peak.live)
-        reviewed, harms_at_peak = peak.review(so_far, table, gate)
+        spread = 0 if control.is_in_place else gate.assumed_pod_spread_percent
+        reviewed, harms_at_peak = peak.review(so_far, table, gate, spread)
         report, harms = report.replace(peak=reviewed), [*harms, *harms_at_peak]
     return report, harms
 
