@@ -7,7 +7,7 @@ import threading
 from specrelease_api import pod
 from specrelease_operator.credentials import ControlKey
 from specrelease_pod.control.port import listen_for_operator
-from specrelease_pod.serving.config import Control
+from specrelease_pod.serving.config import ControlPort
 
 KEY = ControlKey(b"k" * 32)
 OURS, ANOTHER = (
@@ -26,7 +26,7 @@ def give_identity(folder, credentials=OURS):
 async def control_port(port, state, obey, credentials=OURS):
     tls = credentials.pod.accepting(credentials.operator.certificate)
     async with contextlib.AsyncExitStack() as stack:
-        await listen_for_operator(stack, "127.0.0.1", Control(port, tls, None, 0), state, obey)
+        await listen_for_operator(stack, "127.0.0.1", ControlPort(port, tls, None, 0), state, obey)
         yield
 
 

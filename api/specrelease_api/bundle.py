@@ -28,7 +28,7 @@ SAMPLER_FEATURES = (
 
 ModelName = Annotated[str, Field(pattern=r"^(/.+|[\w.-]+(/[\w.-]+)?)$", max_length=256)]
 Word = Annotated[str, Field(min_length=1, max_length=128)]
-Image = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=256)]
+ImageName = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=256)]
 GgufFile = Annotated[str, Field(pattern=r"^([\w-][\w.-]*/)*[\w.-]+\.gguf$", max_length=256)]
 Arguments = Annotated[tuple[Annotated[str, Field(max_length=1024)], ...], Field(max_length=64)]
 
@@ -204,10 +204,10 @@ class Runtime(Input):
     engine: Literal["specrelease", "vllm", "sglang", "llama.cpp"] = "specrelease"
     """The serving engine. On a stock one, the verifier is its own and promises Distribution, and
     the policy is `fixed_k`."""
-    image: Image | None = None
+    image: ImageName | None = None
     """The container image. Unset, the chart's default or the stock engine's. Sealing pins it to
     a digest."""
-    agent_image: Image | None = None
+    agent_image: ImageName | None = None
     """The image of the agent beside a stock engine. Unset, the chart's default. Sealing pins it
     to a digest."""
     image_generation: int | None = Field(None, ge=2, le=1000)

@@ -49,7 +49,7 @@ class Facts:
     """The releases that a rollback would reach, nearest first."""
 
 
-class Fault(Value):
+class Flaw(Value):
     """One way in which a bundle does not fit together."""
 
     reason: str
@@ -64,7 +64,7 @@ class SealResult(Value):
     """What the sealing Job answers: exactly one of the three is set."""
 
     bundle: Bundle | None = None
-    faults: tuple[Fault, ...] = ()
+    faults: tuple[Flaw, ...] = ()
     unavailable: str | None = None
     """Why the models' metadata could not be read this time."""
 
@@ -283,21 +283,21 @@ STOCK_CHECKS: dict[str, Callable[[Bundle, Facts], Findings]] = {
 }
 
 
-def check(bundle: Bundle, facts: Facts) -> tuple[Fault, ...]:
+def check(bundle: Bundle, facts: Facts) -> tuple[Flaw, ...]:
     return tuple(
-        Fault(reason=reason, field=field, message=message)
+        Flaw(reason=reason, field=field, message=message)
         for reason, findings in (STOCK_CHECKS if bundle.runtime.is_stock else CHECKS).items()
         for field, message in findings(bundle, facts)
     )
 
 
-def check_credentials(bundle: Bundle) -> tuple[Fault, ...]:
+def check_credentials(bundle: Bundle) -> tuple[Flaw, ...]:
     """Apart from the rest: it comes before the sealing Job, and is not asked of a stored seal."""
     findings = stock.credentials(bundle) if bundle.runtime.is_stock else ()
-    return tuple(Fault(reason="ArgumentRefused", field=at, message=why) for at, why in findings)
+    return tuple(Flaw(reason="ArgumentRefused", field=at, message=why) for at, why in findings)
 
 
-def check_pinned_receipt(sealed: Bundle, receipt: Receipt | None) -> tuple[Fault, ...]:
+def check_pinned_receipt(sealed: Bundle, receipt: Receipt | None) -> tuple[Flaw, ...]:
     """For a receipt that came with the release, and not from one of its pods."""
     field, pinned = "evidence.receipt", sealed.evidence.receipt if sealed.evidence else None
     if receipt is None or receipt.digests()[field] != pinned:
@@ -309,4 +309,4 @@ def check_pinned_receipt(sealed: Bundle, receipt: Receipt | None) -> tuple[Fault
         )
     else:
         return ()
-    return (Fault(reason="EvidenceRefused", field=field, message=message),)
+    return (Flaw(reason="EvidenceRefused", field=field, message=message),)

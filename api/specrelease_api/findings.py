@@ -165,7 +165,7 @@ class StageReport(Value):
         return self.look is not None and self.look.verdict is Verdict.PASS
 
 
-class Outcome(StrEnum):
+class StageOutcome(StrEnum):
     PASSED = "Passed"
     FAILED = "Failed"
     INCONCLUSIVE = "Inconclusive"
@@ -185,7 +185,7 @@ class KeptReport(Value):
     """That revision's release ID."""
     ended_at: datetime
     """When the stage ended."""
-    outcome: Outcome
+    outcome: StageOutcome
     """How. Disabled is by a rollback or a trigger, and Superseded by an edit or a retry."""
     stage: StageReport
     """What it had measured."""

@@ -139,7 +139,7 @@ RaisedPods = dict[str, tuple[PodRung, ...]]
 """By revision, the pods that may be above UNLOADED."""
 
 
-class Ledger(Value):
+class ReleaseLedger(Value):
     # Of the current attempt.
     origin: str | None = None
     """The start of the release's UID, which keeps apart the counts of pods that outlast it."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from specrelease_api.reasons import OperatorReason, Reason
 
 
-class Entry(NamedTuple):
+class Guidance(NamedTuple):
     meaning: str
     advice: str
 
@@ -22,150 +22,150 @@ _NO_GAIN = (
     "accurate proposer. Measure it with `specrelease evaluate` before you release it."
 )
 
-RUNBOOK: dict[str, Entry] = {
-    Reason.CACHE_INVARIANT: Entry(
+RUNBOOK: dict[str, Guidance] = {
+    Reason.CACHE_INVARIANT: Guidance(
         f"A KV cache's length, state or pages were wrong. {_CAUGHT}", _OUR_BUG
     ),
-    Reason.INVALID_PROPOSAL: Entry(
+    Reason.INVALID_PROPOSAL: Guidance(
         f"The proposer gave drafts that it may not give. {_CAUGHT}", _OUR_BUG
     ),
-    Reason.INVALID_VERDICT: Entry(
+    Reason.INVALID_VERDICT: Guidance(
         f"The verifier accepted tokens that it may not accept. {_CAUGHT}", _OUR_BUG
     ),
-    Reason.AUDIT_MISMATCH: Entry(
+    Reason.AUDIT_MISMATCH: Guidance(
         "The target alone read a finished request again and disagreed. That reply was sent, and "
         "others since the last good audit may be wrong too.",
         "Check the pod's node for memory or GPU errors. If it is sound, do not retry the same "
         "image, and report a bug.",
     ),
-    OperatorReason.CERTIFICATION_FAILED: Entry(
+    OperatorReason.CERTIFICATION_FAILED: Guidance(
         "Speculation changed the output of test requests. No client's request used it.",
         "If these kernels are not row-invariant, promise `BoundedNumerical` in `bundle.verifier`. "
         "Otherwise report a bug, with the hardware class.",
     ),
-    Reason.PROPOSER_FAILED: Entry(
+    Reason.PROPOSER_FAILED: Guidance(
         "The proposer raised an error, most often for lack of memory.",
         "Read the pod's log. Give it more memory, lower `bundle.runtime.kvCacheTokens`, or set "
         "`bundle.proposer.quantization`.",
     ),
-    Reason.VERIFICATION_FAILED: Entry(
+    Reason.VERIFICATION_FAILED: Guidance(
         "The target raised an error in a round with drafts, most often for lack of memory.",
         "Read the pod's log. Give it more memory, or lower `bundle.proposer.maxDepth` or "
         "`bundle.runtime.maxBatch`.",
     ),
-    Reason.RESERVE_BREACHED: Entry(
+    Reason.RESERVE_BREACHED: Guidance(
         "The pod has too little free memory for drafts beside an ordinary round.",
         "Raise its memory limit or lower `bundle.runtime.kvCacheTokens`. On a GPU, look for "
         "another process on the device.",
     ),
-    Reason.DRAFTER_OVERLOADED: Entry(
+    Reason.DRAFTER_OVERLOADED: Guidance(
         "The remote drafter missed deadlines, refused work or could not be reached.",
         "Check the drafter's pods and the network to them. If they are well, raise "
         "`drafter.replicas`.",
     ),
-    Reason.TPOT_ABOVE_OBJECTIVE: Entry(
+    Reason.TPOT_ABOVE_OBJECTIVE: Guidance(
         "Requests that used drafts were slower for each token than `maxTpotSeconds`.", _OBJECTIVE
     ),
-    Reason.DURATION_ABOVE_OBJECTIVE: Entry(
+    Reason.DURATION_ABOVE_OBJECTIVE: Guidance(
         "Requests that used drafts took longer than `maxRequestSeconds`.", _OBJECTIVE
     ),
-    Reason.STABILITY_MARGIN_LOW: Entry(
+    Reason.STABILITY_MARGIN_LOW: Guidance(
         "Requests arrive almost as fast as the pod can finish them, and its queue grows.",
         "Add replicas. Speculation spends compute that a saturated pod does not have.",
     ),
-    Reason.PROFILE_DRIFTED: Entry(
+    Reason.PROFILE_DRIFTED: Guidance(
         "Rounds are far slower than the pod's profile, which it now measures again.",
         "If it recurs, look for a busy neighbour, a CPU limit or a throttled GPU on that node.",
     ),
-    Reason.GOODPUT_BELOW_BASELINE: Entry(
+    Reason.GOODPUT_BELOW_BASELINE: Guidance(
         "Requests were surely slower with speculation than at K=0.", _NO_GAIN
     ),
-    OperatorReason.HOLDBACK_BELOW_BASELINE: Entry(
+    OperatorReason.HOLDBACK_BELOW_BASELINE: Guidance(
         "A promoted release has become slower than K=0, so its traffic or load has changed.",
         "Compare acceptance and load on the dashboard with the time of the promotion. If the "
         "change will last, release another proposer or the `adaptive` policy.",
     ),
-    OperatorReason.GOODPUT_BELOW_BASELINE_AT_PEAK: Entry(
+    OperatorReason.GOODPUT_BELOW_BASELINE_AT_PEAK: Guidance(
         "Near peak load, requests were surely slower with speculation than at K=0.",
         "Use the `adaptive` policy, or a `batch_schedule` that ends at K=0.",
     ),
-    OperatorReason.TAIL_ABOVE_MARGIN: Entry(
+    OperatorReason.TAIL_ABOVE_MARGIN: Guidance(
         "Speculation made the slowest stretches of a stream slower than the gate allows.",
         f"{_SHALLOWER} If clients do not mind, raise `canary.gate.maxTailIncreasePercent`.",
     ),
-    OperatorReason.TTFT_ABOVE_MARGIN: Entry(
+    OperatorReason.TTFT_ABOVE_MARGIN: Guidance(
         "The first token came later than the gate allows.",
         "Leave `bundle.proposer.prefill` at `lazy`, or use a smaller draft model. For a larger "
         "target, raise `canary.gate.maxTtftIncreasePercent`.",
     ),
-    OperatorReason.ERROR_RATE_ABOVE_MARGIN: Entry(
+    OperatorReason.ERROR_RATE_ABOVE_MARGIN: Guidance(
         "The candidate failed more requests than its baseline.",
         "Find the errors in its pods' logs, and fix their cause before you retry.",
     ),
-    OperatorReason.REFUSALS_ABOVE_MARGIN: Entry(
+    OperatorReason.REFUSALS_ABOVE_MARGIN: Guidance(
         "The candidate turned away requests that its baseline serves.",
         "Look for a lower `maxContext`, `maxBatch` or `kvCacheTokens`, a draft with a shorter "
         "context, or an option that the engine refuses while it speculates.",
     ),
-    OperatorReason.HANG_UPS_ABOVE_MARGIN: Entry(
+    OperatorReason.HANG_UPS_ABOVE_MARGIN: Guidance(
         "More clients gave up on the candidate than on its baseline.",
         "Compare its time to first token and its queue with your clients' timeouts.",
     ),
-    OperatorReason.KEEPS_TRIPPING: Entry(
+    OperatorReason.KEEPS_TRIPPING: Guidance(
         "One of the candidate's pods suspended speculation again and again within a stage.",
         "The message names the pod's own reason code: follow the advice for that one.",
     ),
-    OperatorReason.SLOWER_THAN_SERVING: Entry(
+    OperatorReason.SLOWER_THAN_SERVING: Guidance(
         "The candidate is slower than the revision that serves, at equal load and with the time "
         "that requests wait.",
         "Rule out a slow node. If you expect the cost, raise `canary.gate.maxSlowdownPercent` "
         "and retry.",
     ),
-    OperatorReason.SLO_GUARD_FAILED: Entry(
+    OperatorReason.SLO_GUARD_FAILED: Guidance(
         "The service broke a limit of `canary.prometheus.slo` during the canary.",
         "See whether it recovered with the rollback. If not, the candidate was not the cause: "
         "fix the service, and then retry.",
     ),
-    OperatorReason.CHECK_FAILED: Entry(
+    OperatorReason.CHECK_FAILED: Guidance(
         "One of your `canary.prometheus.checks` was out of bounds.",
         "Plot its query over the stage. Retry only if the candidate was not the cause.",
     ),
-    OperatorReason.INCONCLUSIVE: Entry(
+    OperatorReason.INCONCLUSIVE: Guidance(
         "The stage ended with proof of neither gain nor harm.",
         "Give it more traffic, exposure or time, or judge it on `canary.replay`, and retry.",
     ),
-    OperatorReason.MANUAL_ROLLBACK: Entry(
+    OperatorReason.MANUAL_ROLLBACK: Guidance(
         "A person or a pipeline asked for the rollback.",
         "Ask whoever did before you undo it. The API server's audit log names them.",
     ),
-    OperatorReason.MAX_STATE: Entry(
+    OperatorReason.MAX_STATE: Guidance(
         "`spec.maxState` holds every revision down.",
         "Raise it where the release is declared, and speculation comes back.",
     ),
-    Reason.SAMPLER_NOT_CERTIFIED: Entry(
+    Reason.SAMPLER_NOT_CERTIFIED: Guidance(
         "A request ran at K=0, since it used a sampler feature that the bundle does not list.",
         "If many do, add the feature to `bundle.verifier.samplerFeatures`.",
     ),
-    Reason.DRAFT_CACHE_BEHIND: Entry(
+    Reason.DRAFT_CACHE_BEHIND: Guidance(
         "A request ran at K=0 while the proposer caught up with its tokens.",
         "That is usual for long prompts. `bundle.proposer.prefill: always` reads them sooner.",
     ),
-    Reason.SHAPE_NOT_PROFILED: Entry(
+    Reason.SHAPE_NOT_PROFILED: Guidance(
         "A round ran at K=0, since the profile does not cover its batch and context.",
         "Only the gain on such rounds is lost. If they are common, certify on a node that is "
         "otherwise idle, so that the profile covers more.",
     ),
-    Reason.PROFILE_REFUSED: Entry(
+    Reason.PROFILE_REFUSED: Guidance(
         "The pod stays at K=0, since its profile is for other hardware, kernels or models.",
         "Schedule it on the hardware that the bundle pins, or take the pin out.",
     ),
-    Reason.PROPOSER_NOT_LOADED: Entry(
+    Reason.PROPOSER_NOT_LOADED: Guidance(
         "The proposer did not load. The pod serves at K=0 and tries again every 30 seconds.",
         "Check that the pod can fetch the draft model, and has the memory for it.",
     ),
 }
 
-UNKNOWN = Entry(
+UNKNOWN = Guidance(
     "This reason code is newer than this copy of specrelease.",
     "Upgrade it, or read the runbook of the operator's version.",
 )

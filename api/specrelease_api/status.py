@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, WithJsonSchema, model_validator
 
 from specrelease_api.checks import CheckStatus
-from specrelease_api.compatibility import Fault
+from specrelease_api.compatibility import Flaw
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.findings import HoldbackReport, KeptReport, StageReport
 from specrelease_api.ladder import Cause, Rung
-from specrelease_api.ledger import Ledger
+from specrelease_api.ledger import ReleaseLedger
 from specrelease_api.migration import with_ledger
 from specrelease_api.wire import Value
 
@@ -45,7 +45,7 @@ class Condition(Value):
     """When `status` last changed."""
 
 
-class Progress(Value):
+class Attempt(Value):
     """The current attempt."""
 
     revision: str
@@ -95,7 +95,7 @@ class Revision(Value):
     """The bundle's own parent, or else the release that served when it was sealed."""
     state: Rung | None = None
     """The highest rung that any of its pods is at."""
-    faults: tuple[Fault, ...] = ()
+    faults: tuple[Flaw, ...] = ()
     """Why it was rejected."""
     promoted_by: Literal["Gate", "Hand"] | None = None
     """Set while it may speculate without limit."""
@@ -232,7 +232,7 @@ class ReleaseStatus(Value):
     """Ready, Compatible, Promoted, Reconciling and Stalled, or Limited on a stock engine."""
     commands: tuple[Command, ...] = ()
     """The latest annotations, oldest first."""
-    progress: Progress | None = None
+    progress: Attempt | None = None
     reports: tuple[KeptReport, ...] = ()
     """The last 20 stages that ended, of any attempt, oldest first."""
     revisions: tuple[Revision, ...] = ()
@@ -243,7 +243,7 @@ class ReleaseStatus(Value):
     """DisableEvents that are decided on, and are written next."""
     failure_epoch: int | None = None
     """Counts the descents of the ladder."""
-    ledger: Annotated[Ledger, _OPAQUE] = Ledger()
+    ledger: Annotated[ReleaseLedger, _OPAQUE] = ReleaseLedger()
     """The operator's own bookkeeping. Its form may change in any version."""
 
     @model_validator(mode="before")

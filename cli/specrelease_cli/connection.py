@@ -13,7 +13,7 @@ from kubernetes.aio.client import ApiClient, Configuration
 
 from specrelease_cli.errors import CliError
 from specrelease_cli.place import Place
-from specrelease_operator.cluster import ApiError, Kind, Namespace, in_cluster
+from specrelease_operator.cluster import ClusterError, Kind, Namespace, in_cluster
 
 _T = TypeVar("_T")
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -50,7 +50,7 @@ async def _connect(place: Place) -> AsyncIterator[Namespace]:
                 yield Namespace(client, place.namespace or default)
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-    except ApiError as error:
+    except ClusterError as error:
         raise CliError(str(error)) from None
     except (ClientError, TimeoutError) as error:
         raise CliError(f"cannot reach {configuration.host}: {str(error) or 'no answer'}") from None

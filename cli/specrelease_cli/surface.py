@@ -11,7 +11,7 @@ from rich.table import Table
 from specrelease_evidence.figures import styled, svg_of
 
 if TYPE_CHECKING:
-    from specrelease_runtime.certify.surface import Cell, Measurements
+    from specrelease_runtime.certify.surface import Measurements, TimedShape
 
 _MOST_DEPTHS_SHOWN = 6
 
@@ -71,7 +71,7 @@ def surface_svg(measurements: "Measurements") -> str:
         return svg_of(figure)
 
 
-def _by_shape(measurements: "Measurements") -> "dict[tuple[int, int], dict[int, Cell]]":
+def _by_shape(measurements: "Measurements") -> "dict[tuple[int, int], dict[int, TimedShape]]":
     grouped = groupby(measurements.rounds, lambda it: (it.batch, it.context or 0))
     shapes = {shape: {cell.depth: cell for cell in cells} for shape, cells in grouped}
     return {shape: cells for shape, cells in shapes.items() if 0 in cells}

@@ -29,7 +29,7 @@ class TimeFormat(StrEnum):
     UTC = "utc"
 
 
-Cell = tuple[str, str]
+PlacedTime = tuple[str, str]
 """A place in the file, and the time as it is written there."""
 _Reading = Callable[[str], float]
 
@@ -78,7 +78,10 @@ class _Misfit(Exception):
 
 
 def seconds_of(
-    cells: Iterable[Cell], formats: Collection[TimeFormat], unit: TimeFormat | None, marks: str
+    cells: Iterable[PlacedTime],
+    formats: Collection[TimeFormat],
+    unit: TimeFormat | None,
+    marks: str,
 ) -> Sequence[float]:
     """From the earliest, in the file's order. `marks` are the decimal marks that it may have."""
     rest = iter(cells)
@@ -96,7 +99,7 @@ def seconds_of(
 class _Column:
     """Keeps only numbers, so a long trace takes little memory."""
 
-    def __init__(self, first: Cell, rest: Iterable[Cell]) -> None:
+    def __init__(self, first: PlacedTime, rest: Iterable[PlacedTime]) -> None:
         self.first = first
         self._rest = rest
         self._places = array("L")

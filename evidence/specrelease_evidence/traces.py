@@ -17,7 +17,7 @@ from specrelease_evidence.records import (
     read_text,
     wrapper_in,
 )
-from specrelease_evidence.times import Cell, TimeFormat, seconds_of
+from specrelease_evidence.times import PlacedTime, TimeFormat, seconds_of
 
 _UNITS = {
     word: unit
@@ -85,7 +85,7 @@ def _seconds(
     return seconds_of(_filled(cells, note), formats, columns.unit, marks)
 
 
-def _filled(cells: Iterable[Cell], note: Note) -> Iterator[Cell]:
+def _filled(cells: Iterable[PlacedTime], note: Note) -> Iterator[PlacedTime]:
     """Many empty cells may be merged ones, and leaving those out would thin the traffic."""
     first, empty, count = "", 0, 0
     for place, text in cells:
@@ -137,7 +137,7 @@ def _no_column(wanted: str | None) -> str:
     return "no column is named timestamp, time or arrival; name it with --trace-column"
 
 
-def _json_cells(text: str, wanted: str | None) -> tuple[Iterable[Cell], _Columns]:
+def _json_cells(text: str, wanted: str | None) -> tuple[Iterable[PlacedTime], _Columns]:
     def arrivals() -> Iterator[tuple[str, _Arrival]]:
         keep = partial(_arrival_or_wrapper, wanted)
         for place, record in json_records(text, _WRAPPERS, lambda _: None, keep):
@@ -147,7 +147,9 @@ def _json_cells(text: str, wanted: str | None) -> tuple[Iterable[Cell], _Columns
                 record = _Arrival(_written(record), _Columns((), None))
             yield place, record
 
-    def cells(every: Iterable[tuple[str, _Arrival]], unit: TimeFormat | None) -> Iterator[Cell]:
+    def cells(
+        every: Iterable[tuple[str, _Arrival]], unit: TimeFormat | None
+    ) -> Iterator[PlacedTime]:
         for place, (written, columns) in every:
             if columns and columns.unit != unit:
                 raise UnreadableData(f"{place}: its time's unit differs; give --trace-column")
@@ -178,17 +180,19 @@ def _written(value: Any) -> str:
     return "" if value is None else " ".join(str(value).split())
 
 
-def _csv_cells(text: str, wanted: str | None, note: Note) -> tuple[Iterable[Cell], _Columns, str]:
+def _csv_cells(
+    text: str, wanted: str | None, note: Note
+) -> tuple[Iterable[PlacedTime], _Columns, str]:
     delimiter, header_line, header, columns = _layout(text, wanted)
 
     def time_in(row: list[str]) -> str:
         value = " ".join(row[at] for at in columns.places if at < len(row))
         return " ".join(value.strip("\ufeff\x1a'=\" ").split())
 
-    def cells(rows: Iterable[tuple[int, list[str]]]) -> Iterator[Cell]:
+    def cells(rows: Iterable[tuple[int, list[str]]]) -> Iterator[PlacedTime]:
         heading = time_in(header)
         # A row is a summary only if its label is used once, and no arrival follows it.
-        held: list[Cell] = []
+        held: list[PlacedTime] = []
         labels: set[str] = set()
         for line, row in rows:
             if (value := time_in(row)) == heading and header_line:

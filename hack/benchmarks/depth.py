@@ -24,7 +24,7 @@ from specrelease_pod.depth.policies import BatchSchedule, Fixed
 from specrelease_pod.permit import PermitMode
 from specrelease_pod.sealing.sources import fetch
 from specrelease_runtime.certify.profiler import profile_now
-from specrelease_runtime.engine.drafts import Drafts
+from specrelease_runtime.engine.drafts import RoundDrafts
 from specrelease_runtime.engine.request import Request, Sampling
 from specrelease_runtime.engine.settings import Settings
 from specrelease_runtime.engine.step import Engine
@@ -162,7 +162,7 @@ def measure(arguments, results):
     target, prompts = load_target(folder, settings), read_prompts(text)
     # Or the first policy to use a page would pay for making it resident.
     target.kv.pages.keys.zero_(), target.kv.pages.values.zero_()
-    Stopwatch.watch(Drafts, "__init__", "score")
+    Stopwatch.watch(RoundDrafts, "__init__", "score")
     for part in arguments.parts:
         if part == "idle":
             draft = DraftProposer.load(fetch(arguments.draft), target)

@@ -12,9 +12,9 @@ from specrelease_evidence.evaluation.effects import Measure, effect_on
 from specrelease_evidence.evaluation.experiment import (
     Arm,
     Contender,
+    PlayedBlock,
     ReplyOutcome,
     Sample,
-    Trial,
     freeze,
 )
 from specrelease_evidence.evaluation.schedule import Schedule
@@ -61,7 +61,7 @@ class World:
             return Arm(seconds=1, samples=tuple(samples))
 
         return [
-            Trial(
+            PlayedBlock(
                 experiment="",
                 cell=0,
                 block=at,

@@ -21,13 +21,13 @@ from specrelease_api.logs import start_logging
 from specrelease_api.names import RELEASE_LABEL
 from specrelease_operator.act.retention import keep_sweeping
 from specrelease_operator.act.webhook import Webhook
-from specrelease_operator.cluster import ApiError, Kind, Namespace, in_cluster
+from specrelease_operator.cluster import ClusterError, Kind, Namespace, in_cluster
 from specrelease_operator.cluster.lease import LeadersClient, LeadershipLost, Lease
 from specrelease_operator.credentials import ControlKey, KeyUnusable, load_control_key
 from specrelease_operator.metrics import LEADER
 from specrelease_operator.observe.objects import LISTED_KINDS
 from specrelease_operator.reconciler import Reconcilers
-from specrelease_operator.settings import Settings
+from specrelease_operator.settings import ChartValues
 
 log = logging.getLogger("specrelease_operator")
 
@@ -49,7 +49,7 @@ async def main() -> None:
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, os._exit, 0)
     # asyncio gives each TLS connection a buffer of 256 KiB, and we have one to every pod.
     asyncio.sslproto.SSLProtocol.max_size = 16 << 10
-    settings = Settings.from_environment()
+    settings = ChartValues.from_environment()
     name = settings.name
     async with (
         ApiClient(in_cluster()) as client,
@@ -69,13 +69,13 @@ async def main() -> None:
         await _lead(Reconcilers(fenced, session, lease, key, settings, webhook))
 
 
-async def _wait_for_key(home: Namespace, settings: Settings) -> ControlKey:
+async def _wait_for_key(home: Namespace, settings: ChartValues) -> ControlKey:
     """To exit during an outage would leave the pod in a back-off that outlasts it."""
     name = settings.key_secret or f"{settings.name}-control-key"
     while True:
         try:
             return await load_control_key(home, name, is_supplied=bool(settings.key_secret))
-        except (KeyUnusable, ApiError, aiohttp.ClientError, TimeoutError) as error:
+        except (KeyUnusable, ClusterError, aiohttp.ClientError, TimeoutError) as error:
             log.warning("cannot read the control key yet: %r", error)
         await asyncio.sleep(_RETRY_SECONDS)
 

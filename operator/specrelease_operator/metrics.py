@@ -12,7 +12,7 @@ from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.revisions import latch_on
 from specrelease_api.status import Phase, ReleaseStatus
 
-Key = tuple[str, str]
+ReleaseKey = tuple[str, str]
 """A release's namespace and name."""
 _Sample = tuple[str, dict[str, str], float]
 
@@ -49,16 +49,18 @@ class ReleaseMetrics(Collector):
     """Labels are not called `namespace` and `name`, which a scrape would take for the pod's."""
 
     def __init__(self) -> None:
-        self._samples: dict[Key, list[_Sample]] = {}
-        self._marks: dict[Key, list[DisableEventSpec]] = {}
+        self._samples: dict[ReleaseKey, list[_Sample]] = {}
+        self._marks: dict[ReleaseKey, list[DisableEventSpec]] = {}
 
-    def observe(self, release: Key, status: ReleaseStatus, *, wants_pods: bool = True) -> None:
+    def observe(
+        self, release: ReleaseKey, status: ReleaseStatus, *, wants_pods: bool = True
+    ) -> None:
         samples = list(_samples_of(status))
         if wants_pods and (is_ready := status.is_true("Ready")) is not None:
             samples.append(("ready", {}, is_ready))
         self._samples[release] = samples
 
-    def mark(self, release: Key, event: DisableEventSpec) -> bool:
+    def mark(self, release: ReleaseKey, event: DisableEventSpec) -> bool:
         """Whether it begins a disable, and is not one more step of a known one."""
         marks = self._marks.get(release, [])
         if any(event.continues(known) for known in marks):
@@ -66,7 +68,7 @@ class ReleaseMetrics(Collector):
         self._marks[release] = [*marks, event][-_MOST_MARKS:]
         return True
 
-    def forget(self, release: Key) -> None:
+    def forget(self, release: ReleaseKey) -> None:
         self._samples.pop(release, None)
         self._marks.pop(release, None)
 

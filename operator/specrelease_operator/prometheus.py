@@ -17,7 +17,7 @@ from urllib3 import Retry
 from urllib3.exceptions import HTTPError
 
 from specrelease_operator.promql import CannotConfine, confine
-from specrelease_operator.world import Reading
+from specrelease_operator.world import QueryResult
 
 _MOST_BYTES = 1 << 18
 _QUOTED_CHARACTERS = 200
@@ -49,14 +49,14 @@ class Endpoint:
         seconds = int(timeout or cls.timeout_seconds)
         return cls(url.rstrip("/"), seconds, token_file, ca_file, confines != "false")
 
-    def read(self, query: str, namespace: str) -> Reading:
+    def read(self, query: str, namespace: str) -> QueryResult:
         """Blocks. Anything but one finite number, from all the data, is a problem."""
         time = datetime.now(UTC)
         try:
             result = self._ask(confine(query, namespace) if self.confines else query, namespace)
             if not result and self.confines:
                 raise _NoAnswer(f"no series came back from the namespace {namespace}")
-            return Reading(time, value=_only_number(result))
+            return QueryResult(time, value=_only_number(result))
         except CannotConfine as error:
             problem = f"the chart's prometheus.confineToNamespace refuses it, since {error}"
         except _NoAnswer as error:
@@ -69,7 +69,7 @@ class Endpoint:
             problem = f"the token or CA for Prometheus cannot be read: {error}"
         except (AttributeError, LookupError, TypeError, ValueError):
             problem = "the answer is not one that Prometheus gives"
-        return Reading(time, problem=problem)
+        return QueryResult(time, problem=problem)
 
     def _ask(self, query: str, namespace: str) -> Any:
         if not self.url:
@@ -95,7 +95,7 @@ class Readings:
     """The latest answer to each query that one release wants."""
 
     def __init__(self, endpoint: Endpoint, namespace: str, wake: Callable[[], None]) -> None:
-        self.latest: dict[str, Reading] = {}
+        self.latest: dict[str, QueryResult] = {}
         self._endpoint = endpoint
         self._namespace = namespace
         self._wake = wake

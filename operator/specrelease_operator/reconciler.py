@@ -19,7 +19,7 @@ from specrelease_operator.act.actor import Actor
 from specrelease_operator.act.pod_secret import PodSecret
 from specrelease_operator.act.records import Records
 from specrelease_operator.act.webhook import Webhook
-from specrelease_operator.cluster import ApiError, Kind, Namespace
+from specrelease_operator.cluster import ClusterError, Kind, Namespace
 from specrelease_operator.cluster.lease import LeadershipLost, Lease
 from specrelease_operator.credentials import ControlKey
 from specrelease_operator.decide import Plan, decide
@@ -30,7 +30,7 @@ from specrelease_operator.observe.lister import Lister
 from specrelease_operator.observe.objects import LISTED_KINDS, Objects, Reader
 from specrelease_operator.observe.snapshot import control_peers, observe
 from specrelease_operator.prometheus import Readings
-from specrelease_operator.settings import Settings
+from specrelease_operator.settings import ChartValues
 from specrelease_operator.stop import Stop, stop_of
 from specrelease_operator.world import World
 
@@ -57,7 +57,7 @@ class Reconcilers:
     session: aiohttp.ClientSession
     lease: Lease
     key: ControlKey
-    settings: Settings
+    settings: ChartValues
     webhook: Webhook
     lister: Lister = field(default_factory=Lister)
     running: dict[tuple[str, str], "Reconciler"] = field(default_factory=dict)
@@ -215,9 +215,13 @@ class Reconciler:
 
     async def _report(self, error: Exception) -> None:
         """A failure that keeps coming is for a person to see."""
-        why = str(error) if isinstance(error, ApiError) else f"{type(error).__name__}; see its log"
+        why = (
+            str(error)
+            if isinstance(error, ClusterError)
+            else f"{type(error).__name__}; see its log"
+        )
         message = f"the operator can only stop this release's pods, since it keeps failing: {why}"
-        with suppress(ApiError, aiohttp.ClientError, TimeoutError, LeadershipLost):
+        with suppress(ClusterError, aiohttp.ClientError, TimeoutError, LeadershipLost):
             if release := await self._namespace.get(Kind.SpeculativeRelease, self._key[1]):
                 await self._stall(release, "OperatorFailing", message)
 
@@ -255,11 +259,11 @@ class Reconciler:
 
 def _count_failure(error: Exception) -> bool:
     """Whether it is a fault, as opposed to a conflict or an outage."""
-    if isinstance(error, LeadershipLost) or (isinstance(error, ApiError) and error.is_conflict):
+    if isinstance(error, LeadershipLost) or (isinstance(error, ClusterError) and error.is_conflict):
         RECONCILES.labels("conflict").inc()
         return False
     RECONCILES.labels("failed").inc()
-    is_outage = isinstance(error, ApiError) and error.is_outage
+    is_outage = isinstance(error, ClusterError) and error.is_outage
     if is_outage or isinstance(error, aiohttp.ClientError | TimeoutError):
         log.warning("cannot reach the API server: %r", error)
         return False

@@ -5,14 +5,14 @@ import sys
 
 from kubernetes.aio.client import ApiClient
 
-from specrelease_operator.cluster import ApiError, Kind, Namespace, in_cluster
+from specrelease_operator.cluster import ClusterError, Kind, Namespace, in_cluster
 from specrelease_operator.observe.objects import LISTED_KINDS
-from specrelease_operator.settings import Settings
+from specrelease_operator.settings import ChartValues
 
 _PATIENCE_SECONDS = 30
 
 
-async def faults(settings: Settings) -> list[str]:
+async def faults(settings: ChartValues) -> list[str]:
     found = []
     async with ApiClient(in_cluster()) as client:
         if not await _is_renewed(Namespace(client, settings.namespace), settings.name):
@@ -21,7 +21,7 @@ async def faults(settings: Settings) -> list[str]:
             for kind in (Kind.SpeculativeRelease, Kind.DisableEvent, *LISTED_KINDS):
                 try:
                     await Namespace(client, name).find(kind, "specrelease.io/test")
-                except ApiError as error:
+                except ClusterError as error:
                     found.append(f"{kind.plural} in {name}: {error}")
     if settings.prometheus.url:
         reading = await asyncio.to_thread(settings.prometheus.read, "1", settings.namespace)
@@ -42,4 +42,4 @@ async def _is_renewed(home: Namespace, name: str) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(asyncio.run(faults(Settings.from_environment()))) or None)
+    sys.exit("\n".join(asyncio.run(faults(ChartValues.from_environment()))) or None)

@@ -9,7 +9,7 @@ from specrelease_operator.prometheus import Endpoint
 
 
 @dataclass(frozen=True)
-class Settings:
+class ChartValues:
     name: str
     namespace: str
     runtime_image: str

@@ -11,7 +11,7 @@ from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.compatibility import SealResult
 from specrelease_api.control import Report
 from specrelease_api.ladder import Rung, highest
-from specrelease_api.ledger import Descent, Ledger
+from specrelease_api.ledger import Descent, ReleaseLedger
 from specrelease_api.names import FORGET, RETRY
 from specrelease_api.receipts import Receipt
 from specrelease_api.release import ReleaseSpec, Template
@@ -21,7 +21,7 @@ from specrelease_api.wire import Value
 _LIFTING = (RETRY, FORGET)
 
 
-class Record(Value):
+class SealRecord(Value):
     """Kept with a revision's seal: what status has no room for, and what must outlast status."""
 
     standing: Revision
@@ -34,7 +34,7 @@ class Record(Value):
     failure_epoch: int = 0
 
     @classmethod
-    def of(cls, revision: Revision, ledger: Ledger, /, **rest: Any) -> Self:
+    def of(cls, revision: Revision, ledger: ReleaseLedger, /, **rest: Any) -> Self:
         """Without what changes from pass to pass."""
         standing = revision.replace(state=None, holdback=None, suspension=None)
         descent = ledger.of(revision.name).descent
@@ -117,7 +117,7 @@ class SealJob:
 
 
 @dataclass(frozen=True)
-class Reading:
+class QueryResult:
     """Prometheus's answer to one query: a value, or why there is none."""
 
     time: datetime
@@ -159,7 +159,7 @@ class World:
     """Whether the rollback annotation was written apart from the bundle in `spec`, and later."""
     latches: tuple[Latch, ...] = ()
     """Those that have an object of their own."""
-    records: dict[str, Record] = field(default_factory=dict)
+    records: dict[str, SealRecord] = field(default_factory=dict)
     seals: dict[str, Bundle] = field(default_factory=dict)
     """Sealed bundles, by revision."""
     seal_job: SealJob | None = None
@@ -177,7 +177,7 @@ class World:
     """The only revision that the Service selects, unless it selects them all."""
     route: Route | None = None
     split: Split | None = None
-    readings: dict[str, Reading] = field(default_factory=dict)
+    readings: dict[str, QueryResult] = field(default_factory=dict)
     """By query."""
     pairs: dict[str, tuple[Pair, ...]] = field(default_factory=dict)
     """By trial, in the order in which they ended."""
@@ -245,7 +245,7 @@ class World:
 
 
 def known_revisions(
-    status: ReleaseStatus, records: dict[str, Record], seals: dict[str, Bundle]
+    status: ReleaseStatus, records: dict[str, SealRecord], seals: dict[str, Bundle]
 ) -> list[Revision]:
     """All whose names are taken."""
     bare = (name for name in seals if name not in records)

@@ -7,11 +7,11 @@ from enum import StrEnum
 from typing import Any
 
 
-class ConfigError(ValueError):
+class ModelConfigError(ValueError):
     """The checkpoint's configuration cannot be served. The message names the field."""
 
 
-class UnsupportedModelError(ConfigError):
+class UnsupportedModelError(ModelConfigError):
     """The configuration is sound, but uses something that this runtime does not implement."""
 
 
@@ -88,7 +88,7 @@ _DEFAULTS: dict[Architecture, dict[str, int]] = {
 def parse_config(document: Mapping[str, Any]) -> ModelConfig:
     """Check a parsed `config.json`. Raises `UnsupportedModelError`, or else `ConfigError`."""
     if not isinstance(document, Mapping):
-        raise ConfigError("config.json must hold a JSON object")
+        raise ModelConfigError("config.json must hold a JSON object")
     architecture = _architecture(document)
     _refuse_unsupported(document)
     fields = {**_DEFAULTS[architecture], **document}
@@ -98,7 +98,7 @@ def parse_config(document: Mapping[str, Any]) -> ModelConfig:
     kv_heads = _count(fields, "num_key_value_heads", heads)
     head_dim = _count(fields, "head_dim", hidden_size // heads)
     if heads % kv_heads:
-        raise ConfigError(f"num_key_value_heads ({kv_heads}) must divide the {heads} heads")
+        raise ModelConfigError(f"num_key_value_heads ({kv_heads}) must divide the {heads} heads")
     if head_dim % 2 or head_dim > _MAX_HEAD_DIM:
         raise UnsupportedModelError(
             f"head_dim {head_dim} is not supported: it must be even and at most {_MAX_HEAD_DIM}"
@@ -161,7 +161,7 @@ def _refuse_unsupported(fields: Mapping[str, Any]) -> None:
 def _rope(fields: Mapping[str, Any]) -> Rope:
     given = fields.get("rope_scaling") or fields.get("rope_parameters") or {}
     if not isinstance(given, Mapping):
-        raise ConfigError("rope_scaling and rope_parameters must be JSON objects")
+        raise ModelConfigError("rope_scaling and rope_parameters must be JSON objects")
     if any(isinstance(value, Mapping) for value in given.values()):
         raise UnsupportedModelError("rope_parameters that differ by layer are not supported")
     name = given.get("rope_type", given.get("type", "default"))
@@ -219,7 +219,7 @@ def _windows(architecture: Architecture, fields: Mapping[str, Any], layers: int)
         first = _count(fields, "max_window_layers", 28, least=0)
         return tuple(window if layer >= first else 0 for layer in range(layers))
     if not isinstance(kinds, list) or len(kinds) != layers:
-        raise ConfigError(f"layer_types must list all {layers} layers")
+        raise ModelConfigError(f"layer_types must list all {layers} layers")
     for kind in kinds:
         if kind not in ("full_attention", "sliding_attention"):
             raise UnsupportedModelError(f"layer type {kind} is not supported")
@@ -229,19 +229,21 @@ def _windows(architecture: Architecture, fields: Mapping[str, Any], layers: int)
 def _eos_tokens(value: object) -> tuple[int, ...]:
     tokens: list[Any] = [] if value is None else value if isinstance(value, list) else [value]
     if not all(type(token) is int for token in tokens):
-        raise ConfigError(f"eos_token_id must be an integer or a list of them, not {value!r}")
+        raise ModelConfigError(f"eos_token_id must be an integer or a list of them, not {value!r}")
     return tuple(tokens)
 
 
 def _count(fields: Mapping[str, Any], name: str, default: int | None = None, least: int = 1) -> int:
     value = default if fields.get(name) is None else fields[name]
     if type(value) is not int or not least <= value < 2**31:
-        raise ConfigError(f"{name} must be an integer from {least} to 2**31 - 1, not {value!r}")
+        raise ModelConfigError(
+            f"{name} must be an integer from {least} to 2**31 - 1, not {value!r}"
+        )
     return value
 
 
 def _number(fields: Mapping[str, Any], name: str, default: float | None = None) -> float:
     value = default if fields.get(name) is None else fields[name]
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
-        raise ConfigError(f"{name} must be a positive number, not {value!r}")
+        raise ModelConfigError(f"{name} must be a positive number, not {value!r}")
     return float(value)

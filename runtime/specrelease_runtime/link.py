@@ -15,14 +15,14 @@ from specrelease_pod.governor.requests import RequestRecord
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.settings import Limits
-from specrelease_runtime.remote.tally import Tally
+from specrelease_runtime.remote.tally import LinkTally
 
 HEADER = struct.Struct("!Q")
 """Each message is its length and then its pickle."""
 
 
 @dataclass(frozen=True, slots=True)
-class Boot:
+class EngineStart:
     """The first command."""
 
     bundle: Bundle
@@ -82,7 +82,7 @@ class Ping:
     """The engine sends it back between two turns, so that an idle one is never silent."""
 
 
-Command = Ping | Inject | Recall | Submit | Cancel | RequestRecord | Direct | Workload
+Instruction = Ping | Inject | Recall | Submit | Cancel | RequestRecord | Direct | Workload
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +111,7 @@ class Census:
     audits: Mapping[str, int] = field(default_factory=dict)
     unready: Mapping[str, int] = field(default_factory=dict)
     signals: Signals = field(default_factory=Signals)
-    remote: Tally | None = None
+    remote: LinkTally | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +129,6 @@ class Recalled:
 Event = Ping | Recalled | Ready | Fatal | Status | Round
 
 
-def encode(message: Boot | Command | Event) -> bytes:
+def encode(message: EngineStart | Instruction | Event) -> bytes:
     body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return HEADER.pack(len(body)) + body

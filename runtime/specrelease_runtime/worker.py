@@ -13,7 +13,7 @@ from typing import Any
 from specrelease_api.bundle import release_id
 from specrelease_api.logs import log_release, start_logging
 from specrelease_pod.fault import describe
-from specrelease_runtime.link import HEADER, Boot, Event, Fatal, Ready, encode
+from specrelease_runtime.link import HEADER, EngineStart, Event, Fatal, Ready, encode
 
 _IDLE_SECONDS = 0.02
 
@@ -48,7 +48,7 @@ def _serve(front: _FrontLink) -> None:
     from specrelease_runtime.engine.target import load_target
     from specrelease_runtime.safety.supervisor import Supervisor
 
-    boot: Boot = front.receive()
+    boot: EngineStart = front.receive()
     log_release(release_id(boot.bundle), boot.disables.disable_count)
     try:
         target = load_target(boot.folder, settings_of(boot.bundle, boot.vocabulary))

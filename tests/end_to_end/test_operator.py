@@ -26,7 +26,7 @@ from specrelease_api.status import Phase
 from specrelease_cli.main import app
 from specrelease_operator import main
 from specrelease_operator.act.actor import Actor
-from specrelease_operator.cluster import ApiError, Namespace
+from specrelease_operator.cluster import ClusterError, Namespace
 from specrelease_operator.decide import decide
 from specrelease_operator.links import Links
 from specrelease_operator.manifests.owned import Manifests
@@ -226,7 +226,7 @@ async def test_a_plan_made_from_a_stale_release_is_refused_before_it_has_any_eff
         plan, events = decide(world, datetime.now(UTC)), probes.events()
         assert plan.state.latch_of(plan.state.current) and plan.state.disable_events
         manifests = Manifests(objects.release, world.spec, OURS, None)
-        with pytest.raises(ApiError, match="has been modified"):
+        with pytest.raises(ClusterError, match="has been modified"):
             await Actor(
                 plan, objects, manifests, namespace, links, mock.AsyncMock(), mock.Mock()
             ).finish()

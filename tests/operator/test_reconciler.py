@@ -7,7 +7,7 @@ import pytest
 from specrelease_api.ladder import Rung
 from specrelease_api.names import REVISION_LABEL, ROLLBACK, RUNTIME_CONTAINER
 from specrelease_operator import links, reconciler
-from specrelease_operator.cluster import ApiError, Kind
+from specrelease_operator.cluster import ClusterError, Kind
 from specrelease_operator.reconciler import Reconciler, _count_failure
 from specrelease_pod.control.disables import Disables
 from specrelease_pod.control.state import PodState
@@ -21,10 +21,10 @@ from tests.runtime.pods import free_ports
     ("error", "level"),
     [
         (TimeoutError(), "WARNING"),
-        (ApiError(429, "too many requests"), "WARNING"),
-        (ApiError(504, "timeout"), "WARNING"),
-        (ApiError(500, "failed to create typed patch object"), "ERROR"),
-        (ApiError(403, "forbidden"), "ERROR"),
+        (ClusterError(429, "too many requests"), "WARNING"),
+        (ClusterError(504, "timeout"), "WARNING"),
+        (ClusterError(500, "failed to create typed patch object"), "ERROR"),
+        (ClusterError(403, "forbidden"), "ERROR"),
         (KeyError("status"), "ERROR"),
     ],
 )
@@ -62,7 +62,7 @@ async def test_a_rollback_reaches_the_pods_whatever_else_fails(monkeypatch, brok
 
     async def find(_, kind, name):
         if broken == "a list" and kind is Kind.Job:
-            raise ApiError(403, "forbidden")
+            raise ClusterError(403, "forbidden")
         return [stored] * (kind is Kind.Pod)
 
     monkeypatch.setattr(links, "CONTROL_PORT", port)

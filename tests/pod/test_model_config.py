@@ -1,7 +1,7 @@
 import pytest
 
 from hack.support.tiny import tiny_config
-from specrelease_pod.model_config import ConfigError, UnsupportedModelError, parse_config
+from specrelease_pod.model_config import ModelConfigError, UnsupportedModelError, parse_config
 
 
 def test_old_and_new_spellings_give_the_same_config():
@@ -53,5 +53,5 @@ def test_what_is_not_implemented_is_refused_by_name(fields, name):
     ids=str,
 )
 def test_a_malformed_field_is_named(fields):
-    with pytest.raises(ConfigError, match=next(iter(fields))):
+    with pytest.raises(ModelConfigError, match=next(iter(fields))):
         parse_config(tiny_config() | fields)

@@ -7,7 +7,7 @@ from hack.support.tiny import TOKENIZER_SIZE
 from specrelease_pod.depth.policies import Fixed
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine.request import Finish, Request, Sampling
-from specrelease_runtime.engine.sampling import Place, shape
+from specrelease_runtime.engine.sampling import RowContext, shape
 from specrelease_runtime.engine.settings import Settings
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import place_target
@@ -97,7 +97,7 @@ def decode_plainly(model, request, vocabulary=TOKENIZER_SIZE):
     while received.finish is None:
         logits = model.forward(Batch([Extent(tokens[read:], read, [0])]), kv)[:, :vocabulary]
         logprobs, read = kernels.log_softmax(logits)[0], len(tokens)
-        shape(kernels, logits, [Place(request, tokens)])
+        shape(kernels, logits, [RowContext(request, tokens)])
         draw = Draw(sampling.temperature, sampling.seed, request.choice, position=len(tokens))
         token = kernels.sample(logits, [draw]).item()
         tokens.append(token)

@@ -10,7 +10,7 @@ from specrelease_api.ladder import Rung, Trigger
 from specrelease_api.reasons import REASONS
 from specrelease_cli.drill.subjects import DrilledPod, Server
 
-Check = tuple[bool, str]
+Expectation = tuple[bool, str]
 _T = TypeVar("_T")
 
 # Time for the operator to act, or for a pod to load a proposer or measure a profile again.
@@ -18,7 +18,7 @@ _PATIENCE_SECONDS = 120
 _POLL_SECONDS = 0.2
 
 
-def check(subject: Server | DrilledPod, fault: str, answer: DrillAnswer) -> Iterator[Check]:
+def check(subject: Server | DrilledPod, fault: str, answer: DrillAnswer) -> Iterator[Expectation]:
     outcome = answer.outcome or DrillOutcome()
     yield outcome.noticed, "the fault was noticed"
     yield not outcome.failed_requests, "no request failed"
@@ -40,7 +40,7 @@ def check(subject: Server | DrilledPod, fault: str, answer: DrillAnswer) -> Iter
 
 def _check_disable(
     subject: Server | DrilledPod, disable: LocalDisable, outcome: DrillOutcome
-) -> Iterator[Check]:
+) -> Iterator[Expectation]:
     cause = disable.cause
     if cause.trigger is Trigger.CORRECTNESS:
         yield disable.latches, f"{subject} latched at once"
@@ -56,7 +56,7 @@ def _check_disable(
         yield observed != threshold, f"it observed {observed:g}, past a threshold of {threshold:g}"
 
 
-def _check_event(pod: DrilledPod, disable: LocalDisable, release_id: str) -> Check:
+def _check_event(pod: DrilledPod, disable: LocalDisable, release_id: str) -> Expectation:
     cause = disable.cause.replace(pod=pod.name)
 
     def is_written() -> bool:
@@ -76,7 +76,7 @@ def _check_event(pod: DrilledPod, disable: LocalDisable, release_id: str) -> Che
     return bool(_wait_for(is_written)), "the operator wrote its DisableEvent"
 
 
-def _check_latch(pod: DrilledPod, release_id: str) -> Check:
+def _check_latch(pod: DrilledPod, release_id: str) -> Expectation:
     def confirmed_rung() -> Rung | None:
         status = pod.release.status()
         rungs = {latch.rung for latch in status.latches if latch.release_id == release_id}
@@ -89,7 +89,7 @@ def _check_latch(pod: DrilledPod, release_id: str) -> Check:
 
 def _check_recovery(
     subject: Server | DrilledPod, disable: LocalDisable | None, answer: DrillAnswer
-) -> Iterator[Check]:
+) -> Iterator[Expectation]:
     def enabled() -> DrillAnswer | None:
         now = subject.ask()
         return now if now.rung is Rung.ENABLED else None

@@ -1,7 +1,7 @@
 """Why a release is down, and what to do next."""
 
-from specrelease_api.compatibility import Fault
-from specrelease_api.findings import Outcome, StageReport
+from specrelease_api.compatibility import Flaw
+from specrelease_api.findings import StageOutcome, StageReport
 from specrelease_api.ladder import Scope, Trigger
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.runbook import RUNBOOK, UNKNOWN
@@ -28,7 +28,7 @@ _CHOSEN_BECAUSE = {
 
 
 class Explanation(Value):
-    faults: tuple[Fault, ...] = ()
+    faults: tuple[Flaw, ...] = ()
     """Why the bundle in `spec` is rejected."""
     disable: Disable | None = None
     meaning: str | None = None
@@ -143,7 +143,11 @@ def _stage_ended_by(snapshot: Snapshot, disable: Disable) -> StageReport | None:
     """A stage that led to a promotion says nothing of what went wrong later."""
     trial = disable.attempt, disable.revision, Scope.RELEASE
     for kept in snapshot.status.reports:
-        ended = kept.outcome in (Outcome.FAILED, Outcome.INCONCLUSIVE, Outcome.DISABLED)
+        ended = kept.outcome in (
+            StageOutcome.FAILED,
+            StageOutcome.INCONCLUSIVE,
+            StageOutcome.DISABLED,
+        )
         if ended and (kept.attempt, kept.revision, disable.scope) == trial:
             return kept.stage
     return None

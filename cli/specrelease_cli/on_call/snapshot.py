@@ -21,7 +21,7 @@ from specrelease_cli.connection import names_in, on_cluster
 from specrelease_cli.errors import CliError
 from specrelease_cli.on_call.disables import Disable, disables_of
 from specrelease_cli.place import Place
-from specrelease_operator.cluster import ApiError, Kind, Namespace, is_owned, label
+from specrelease_operator.cluster import ClusterError, Kind, Namespace, is_owned, label
 
 _NAMES_OFFERED = 8
 
@@ -57,7 +57,7 @@ class Snapshot:
         """None while the API server is away, which must not end a wait."""
         try:
             return await self.read(cluster, self.name, *self.parts, flags=self.flags)
-        except ApiError as error:
+        except ClusterError as error:
             if error.status < HTTPStatus.TOO_MANY_REQUESTS:
                 raise
         except (ClientError, TimeoutError):
@@ -137,7 +137,7 @@ def read_snapshot(place: Place, name: str, *kinds: Kind) -> Snapshot:
 
 async def _not_found(cluster: Namespace, name: str) -> str:
     message = f"namespace {cluster.name} has no release {name}"
-    with suppress(ApiError):
+    with suppress(ClusterError):
         if others := (await names_in(cluster))[:_NAMES_OFFERED]:
             return f"{message}; it has {', '.join(others)}"
     return f"{message}; kubectl get specrel -A lists them all"

@@ -8,7 +8,7 @@ from specrelease_api.commands import waiting_commands
 from specrelease_api.names import GROUP
 from specrelease_cli.on_call.snapshot import Snapshot
 from specrelease_cli.text import moment
-from specrelease_operator.cluster import ApiError, Kind, Namespace
+from specrelease_operator.cluster import ClusterError, Kind, Namespace
 
 _SILENT_SECONDS = 30  # Three times the Lease's own duration, which leaves room for a clock's error.
 
@@ -27,7 +27,7 @@ async def _silence(cluster: Namespace, operator: str | None) -> str | None:
     namespace, _, name = operator.partition("/")
     try:
         lease = await cluster.beside(namespace).get(Kind.Lease, name)
-    except (ApiError, ClientError, TimeoutError):
+    except (ClusterError, ClientError, TimeoutError):
         return f"the Lease {operator} cannot be read; is the operator still installed?"
     if lease is None or not lease["spec"].get("holderIdentity"):
         return f"no operator holds the Lease {operator}"

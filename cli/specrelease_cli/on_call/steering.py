@@ -31,7 +31,7 @@ _NO_SPECULATION = {"spec": {"maxState": Rung.TARGET_ONLY}}
 _UNANSWERED = "the operator has not answered, so nothing has changed; it acts on this once it runs"
 
 
-class Order(Protocol):
+class Steering(Protocol):
     def patch(self, before: Snapshot) -> Json: ...
 
     def answer(self, before: Snapshot, now: Snapshot) -> str | None:
@@ -46,7 +46,7 @@ class Order(Protocol):
 
 
 @dataclass(frozen=True)
-class Pausing(Order):
+class Pausing(Steering):
     paused: bool
 
     def patch(self, before: Snapshot) -> Json:
@@ -66,7 +66,7 @@ class Pausing(Order):
 
 
 @dataclass(frozen=True)
-class _Annotation(Order):
+class _Annotation(Steering):
     key: str
 
     def value(self, before: Snapshot) -> str:
@@ -166,7 +166,7 @@ PROMOTION = _Advance(PROMOTE, stops_at_canary=False)
 NEW_ATTEMPT = _Advance(RETRY, stops_at_canary=True)
 
 
-def rollback_to(text: str | None) -> Order:
+def rollback_to(text: str | None) -> Steering:
     rung = Rung.PRIOR_RELEASE if text is None else parse_rung(text)
     if rung is None or rung is Rung.ENABLED:
         raise typer.BadParameter(f"--to takes one of {', '.join(LADDER[1:])}")
@@ -174,7 +174,7 @@ def rollback_to(text: str | None) -> Order:
 
 
 def send(
-    place: Place, name: str, order: Order, form: Format | None, *, wait: bool, seconds: float
+    place: Place, name: str, order: Steering, form: Format | None, *, wait: bool, seconds: float
 ) -> None:
     def say(line: str) -> None:
         typer.echo(f"{name}: {printable(line)}", err=form is not None)

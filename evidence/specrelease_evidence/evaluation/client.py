@@ -61,7 +61,7 @@ class ModelServer:
 
 
 @dataclass(slots=True)
-class Reply:
+class TimedReply:
     """Filled in as the stream comes, so that a cancelled request keeps what it had."""
 
     due: float
@@ -88,7 +88,11 @@ class Reply:
 
 
 async def send(
-    session: aiohttp.ClientSession, endpoint: ModelServer, body: Json, reply: Reply, patience: float
+    session: aiohttp.ClientSession,
+    endpoint: ModelServer,
+    body: Json,
+    reply: TimedReply,
+    patience: float,
 ) -> None:
     url = endpoint.url("chat/completions" if "messages" in body else "completions")
     try:
@@ -140,7 +144,7 @@ async def with_model(endpoint: ModelServer) -> ModelServer:
         ) from None
 
 
-async def _refusal(response: aiohttp.ClientResponse, reply: Reply) -> ReplyOutcome:
+async def _refusal(response: aiohttp.ClientResponse, reply: TimedReply) -> ReplyOutcome:
     words = (await response.content.read(400)).decode(errors="replace")
     reply.problem = f"HTTP {response.status}: {words}"
     if response.status == 429:
@@ -148,7 +152,7 @@ async def _refusal(response: aiohttp.ClientResponse, reply: Reply) -> ReplyOutco
     return ReplyOutcome.REFUSED if 400 <= response.status < 500 else ReplyOutcome.FAILED
 
 
-async def _read(response: aiohttp.ClientResponse, reply: Reply) -> ReplyOutcome:
+async def _read(response: aiohttp.ClientResponse, reply: TimedReply) -> ReplyOutcome:
     done = False
     async for line in _lines(response):
         data = line.removeprefix(b"data:").strip()
@@ -179,7 +183,7 @@ async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     yield bytes(pending)
 
 
-def _add_chunk(chunk: Json, reply: Reply) -> None:
+def _add_chunk(chunk: Json, reply: TimedReply) -> None:
     now = monotonic()
     if fingerprint := chunk.get("system_fingerprint"):
         reply.fingerprint = str(fingerprint)

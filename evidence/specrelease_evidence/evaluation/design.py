@@ -25,14 +25,14 @@ class Role(StrEnum):
     EXPLORATORY = "exploratory"
 
 
-class Process(StrEnum):
+class ArrivalKind(StrEnum):
     CLOSED = "closed"
     OPEN = "open"
     BURSTY = "bursty"
     TRACE = "trace"
 
 
-class Lengths(StrEnum):
+class LengthMix(StrEnum):
     """The prompt's, then the output's."""
 
     RECORDED = "recorded"
@@ -51,7 +51,7 @@ class PromptState(StrEnum):
 
 
 class Arrivals(Input):
-    process: Process
+    process: ArrivalKind
     concurrency: int | None = Field(None, ge=1, le=4096)
     rate: float | None = Field(None, ge=0.001, le=100_000)
     """Requests a second."""
@@ -62,26 +62,26 @@ class Arrivals(Input):
     @model_validator(mode="after")
     def _fits_its_process(self) -> Self:
         paces = (self.rate is not None) + (self.load is not None)
-        if self.process is Process.CLOSED:
+        if self.process is ArrivalKind.CLOSED:
             if paces or not self.concurrency:
                 raise ValueError("a closed loop takes a concurrency, and no rate or load")
-        elif self.concurrency or paces > 1 or (not paces and self.process is not Process.TRACE):
+        elif self.concurrency or paces > 1 or (not paces and self.process is not ArrivalKind.TRACE):
             raise ValueError(f"{self.process} arrivals take a rate or a load, and no concurrency")
-        if self.burstiness and self.process is not Process.BURSTY:
+        if self.burstiness and self.process is not ArrivalKind.BURSTY:
             raise ValueError("only bursty arrivals take a burstiness")
         return self
 
     def __str__(self) -> str:
         if self.concurrency:
             return f"{self.concurrency} client{'s' * (self.concurrency > 1)}"
-        name = "open loop" if self.process is Process.OPEN else self.process.value
+        name = "open loop" if self.process is ArrivalKind.OPEN else self.process.value
         name += f" ({self.burstiness:g})" if self.burstiness else ""
         if self.load:
             return f"{name} at {self.load:.0%} load"
         return f"{name} at {self.rate:g}/s" if self.rate else f"{name} as recorded"
 
 
-class Sampling(Input):
+class SamplingMix(Input):
     """With nothing set, each record's own options hold, and a record with none is greedy."""
 
     temperature: float | None = Field(None, ge=0, le=2)
@@ -103,14 +103,14 @@ class Sampling(Input):
 class Traffic(Input):
     """What is asked, apart from when."""
 
-    lengths: Lengths
+    lengths: LengthMix
     segment: str
-    sampling: Sampling
+    sampling: SamplingMix
     state: PromptState
 
     def __str__(self) -> str:
         parts = (self.segment, self.lengths.value, str(self.sampling), self.state.value)
-        plain = (ALL, Lengths.RECORDED, "", PromptState.COLD)
+        plain = (ALL, LengthMix.RECORDED, "", PromptState.COLD)
         return ", ".join(it for it, usual in zip(parts, plain, strict=True) if it != usual)
 
 
@@ -132,9 +132,9 @@ class Cross(Input):
 
     role: Role = Role.EXPLORATORY
     arrivals: tuple[Arrivals, ...] = Field(min_length=1)
-    lengths: tuple[Lengths, ...] = Field((Lengths.RECORDED,), min_length=1)
+    lengths: tuple[LengthMix, ...] = Field((LengthMix.RECORDED,), min_length=1)
     segments: tuple[str, ...] = Field((ALL,), min_length=1)
-    sampling: tuple[Sampling, ...] = Field((Sampling(),), min_length=1)
+    sampling: tuple[SamplingMix, ...] = Field((SamplingMix(),), min_length=1)
     states: tuple[PromptState, ...] = Field((PromptState.COLD,), min_length=1)
 
     @property
@@ -170,9 +170,9 @@ class Margins(Input):
 
 
 _DEFAULT_MATRIX = (
-    Cross(role=Role.GAIN, arrivals=(Arrivals(process=Process.CLOSED, concurrency=1),)),
-    Cross(role=Role.NO_HARM, arrivals=(Arrivals(process=Process.CLOSED, concurrency=8),)),
-    Cross(arrivals=tuple(Arrivals(process=Process.OPEN, load=it) for it in (0.3, 0.6, 0.9))),
+    Cross(role=Role.GAIN, arrivals=(Arrivals(process=ArrivalKind.CLOSED, concurrency=1),)),
+    Cross(role=Role.NO_HARM, arrivals=(Arrivals(process=ArrivalKind.CLOSED, concurrency=8),)),
+    Cross(arrivals=tuple(Arrivals(process=ArrivalKind.OPEN, load=it) for it in (0.3, 0.6, 0.9))),
 )
 
 
@@ -243,5 +243,5 @@ class Design(Input):
         """The default matrix gains a cell when a trace is given."""
         if "matrix" in self.model_fields_set:
             return self
-        traced = Cross(arrivals=(Arrivals(process=Process.TRACE, load=0.6),))
+        traced = Cross(arrivals=(Arrivals(process=ArrivalKind.TRACE, load=0.6),))
         return self.replace(matrix=(*self.matrix, traced))

@@ -14,7 +14,7 @@ from specrelease_evidence.evaluation.inference import (
     tail_effect,
 )
 
-Blocks = Sequence[Sequence[Sample]]
+SampleBlocks = Sequence[Sequence[Sample]]
 
 
 class Measure(StrEnum):
@@ -33,7 +33,7 @@ def completed(samples: Sequence[Sample]) -> list[Sample]:
 
 
 def effect_on(
-    measure: Measure, candidate: Blocks, baseline: Blocks, margins: Margins
+    measure: Measure, candidate: SampleBlocks, baseline: SampleBlocks, margins: Margins
 ) -> Effect | None:
     if measure is Measure.TAIL:
         arms = [
@@ -49,17 +49,17 @@ def effect_on(
     )
 
 
-def _goodput(blocks: Blocks) -> Statistic:
+def _goodput(blocks: SampleBlocks) -> Statistic:
     tokens = [sum(it.tokens for it in completed(block)) for block in blocks]
     return ratio_of_sums(tokens, [sum(it.seconds for it in block) for block in blocks])
 
 
-def _ttft(blocks: Blocks) -> Statistic:
+def _ttft(blocks: SampleBlocks) -> Statistic:
     return pooled_quantile(
         [[it.ttft for it in completed(block) if it.ttft] for block in blocks], 0.5
     )
 
 
-def _errors(blocks: Blocks) -> Statistic:
+def _errors(blocks: SampleBlocks) -> Statistic:
     lost = [len(block) - len(completed(block)) for block in blocks]
     return ratio_of_sums(lost, [len(block) for block in blocks])

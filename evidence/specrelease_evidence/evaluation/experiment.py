@@ -102,7 +102,7 @@ class Arm(Value):
     counters: dict[str, float] | None = None
 
 
-class Trial(Value):
+class PlayedBlock(Value):
     """One block of one cell, under every policy."""
 
     experiment: str

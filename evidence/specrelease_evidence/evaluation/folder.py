@@ -9,7 +9,7 @@ from pathlib import Path
 
 from specrelease_api.bundle import digest_of
 from specrelease_evidence.evaluation.design import EvaluationError
-from specrelease_evidence.evaluation.experiment import Manifest, Trial
+from specrelease_evidence.evaluation.experiment import Manifest, PlayedBlock
 
 MANIFEST, JOURNAL, REPORT, PAGE = "manifest.json", "trials.jsonl", "report.json", "report.html"
 
@@ -49,14 +49,14 @@ class Folder:
         document = {"experiment": manifest.id, "manifest": manifest.to_json()}
         self.write(MANIFEST, json.dumps(document, indent=2) + "\n")
 
-    def trials(self, manifest: Manifest) -> list[Trial]:
+    def trials(self, manifest: Manifest) -> list[PlayedBlock]:
         """A last line that a crash cut short is removed."""
         path, experiment = self.path / JOURNAL, manifest.id
         *lines, torn = path.read_bytes().split(b"\n") if path.exists() else [b""]
         trials, seen = [], set()
         for number, line in enumerate(lines, start=1):
             try:
-                trial = Trial.model_validate_json(line)
+                trial = PlayedBlock.model_validate_json(line)
             except ValueError:
                 raise EvaluationError(f"{path}: line {number} is damaged") from None
             if trial.experiment != experiment:
@@ -69,7 +69,7 @@ class Folder:
             os.truncate(path, path.stat().st_size - len(torn))
         return trials
 
-    def append(self, trial: Trial) -> None:
+    def append(self, trial: PlayedBlock) -> None:
         with (self.path / JOURNAL).open("a", encoding="utf-8") as file:
             file.write(trial.model_dump_json(exclude_defaults=True) + "\n")
             file.flush()

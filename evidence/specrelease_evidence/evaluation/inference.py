@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 Array = NDArray[np.float64]
-Blocks = Sequence[Sequence[float]]
+ValueBlocks = Sequence[Sequence[float]]
 Statistic = Callable[[Array], Array]
 """From how often each draw holds each block, [draw, block], to each draw's value, [draw]."""
 
@@ -53,7 +53,7 @@ def ratio_of_sums(numerators: Sequence[float], denominators: Sequence[float]) ->
     return lambda weights: (weights @ np.array(numerators)) / (weights @ np.array(denominators))
 
 
-def pooled_quantile(blocks: Blocks, quantile: float) -> Statistic:
+def pooled_quantile(blocks: ValueBlocks, quantile: float) -> Statistic:
     values = np.concatenate([np.array(block, dtype=np.float64) for block in blocks])
     order = values.argsort()
     owners = np.repeat(np.arange(len(blocks)), [len(block) for block in blocks])[order]
@@ -93,7 +93,7 @@ def paired_bootstrap(
     return Effect(float(differences[0]), float(error), blocks, relative)
 
 
-def tail_effect(candidate: Blocks, baseline: Blocks, quantile: float) -> Effect | None:
+def tail_effect(candidate: ValueBlocks, baseline: ValueBlocks, quantile: float) -> Effect | None:
     """A far quantile is often set by a block or two, and no draw shows a worse one than those.
 
     So the error is at least that of a mean over as many blocks as hold the tail. Without this
@@ -141,7 +141,7 @@ def _rank(values: Sequence[float], quantile: float) -> float:
     return sorted(values)[ceil(quantile * len(values) - 1e-9) - 1]
 
 
-def _blocks_in_tail(blocks: Blocks, quantile: float) -> float:
+def _blocks_in_tail(blocks: ValueBlocks, quantile: float) -> float:
     """Kish's effective number, in which a block that holds most of the tail counts as about one."""
     edge = _rank([value for block in blocks for value in block], quantile)
     counts = [sum(value >= edge for value in block) for block in blocks]

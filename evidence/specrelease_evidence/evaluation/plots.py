@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from specrelease_evidence.evaluation.design import Process
+from specrelease_evidence.evaluation.design import ArrivalKind
 from specrelease_evidence.evaluation.effects import Measure
 from specrelease_evidence.evaluation.report import CellReport, Contrast, EvaluationReport
 from specrelease_evidence.evaluation.verdicts import goodput_margin
@@ -18,10 +18,10 @@ from specrelease_evidence.figures import COLOURS, FAINT, INK, styled, svg_of
 
 _WIDTH = 10
 _MARKS = {
-    Process.CLOSED: ("s", "--", "closed loop"),
-    Process.OPEN: ("o", "-", "open loop"),
-    Process.BURSTY: ("^", ":", "bursty"),
-    Process.TRACE: ("D", "-.", "trace"),
+    ArrivalKind.CLOSED: ("s", "--", "closed loop"),
+    ArrivalKind.OPEN: ("o", "-", "open loop"),
+    ArrivalKind.BURSTY: ("^", ":", "bursty"),
+    ArrivalKind.TRACE: ("D", "-.", "trace"),
 }
 
 
@@ -112,7 +112,7 @@ def acceptance_by_depth(report: EvaluationReport) -> str | None:
 
 def latency_against_load(report: EvaluationReport, places: Sequence[int]) -> str | None:
     """For cells that differ only in their arrivals."""
-    by_process: dict[Process, list[CellReport]] = {}
+    by_process: dict[ArrivalKind, list[CellReport]] = {}
     for place in places:
         if report.cells[place].blocks:
             process = report.manifest.cells[place].cell.arrivals.process

@@ -6,7 +6,7 @@ from time import monotonic
 
 from specrelease_api.bundle import Promise
 from specrelease_evidence.evaluation import counters
-from specrelease_evidence.evaluation.client import ModelServer, Reply, send
+from specrelease_evidence.evaluation.client import ModelServer, TimedReply, send
 from specrelease_evidence.evaluation.design import Design
 from specrelease_evidence.evaluation.experiment import (
     Arm,
@@ -16,7 +16,7 @@ from specrelease_evidence.evaluation.experiment import (
     Sample,
     Unit,
 )
-from specrelease_evidence.evaluation.schedule import Request, ScheduledBlock
+from specrelease_evidence.evaluation.schedule import ScheduledBlock, ScheduledRequest
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Playback:
     """Holds every request that was sent, even if `play` is cancelled."""
 
     block: ScheduledBlock
-    replies: dict[int, Reply] = field(default_factory=dict)
+    replies: dict[int, TimedReply] = field(default_factory=dict)
     counters: dict[str, float] | None = None
 
     @property
@@ -37,7 +37,7 @@ class Playback:
         waiting = iter(range(len(block.requests)))
 
         async def ask(place: int, due: float) -> None:
-            reply = self.replies[place] = Reply(due)
+            reply = self.replies[place] = TimedReply(due)
             await send(session, endpoint, block.requests[place].body, reply, patience)
 
         async def keep_asking() -> None:
@@ -72,13 +72,15 @@ def priming(block: ScheduledBlock) -> ScheduledBlock:
     """Puts the block's prompts in the prefix cache."""
     brief = {"max_tokens": 1}
     requests = [
-        Request(it.prompt, {k: v for k, v in it.body.items() if k != "min_tokens"} | brief)
+        ScheduledRequest(it.prompt, {k: v for k, v in it.body.items() if k != "min_tokens"} | brief)
         for it in block.requests
     ]
     return ScheduledBlock(requests, block.concurrency or 4)
 
 
-def keeps_promise(design: Design, request: Request, reply: Reply, expected: Reply) -> bool | None:
+def keeps_promise(
+    design: Design, request: ScheduledRequest, reply: TimedReply, expected: TimedReply
+) -> bool | None:
     if not reply.outcome == expected.outcome == ReplyOutcome.COMPLETED:
         return None
     if design.promise is Promise.BOUNDED_NUMERICAL:
@@ -89,7 +91,9 @@ def keeps_promise(design: Design, request: Request, reply: Reply, expected: Repl
     return (reply.text, reply.finish) == (expected.text, expected.finish) and len(counts) < 2
 
 
-def _within(tolerance: float, reply: Reply, expected: Reply, *, greedy: bool) -> bool | None:
+def _within(
+    tolerance: float, reply: TimedReply, expected: TimedReply, *, greedy: bool
+) -> bool | None:
     """Replies can be compared until they part, and greedy ones may part only at a near tie."""
     verdict = None
     for (token, logprob), (other, its) in zip(reply.logprobs, expected.logprobs, strict=False):
@@ -100,7 +104,7 @@ def _within(tolerance: float, reply: Reply, expected: Reply, *, greedy: bool) ->
     return verdict
 
 
-def _sample(request: Request, reply: Reply, unit: Unit) -> Sample:
+def _sample(request: ScheduledRequest, reply: TimedReply, unit: Unit) -> Sample:
     count = len(reply.text) if unit == "character" else reply.tokens
     uncounted = reply.outcome is ReplyOutcome.COMPLETED and count is None
     # The first chunk is taken for one token. With one chunk in all, there is nothing to time.

@@ -13,13 +13,13 @@ from specrelease_evidence.evaluation.effects import Measure, completed, effect_o
 from specrelease_evidence.evaluation.experiment import (
     Arm,
     Manifest,
+    PlayedBlock,
     ReplyOutcome,
     Sample,
-    Trial,
     rate_of,
 )
 from specrelease_evidence.evaluation.verdicts import (
-    Decision,
+    Ruling,
     decide,
     flaw_in,
     samples_of,
@@ -107,7 +107,7 @@ class EvaluationReport(Value):
     experiment: str
     ending: Literal["complete", "stopped", "interrupted"]
     """`stopped` is by the stopping rule, or on a broken promise."""
-    decisions: tuple[Decision, ...]
+    decisions: tuple[Ruling, ...]
     warnings: tuple[str, ...]
     cells: tuple[CellReport, ...]
     """In the order of the manifest's."""
@@ -119,7 +119,7 @@ class EvaluationReport(Value):
         return min((decision.verdict for decision in self.decisions), key=order.index)
 
 
-def report_of(manifest: Manifest, trials: Sequence[Trial]) -> EvaluationReport:
+def report_of(manifest: Manifest, trials: Sequence[PlayedBlock]) -> EvaluationReport:
     decisions = decide(manifest, trials)
     cells = [_cell(manifest, place, trials) for place in range(len(manifest.cells))]
     complete = all(it.blocks == plan.blocks for it, plan in zip(cells, manifest.cells, strict=True))
@@ -136,7 +136,7 @@ def report_of(manifest: Manifest, trials: Sequence[Trial]) -> EvaluationReport:
     )
 
 
-def _cell(manifest: Manifest, place: int, trials: Sequence[Trial]) -> CellReport:
+def _cell(manifest: Manifest, place: int, trials: Sequence[PlayedBlock]) -> CellReport:
     planned, whole = manifest.cells[place], whole_trials(trials, place)
     every = [trial for trial in trials if trial.cell == place]
     segmented = planned.cell.is_primary and len(planned.segments) > 1
@@ -158,7 +158,11 @@ def _cell(manifest: Manifest, place: int, trials: Sequence[Trial]) -> CellReport
 
 
 def _comparison(
-    manifest: Manifest, trials: list[Trial], candidate: str, segment: str | None, primary: bool
+    manifest: Manifest,
+    trials: list[PlayedBlock],
+    candidate: str,
+    segment: str | None,
+    primary: bool,
 ) -> Contrast:
     def blocks_of(policy: str) -> list[list[Sample]]:
         rows = (trial.arms[policy].samples for trial in trials)
@@ -234,7 +238,7 @@ def _speculation(arms: list[Arm]) -> Speculation | None:
 
 
 def _warnings(
-    manifest: Manifest, cells: list[CellReport], trials: Sequence[Trial]
+    manifest: Manifest, cells: list[CellReport], trials: Sequence[PlayedBlock]
 ) -> Iterator[str]:
     if manifest.unit == "character":
         yield "An endpoint does not count its tokens, so output is counted in characters."

@@ -6,19 +6,19 @@ from random import Random
 from time import monotonic
 
 from specrelease_api.wire import Json
-from specrelease_evidence.evaluation.client import ModelServer, Reply, with_model
+from specrelease_evidence.evaluation.client import ModelServer, TimedReply, with_model
 from specrelease_evidence.evaluation.design import EvaluationError, PromptState, Traffic
 from specrelease_evidence.evaluation.experiment import (
     Contender,
     Manifest,
+    PlayedBlock,
     ReplyOutcome,
-    Trial,
     Unit,
     freeze,
 )
 from specrelease_evidence.evaluation.folder import Folder
 from specrelease_evidence.evaluation.replay import Playback, priming
-from specrelease_evidence.evaluation.schedule import Request, Schedule, ScheduledBlock
+from specrelease_evidence.evaluation.schedule import Schedule, ScheduledBlock, ScheduledRequest
 from specrelease_evidence.evaluation.verdicts import decide
 
 _INPUTS = {
@@ -107,7 +107,7 @@ class Run:
             raise EvaluationError(other % next(changed, "workload"))
         return manifest, blocks
 
-    async def _probe(self, endpoint: ModelServer) -> Reply:
+    async def _probe(self, endpoint: ModelServer) -> TimedReply:
         """Each mix's options on a prompt of our own, so that a refusal can be shown in full."""
         requests = [
             _with_greeting(self._schedule.rehearsal("probe", traffic, 1, 1).requests[0])
@@ -158,7 +158,7 @@ class Run:
 
     async def _trial(
         self, manifest: Manifest, cell: int, number: int, block: ScheduledBlock, resumed: bool
-    ) -> Trial:
+    ) -> PlayedBlock:
         primed = resumed or manifest.cells[cell].cell.traffic.state is PromptState.PREFIX_HIT
         policies = {policy.name: policy for policy in manifest.policies}
         played: dict[str, Playback] = {}
@@ -173,7 +173,9 @@ class Run:
         finally:
             baseline = played.get(manifest.baseline)
             arms = {name: it.arm(manifest, policies[name], baseline) for name, it in played.items()}
-            trial = Trial(experiment=manifest.id, cell=cell, block=number, whole=whole, arms=arms)
+            trial = PlayedBlock(
+                experiment=manifest.id, cell=cell, block=number, whole=whole, arms=arms
+            )
             self._folder.append(trial)
         return trial
 
@@ -190,7 +192,7 @@ def _in_turn(endpoints: list[ModelServer], seed: int, cell: int, number: int) ->
     return order[row:] + order[:row]
 
 
-def _is_over(manifest: Manifest, trials: Sequence[Trial]) -> bool:
+def _is_over(manifest: Manifest, trials: Sequence[PlayedBlock]) -> bool:
     """Early only if every candidate has broken its promise, or was decided at an interim look."""
     design = manifest.design
     broken = {
@@ -207,9 +209,9 @@ def _is_over(manifest: Manifest, trials: Sequence[Trial]) -> bool:
     return at_a_look and all(decision.is_final for decision in decide(manifest, trials))
 
 
-def _with_greeting(request: Request) -> Request:
+def _with_greeting(request: ScheduledRequest) -> ScheduledRequest:
     chat: Json = {"messages": [{"role": "user", "content": _GREETING}]}
     content = chat if "messages" in request.body else {"prompt": _GREETING}
     private = ("stop", "tools", "tool_choice", "response_format", "chat_template_kwargs")
     body = {key: value for key, value in request.body.items() if key not in private}
-    return Request(request.prompt, body | content)
+    return ScheduledRequest(request.prompt, body | content)

@@ -12,13 +12,13 @@ from specrelease_evidence.arrivals import mean_rate, random_arrivals, traced_arr
 from specrelease_evidence.evaluation.design import (
     ALL,
     DRIFT,
+    ArrivalKind,
     Cell,
     Design,
     EvaluationError,
-    Lengths,
-    Process,
+    LengthMix,
     PromptState,
-    Sampling,
+    SamplingMix,
     Traffic,
 )
 from specrelease_evidence.workloads import Prompt, short_digest
@@ -29,7 +29,7 @@ Conversation = list[Prompt]
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class ScheduledRequest:
     prompt: Prompt
     body: Json = field(repr=False)
 
@@ -40,7 +40,7 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class ScheduledBlock:
-    requests: Sequence[Request]
+    requests: Sequence[ScheduledRequest]
     concurrency: int | None = None
     offsets: Sequence[float] = ()
     """When each request of an open loop is due."""
@@ -55,7 +55,7 @@ class Schedule:
         self._median_size = statistics.median(prompt.size for prompt in prompts)
         for cell in design.cells():
             self._check(cell)
-        if trace and all(it.arrivals.process is not Process.TRACE for it in design.cells()):
+        if trace and all(it.arrivals.process is not ArrivalKind.TRACE for it in design.cells()):
             raise EvaluationError("--trace is given, but no arrivals in the matrix are a trace")
 
     def rehearsal(
@@ -84,24 +84,26 @@ class Schedule:
     def _arrivals(self, cell: Cell, rate: float | None) -> list[list[float]]:
         count, blocks = self.design.requests_in(cell), self.design.blocks_of(cell)
         random, arrivals = self._random("arrivals", cell), cell.arrivals
-        if arrivals.process is Process.TRACE:
+        if arrivals.process is ArrivalKind.TRACE:
             speed = rate / mean_rate(self.trace) if rate else 1.0
             starts = random.sample(range(0, len(self.trace) - count + 1, count), blocks)
             return [traced_arrivals(self.trace[at : at + count], speed) for at in starts]
         if rate is None:
             return [[]] * blocks
-        bursty = arrivals.process is Process.BURSTY
+        bursty = arrivals.process is ArrivalKind.BURSTY
         burstiness = arrivals.burstiness or (_DEFAULT_BURSTINESS if bursty else 1.0)
         return [random_arrivals(count, rate, burstiness, random) for _ in range(blocks)]
 
-    def _request(self, prompt: Prompt, traffic: Traffic, random: Random) -> Request:
+    def _request(self, prompt: Prompt, traffic: Traffic, random: Random) -> ScheduledRequest:
         design, options = self.design, dict(prompt.options)
         if chosen := traffic.sampling.options():
-            options = {k: v for k, v in options.items() if k not in Sampling.model_fields} | chosen
+            options = {
+                k: v for k, v in options.items() if k not in SamplingMix.model_fields
+            } | chosen
         body: Json = {"temperature": 0, "max_tokens": design.max_tokens} | options
         if not 0 <= body.get("seed", -1) < 1 << 63:  # Some engines take -1 to mean a random seed.
             body["seed"] = random.getrandbits(31)
-        if traffic.lengths is not Lengths.RECORDED:
+        if traffic.lengths is not LengthMix.RECORDED:
             short = traffic.lengths.endswith("short")
             body["max_tokens"] = design.short_tokens if short else design.long_tokens
         if traffic.state is PromptState.PREEMPT:
@@ -114,12 +116,14 @@ class Schedule:
         mark = "" if traffic.state is PromptState.RECORDED else f"[{random.getrandbits(24):06x}]\n"
         streaming = {"stream": True, "stream_options": {"include_usage": True}}
         body |= _content(prompt, mark) | streaming | design.extra_body
-        return Request(prompt, {key: value for key, value in body.items() if value is not None})
+        return ScheduledRequest(
+            prompt, {key: value for key, value in body.items() if value is not None}
+        )
 
     def _pool(self, conversations: list[Conversation], traffic: Traffic) -> list[Conversation]:
         def fits(prompt: Prompt) -> bool:
             return traffic.segment in (ALL, DRIFT, prompt.segment) and (
-                traffic.lengths is Lengths.RECORDED
+                traffic.lengths is LengthMix.RECORDED
                 or traffic.lengths.startswith("long") == (prompt.size > self._median_size)
             )
 
@@ -135,7 +139,7 @@ class Schedule:
         if cell.traffic.segment == DRIFT and len(segments) < 2:
             raise EvaluationError("drift needs a workload with at least two segments")
         needed = self.design.requests_in(cell) * self.design.blocks_of(cell)
-        if cell.arrivals.process is Process.TRACE and len(self.trace) < needed:
+        if cell.arrivals.process is ArrivalKind.TRACE and len(self.trace) < needed:
             has = f"the trace has {len(self.trace)}" if self.trace else "give a --trace"
             raise EvaluationError(f"the cell '{cell}' needs {needed} arrivals; {has}")
 

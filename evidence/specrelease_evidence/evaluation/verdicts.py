@@ -6,7 +6,7 @@ from specrelease_api.findings import Verdict
 from specrelease_api.wire import Value
 from specrelease_evidence.evaluation.design import Margins, Role
 from specrelease_evidence.evaluation.effects import Measure, completed, effect_on
-from specrelease_evidence.evaluation.experiment import Manifest, ReplyOutcome, Sample, Trial
+from specrelease_evidence.evaluation.experiment import Manifest, PlayedBlock, ReplyOutcome, Sample
 from specrelease_evidence.evaluation.inference import holm, spend
 
 _MOST_LATE = 0.01
@@ -34,7 +34,7 @@ class Claim(Value):
     proven: bool = False
 
 
-class Decision(Value):
+class Ruling(Value):
     candidate: str
     verdict: Verdict
     reasons: tuple[str, ...]
@@ -51,15 +51,15 @@ class Decision(Value):
         return self.verdict in (Verdict.PASS, Verdict.FAIL)
 
 
-def whole_trials(trials: Iterable[Trial], cell: int) -> list[Trial]:
+def whole_trials(trials: Iterable[PlayedBlock], cell: int) -> list[PlayedBlock]:
     return [trial for trial in trials if trial.whole and trial.cell == cell]
 
 
-def samples_of(trials: Iterable[Trial], policy: str) -> list[Sample]:
+def samples_of(trials: Iterable[PlayedBlock], policy: str) -> list[Sample]:
     return [it for trial in trials if policy in trial.arms for it in trial.arms[policy].samples]
 
 
-def decide(manifest: Manifest, trials: Sequence[Trial]) -> list[Decision]:
+def decide(manifest: Manifest, trials: Sequence[PlayedBlock]) -> list[Ruling]:
     """A candidate keeps the first pass or fail that a planned look gives it."""
     design = manifest.design
     cells = {
@@ -71,7 +71,7 @@ def decide(manifest: Manifest, trials: Sequence[Trial]) -> list[Decision]:
     waiting = f"only {done} of the {design.looks[0]} blocks that the first look needs were run"
     start = (Verdict.INSUFFICIENT, waiting if cells else "every cell is exploratory")
     decisions = [
-        Decision(candidate=it, verdict=start[0], reasons=start[1:]) for it in manifest.candidates
+        Ruling(candidate=it, verdict=start[0], reasons=start[1:]) for it in manifest.candidates
     ]
     shares = spend((1 - design.confidence) / 2, design.looks, design.spending)
     for look, alpha in zip(design.looks, shares, strict=True):
@@ -85,7 +85,7 @@ def decide(manifest: Manifest, trials: Sequence[Trial]) -> list[Decision]:
     return [_with_correctness(manifest, it, samples_of(trials, it.candidate)) for it in decisions]
 
 
-def flaw_in(manifest: Manifest, trials: Sequence[Trial], candidate: str) -> str | None:
+def flaw_in(manifest: Manifest, trials: Sequence[PlayedBlock], candidate: str) -> str | None:
     """Why one cell's timings are not evidence."""
     limit = manifest.design.max_lag_seconds
     is_open = any(not manifest.cells[it.cell].cell.arrivals.concurrency for it in trials)
@@ -111,7 +111,7 @@ def goodput_margin(role: Role, margins: Margins) -> float:
     return margins.min_gain_percent if role is Role.GAIN else -margins.max_loss_percent
 
 
-def _claims(manifest: Manifest, cells: dict[int, list[Trial]]) -> Iterator[Claim]:
+def _claims(manifest: Manifest, cells: dict[int, list[PlayedBlock]]) -> Iterator[Claim]:
     margins = manifest.design.margins
     for candidate in manifest.candidates:
         for cell, trials in cells.items():
@@ -154,24 +154,24 @@ def _corrected(claims: list[Claim], alpha: float) -> list[Claim]:
 def _judge(
     manifest: Manifest,
     candidate: str,
-    cells: dict[int, list[Trial]],
+    cells: dict[int, list[PlayedBlock]],
     claims: list[Claim],
     look: int,
     alpha: float,
-) -> Decision:
+) -> Ruling:
     own = tuple(claim for claim in claims if claim.candidate == candidate)
     found = list(_obstacles(manifest, candidate, cells, own)) or [
         (Verdict.PASS, _told(manifest, claim, "is proven")) for claim in own if not claim.harm
     ]
     verdict = found[0][0]
     reasons = tuple(reason for kind, reason in found if kind is verdict)
-    return Decision(
+    return Ruling(
         candidate=candidate, verdict=verdict, reasons=reasons, look=look, alpha=alpha, claims=own
     )
 
 
 def _obstacles(
-    manifest: Manifest, candidate: str, cells: dict[int, list[Trial]], claims: Sequence[Claim]
+    manifest: Manifest, candidate: str, cells: dict[int, list[PlayedBlock]], claims: Sequence[Claim]
 ) -> Iterator[tuple[Verdict, str]]:
     """The gravest first."""
     margins = manifest.design.margins
@@ -206,7 +206,7 @@ def _told(manifest: Manifest, claim: Claim, how: str) -> str:
     )
 
 
-def _with_correctness(manifest: Manifest, decision: Decision, samples: list[Sample]) -> Decision:
+def _with_correctness(manifest: Manifest, decision: Ruling, samples: list[Sample]) -> Ruling:
     """One broken promise fails a candidate, in any cell and at any time."""
     checks = [it.keeps_promise for it in samples if it.keeps_promise is not None and not it.foreign]
     compared, broken, promise = len(checks), checks.count(False), manifest.design.promise

@@ -12,7 +12,7 @@ from specrelease_operator.act.outbox import flush_outbox
 from specrelease_operator.act.records import Records
 from specrelease_operator.act.webhook import Webhook
 from specrelease_operator.act.workloads import Workloads
-from specrelease_operator.cluster import ApiError, Kind, Namespace
+from specrelease_operator.cluster import ClusterError, Kind, Namespace
 from specrelease_operator.cluster.lease import Lease
 from specrelease_operator.decide import Plan
 from specrelease_operator.links import Link, Links
@@ -94,7 +94,7 @@ class Actor:
             log.info("%s: %s", notice.reason, notice.message)
             try:
                 await self.namespace.create(self.manifests.event(notice, self.plan.state.now))
-            except ApiError as error:
+            except ClusterError as error:
                 log.warning("cannot write an Event: %s", error)
 
     async def _remove_annotations(self, release: Json) -> None:

@@ -9,7 +9,7 @@ from specrelease_operator.decide import Plan
 from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.manifests.seals import holds_seal
 from specrelease_operator.observe.objects import Objects
-from specrelease_operator.world import Record
+from specrelease_operator.world import SealRecord
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Records:
                     break
         return refusals
 
-    async def _store(self, kind: Kind, record: Record, live: Json | None) -> None:
+    async def _store(self, kind: Kind, record: SealRecord, live: Json | None) -> None:
         state, name = self.plan.state, record.standing.name
         sealed, notes = state.seals[name], self.manifests.seal_notes(record)
         if live is not None and holds_seal(live, sealed):

@@ -11,26 +11,28 @@ from kubernetes.aio.client import ApiClient
 from specrelease_api.ladder import Scope
 from specrelease_api.names import RELEASE_LABEL
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import ApiError, Kind, Namespace, label
-from specrelease_operator.settings import Settings
+from specrelease_operator.cluster import ClusterError, Kind, Namespace, label
+from specrelease_operator.settings import ChartValues
 
 log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 3600
 
 
-async def keep_sweeping(client: ApiClient, settings: Settings) -> None:
+async def keep_sweeping(client: ApiClient, settings: ChartValues) -> None:
     suspects: dict[str, set[str]] = {}
     while True:
         for name in settings.watched or (Namespace.EVERY,):
             try:
                 suspects[name] = await _sweep(client, name, settings, suspects.get(name, set()))
-            except (ApiError, ClientError, TimeoutError) as error:
+            except (ClusterError, ClientError, TimeoutError) as error:
                 log.warning("cannot delete old DisableEvents and Latches: %s", error)
         await asyncio.sleep(_SWEEP_SECONDS)
 
 
-async def _sweep(client: ApiClient, name: str, settings: Settings, suspects: set[str]) -> set[str]:
+async def _sweep(
+    client: ApiClient, name: str, settings: ChartValues, suspects: set[str]
+) -> set[str]:
     """A latch goes only if two sweeps find its release missing, and not as that is replaced."""
 
     async def listed(kind: Kind) -> list[Json]:
@@ -45,7 +47,7 @@ async def _sweep(client: ApiClient, name: str, settings: Settings, suspects: set
     return set(abandoned)
 
 
-def expired(events: list[Json], settings: Settings, now: datetime) -> list[Json]:
+def expired(events: list[Json], settings: ChartValues, now: datetime) -> list[Json]:
     """Those that are too old, or have too many ahead of them. A limit of 0 is no limit."""
     ahead: Counter[tuple[str, str]] = Counter()
     doomed = []
@@ -58,7 +60,7 @@ def expired(events: list[Json], settings: Settings, now: datetime) -> list[Json]
 
 
 def forsaken(
-    latches: list[Json], releases: list[Json], settings: Settings, now: datetime
+    latches: list[Json], releases: list[Json], settings: ChartValues, now: datetime
 ) -> list[Json]:
     """The old ones of releases that no longer exist. A release bounds its own."""
     existing = {(it["metadata"]["namespace"], it["metadata"]["name"]) for it in releases}

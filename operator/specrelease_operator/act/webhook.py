@@ -12,7 +12,7 @@ from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import Scope, Trigger
 from specrelease_api.runbook import RUNBOOK, UNKNOWN
 from specrelease_api.wire import Json
-from specrelease_operator.metrics import POSTS, Key
+from specrelease_operator.metrics import POSTS, ReleaseKey
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class Webhook:
         self._session = session
         self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MOST_WAITING)
 
-    def offer(self, release: Key, event: DisableEventSpec) -> None:
+    def offer(self, release: ReleaseKey, event: DisableEventSpec) -> None:
         if not self._url_file:
             return
         try:
@@ -67,7 +67,7 @@ class Webhook:
         return why
 
 
-def message_of(release: Key, event: DisableEventSpec) -> Json:
+def message_of(release: ReleaseKey, event: DisableEventSpec) -> Json:
     (namespace, name), entry = release, RUNBOOK.get(event.reason_code, UNKNOWN)
     where = "" if event.scope is Scope.RELEASE else f" in pod {event.pod}"
     how = "by hand" if event.trigger is Trigger.MANUAL else "automatically"

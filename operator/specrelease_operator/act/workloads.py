@@ -7,7 +7,15 @@ from specrelease_api.drafter import DRAFTER
 from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL, SPECULATIVE_LABEL
 from specrelease_api.wire import Json
 from specrelease_operator.act.drift import is_up_to_date
-from specrelease_operator.cluster import ApiError, Kind, Namespace, about, key_of, label, refusal_of
+from specrelease_operator.cluster import (
+    ClusterError,
+    Kind,
+    Namespace,
+    about,
+    key_of,
+    label,
+    refusal_of,
+)
 from specrelease_operator.decide import Plan
 from specrelease_operator.decide.control import control_of
 from specrelease_operator.decide.judge.sealing import is_discarding
@@ -27,7 +35,7 @@ class Workloads:
     manifests: Manifests
     namespace: Namespace
     _refusals: list[str] = field(default_factory=list)
-    _errors: list[ApiError] = field(default_factory=list)
+    _errors: list[ClusterError] = field(default_factory=list)
 
     @property
     def _state(self) -> State:
@@ -69,7 +77,7 @@ class Workloads:
         try:
             if why := await write:
                 self._refusals.append(why)
-        except ApiError as error:
+        except ClusterError as error:
             self._errors.append(error)
 
     async def _route(self, live: dict[tuple[str, str], Json]) -> bool:
@@ -127,7 +135,7 @@ class Workloads:
         try:
             if wanted != route:
                 await self.namespace.replace(wanted)
-        except ApiError as error:
+        except ClusterError as error:
             if error.is_conflict:
                 raise
             return [about(route, error)]

@@ -46,7 +46,7 @@ class Kind(Enum):
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **body}
 
 
-class ApiError(Exception):
+class ClusterError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -93,7 +93,7 @@ class Namespace:
     async def get(self, kind: Kind, name: str) -> Json | None:
         try:
             return await self._call("GET", kind, name)
-        except ApiError as error:
+        except ClusterError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 return None
             raise
@@ -115,7 +115,7 @@ class Namespace:
         """False where an object of that name exists."""
         try:
             await self._call("POST", Kind[manifest["kind"]], body=manifest)
-        except ApiError as error:
+        except ClusterError as error:
             if error.is_conflict:
                 return False
             raise
@@ -148,7 +148,7 @@ class Namespace:
         options = {"preconditions": {"uid": metadata["uid"]}, "propagationPolicy": "Background"}
         try:
             await self._call("DELETE", Kind[live["kind"]], metadata["name"], body=options)
-        except ApiError as error:
+        except ClusterError as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
 
@@ -163,7 +163,7 @@ class Namespace:
         }
         try:
             await self._call("POST", Kind.Pod, f"{name}/eviction", body=eviction)
-        except ApiError as error:
+        except ClusterError as error:
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.TOO_MANY_REQUESTS):
                 raise
 
@@ -203,7 +203,7 @@ async def refusal_of(item: Json, write: Awaitable[object]) -> str | None:
     """
     try:
         await write
-    except ApiError as error:
+    except ClusterError as error:
         is_answer = error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.INTERNAL_SERVER_ERROR)
         if not (error.is_refusal or is_answer):
             raise
@@ -237,9 +237,9 @@ def _gone_as_conflict() -> Iterator[None]:
     """An object that was deleted since it was read has changed like any other."""
     try:
         yield
-    except ApiError as error:
+    except ClusterError as error:
         if error.status == HTTPStatus.NOT_FOUND:
-            raise ApiError(HTTPStatus.CONFLICT, str(error)) from None
+            raise ClusterError(HTTPStatus.CONFLICT, str(error)) from None
         raise
 
 
@@ -252,7 +252,7 @@ def _document(status: int, text: str) -> Json:
     is_ours = isinstance(document, dict) and "kind" in document
     if status >= HTTPStatus.BAD_REQUEST:
         words = document.get("message") if is_ours else None
-        raise ApiError(status, words or f"HTTP {status}: {text[:_QUOTED_CHARACTERS].strip()}")
+        raise ClusterError(status, words or f"HTTP {status}: {text[:_QUOTED_CHARACTERS].strip()}")
     if not is_ours:
-        raise ApiError(HTTPStatus.BAD_GATEWAY, "what answered is not a Kubernetes API server")
+        raise ClusterError(HTTPStatus.BAD_GATEWAY, "what answered is not a Kubernetes API server")
     return dict(document)

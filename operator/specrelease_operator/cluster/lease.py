@@ -16,7 +16,7 @@ from aiohttp import ClientError
 from kubernetes.aio.client import ApiClient, Configuration
 
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import ApiError, Kind, Namespace
+from specrelease_operator.cluster import ClusterError, Kind, Namespace
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _DURATION_SECONDS = 10
 _TRUSTED_SECONDS = 7  # The rest of the duration is for a write to arrive in.
 _RENEW_SECONDS = 2
 _POLL_SECONDS = 0.25
-_TRANSIENT = (ApiError, ClientError, TimeoutError)
+_TRANSIENT = (ClusterError, ClientError, TimeoutError)
 
 
 class LeadershipLost(Exception):

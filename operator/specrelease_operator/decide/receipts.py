@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from specrelease_api.bundle import Bundle
-from specrelease_api.compatibility import Facts, Fault, check
+from specrelease_api.compatibility import Facts, Flaw, check
 from specrelease_api.receipts import Receipt, receipt_key
 from specrelease_api.status import Revision
 from specrelease_operator.decide.state import Obstacle, State
@@ -18,7 +18,7 @@ class Certification:
     """The pods that are to do the work."""
     offered: tuple[tuple[Receipt, str | None], ...] = ()
     """Each with its pod, if one pod made it."""
-    faults: tuple[Fault, ...] = ()
+    faults: tuple[Flaw, ...] = ()
     """Of a pinned receipt."""
     obstacle: Obstacle | None = None
 

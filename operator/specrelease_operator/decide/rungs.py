@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from specrelease_api.ladder import LADDER, Cause, Rung, highest
-from specrelease_api.ledger import Ledger
+from specrelease_api.ledger import ReleaseLedger
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.status import Revision, Suspension
 from specrelease_operator.decide.state import State
@@ -35,7 +35,7 @@ def suspension_of(state: State, revision: Revision) -> Suspension | None:
     return suspension if state.now < suspension.until or unconfirmed else None
 
 
-def rung_of(pod: Pod, ledger: Ledger) -> Rung:
+def rung_of(pod: Pod, ledger: ReleaseLedger) -> Rung:
     """The most that it may be doing, or be about to do. A pod boots at UNLOADED."""
     report, known = pod.report, ledger.last_known(pod.revision, pod.name)
     if report is None:

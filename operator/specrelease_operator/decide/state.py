@@ -8,11 +8,11 @@ from typing import Any, Self
 
 from specrelease_api.bundle import Bundle
 from specrelease_api.disable_event import DisableEventSpec
-from specrelease_api.ledger import Descent, Ledger
+from specrelease_api.ledger import Descent, ReleaseLedger
 from specrelease_api.receipts import Receipt
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.revisions import is_withdrawn, latch_on, line_of
-from specrelease_api.status import Command, Latch, Progress, ReleaseStatus, Revision
+from specrelease_api.status import Attempt, Command, Latch, ReleaseStatus, Revision
 from specrelease_operator.world import World
 
 
@@ -43,11 +43,11 @@ class State:
     # What is remembered.
     attempt: int
     failure_epoch: int
-    progress: Progress
+    progress: Attempt
     revisions: Mapping[str, Revision]
     latches: Mapping[str, Latch]
     commands: tuple[Command, ...]
-    ledger: Ledger
+    ledger: ReleaseLedger
     seals: Mapping[str, Bundle]
     receipts: tuple[tuple[str, Receipt], ...]
 

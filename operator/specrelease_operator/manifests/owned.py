@@ -33,8 +33,8 @@ from specrelease_operator.manifests.route import CANDIDATE_SERVICE, Backends
 from specrelease_operator.manifests.sealing_job import job_spec
 from specrelease_operator.manifests.seals import SEAL
 from specrelease_operator.manifests.stock_template import stock_template
-from specrelease_operator.settings import Settings
-from specrelease_operator.world import Record
+from specrelease_operator.settings import ChartValues
+from specrelease_operator.world import SealRecord
 
 _EVENT_MESSAGE_LIMIT = 1000
 
@@ -44,7 +44,7 @@ class Manifests:
     release: Json
     spec: ReleaseSpec
     credentials: Credentials
-    settings: Settings
+    settings: ChartValues
 
     @property
     def name(self) -> str:
@@ -56,7 +56,7 @@ class Manifests:
         is_going = "deletionTimestamp" in self.release["metadata"]
         return [] if is_going else [self._reference() | {"controller": True}]
 
-    def under(self, record: Record) -> Self:
+    def under(self, record: SealRecord) -> Self:
         """With a revision's own templates."""
         drafter = (self.spec.drafter or Drafter()).replace(template=record.drafter_template)
         return replace(self, spec=self.spec.replace(template=record.template, drafter=drafter))
@@ -134,7 +134,7 @@ class Manifests:
         }
         return self._owned(Kind.Deployment, f"{seal}-{DRAFTER}", DRAFTER, revision, spec=spec)
 
-    def seal_copy(self, kind: Kind, sealed: Bundle, written: Json, record: Record) -> Json:
+    def seal_copy(self, kind: Kind, sealed: Bundle, written: Json, record: SealRecord) -> Json:
         """The ConfigMap that pods mount, or the ControllerRevision. Either restores the other."""
         revision, seal, notes = record.standing.name, sealed.to_json(), self.seal_notes(record)
         body: Json = {"revision": record.attempt, "data": {"bundle": written, "sealed": seal}}
@@ -145,7 +145,7 @@ class Manifests:
         copy["metadata"]["annotations"] |= notes
         return copy
 
-    def seal_notes(self, record: Record) -> dict[str, str]:
+    def seal_notes(self, record: SealRecord) -> dict[str, str]:
         """The annotations that change in the life of a seal."""
         return {
             RECORD: record.model_dump_json(exclude_none=True),

@@ -19,11 +19,11 @@ from specrelease_operator.cluster.conditions import condition_of, explain, probl
 from specrelease_operator.manifests.images import by_digest, has_digest
 from specrelease_operator.manifests.pod_template import sealing_template
 from specrelease_operator.manifests.stock_template import ENGINE_CONTAINER, with_engine_image
-from specrelease_operator.settings import Settings
+from specrelease_operator.settings import ChartValues
 from specrelease_operator.world import SealJob
 
 
-def job_spec(spec: ReleaseSpec, settings: Settings, labels: Json) -> Json:
+def job_spec(spec: ReleaseSpec, settings: ChartValues, labels: Json) -> Json:
     bundle = spec.bundle
     runtime, image = bundle.runtime, settings.runtime_image
     if runtime.is_stock:

@@ -10,7 +10,7 @@ from specrelease_api.names import RECORD, REVISION_LABEL, WRITTEN
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind, annotation
 from specrelease_operator.manifests.pod_template import SEAL_KEY
-from specrelease_operator.world import Record
+from specrelease_operator.world import SealRecord
 
 SEAL = "seal"
 """The value of the component label."""
@@ -20,7 +20,7 @@ SEAL = "seal"
 class StoredRevision:
     sealed: Bundle
     written: Json | None
-    record: Record | None
+    record: SealRecord | None
     """None on one that an operator stored before it kept records."""
 
 
@@ -47,7 +47,7 @@ def holds_seal(copy: Json, sealed: Bundle) -> bool:
 def _read_copy(copy: Json) -> StoredRevision | None:
     notes, data = copy["metadata"].get("annotations", {}), copy.get("data")
     with suppress(KeyError, TypeError, ValueError):
-        record = Record.model_validate_json(notes[RECORD]) if RECORD in notes else None
+        record = SealRecord.model_validate_json(notes[RECORD]) if RECORD in notes else None
         if data and copy["kind"] == Kind.ControllerRevision.name:
             return StoredRevision(Bundle.model_validate(data["sealed"]), data["bundle"], record)
         sealed = Bundle.model_validate_json(copy["data"][SEAL_KEY])

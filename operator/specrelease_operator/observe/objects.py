@@ -9,7 +9,7 @@ from specrelease_api.bundle import Bundle
 from specrelease_api.names import COMPONENT_LABEL, MANIFEST_DIGEST, RELEASE_LABEL
 from specrelease_api.receipts import Receipt
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import ApiError, Kind, Namespace, annotation, is_owned, label
+from specrelease_operator.cluster import ClusterError, Kind, Namespace, annotation, is_owned, label
 from specrelease_operator.manifests.receipts import kept_receipts, offered_evidence
 from specrelease_operator.manifests.route import Backends
 from specrelease_operator.manifests.seals import SEAL, StoredRevision, read_revisions
@@ -130,7 +130,7 @@ class Reader:
             return None, None
         try:
             stored = await self._namespace.get(Kind.HTTPRoute, name)
-        except ApiError as error:  # No trouble with a route may keep a rollback from the pods.
+        except ClusterError as error:  # No trouble with a route may keep a rollback from the pods.
             return None, Route(name, f"it cannot be read: {error}", bool(remembered))
         if stored is None:
             return None, Route(name, "it does not exist in this namespace")

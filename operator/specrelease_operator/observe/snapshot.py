@@ -23,7 +23,7 @@ from specrelease_operator.manifests.route import CANDIDATE_SERVICE
 from specrelease_operator.manifests.sealing_job import read_job
 from specrelease_operator.observe.objects import Objects
 from specrelease_operator.stop import rollback_follows_edit
-from specrelease_operator.world import Deployment, Pod, Reading, Split, World, known_revisions
+from specrelease_operator.world import Deployment, Pod, QueryResult, Split, World, known_revisions
 
 
 def control_peers(objects: Objects) -> dict[str, Peer]:
@@ -42,7 +42,7 @@ def control_peers(objects: Objects) -> dict[str, Peer]:
 def observe(
     objects: Objects,
     links: Links,
-    readings: dict[str, Reading],
+    readings: dict[str, QueryResult],
     refusals: tuple[str, ...],
     operator: str | None = None,
 ) -> World:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from specrelease_api.control import CONTROL_PATH, Directive
 from specrelease_pod.control.state import Feed, PodState
 from specrelease_pod.serving import background
-from specrelease_pod.serving.config import Control
+from specrelease_pod.serving.config import ControlPort
 from specrelease_pod.serving.listening import listen
 
 _log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 async def listen_for_operator(
     stack: contextlib.AsyncExitStack,
     host: str | None,
-    control: Control,
+    control: ControlPort,
     state: PodState,
     obey: Callable[[Directive], None],
 ) -> None:

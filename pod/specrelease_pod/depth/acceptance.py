@@ -12,7 +12,7 @@ from operator import add
 
 Segment = tuple[int, ...]
 """The proposal's strength, the request's record, its sampler and its context; or a prefix."""
-Outcome = tuple[Segment, int, int, int, int]
+DraftScore = tuple[Segment, int, int, int, int]
 """One request's drafts in one round: asked for, offered, compared with the target, and right."""
 
 EVERYTHING: Segment = ()
@@ -94,7 +94,7 @@ class Acceptance:
         self._mix: dict[Segment, float] = {}
         self._posteriors: dict[Segment, Posterior] = {}
 
-    def observe(self, outcomes: Iterable[Outcome], now: float) -> None:
+    def observe(self, outcomes: Iterable[DraftScore], now: float) -> None:
         accepts: dict[Segment, _Counts] = {}
         offers: dict[Segment, _Counts] = {}
         for (segment, asked, offered, compared, right), times in Counter(outcomes).items():

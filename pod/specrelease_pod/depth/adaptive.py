@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from specrelease_pod.depth.acceptance import Outcome, Segment
+from specrelease_pod.depth.acceptance import DraftScore, Segment
 from specrelease_pod.depth.costs import Timing, bucket_of
 from specrelease_pod.depth.decision import Candidate, Decision, Demand, DepthChoice, Why
 from specrelease_pod.depth.goodput import Market
@@ -94,7 +94,7 @@ class Adaptive(DepthPolicy):
             depth = self._worth[key] = sum(it >= self._price for it in chances)
         return depth
 
-    def observe(self, timing: Timing, outcomes: Iterable[Outcome]) -> None:
+    def observe(self, timing: Timing, outcomes: Iterable[DraftScore]) -> None:
         if self._probe and self.decision is self._probe[1].decision:
             outcomes = tuple(outcomes)
             timing = self._charge(self._probe[1], timing, learnt=bool(outcomes))

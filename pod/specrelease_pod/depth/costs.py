@@ -13,7 +13,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from specrelease_pod.depth.profile import Curve, Surface
-from specrelease_pod.depth.signals import Bounds
+from specrelease_pod.depth.signals import Utility
 
 _EXACT_BATCHES = 4
 _BUCKET_GROWTH = 1.4
@@ -90,7 +90,7 @@ class Costs:
     def __init__(self, surface: Surface) -> None:
         self.surface = surface
         self.drift: float | None = None
-        self.utility: Bounds | None = None
+        self.utility: Utility | None = None
         self._curve = lru_cache(1024)(surface.curve)
         self._corrections: dict[int, _Correction] = {}
         self._pace = 1.0
@@ -117,14 +117,14 @@ class Costs:
         self.drift = statistics.median(self._excess) if len(self._excess) == _WINDOW else None
         self.utility = self._utility()
 
-    def _utility(self) -> Bounds | None:
+    def _utility(self) -> Utility | None:
         if (count := len(self._gains)) < _WINDOW:
             return None
         spent = sum(cost for _, cost in self._gains)
         mean = sum(tokens for tokens, _ in self._gains) / spent
         squares = sum((tokens - mean * cost) ** 2 for tokens, cost in self._gains)
         error = 2 * math.sqrt(squares * count / (count - 1)) / spent
-        return Bounds(mean, mean - error, mean + error)
+        return Utility(mean, mean - error, mean + error)
 
     def _learn(self, timing: Timing) -> None:
         batch, context, depth, drafts, tokens, seconds, propose_seconds, steady = timing

@@ -33,7 +33,7 @@ class Sign(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Load:
+class LoadFit:
     arrival_rate: float = 0.0
     fixed_seconds: float | None = None
     """C1. Like C2, it is unknown until enough requests have ended."""
@@ -82,7 +82,7 @@ class Tick:
 class LoadWatch:
     def __init__(self, now: float) -> None:
         self.tick = Tick(now)
-        self.load = Load()
+        self.load = LoadFit()
         self._ticks: deque[Tick] = deque(maxlen=_TICKS)
         self._rounds: deque[np.ndarray] = deque(maxlen=_TICKS)
 
@@ -109,7 +109,7 @@ class LoadWatch:
         self.load = _fit(list(self._ticks), np.concatenate(self._rounds), now, drift)
 
 
-def _fit(ticks: Sequence[Tick], rounds: np.ndarray, now: float, drift: float | None) -> Load:
+def _fit(ticks: Sequence[Tick], rounds: np.ndarray, now: float, drift: float | None) -> LoadFit:
     rate = sum(it.arrivals for it in ticks) / (now - ticks[0].start)
     ended = sum(it.departures for it in ticks)
     admissions = max(sum(it.admissions for it in ticks), 1)
@@ -130,7 +130,7 @@ def _fit(ticks: Sequence[Tick], rounds: np.ndarray, now: float, drift: float | N
         signs[Sign.ADMISSION_DELAY] = delay > fixed + marginal
         signs[Sign.TAIL_GAP] = _has_a_long_tail(seconds / (each_round + each_row * rows))
     shown = tuple(sign for sign in Sign if signs.get(sign))
-    return Load(rate, fixed, marginal, ticks[-1].waiting, delay, shown)
+    return LoadFit(rate, fixed, marginal, ticks[-1].waiting, delay, shown)
 
 
 def _line(rows: np.ndarray, seconds: np.ndarray) -> tuple[float, float] | None:

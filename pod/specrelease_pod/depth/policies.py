@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
-from specrelease_pod.depth.acceptance import Acceptance, Outcome, Segment
+from specrelease_pod.depth.acceptance import Acceptance, DraftScore, Segment
 from specrelease_pod.depth.costs import Costs, Timing
 from specrelease_pod.depth.decision import Decision, DecisionLog, Demand, DepthChoice, Why
 from specrelease_pod.depth.profile import Point, Surface
@@ -34,7 +34,7 @@ class DepthPolicy(ABC):
         self._reviewed_at = 0.0
         self._rounds = 0
         self._timings: list[Timing] = []
-        self._outcomes: list[Outcome] = []
+        self._outcomes: list[DraftScore] = []
 
     @property
     def decision_id(self) -> str:
@@ -54,7 +54,7 @@ class DepthPolicy(ABC):
         self._timings.clear()
         self._review()
 
-    def observe(self, timing: Timing, outcomes: Iterable[Outcome]) -> None:
+    def observe(self, timing: Timing, outcomes: Iterable[DraftScore]) -> None:
         self._clock += timing.seconds
         self._timings.append(timing)
         self._outcomes += outcomes

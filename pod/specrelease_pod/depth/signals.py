@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from specrelease_pod.depth.decision import Decision, Why
-from specrelease_pod.depth.load import Load
+from specrelease_pod.depth.load import LoadFit
 
 
-class Bounds(NamedTuple):
+class Utility(NamedTuple):
     mean: float
     lower: float
     upper: float
@@ -16,12 +16,12 @@ class Bounds(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Signals:
-    load: Load = field(default_factory=Load)
+    load: LoadFit = field(default_factory=LoadFit)
     headroom_bytes: int = 0
     """What the memory ledger has left for drafts. Below 0, the reserve is breached."""
     drift: float | None = None
     """The median of recent round times over the profile's upper envelope. Above 1 is outside."""
-    utility: Bounds | None = None
+    utility: Utility | None = None
     """The goodput of recent speculative rounds, over that of K=0 at the same shapes."""
     acceptance: tuple[float, ...] = ()
     """At each depth from 1, the chance that a draft which is reached is accepted."""

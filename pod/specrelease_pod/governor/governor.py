@@ -19,7 +19,7 @@ from specrelease_pod.governor.holds import Holds, StoredDisables
 from specrelease_pod.governor.orders import Orders
 from specrelease_pod.governor.requests import RequestRecord
 from specrelease_pod.governor.triggers import ArmedTriggers
-from specrelease_pod.governor.triggers.readiness import Readiness
+from specrelease_pod.governor.triggers.readiness import ReadinessCounts
 from specrelease_pod.permit import Permit
 from specrelease_pod.records import Arrival, Departure, RoundRecord
 
@@ -53,7 +53,7 @@ class Governor:
         self._holds = Holds(boot_id, stored.last_of_each_reason, stored.unseen_latch)
         self._exposure = Exposure(coin, self._epoch_time)
         self._triggers = ArmedTriggers(self.orders.triggers)
-        self._readiness = Readiness()
+        self._readiness = ReadinessCounts()
         self._last_speculation: float | None = None
 
     def permit(self, batch: int, depths: tuple[int, ...]) -> Permit:

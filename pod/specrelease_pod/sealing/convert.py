@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from specrelease_api.wire import Json
 from specrelease_pod.model_config import (
     Architecture,
-    ConfigError,
     ModelConfig,
+    ModelConfigError,
     RopeType,
     parse_config,
 )
@@ -39,7 +39,7 @@ def convertible(source: Source) -> tuple[ModelConfig, Json, str]:
     document, tokenizer = source.read_json("config.json"), source.read_json("tokenizer.json")
     try:
         config = parse_config(document)
-    except ConfigError as error:
+    except ModelConfigError as error:
         raise Unconvertible(str(error)) from None
     if config.architecture is not Architecture.LLAMA:
         raise Unconvertible("only the Llama architecture is converted")

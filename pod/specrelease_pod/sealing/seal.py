@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from specrelease_api.bundle import Bundle, Method, digest_of
 from specrelease_api.compatibility import Facts, ModelFacts, SealResult, check
-from specrelease_pod.model_config import ConfigError, parse_config
+from specrelease_pod.model_config import ModelConfigError, parse_config
 from specrelease_pod.sealing.sources import (
     CONFIG_FILES,
     TOKENIZER_FILES,
@@ -61,6 +61,6 @@ def _read_facts(source: Source, checkpoint: str) -> ModelFacts:
     )
     try:
         config = parse_config(source.read_json("config.json"))
-    except ConfigError as error:
+    except ModelConfigError as error:
         return replace(facts, unsupported=str(error))
     return replace(facts, output_rows=config.vocab_size, max_context=config.max_positions)

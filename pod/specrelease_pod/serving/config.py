@@ -23,7 +23,7 @@ DEFAULT_MAX_BODY_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Control:
+class ControlPort:
     port: int
     tls: ssl.SSLContext
     """It admits the operator alone."""
@@ -38,7 +38,7 @@ class Config:
     host: str | None
     """None is every interface."""
     port: int
-    control: Control | None = None
+    control: ControlPort | None = None
     """Without a control port, the server enables speculation by itself."""
     served_names: tuple[str, ...] = ()
     api_key: str | None = field(default=None, repr=False)

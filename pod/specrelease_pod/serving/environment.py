@@ -40,7 +40,7 @@ def configure(arguments: argparse.Namespace) -> config.Config:
         bundle=_read_seal(arguments.seal_file),
         host=arguments.host,
         port=arguments.port,
-        control=config.Control(
+        control=config.ControlPort(
             arguments.control_port,
             _control_tls(arguments.identity_folder),
             arguments.state_folder,

@@ -50,7 +50,7 @@ class _ObstacleError(Exception):
     pass
 
 
-class Certification:
+class Certifier:
     """While it lasts it moves the ladder itself, and live requests must stay at K=0."""
 
     def __init__(

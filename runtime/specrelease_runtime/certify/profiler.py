@@ -19,13 +19,13 @@ from specrelease_pod.depth.profile import Point
 from specrelease_pod.fault import Fault
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.certify.bench import REQUEST_IDS, Steps
-from specrelease_runtime.certify.surface import Sample, Samples, points_of, write_profile
+from specrelease_runtime.certify.surface import RoundSample, Samples, points_of, write_profile
 from specrelease_runtime.engine.ledger import CacheState, Ledger
 from specrelease_runtime.engine.pages import PageTable
 from specrelease_runtime.engine.proposer import Proposal, Proposer
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.round import Round
-from specrelease_runtime.engine.scheduler import Entry, Plan
+from specrelease_runtime.engine.scheduler import Entry, RoundPlan
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.kernels.build import kernel_build
@@ -68,13 +68,13 @@ class Grid:
 class _Rig(Engine):
     """Verifies as many drafts as it asks for, whatever the proposer has to say."""
 
-    def propose(self, plan: Plan, mode: PermitMode) -> list[Proposal]:
+    def propose(self, plan: RoundPlan, mode: PermitMode) -> list[Proposal]:
         indexes = isinstance(self.proposer, NgramProposer)
         proposals = super().propose(tuple(map(_end_of, plan)) if indexes else plan, mode)
         self._wait()
         return list(map(_padded, plan, proposals))
 
-    def verify(self, plan: Plan, proposals: Sequence[Proposal]) -> Tensor:
+    def verify(self, plan: RoundPlan, proposals: Sequence[Proposal]) -> Tensor:
         logits = super().verify(plan, proposals)
         self._wait()
         return logits
@@ -191,10 +191,10 @@ class Profiler:
         target.kv.pages.values[:, written] = 0
         return True
 
-    def _sample(self, round_: Round, batch: int, context: int, depth: int) -> Sample:
+    def _sample(self, round_: Round, batch: int, context: int, depth: int) -> RoundSample:
         target, memory = self.target, self.engine.memory
         row_bytes = target.model.bytes_per_page(1)
-        return Sample(
+        return RoundSample(
             stages=round_.stages,
             committed_kv_bytes=batch * context * row_bytes,
             branch_kv_bytes=batch * depth * row_bytes,

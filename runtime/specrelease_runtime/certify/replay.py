@@ -52,7 +52,7 @@ class GovernedLoop:
         return round_, record.end
 
 
-class Replay:
+class Replayer:
     def __init__(self, ladder: Ladder, make_engine: Callable[[Profile | None], Engine]) -> None:
         self.workloads: dict[str | None, Workload] = {}
         """By path; the built-in one has none."""

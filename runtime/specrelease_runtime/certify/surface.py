@@ -21,7 +21,7 @@ class ProfileError(Exception):
     """The profile says nothing about this pod."""
 
 
-class Sample(NamedTuple):
+class RoundSample(NamedTuple):
     stages: Stages
     committed_kv_bytes: int
     branch_kv_bytes: int
@@ -29,12 +29,12 @@ class Sample(NamedTuple):
     resident_bytes: int
 
 
-Samples = dict[tuple[int, int, int], list[Sample]]
+Samples = dict[tuple[int, int, int], list[RoundSample]]
 """By batch, context and depth."""
-Identity = Sequence[tuple[str, str]]
+CostFields = Sequence[tuple[str, str]]
 
 
-class Quantiles(Value):
+class Spread(Value):
     p50: NonNegativeFloat
     p95: NonNegativeFloat
     p99: NonNegativeFloat
@@ -54,7 +54,7 @@ class Memory(Value):
     """The most that the process held after any of the rounds."""
 
 
-class Cell(Value):
+class TimedShape(Value):
     """The rounds at one shape. Early profiles have only the first three fields."""
 
     batch: int = Field(ge=1, le=_LARGEST_BATCH)
@@ -63,8 +63,8 @@ class Cell(Value):
     """The median."""
     context: NonNegativeInt | None = None
     count: NonNegativeInt | None = None
-    total: Quantiles | None = None
-    stages: dict[str, Quantiles] | None = None
+    total: Spread | None = None
+    stages: dict[str, Spread] | None = None
     residual: float | None = None
     """The median time of verification, less what the plane gives."""
     memory: Memory | None = None
@@ -83,7 +83,7 @@ class Plane(Value):
     per_context_token: float
     per_row: float
     fixed: float
-    residuals: Quantiles
+    residuals: Spread
     """Of every sample, each as a share of its time."""
 
 
@@ -93,14 +93,14 @@ class Support(Value):
 
 
 class Measurements(Value):
-    rounds: tuple[Cell, ...]
+    rounds: tuple[TimedShape, ...]
     identity: dict[str, str] | None = None
     support: tuple[Support, ...] | None = None
     """At each measured batch, as it follows from the cells."""
     plane: Plane | None = None
 
 
-def summarise(samples: Samples, identity: Identity = ()) -> Measurements:
+def summarise(samples: Samples, identity: CostFields = ()) -> Measurements:
     plane, residuals = _fit(samples) if samples else (None, {})
     cells = tuple(_cell(shape, samples[shape], residuals[shape]) for shape in sorted(samples))
     surface = Surface(cell.point for cell in cells)
@@ -117,7 +117,7 @@ def points_of(samples: Samples) -> list[Point]:
 
 
 def write_profile(
-    samples: Samples, hardware: str, kernel_build: str, identity: Identity = ()
+    samples: Samples, hardware: str, kernel_build: str, identity: CostFields = ()
 ) -> Profile:
     surface = summarise(samples, identity).to_json()
     return Profile(hardware=hardware, kernel_build=kernel_build, surface=surface)
@@ -131,7 +131,7 @@ def measurements_of(profile: Profile) -> Measurements:
 
 
 def read_profile(
-    profile: Profile, hardware: str, kernel_build: str, identity: Identity = ()
+    profile: Profile, hardware: str, kernel_build: str, identity: CostFields = ()
 ) -> list[Point]:
     if profile.hardware != hardware:
         raise ProfileError(f"the profile was measured on {profile.hardware}, not {hardware}")
@@ -146,18 +146,20 @@ def read_profile(
     return [cell.point for cell in measurements.rounds]
 
 
-def _cell(shape: tuple[int, int, int], samples: Sequence[Sample], residual: float) -> Cell:
+def _cell(
+    shape: tuple[int, int, int], samples: Sequence[RoundSample], residual: float
+) -> TimedShape:
     batch, context, depth = shape
-    total = Quantiles.of([sum(it.stages) for it in samples])
+    total = Spread.of([sum(it.stages) for it in samples])
     by_stage = zip(Stages._fields, zip(*(it.stages for it in samples), strict=True), strict=True)
-    return Cell(
+    return TimedShape(
         batch=batch,
         depth=depth,
         seconds=total.p50,
         context=context,
         count=len(samples),
         total=total,
-        stages={name: Quantiles.of(seconds) for name, seconds in by_stage},
+        stages={name: Spread.of(seconds) for name, seconds in by_stage},
         residual=_rounded(residual),
         memory=Memory(
             **{name: max(getattr(it, name) for it in samples) for name in Memory.model_fields}
@@ -172,7 +174,7 @@ def _fit(samples: Samples) -> tuple[Plane, Mapping[tuple[int, int, int], float]]
     scaled = np.array([terms[shape] / seconds for shape in samples for seconds in times[shape]])
     weights = np.linalg.lstsq(scaled, np.ones(len(scaled)))[0]
     per_context_token, per_row, fixed = map(_rounded, weights)
-    errors = Quantiles.of(list(abs(1 - scaled @ weights)))
+    errors = Spread.of(list(abs(1 - scaled @ weights)))
     plane = Plane(
         per_context_token=per_context_token, per_row=per_row, fixed=fixed, residuals=errors
     )

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from specrelease_pod.depth.acceptance import Outcome, Segment, segment_of
-from specrelease_runtime.engine.ledger import Ledger, Verdict
+from specrelease_pod.depth.acceptance import DraftScore, Segment, segment_of
+from specrelease_runtime.engine.ledger import DraftVerdict, Ledger
 from specrelease_runtime.engine.proposer import Proposal
-from specrelease_runtime.engine.scheduler import Plan
+from specrelease_runtime.engine.scheduler import RoundPlan
 
 _RECORD_STEP = 0.3
 
@@ -16,13 +16,13 @@ def segment_for(ledger: Ledger, strength: int = 0) -> Segment:
     return segment_of(strength, ledger.record, temperature, len(ledger.tokens))
 
 
-class Drafts:
+class RoundDrafts:
     """One round's proposals, cut to what each is worth."""
 
     __slots__ = ("_asked", "offered", "proposer_rows", "unready", "verified")
 
     def __init__(
-        self, plan: Plan, proposals: Sequence[Proposal], worth: Callable[[Segment], int]
+        self, plan: RoundPlan, proposals: Sequence[Proposal], worth: Callable[[Segment], int]
     ) -> None:
         self.offered = list(proposals)
         self.verified = self.proposer_rows = self.unready = 0
@@ -48,7 +48,7 @@ class Drafts:
                 )
             self.verified += kept
 
-    def score(self, verdicts: Sequence[Verdict], *, shadow: bool) -> list[Outcome]:
+    def score(self, verdicts: Sequence[DraftVerdict], *, shadow: bool) -> list[DraftScore]:
         """After the publish. Each request's record moves with its own drafts."""
         outcomes = []
         for place, ledger, asked, segment, proposal in self._asked:

@@ -99,7 +99,7 @@ class Ledger:
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class DraftVerdict:
     """The verifier's word on one request. The ledger checks it before believing it."""
 
     tokens: tuple[int, ...] = field(default=(), repr=False)
@@ -122,7 +122,7 @@ class Settlement:
 
 
 def settle(
-    ledger: Ledger, rows: int, drafts: tuple[int, ...], draft_read: int, verdict: Verdict
+    ledger: Ledger, rows: int, drafts: tuple[int, ...], draft_read: int, verdict: DraftVerdict
 ) -> Settlement:
     """Check a round's invariants and derive the new prefixes, changing nothing.
 
@@ -184,7 +184,7 @@ def _check_caches(ledger: Ledger, rows: int, drafts: tuple[int, ...], draft_read
 
 
 def _check_verdict(
-    verdict: Verdict, drafts: tuple[int, ...], finish: Finish | None, *, due: bool
+    verdict: DraftVerdict, drafts: tuple[int, ...], finish: Finish | None, *, due: bool
 ) -> None:
     tokens, accepted = verdict.tokens, verdict.accepted
     if not 0 <= accepted <= len(drafts) or tokens[:accepted] != drafts[:accepted]:

@@ -9,7 +9,13 @@ from torch import Tensor
 from specrelease_pod.fault import Fault, FaultKind
 from specrelease_runtime.engine.pages import PageTable
 from specrelease_runtime.engine.request import Output, Request
-from specrelease_runtime.engine.sampling import Place, draw, pick_logprobs, read_logprobs, shape
+from specrelease_runtime.engine.sampling import (
+    RowContext,
+    draw,
+    pick_logprobs,
+    read_logprobs,
+    shape,
+)
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.model.batch import Batch, Extent
@@ -89,7 +95,7 @@ def _compare(
         return None
     for position, row in zip(positions, logits, strict=True):
         row[tokens[position]] += tolerance
-    shape(kernels, logits, [Place(request, tokens[:position]) for position in positions])
+    shape(kernels, logits, [RowContext(request, tokens[:position]) for position in positions])
     if target.settings.algorithm is Algorithm.REJECTION and sampling.temperature:
         # Its noise depends on the drafts, so any token of the distribution may be right.
         wrong = int((logits[list(range(len(sent))), sent] == -math.inf).sum())

@@ -18,7 +18,7 @@ from specrelease_runtime.kernels.shaping import Filter
 from specrelease_runtime.kernels.unread import Unread
 
 
-class Place(NamedTuple):
+class RowContext(NamedTuple):
     """What a row of logits follows."""
 
     request: Request
@@ -40,7 +40,7 @@ def draw(request: Request, position: int, stream: Stream = Stream.TARGET) -> Dra
     return Draw(sampling.temperature, sampling.seed, request.choice, position, stream)
 
 
-def shape(kernels: Kernels, logits: Tensor, places: Sequence[Place]) -> None:
+def shape(kernels: Kernels, logits: Tensor, places: Sequence[RowContext]) -> None:
     """Bias, penalise and filter, in place, a row of [rows, vocabulary] logits for each place."""
     filters = []
     for index, place in enumerate(places):
@@ -82,7 +82,7 @@ def read_logprobs(picked: Tensor) -> tuple[Logprobs, ...]:
     )
 
 
-def _penalise(kernels: Kernels, row: Tensor, place: Place) -> None:
+def _penalise(kernels: Kernels, row: Tensor, place: RowContext) -> None:
     """A token that comes twice is assigned twice, with the same value."""
     sampling, prompt = place.request.sampling, place.request.prompt
     output = [*place.known[len(prompt) :], *place.drafts]

@@ -44,7 +44,7 @@ class Entry:
         return self.generation == self.ledger.generation
 
 
-Plan = tuple[Entry, ...]
+RoundPlan = tuple[Entry, ...]
 Chances = Callable[[Ledger], Sequence[float]]
 """For each of a request's drafts, the chance that its row becomes a token."""
 
@@ -94,7 +94,7 @@ class Scheduler:
         ledger.generation += 1
         self.preemptions += 1
 
-    def schedule(self) -> Plan:
+    def schedule(self) -> RoundPlan:
         """Every request's ordinary rows, in order of priority and then of arrival."""
         plan: list[Entry] = []
         budget = self._prefill_rows
@@ -112,7 +112,7 @@ class Scheduler:
             plan.append(Entry(ledger, ledger.generation, ledger.target_length, rows, pages))
         return tuple(plan)
 
-    def demand(self, plan: Plan, draft_rows: int) -> Demand:
+    def demand(self, plan: RoundPlan, draft_rows: int) -> Demand:
         """`draft_rows` is what scratch memory allows. The free pages may allow fewer."""
         batch = context = prompt_rows = spare = 0
         page_tokens = self._pool.page_tokens
@@ -129,8 +129,12 @@ class Scheduler:
         return Demand(batch, context // batch, prompt_rows, room, crowded)
 
     def deepen(
-        self, plan: Plan, depth: int, room: int | None = None, chances_of: Chances | None = None
-    ) -> Plan:
+        self,
+        plan: RoundPlan,
+        depth: int,
+        room: int | None = None,
+        chances_of: Chances | None = None,
+    ) -> RoundPlan:
         """Reserve pages for up to `depth` drafts for each request, and at most `room` in all."""
         if not depth:
             return plan
@@ -157,7 +161,7 @@ class Scheduler:
         return sum(not ledger.table.pages for ledger in self._queue)
 
     def _ration(
-        self, plan: Plan, wanted: Sequence[int], room: int, chances_of: Chances | None
+        self, plan: RoundPlan, wanted: Sequence[int], room: int, chances_of: Chances | None
     ) -> list[int]:
         """The rows most likely to become tokens go first; then those of whoever wasted least."""
         bids = []

@@ -16,13 +16,13 @@ from specrelease_pod.depth.signals import Signals
 from specrelease_pod.fault import Fault, FaultError, FaultKind, describe
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine.checks import check_pages, check_proposal, check_request
-from specrelease_runtime.engine.drafts import Drafts, segment_for
-from specrelease_runtime.engine.ledger import Ledger, Settlement, Verdict, apply, settle
+from specrelease_runtime.engine.drafts import RoundDrafts, segment_for
+from specrelease_runtime.engine.ledger import DraftVerdict, Ledger, Settlement, apply, settle
 from specrelease_runtime.engine.memory import MemoryLedger
 from specrelease_runtime.engine.proposer import Proposal, Proposer, unread_of
 from specrelease_runtime.engine.request import Finish, Output, Request
 from specrelease_runtime.engine.round import Round, Stages
-from specrelease_runtime.engine.scheduler import Entry, Plan, Scheduler, can_speculate
+from specrelease_runtime.engine.scheduler import Entry, RoundPlan, Scheduler, can_speculate
 from specrelease_runtime.engine.settings import Prefill
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.engine.verifier import judge
@@ -42,7 +42,7 @@ class Result:
 
     entry: Entry
     proposal: Proposal
-    verdict: Verdict
+    verdict: DraftVerdict
 
 
 class Engine:
@@ -69,7 +69,7 @@ class Engine:
             scheduled = clock()
             proposals = self.propose(plan, mode)
             proposed = clock()
-            drafts = Drafts(plan, proposals, _nothing if shadow else self.policy.worth)
+            drafts = RoundDrafts(plan, proposals, _nothing if shadow else self.policy.worth)
             logits = self.verify(plan, drafts.offered)
             verified = clock()
             results = self.accept(plan, drafts.offered, logits)
@@ -82,7 +82,7 @@ class Engine:
 
     def schedule(
         self, mode: PermitMode, deepest: int = DEEPEST
-    ) -> tuple[Plan, Demand, DepthChoice]:
+    ) -> tuple[RoundPlan, Demand, DepthChoice]:
         plan, choice = self.scheduler.schedule(), _PLAIN
         demand = self.scheduler.demand(plan, self.memory.draft_rows)
         eligibility = self.target.settings.prefill is Prefill.ELIGIBLE
@@ -97,7 +97,7 @@ class Engine:
                 entry.ledger.may_speculate &= entry.ledger.generated > 0
         return plan, demand, choice
 
-    def propose(self, plan: Plan, mode: PermitMode) -> list[Proposal]:
+    def propose(self, plan: RoundPlan, mode: PermitMode) -> list[Proposal]:
         proposals = {entry.ledger: Proposal(entry.ledger.draft_length) for entry in plan}
         eager = self.target.settings.prefill is not Prefill.LAZY
         asked = [it for it in plan if it.depth or (eager and it.ledger.may_speculate)]
@@ -112,7 +112,7 @@ class Engine:
                 proposals[entry.ledger] = proposal
         return list(proposals.values())
 
-    def verify(self, plan: Plan, proposals: Sequence[Proposal]) -> Tensor:
+    def verify(self, plan: RoundPlan, proposals: Sequence[Proposal]) -> Tensor:
         """The target's [rows, vocabulary] logits for each frontier and draft."""
         extents = []
         for entry, proposal in zip(plan, proposals, strict=True):
@@ -123,13 +123,15 @@ class Engine:
         logits = self.target.model.forward(Batch(extents, unread_of(proposals)), self.target.kv)
         return logits[:, : self.target.limits.vocabulary]
 
-    def accept(self, plan: Plan, proposals: Sequence[Proposal], logits: Tensor) -> list[Result]:
+    def accept(
+        self, plan: RoundPlan, proposals: Sequence[Proposal], logits: Tensor
+    ) -> list[Result]:
         pairs = list(zip(plan, proposals, strict=True))
         sampled = [(entry, proposal) for entry, proposal in pairs if entry.samples]
         kernels, algorithm = self.target.model.kernels, self.target.settings.algorithm
         verdicts = iter(judge(kernels, algorithm, logits, sampled) if sampled else ())
         return [
-            Result(entry, proposal.on_host(), next(verdicts) if entry.samples else Verdict())
+            Result(entry, proposal.on_host(), next(verdicts) if entry.samples else DraftVerdict())
             for entry, proposal in pairs
         ]
 
@@ -202,7 +204,7 @@ class Engine:
         self,
         published: Round,
         results: Sequence[Result],
-        drafts: Drafts,
+        drafts: RoundDrafts,
         demand: Demand,
         choice: DepthChoice,
         marks: Sequence[float],
@@ -264,7 +266,7 @@ class Engine:
         id_ = ledger.request.id
         return Output(id_, settled.tokens, settled.accepted, rejected, logprobs, settled.finish)
 
-    def _abandon(self, plan: Plan, error: Exception) -> Round:
+    def _abandon(self, plan: RoundPlan, error: Exception) -> Round:
         self._failed_rounds += 1
         if self._failed_rounds >= _ENGINE_PATIENCE:
             raise RuntimeError(f"round after round fails with {describe(error)}") from None

@@ -10,10 +10,10 @@ from dataclasses import replace
 from torch import Tensor
 
 from specrelease_pod.fault import FaultError, FaultKind
-from specrelease_runtime.engine.ledger import Verdict
+from specrelease_runtime.engine.ledger import DraftVerdict
 from specrelease_runtime.engine.proposer import Proposal, unread_of
 from specrelease_runtime.engine.sampling import (
-    Place,
+    RowContext,
     Stream,
     draw,
     on_device,
@@ -34,8 +34,8 @@ def judge(
     algorithm: Algorithm,
     logits: Tensor,  # [rows, vocabulary]: for each entry, one row and one more for each draft
     proposals: Sequence[tuple[Entry, Proposal]],
-) -> list[Verdict]:
-    places: list[Place] = []
+) -> list[DraftVerdict]:
+    places: list[RowContext] = []
     draws: list[Draw] = []
     branches: list[Branch] = []
     scored: list[tuple[int, slice, Tensor, int]] = []
@@ -46,7 +46,7 @@ def judge(
             rows = slice(len(draws), len(draws) + len(drafts) + 1)
             scored.append((index, rows, kernels.log_softmax(logits[rows]), top or 0))
         for depth in range(len(drafts) + 1):
-            places.append(Place(request, ledger.tokens, drafts[:depth], unread))
+            places.append(RowContext(request, ledger.tokens, drafts[:depth], unread))
             draws.append(draw(request, entry.end + depth))
         branches.append(Branch(drafts, entry.end, ledger.remaining, request.stop_tokens, unread))
 
@@ -65,7 +65,7 @@ def judge(
             message = "the synchronised KV length is not that of the accepted drafts"
             raise FaultError(FaultKind.CACHE_INVARIANT, message, commit.kv_length, expected)
         scores = read_logprobs(picked[index][: len(commit.tokens)]) if index in picked else ()
-        verdicts.append(Verdict(commit.tokens, commit.accepted, scores))
+        verdicts.append(DraftVerdict(commit.tokens, commit.accepted, scores))
     return verdicts
 
 

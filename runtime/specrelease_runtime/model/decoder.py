@@ -146,7 +146,8 @@ def load_model(
     `dtype` is `bfloat16`, `float16` or `float32`. By default weights are bfloat16 on a GPU, and on
     a CPU stay as they are stored; sums are fp32 everywhere. `kernels` defaults to
     `select_kernels()`, and `max_positions` lowers the model's context. `quantized` rounds the
-    matrices to int8 instead, which suits only a draft. Raises `ConfigError` or `CheckpointError`.
+    matrices to int8 instead, which suits only a draft. Raises `ModelConfigError` or
+    `CheckpointError`.
     """
     if dtype is not None and dtype not in DTYPES:
         raise ValueError(f"dtype must be one of {', '.join(DTYPES)}, not {dtype!r}")

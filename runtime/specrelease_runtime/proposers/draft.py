@@ -12,7 +12,7 @@ from pathlib import Path
 from torch import Tensor
 
 from specrelease_runtime.engine.proposer import Proposal
-from specrelease_runtime.engine.sampling import Place, Stream, draw, shape
+from specrelease_runtime.engine.sampling import RowContext, Stream, draw, shape
 from specrelease_runtime.engine.scheduler import Entry
 from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.engine.target import Target
@@ -134,7 +134,7 @@ class DraftProposer:
     def _extend(self, branches: list[_Branch], logits: Tensor, unread: Unread | None) -> _Work:
         kernels = self._model.kernels
         ledgers = [(branch.entry.ledger, branch.drafts) for branch in branches]
-        places = [Place(ledger.request, ledger.tokens, it, unread) for ledger, it in ledgers]
+        places = [RowContext(ledger.request, ledger.tokens, it, unread) for ledger, it in ledgers]
         shape(kernels, logits, places)
         stream = Stream.TARGET if self._coupled else Stream.DRAFT
         draws = [draw(branch.entry.ledger.request, branch.read, stream) for branch in branches]

@@ -5,7 +5,7 @@ import struct
 from functools import lru_cache
 
 from specrelease_api.certificates import derive_identity
-from specrelease_runtime.remote.envelope import VERSION, Message
+from specrelease_runtime.remote.envelope import VERSION, Envelope
 
 _LENGTH = struct.Struct("!I")
 _PROTOCOL = f"specrelease-drafter/{VERSION}"
@@ -48,7 +48,7 @@ class Channel:
         """Gives what must go to the socket."""
         return self._outgoing.read()
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Envelope) -> None:
         self.write(message.model_dump_json(exclude_defaults=True).encode())
 
     def write(self, frame: bytes) -> None:

@@ -14,7 +14,7 @@ from specrelease_api.ladder import Cause
 from specrelease_api.reasons import Reason
 from specrelease_runtime.remote.connection import Connection
 from specrelease_runtime.remote.envelope import Answer, Ask, DraftRequest, DraftResult
-from specrelease_runtime.remote.tally import Outcome, Part, Tally
+from specrelease_runtime.remote.tally import AskOutcome, LinkTally, Part
 
 _WINDOW, _MOST_MISSES = 16, 3
 _SILENT_DEADLINES, _LEAST_SILENCE_SECONDS = 4, 1.0
@@ -38,7 +38,7 @@ class _Pending:
 
 class Client:
     def __init__(self, release_id: str, vocabulary: int, deadline_seconds: float) -> None:
-        self.tally = Tally()
+        self.tally = LinkTally()
         self.deadline_seconds = deadline_seconds
         self.disable_count = 0
         self.link_number = 0
@@ -191,7 +191,7 @@ class Client:
 
     def _lose(self, problem: str, since: float | None = None) -> None:
         if self._pending and not self._pending.is_abandoned:
-            self._count(Outcome.DISCONNECTED)
+            self._count(AskOutcome.DISCONNECTED)
         if self._connection:
             self._connection.close()
         self._connection = self._pending = None
@@ -217,7 +217,7 @@ class Client:
         if pending and not pending.is_abandoned and time.monotonic() >= pending.due_at:
             # Nothing more is asked until it is answered, so a dead drafter costs one deadline.
             pending.is_abandoned = True
-            self._count(Outcome.TIMEOUT)
+            self._count(AskOutcome.TIMEOUT)
 
     def _read_answer(self, frame: bytes, *, waited: bool) -> None:
         arrived, pending, answer = time.monotonic(), self._pending, None
@@ -231,13 +231,13 @@ class Client:
         if pending.is_abandoned or pending.ask.disable_count != self.disable_count:
             self.tally.stale += 1
         elif pending.was_late(arrived):
-            self._count(Outcome.TIMEOUT)
+            self._count(AskOutcome.TIMEOUT)
         elif answer and answer.refusal:
-            self._count(Outcome.REFUSED)
+            self._count(AskOutcome.REFUSED)
         elif answer is None or not self._fits(answer, pending.ask):
-            self._count(Outcome.MALFORMED)
+            self._count(AskOutcome.MALFORMED)
         else:
-            self._count(Outcome.ANSWERED)
+            self._count(AskOutcome.ANSWERED)
             if answer.results:
                 self._results = answer.results
                 self._time(answer, arrived - pending.sent_at, waited=waited)
@@ -262,8 +262,8 @@ class Client:
         self.tally.seconds[Part.COMPUTE] += compute
         self.tally.neighbours += answer.neighbours
 
-    def _count(self, outcome: Outcome) -> None:
-        missed = outcome is not Outcome.ANSWERED
+    def _count(self, outcome: AskOutcome) -> None:
+        missed = outcome is not AskOutcome.ANSWERED
         self.tally.asks[outcome] += 1
         self._misses.append(missed)
         self._streak = 0 if missed else self._streak + 1

@@ -35,7 +35,7 @@ from specrelease_runtime.remote.envelope import (
 _MOST_SESSIONS = 1 << 16
 _log = logging.getLogger(__name__)
 
-Key = tuple[int, int]
+SessionKey = tuple[int, int]
 """A link, and a request's ID on it."""
 
 
@@ -64,7 +64,7 @@ class Drafting:
         self.pool = sized.pool
         self._limits = sized.limits
         self._proposer = DraftProposer(model, sized, min_confidence)
-        self._sessions: OrderedDict[Key, _Session] = OrderedDict()
+        self._sessions: OrderedDict[SessionKey, _Session] = OrderedDict()
 
     @classmethod
     def load(cls, bundle: Bundle) -> "Drafting":
@@ -86,7 +86,7 @@ class Drafting:
     def answer(self, batch: Sequence[QueuedAsk]) -> list[Answer]:
         started = time.monotonic()
         refusals: dict[int, Refusal] = {}
-        wanted: dict[Key, int] = {}
+        wanted: dict[SessionKey, int] = {}
         for queued in batch:
             # Even a late ask's tokens are kept, since the next will go on from them.
             for request_id in queued.ask.ended:
@@ -122,7 +122,7 @@ class Drafting:
         for key in [key for key in self._sessions if key[0] == link]:
             self._end(key)
 
-    def _update(self, key: Key, request: DraftRequest) -> bool:
+    def _update(self, key: SessionKey, request: DraftRequest) -> bool:
         """False, and nothing is kept, unless both sides then hold the same tokens."""
         if request.opening:
             self._end(key)
@@ -145,7 +145,7 @@ class Drafting:
         self._sessions.move_to_end(key)
         return True
 
-    def _draft(self, wanted: dict[Key, int]) -> None:
+    def _draft(self, wanted: dict[SessionKey, int]) -> None:
         sessions, entries = [], []
         for key, depth in wanted.items():
             ledger = self._sessions[key].ledger
@@ -162,7 +162,7 @@ class Drafting:
             settled = min(proposal.read, session.prefix.length - 1)
             self.pool.offer_prefix(ledger.table, ledger.tokens, settled)
 
-    def _make_room(self, ledger: Ledger, depth: int, wanted: dict[Key, int]) -> bool:
+    def _make_room(self, ledger: Ledger, depth: int, wanted: dict[SessionKey, int]) -> bool:
         """At the cost of the requests that were drafted for longest ago."""
         table = ledger.table
         if table.is_scratch:
@@ -201,7 +201,7 @@ class Drafting:
         self.pool.shrink(ledger.table, 0)
         ledger.draft_length = 0
 
-    def _end(self, key: Key) -> None:
+    def _end(self, key: SessionKey) -> None:
         if session := self._sessions.pop(key, None):
             self._evict(session.ledger)
 

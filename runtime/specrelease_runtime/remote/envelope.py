@@ -17,13 +17,13 @@ Token = Annotated[int, Field(ge=0, lt=2**31)]
 Milliseconds = Annotated[NonNegativeFloat, Field(le=2**32)]
 
 
-class Message(BaseModel):
+class Envelope(BaseModel):
     model_config = ConfigDict(
         frozen=True, strict=True, extra="forbid", allow_inf_nan=False, hide_input_in_errors=True
     )
 
 
-class Opening(Message):
+class Opening(Envelope):
     """What the drafter must know to sample as the request does."""
 
     prompt_length: NonNegativeInt
@@ -35,7 +35,7 @@ class Opening(Message):
     """The profiler's: it is only timed, so its prompt is not read."""
 
 
-class DraftRequest(Message):
+class DraftRequest(Envelope):
     request_id: int
     base_state_generation: NonNegativeInt
     prefix_digest: str
@@ -49,7 +49,7 @@ class DraftRequest(Message):
     """Set when `tokens` starts from the beginning."""
 
 
-class Ask(Message):
+class Ask(Envelope):
     """One round's requests. With none, it asks whether the drafter keeps up."""
 
     manifest_hash: str
@@ -61,7 +61,7 @@ class Ask(Message):
     ended: tuple[int, ...] = ()
 
 
-class DraftResult(Message):
+class DraftResult(Envelope):
     request_id: int
     base_state_generation: NonNegativeInt
     prefix_digest: str
@@ -79,7 +79,7 @@ class Refusal(StrEnum):
     FAILED = "Failed"
 
 
-class Answer(Message):
+class Answer(Envelope):
     disable_count: NonNegativeInt
     target_iteration: NonNegativeInt
     drafter_queue_ms: Milliseconds = 0.0

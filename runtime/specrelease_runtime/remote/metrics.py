@@ -6,17 +6,17 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from specrelease_api.bundle import Coordination
 from specrelease_pod.serving.families import PREFIX, family
-from specrelease_runtime.remote.tally import Fate, Outcome, Part, Tally
+from specrelease_runtime.remote.tally import AskOutcome, Fate, LinkTally, Part
 
 _MODES = (Coordination.ORDINARY, Coordination.PARALLEL)
 
 
-def placement_metrics(tally: Tally | None) -> Iterator[Metric]:
+def placement_metrics(tally: LinkTally | None) -> Iterator[Metric]:
     if tally is None:
         return
     counter, gauge = CounterMetricFamily, GaugeMetricFamily
     for name, text, label, keys, counts in (
-        ("asks", "Asks of the drafter that ended.", "outcome", Outcome, tally.asks),
+        ("asks", "Asks of the drafter that ended.", "outcome", AskOutcome, tally.asks),
         ("seconds", "The time of answered asks.", "part", Part, tally.seconds),
         ("lookaheads", "Drafts made during verification.", "fate", Fate, tally.lookaheads),
         ("rounds", "Rounds that wanted drafts.", "coordination", _MODES, tally.rounds),

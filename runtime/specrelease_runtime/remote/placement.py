@@ -12,7 +12,7 @@ from specrelease_runtime.engine.target import Target
 from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.remote.client import Client
 from specrelease_runtime.remote.proposer import RemoteProposer
-from specrelease_runtime.remote.tally import Tally
+from specrelease_runtime.remote.tally import LinkTally
 
 _PATIENCE_SECONDS, _RETRY_SECONDS = 10.0, 0.5
 
@@ -26,7 +26,7 @@ class RemotePlacement:
         self._is_linked = False
 
     @property
-    def tally(self) -> Tally:
+    def tally(self) -> LinkTally:
         return deepcopy(self.client.tally)
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 
-class Outcome(StrEnum):
+class AskOutcome(StrEnum):
     ANSWERED = "answered"
     TIMEOUT = "timeout"
     REFUSED = "refused"
@@ -29,7 +29,7 @@ class Fate(StrEnum):
 
 
 @dataclass(slots=True)
-class Tally:
+class LinkTally:
     asks: Counter[str] = field(default_factory=Counter)
     lookaheads: Counter[str] = field(default_factory=Counter)
     rounds: Counter[str] = field(default_factory=Counter)

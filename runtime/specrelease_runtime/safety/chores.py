@@ -9,27 +9,27 @@ from specrelease_api.ladder import Rung, lowest
 from specrelease_api.receipts import Profile
 from specrelease_pod.fault import Fault
 from specrelease_runtime import assembly
-from specrelease_runtime.certify.certification import Certification
+from specrelease_runtime.certify.certification import Certifier
 from specrelease_runtime.certify.keeper import ProfileKeeper
-from specrelease_runtime.certify.replay import Replay
+from specrelease_runtime.certify.replay import Replayer
 from specrelease_runtime.certify.surface import measurements_of
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.ladder import Ladder
-from specrelease_runtime.link import Boot
+from specrelease_runtime.link import EngineStart
 from specrelease_runtime.safety.audit import Audit
 
 
 class Chores:
-    def __init__(self, boot: Boot, engine: Engine, ladder: Ladder) -> None:
+    def __init__(self, boot: EngineStart, engine: Engine, ladder: Ladder) -> None:
         self._boot = boot
         self._engine = engine
         self._ladder = ladder
         self._tolerance = assembly.tolerance_of(boot.bundle, engine.target)
         self.audit = Audit(engine, assembly.audit_percent_of(boot.bundle), self._tolerance)
         self.profiles = ProfileKeeper(engine, ladder)
-        self.replay = Replay(ladder, self._spare_engine)
-        self.certification: Certification | None = None
+        self.replay = Replayer(ladder, self._spare_engine)
+        self.certification: Certifier | None = None
         self._certifying: str | None = None
         self._is_profiling = False
         self._wrong_hardware = self._check_hardware()
@@ -96,10 +96,10 @@ class Chores:
             return None
         return self.replay.step(self._ladder.rung, self.profiles.profile)
 
-    def _begin_certification(self) -> Certification:
+    def _begin_certification(self) -> Certifier:
         target, prompts = self._engine.target, self._boot.certification_prompts
         peak = self.replay.built_in_loop if self._boot.bundle.speculates else None
-        return Certification(target, self._ladder, prompts, self._tolerance, peak)
+        return Certifier(target, self._ladder, prompts, self._tolerance, peak)
 
     def _spare_engine(self, profile: Profile | None) -> Engine:
         """With a controller of its own, so that what it replays teaches the live one nothing."""

@@ -16,15 +16,15 @@ from specrelease_api.reasons import Reason
 from specrelease_api.receipts import Profile
 from specrelease_api.triggers import Triggers
 from specrelease_pod.depth.adaptive import Adaptive
-from specrelease_pod.depth.load import Load, Sign
+from specrelease_pod.depth.load import LoadFit, Sign
 from specrelease_pod.depth.policies import DEEPEST, DepthPolicy, Fixed
-from specrelease_pod.depth.signals import Bounds, Signals
+from specrelease_pod.depth.signals import Signals, Utility
 from specrelease_pod.governor.orders import Orders
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.certify.keeper import ProfileKeeper
 from specrelease_runtime.engine.proposer import Proposal, Proposer
 from specrelease_runtime.engine.round import Round
-from specrelease_runtime.engine.scheduler import Entry, Plan
+from specrelease_runtime.engine.scheduler import Entry, RoundPlan
 from specrelease_runtime.engine.step import Engine, Result
 from specrelease_runtime.engine.target import Target
 from specrelease_runtime.ladder import Ladder
@@ -73,7 +73,7 @@ class DrilledEngine(Engine):
             time.sleep(1.2 * self.slo_seconds * tokens)
         return round_
 
-    def propose(self, plan: Plan, mode: PermitMode) -> list[Proposal]:
+    def propose(self, plan: RoundPlan, mode: PermitMode) -> list[Proposal]:
         if self.fault not in _OF_THE_PROPOSER or not self._strike(plan):
             return super().propose(plan, mode)
         sound, self.proposer = self.proposer, _FaultyProposer(self.fault)
@@ -82,7 +82,7 @@ class DrilledEngine(Engine):
         finally:
             self.proposer = sound
 
-    def verify(self, plan: Plan, proposals: Sequence[Proposal]) -> Tensor:
+    def verify(self, plan: RoundPlan, proposals: Sequence[Proposal]) -> Tensor:
         if self.fault == Reason.VERIFICATION_FAILED and self._strike(plan):
             raise MemoryError
         if self.fault == Reason.AUDIT_MISMATCH and (entry := self._strike(plan)):
@@ -112,12 +112,12 @@ class DrilledEngine(Engine):
             case Reason.RESERVE_BREACHED:
                 return replace(signals, headroom_bytes=-(1 << 20))
             case Reason.STABILITY_MARGIN_LOW:
-                load = Load(arrival_rate=1.1, marginal_seconds=1, signs=(Sign.QUEUE_GROWTH,))
+                load = LoadFit(arrival_rate=1.1, marginal_seconds=1, signs=(Sign.QUEUE_GROWTH,))
                 return replace(signals, load=load, utility=None)
             case Reason.PROFILE_DRIFTED:
                 return replace(signals, drift=2 * triggers.performance.max_profile_drift)
             case Reason.GOODPUT_BELOW_BASELINE:
-                return replace(signals, utility=Bounds(0, 0, 0))
+                return replace(signals, utility=Utility(0, 0, 0))
         return signals
 
     def _strike(self, entries: Sequence[Entry]) -> Entry | None:

@@ -32,7 +32,9 @@ _log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, boot: link.Boot, target: Target, send: Callable[[link.Event], None]) -> None:
+    def __init__(
+        self, boot: link.EngineStart, target: Target, send: Callable[[link.Event], None]
+    ) -> None:
         bundle, kind = boot.bundle, DrilledEngine if boot.allows_drills else Engine
         self.engine = engine = kind(target, assembly.policy_of(bundle))
         self._send = send
@@ -84,7 +86,7 @@ class Supervisor:
             self._record(fault)
         return True
 
-    def handle(self, command: link.Command) -> None:
+    def handle(self, command: link.Instruction) -> None:
         match command:
             case link.Submit(requests, arrived):
                 for request in requests:

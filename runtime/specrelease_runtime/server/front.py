@@ -24,7 +24,7 @@ from specrelease_pod.serving.listening import QUIET_SECONDS, FatalError, listen,
 from specrelease_runtime.certify.prompts import PROMPTS
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.kernels.build import kernel_build
-from specrelease_runtime.link import Boot, Direct, Fatal, Ready, Status
+from specrelease_runtime.link import Direct, EngineStart, Fatal, Ready, Status
 from specrelease_runtime.server.admission import Admission
 from specrelease_runtime.server.completions import Completions
 from specrelease_runtime.server.drills import Drills
@@ -33,7 +33,7 @@ from specrelease_runtime.server.process import EngineProcess
 from specrelease_runtime.server.routes import Routes
 from specrelease_runtime.server.standalone import Standalone
 from specrelease_runtime.server.text import Text, TextError
-from specrelease_runtime.server.workloads import Workloads
+from specrelease_runtime.server.workloads import WorkloadReader
 
 # Long enough for a probe and the operator to see why, before the container restarts.
 UNHEALTHY_SECONDS = 10.0
@@ -79,7 +79,7 @@ class _Front:
         self._drills = Drills(config.drill_token, config.bundle, self.state, engine, end_drill)
         self.routes = Routes(config, self.state, self._metrics, engine, self._drills)
         self._completions: Completions | None = None
-        self._workloads: Workloads | None = None
+        self._workloads: WorkloadReader | None = None
         self._signals: asyncio.Queue[int] = asyncio.Queue()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._signals.put_nowait, number)
@@ -89,7 +89,7 @@ class _Front:
         bundle, state = self._config.bundle, self.state
         folder, text = await _in_background(lambda: _prepare(bundle))
         prompts = tuple(tuple(text.encode(it, add_special_tokens=True)) for it in PROMPTS)
-        boot = Boot(
+        boot = EngineStart(
             bundle=bundle,
             folder=folder,
             vocabulary=text.vocabulary,
@@ -147,7 +147,7 @@ class _Front:
             self._standalone.enable()
         else:
             admission = Admission(self._config, state.release_id, text, limits)
-            self._workloads = Workloads(admission, self._engine.send)
+            self._workloads = WorkloadReader(admission, self._engine.send)
             self._open()
 
     def _confirm(self, report: Report) -> None:

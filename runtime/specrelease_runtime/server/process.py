@@ -15,11 +15,11 @@ from specrelease_runtime.engine.request import Finish, Output, Request
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.link import (
     HEADER,
-    Boot,
     Cancel,
-    Command,
+    EngineStart,
     Event,
     Fatal,
+    Instruction,
     Ping,
     Ready,
     Recall,
@@ -46,7 +46,7 @@ class EngineProcess:
         self._process = process
         self._reader = reader
         self._writer = writer
-        self._held: deque[Command] = deque(maxlen=_MOST_HELD)
+        self._held: deque[Instruction] = deque(maxlen=_MOST_HELD)
         self._inboxes: dict[int, asyncio.Queue[Output]] = {}
         self._recalls: deque[asyncio.Queue[Recalled]] = deque()
         self._heard = False
@@ -68,10 +68,10 @@ class EngineProcess:
     def open_requests(self) -> int:
         return len(self._inboxes)
 
-    def boot(self, boot: Boot) -> None:
+    def boot(self, boot: EngineStart) -> None:
         self._writer.write(encode(boot))
 
-    def send(self, command: Command) -> None:
+    def send(self, command: Instruction) -> None:
         if self.ready:
             self._writer.write(encode(command))
         else:

@@ -24,7 +24,7 @@ _OUTPUT_TOKENS = 256
 _log = logging.getLogger(__name__)
 
 
-class Workloads:
+class WorkloadReader:
     """Reads, off the event loop, each workload that the operator names, and hands it over."""
 
     def __init__(self, admission: Admission, send: Callable[[Workload], None]) -> None:

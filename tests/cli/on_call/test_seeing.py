@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from specrelease_api.compatibility import Fault, SealResult
+from specrelease_api.compatibility import Flaw, SealResult
 from specrelease_api.ladder import Rung, Scope, Trigger
 from specrelease_api.status import ReleaseStatus
 from specrelease_cli.on_call import status, why
@@ -107,7 +107,7 @@ def test_a_latch_explains_itself_once_its_events_have_expired(canary):
 
 def test_why_names_the_fields_of_a_rejected_bundle(serving, shown):
     assert "Nothing has been disabled" in shown(serving, why)
-    serving.seal_answer = SealResult(faults=(Fault(reason="X", field="target", message="no"),))
+    serving.seal_answer = SealResult(faults=(Flaw(reason="X", field="target", message="no"),))
     serving.apply(bundle(2))
     assert "X: spec.bundle.target: no" in shown(serving, why)
 
@@ -164,7 +164,7 @@ def test_nothing_that_follows_hides_a_correctness_fault(serving, then):
     serving.promote(bundle(2, "org/other"))
     serving.disable_locally(*serving.pods.values())
     serving.settle()
-    serving.seal_answer = SealResult(faults=(Fault(reason="X", field="target", message="no"),))
+    serving.seal_answer = SealResult(faults=(Flaw(reason="X", field="target", message="no"),))
     serving.apply(bundle(3)) if then == "rejection" else serving.annotate(rollback="true")
     explanation = explain(serving.snapshot())
     assert explanation.disable.trigger is Trigger.CORRECTNESS

@@ -4,7 +4,7 @@ from random import Random
 
 from specrelease_evidence.built_in import BUILT_IN
 from specrelease_evidence.evaluation.design import Design
-from specrelease_evidence.evaluation.experiment import Arm, Contender, Sample, Trial, freeze
+from specrelease_evidence.evaluation.experiment import Arm, Contender, PlayedBlock, Sample, freeze
 from specrelease_evidence.evaluation.schedule import Schedule
 
 MATRIX = [
@@ -40,7 +40,7 @@ def experiment(speeds, prompts=BUILT_IN, model="m", noise=0.03, seed=0, **settin
         return Arm(seconds=12, samples=samples, counters=speed and COUNTERS)
 
     return manifest, [
-        Trial(
+        PlayedBlock(
             experiment=id_,
             cell=cell,
             block=number,

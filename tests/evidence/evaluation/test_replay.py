@@ -10,14 +10,14 @@ from aiohttp.test_utils import TestServer
 
 from specrelease_evidence.built_in import BUILT_IN
 from specrelease_evidence.evaluation import counters
-from specrelease_evidence.evaluation.client import ModelServer, Reply
+from specrelease_evidence.evaluation.client import ModelServer, TimedReply
 from specrelease_evidence.evaluation.design import Design, EvaluationError
 from specrelease_evidence.evaluation.experiment import ReplyOutcome
 from specrelease_evidence.evaluation.folder import Folder
 from specrelease_evidence.evaluation.replay import Playback, keeps_promise
 from specrelease_evidence.evaluation.report import report_of
 from specrelease_evidence.evaluation.run import EndpointLost, Run
-from specrelease_evidence.evaluation.schedule import Request, Schedule, ScheduledBlock
+from specrelease_evidence.evaluation.schedule import Schedule, ScheduledBlock, ScheduledRequest
 
 TEXT = 'data: {"choices": [{"text": "ab"}]}\r\n\r\n'
 END = 'data: {"choices": [{"text": "c", "finish_reason": "stop"}]}\n\n'
@@ -88,14 +88,16 @@ def report_in(path):
     ],
 )
 async def test_every_request_has_an_outcome(script, body, outcome):
-    playback = Playback(ScheduledBlock([Request(BUILT_IN[0], body)], 1))
+    playback = Playback(ScheduledBlock([ScheduledRequest(BUILT_IN[0], body)], 1))
     await playback.play(script.endpoint(), 0.05 if "hang" in body else 60)
     assert playback.replies[0].outcome == outcome
 
 
 async def test_an_open_loop_waits_for_no_reply_and_owns_up_to_its_lateness(script):
     playback = Playback(
-        ScheduledBlock([Request(BUILT_IN[0], {"hang": True})] * 120, None, [0] + [0.01] * 119)
+        ScheduledBlock(
+            [ScheduledRequest(BUILT_IN[0], {"hang": True})] * 120, None, [0] + [0.01] * 119
+        )
     )
     task = asyncio.create_task(playback.play(script.endpoint(), 60))
     while not playback.replies:  # noqa: ASYNC110
@@ -191,9 +193,9 @@ async def test_a_broken_promise_ends_the_run_at_once(script, tmp_path):
 )
 def test_replies_that_differ_are_judged_by_the_promise(promise, temperature, logprobs, kept):
     done = {"due": 0, "outcome": ReplyOutcome.COMPLETED}
-    expected = Reply(**done, pieces=["abc"], logprobs=[("a", -1), ("b", -0.7), ("c", -1)])
-    reply = Reply(**done, pieces=["axy"], logprobs=logprobs)
-    request = Request(BUILT_IN[0], {"temperature": temperature})
+    expected = TimedReply(**done, pieces=["abc"], logprobs=[("a", -1), ("b", -0.7), ("c", -1)])
+    reply = TimedReply(**done, pieces=["axy"], logprobs=logprobs)
+    request = ScheduledRequest(BUILT_IN[0], {"temperature": temperature})
     assert keeps_promise(Design(promise=promise), request, reply, expected) is kept
 
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 from unittest import mock
 
 from specrelease_operator.act.pod_secret import PodSecret
-from specrelease_operator.cluster import ApiError
+from specrelease_operator.cluster import ClusterError
 from specrelease_operator.manifests.owned import Manifests
 from tests.links import OURS
 from tests.operator.act.test_workloads import RELEASE
@@ -44,7 +44,7 @@ async def test_the_secret_is_offered_once_for_a_pod_that_is_starting_and_never_a
 
 
 async def test_an_outage_is_waited_out_and_a_refusal_is_reported():
-    answers = [TimeoutError(), ApiError(403, "exceeded quota"), True]
+    answers = [TimeoutError(), ClusterError(403, "exceeded quota"), True]
     secret = PodSecret(mock.Mock(create=mock.AsyncMock(side_effect=answers)))
     outage, (refusal,), made = [await offer(secret, plans(2)[1]) for _ in answers]
     assert outage == made == () and "exceeded quota" in refusal

@@ -6,11 +6,11 @@ from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL
 from specrelease_api.receipts import receipt_key
 from specrelease_operator.act.retention import expired, forsaken
 from specrelease_operator.manifests.receipts import outdated_receipts
-from specrelease_operator.settings import Settings
+from specrelease_operator.settings import ChartValues
 from tests.api.samples import BUNDLE
 
 NOW = datetime(2026, 6, 1, tzinfo=UTC)
-SETTINGS = Settings("specrelease", "system", "image", event_days=30, most_events=2)
+SETTINGS = ChartValues("specrelease", "system", "image", event_days=30, most_events=2)
 
 
 def stored(days, namespace="a", of_release=True, **labels):

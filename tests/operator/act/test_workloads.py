@@ -1,7 +1,7 @@
 from unittest import mock
 
 from specrelease_operator.act.workloads import Workloads
-from specrelease_operator.cluster import ApiError
+from specrelease_operator.cluster import ClusterError
 from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.observe.objects import Objects
 from tests.links import OURS
@@ -16,7 +16,7 @@ async def written(plan, live, refused):
 
     async def apply(manifest):
         if manifest["kind"] == refused:
-            raise ApiError(500, "failed calling webhook")
+            raise ClusterError(500, "failed calling webhook")
         sizes[manifest["metadata"]["name"]] = manifest["spec"].get("replicas")
 
     manifests = Manifests(RELEASE, plan.state.spec, OURS, None)

@@ -5,7 +5,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from kubernetes.aio.client import ApiClient, Configuration
 
-from specrelease_operator.cluster import ApiError, Kind, Namespace
+from specrelease_operator.cluster import ClusterError, Kind, Namespace
 
 
 @asynccontextmanager
@@ -33,7 +33,7 @@ async def answering(status, text):
 )
 async def test_whatever_a_proxy_answers_is_an_api_error(status, text, words):
     async with answering(status, text) as namespace:
-        with pytest.raises(ApiError, match=words):
+        with pytest.raises(ClusterError, match=words):
             await namespace.get(Kind.Pod, "a")
 
 
@@ -41,6 +41,6 @@ async def test_a_write_to_what_was_just_deleted_is_a_conflict():
     async with answering(404, '{"kind": "Status", "message": "not found"}') as namespace:
         manifest = Kind.Service.manifest({"name": "a"})
         for write in (namespace.replace(manifest), namespace.merge(Kind.Service, "a", {})):
-            with pytest.raises(ApiError) as caught:
+            with pytest.raises(ClusterError) as caught:
                 await write
             assert caught.value.is_conflict

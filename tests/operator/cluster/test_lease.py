@@ -6,7 +6,7 @@ import itertools
 import pytest
 from kubernetes.aio.client import ApiClient, Configuration
 
-from specrelease_operator.cluster import ApiError
+from specrelease_operator.cluster import ClusterError
 from specrelease_operator.cluster.lease import LeadersClient, LeadershipLost, Lease
 
 
@@ -35,7 +35,7 @@ class Store:
     async def replace(self, manifest):
         await asyncio.sleep(0)
         if manifest["metadata"] != self.live["metadata"]:
-            raise ApiError(409, "conflict")
+            raise ClusterError(409, "conflict")
         return self._store(manifest)
 
     def _store(self, manifest):

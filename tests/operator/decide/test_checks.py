@@ -8,7 +8,7 @@ from specrelease_api.checks import CheckState, Prometheus
 from specrelease_api.findings import Verdict
 from specrelease_api.latency import Latency
 from specrelease_api.status import Phase
-from specrelease_operator.world import Reading
+from specrelease_operator.world import QueryResult
 from tests.operator.stand_in import ONE_STAGE, Cluster, bundle
 
 CHECK = {"name": "ratings", "query": 'x{pod=~"$candidatePods",a="$1 $releases"}', "max": 0}
@@ -30,7 +30,7 @@ class Watched(Cluster):
 
     def answer(self, *values):
         for value in values:
-            reading = Reading(self.now, value, None if value is not None else "NaN came back")
+            reading = QueryResult(self.now, value, None if value is not None else "NaN came back")
             self.readings = dict.fromkeys(self.plan.desired.queries, reading)
             self.settle()
         return self.status

@@ -1,6 +1,6 @@
 import pytest
 
-from specrelease_api.findings import Outcome
+from specrelease_api.findings import StageOutcome
 from specrelease_api.status import Phase
 from specrelease_operator.decide.summarise.reports import MOST_REPORTS
 from tests.operator.stand_in import ONE_STAGE, bundle
@@ -15,9 +15,9 @@ def test_a_retry_leaves_the_reports_of_the_failed_attempt_as_they_were(serving):
     serving.measure(1, gain=0)
     failed = serving.measure(10, gain=-0.3)
     assert [(r.attempt, r.stage.name, r.outcome) for r in failed.reports] == [
-        (1, "full", Outcome.PASSED),
-        (2, "a", Outcome.PASSED),
-        (2, "b", Outcome.FAILED),
+        (1, "full", StageOutcome.PASSED),
+        (2, "a", StageOutcome.PASSED),
+        (2, "b", StageOutcome.FAILED),
     ]
     assert failed.reports[-1].release_id == failed.release_id
     assert failed.reports[-1].stage.look.gain.upper < 0
@@ -28,10 +28,10 @@ def test_a_retry_leaves_the_reports_of_the_failed_attempt_as_they_were(serving):
 @pytest.mark.parametrize(
     ("end", "outcome"),
     [
-        (lambda cluster: cluster.annotate(promote=2), Outcome.PROMOTED_BY_HAND),
-        (lambda cluster: cluster.annotate(rollback="true"), Outcome.DISABLED),
-        (lambda cluster: cluster.apply(bundle(3)), Outcome.SUPERSEDED),
-        (lambda cluster: cluster.wait(7 * 3600), Outcome.INCONCLUSIVE),
+        (lambda cluster: cluster.annotate(promote=2), StageOutcome.PROMOTED_BY_HAND),
+        (lambda cluster: cluster.annotate(rollback="true"), StageOutcome.DISABLED),
+        (lambda cluster: cluster.apply(bundle(3)), StageOutcome.SUPERSEDED),
+        (lambda cluster: cluster.wait(7 * 3600), StageOutcome.INCONCLUSIVE),
     ],
 )
 def test_a_stage_that_is_cut_short_keeps_its_evidence_and_says_how_it_ended(canary, end, outcome):
@@ -56,7 +56,7 @@ def test_a_manual_promote_never_overrides_a_correctness_failure(canary, at_once)
     if not at_once:
         canary.settle()
     assert canary.annotate(promote=canary.status.attempt).phase is Phase.ROLLED_BACK
-    assert canary.status.reports[-1].outcome is Outcome.DISABLED
+    assert canary.status.reports[-1].outcome is StageOutcome.DISABLED
 
 
 def test_status_forecasts_from_the_budget_and_then_from_the_pace_seen(canary):

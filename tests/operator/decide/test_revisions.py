@@ -1,6 +1,6 @@
 import pytest
 
-from specrelease_api.compatibility import Fault, SealResult
+from specrelease_api.compatibility import Flaw, SealResult
 from specrelease_api.control import Mode
 from specrelease_api.ladder import Rung
 from specrelease_api.receipts import CorrectnessReport, DrillReport
@@ -8,7 +8,7 @@ from specrelease_api.status import Phase
 from tests.api.samples import DIGEST, receipt
 from tests.operator.stand_in import bundle
 
-MISMATCH = Fault(reason="TokenizerMismatch", field="proposer.model", message="another tokenizer")
+MISMATCH = Flaw(reason="TokenizerMismatch", field="proposer.model", message="another tokenizer")
 
 
 def test_a_first_release_passes_each_phase_in_order(cluster):

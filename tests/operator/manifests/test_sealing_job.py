@@ -6,7 +6,7 @@ from specrelease_api.pod import BUNDLE_VARIABLE
 from specrelease_api.release import ReleaseSpec
 from specrelease_operator.manifests.images import by_digest
 from specrelease_operator.manifests.sealing_job import job_spec, read_job
-from specrelease_operator.settings import Settings
+from specrelease_operator.settings import ChartValues
 
 OURS, THEIRS, PIN = (f"sha256:{digit * 64}" for digit in "abc")
 BUNDLE = {"target": {"model": "/models/$(A)"}, "proposer": {"method": "ngram"}}
@@ -37,7 +37,7 @@ def test_an_image_is_pinned_to_a_digest_that_it_can_be_pulled_by(image, reported
 def job_for(**changes):
     spec = ReleaseSpec(bundle=Bundle.model_validate(BUNDLE | changes))
     metadata = {"uid": "job", "creationTimestamp": TIME}
-    return {"metadata": metadata, "spec": job_spec(spec, Settings("", "", "ours:1"), {})}
+    return {"metadata": metadata, "spec": job_spec(spec, ChartValues("", "", "ours:1"), {})}
 
 
 def run(job, engine=None):

@@ -2,7 +2,7 @@ import asyncio
 import re
 
 from specrelease_api.names import RELEASE_LABEL
-from specrelease_operator.cluster import ApiError, Kind
+from specrelease_operator.cluster import ClusterError, Kind
 from specrelease_operator.observe.lister import Lister
 
 
@@ -52,7 +52,7 @@ async def test_nobody_gets_the_answer_to_a_request_that_was_already_under_way():
 async def test_an_error_reaches_all_who_asked_and_nobody_later():
     lister, namespace = Lister(), Listed()
     namespace.may_answer.set()
-    namespace.error = ApiError(500, "away")
+    namespace.error = ClusterError(500, "away")
     asked = ask(lister, namespace, "a"), ask(lister, namespace, "b")
     assert await asyncio.gather(*asked, return_exceptions=True) == [namespace.error] * 2
     namespace.error = None

@@ -2,14 +2,14 @@ import pytest
 
 from specrelease_api.reasons import Reason
 from specrelease_api.triggers import Triggers
-from specrelease_pod.depth.load import Load, Sign
-from specrelease_pod.depth.signals import Bounds, Signals
+from specrelease_pod.depth.load import LoadFit, Sign
+from specrelease_pod.depth.signals import Signals, Utility
 from specrelease_pod.governor.triggers import ArmedTriggers
 from specrelease_pod.permit import PermitMode
 from specrelease_pod.records import RoundRecord
 
-LOSING = Bounds(0.5, 0.25, 0.75)
-UNSTABLE = Load(arrival_rate=5, marginal_seconds=0.25, signs=(Sign.QUEUE_GROWTH,))
+LOSING = Utility(0.5, 0.25, 0.75)
+UNSTABLE = LoadFit(arrival_rate=5, marginal_seconds=0.25, signs=(Sign.QUEUE_GROWTH,))
 
 
 def signals(**readings):
@@ -47,10 +47,10 @@ def test_a_gauge_fires_with_its_reading_after_an_unbroken_dwell(gauges, readings
     "readings",
     [
         pytest.param({"drift": 3}, id="a busy machine"),
-        pytest.param({"load": Load(arrival_rate=5, marginal_seconds=1)}, id="a burst"),
+        pytest.param({"load": LoadFit(arrival_rate=5, marginal_seconds=1)}, id="a burst"),
         pytest.param({"load": UNSTABLE, "depth": 0}, id="overload at K=0"),
-        pytest.param({"load": UNSTABLE, "utility": Bounds(2, 1.5, 2.5)}, id="drafts that help"),
-        pytest.param({"utility": Bounds(0.7, 0.4, 1)}, id="a loss that is not sure"),
+        pytest.param({"load": UNSTABLE, "utility": Utility(2, 1.5, 2.5)}, id="drafts that help"),
+        pytest.param({"utility": Utility(0.7, 0.4, 1)}, id="a loss that is not sure"),
         pytest.param({"utility": LOSING, "on_trial": True}, id="a canary"),
     ],
 )
@@ -65,6 +65,6 @@ def test_neither_probes_nor_an_idle_pod_s_stale_readings_add_up(gauges):
 
 
 def test_a_reading_just_inside_its_limit_is_not_yet_clear(gauges):
-    near = signals(headroom_bytes=1, load=Load(arrival_rate=0.97, marginal_seconds=1))
+    near = signals(headroom_bytes=1, load=LoadFit(arrival_rate=0.97, marginal_seconds=1))
     assert gauges.uneasy(near) == {Reason.RESERVE_BREACHED, Reason.STABILITY_MARGIN_LOW}
     assert not gauges.uneasy(signals())

@@ -6,7 +6,7 @@ import pytest
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.certify import certification as certification_module
-from specrelease_runtime.certify.certification import Certification
+from specrelease_runtime.certify.certification import Certifier
 from specrelease_runtime.certify.prompts import PROMPTS
 from specrelease_runtime.certify.surface import ProfileError, read_profile
 from specrelease_runtime.engine.settings import Algorithm
@@ -20,7 +20,7 @@ def begin(engine, load):
     ladder = Ladder(engine, load)
     while ladder.rung is not Rung.TARGET_ONLY:
         ladder.step_toward(Rung.TARGET_ONLY)
-    return ladder, Certification(engine.target, ladder, BYTES, tolerance=0)
+    return ladder, Certifier(engine.target, ladder, BYTES, tolerance=0)
 
 
 def complete(certification, between=lambda: None):

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from specrelease_pod.fault import FaultError, FaultKind
-from specrelease_runtime.engine.ledger import CacheState, Ledger, Verdict, apply, settle
+from specrelease_runtime.engine.ledger import CacheState, DraftVerdict, Ledger, apply, settle
 from specrelease_runtime.engine.request import Finish, Request
 from specrelease_runtime.kernels.acceptance import Branch, accept_on_host
 
@@ -22,7 +22,7 @@ def round_of(ledger, drafts, samples):
     known = len(ledger.tokens)
     (kept,) = accept_on_host(samples, [Branch(drafts, known, ledger.remaining, {EOS})])
     read = known + len(drafts) - 1 if drafts else ledger.draft_length
-    return settle(ledger, 1, drafts, read, Verdict(kept.tokens, kept.accepted))
+    return settle(ledger, 1, drafts, read, DraftVerdict(kept.tokens, kept.accepted))
 
 
 @pytest.mark.parametrize(
@@ -78,14 +78,22 @@ def test_any_run_of_rounds_keeps_the_three_prefixes(budget, rounds):
 @pytest.mark.parametrize(
     ("rows", "read", "verdict", "kind"),
     [
-        pytest.param(1, 13, Verdict((1, 9, 5), 2), FaultKind.INVALID_VERDICT, id="not a prefix"),
-        pytest.param(1, 13, Verdict((1, 2), 2), FaultKind.INVALID_VERDICT, id="no frontier"),
-        pytest.param(1, 13, Verdict((1, 8, 8), 1), FaultKind.INVALID_VERDICT, id="two frontiers"),
-        pytest.param(1, 13, Verdict(), FaultKind.INVALID_VERDICT, id="no token"),
-        pytest.param(1, 13, Verdict((EOS, 2), 0), FaultKind.INVALID_VERDICT, id="past EOS"),
-        pytest.param(1, 13, Verdict((*DRAFTS, 5), 4), FaultKind.INVALID_VERDICT, id="past the cap"),
-        pytest.param(2, 13, Verdict((8,), 0), FaultKind.CACHE_INVARIANT, id="unknown rows"),
-        pytest.param(1, 9, Verdict((8,), 0), FaultKind.INVALID_PROPOSAL, id="stale draft cache"),
+        pytest.param(
+            1, 13, DraftVerdict((1, 9, 5), 2), FaultKind.INVALID_VERDICT, id="not a prefix"
+        ),
+        pytest.param(1, 13, DraftVerdict((1, 2), 2), FaultKind.INVALID_VERDICT, id="no frontier"),
+        pytest.param(
+            1, 13, DraftVerdict((1, 8, 8), 1), FaultKind.INVALID_VERDICT, id="two frontiers"
+        ),
+        pytest.param(1, 13, DraftVerdict(), FaultKind.INVALID_VERDICT, id="no token"),
+        pytest.param(1, 13, DraftVerdict((EOS, 2), 0), FaultKind.INVALID_VERDICT, id="past EOS"),
+        pytest.param(
+            1, 13, DraftVerdict((*DRAFTS, 5), 4), FaultKind.INVALID_VERDICT, id="past the cap"
+        ),
+        pytest.param(2, 13, DraftVerdict((8,), 0), FaultKind.CACHE_INVARIANT, id="unknown rows"),
+        pytest.param(
+            1, 9, DraftVerdict((8,), 0), FaultKind.INVALID_PROPOSAL, id="stale draft cache"
+        ),
     ],
 )
 def test_a_round_that_breaks_an_invariant_is_refused(rows, read, verdict, kind):
@@ -97,11 +105,13 @@ def test_a_round_that_breaks_an_invariant_is_refused(rows, read, verdict, kind):
 @pytest.mark.parametrize(
     ("rows", "read", "verdict", "numbers"),
     [
-        pytest.param(1, 13, Verdict((1, 9, 5), 2), (2, 1), id="accepted, against agreed"),
-        pytest.param(1, 13, Verdict((EOS, 2), 0), (2, 1), id="tokens, against those up to EOS"),
-        pytest.param(2, 13, Verdict((8,), 0), (2, 1), id="rows, against unread tokens"),
-        pytest.param(1, 9, Verdict((8,), 0), (9, 10), id="read too little"),
-        pytest.param(1, 15, Verdict((8,), 0), (15, 14), id="read too much"),
+        pytest.param(1, 13, DraftVerdict((1, 9, 5), 2), (2, 1), id="accepted, against agreed"),
+        pytest.param(
+            1, 13, DraftVerdict((EOS, 2), 0), (2, 1), id="tokens, against those up to EOS"
+        ),
+        pytest.param(2, 13, DraftVerdict((8,), 0), (2, 1), id="rows, against unread tokens"),
+        pytest.param(1, 9, DraftVerdict((8,), 0), (9, 10), id="read too little"),
+        pytest.param(1, 15, DraftVerdict((8,), 0), (15, 14), id="read too much"),
     ],
 )
 def test_a_fault_gives_the_value_and_the_very_bound_that_it_crossed(rows, read, verdict, numbers):

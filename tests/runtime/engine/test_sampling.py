@@ -3,7 +3,7 @@ import torch
 from transformers.generation import logits_process as reference
 
 from specrelease_runtime.engine.request import Request, Sampling
-from specrelease_runtime.engine.sampling import Place, shape
+from specrelease_runtime.engine.sampling import RowContext, shape
 
 PROMPT, OUTPUT, DRAFTS = (1, 2), (3, 3), (4, 3)
 
@@ -11,7 +11,7 @@ PROMPT, OUTPUT, DRAFTS = (1, 2), (3, 3), (4, 3)
 def shaped(kernels, row, stop_tokens=(), **sampling):
     request = Request(0, PROMPT, 99, Sampling(**sampling), frozenset(stop_tokens))
     row = row.to(kernels.device, copy=True)
-    shape(kernels, row[None], [Place(request, [*PROMPT, *OUTPUT], DRAFTS)])
+    shape(kernels, row[None], [RowContext(request, [*PROMPT, *OUTPUT], DRAFTS)])
     return row.cpu()
 
 

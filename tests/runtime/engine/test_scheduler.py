@@ -1,4 +1,4 @@
-from specrelease_runtime.engine.ledger import CacheState, Verdict, apply, settle
+from specrelease_runtime.engine.ledger import CacheState, DraftVerdict, apply, settle
 from specrelease_runtime.engine.pages import PagePool
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.scheduler import Scheduler
@@ -15,7 +15,7 @@ def play(scheduler):
     """One round at K=0: the rows that each request read."""
     plan = scheduler.schedule()
     for entry in plan:
-        verdict = Verdict((9,) if entry.samples else ())
+        verdict = DraftVerdict((9,) if entry.samples else ())
         apply(entry.ledger, settle(entry.ledger, entry.rows, (), 0, verdict))
     return {entry.ledger.request.id: entry.rows for entry in plan}
 
@@ -74,7 +74,7 @@ def test_rejected_rows_are_charged_to_their_request_which_then_yields_to_its_equ
     scheduler = scheduler_of(3, 3)
     play(scheduler)
     first = scheduler.find(0)
-    apply(first, settle(first, 1, (7, 7), len(first.tokens), Verdict((9,))))
+    apply(first, settle(first, 1, (7, 7), len(first.tokens), DraftVerdict((9,))))
     assert [it.wasted_rows for it in scheduler] == [2, 0]
     assert [entry.depth for entry in scheduler.deepen(scheduler.schedule(), 4, room=1)] == [0, 1]
 

@@ -16,7 +16,7 @@ from specrelease_runtime.engine.request import Sampling
 from specrelease_runtime.engine.settings import Algorithm, Prefill
 from specrelease_runtime.remote.connection import Connection
 from specrelease_runtime.remote.envelope import VERSION, Ask
-from specrelease_runtime.remote.tally import Fate, Outcome
+from specrelease_runtime.remote.tally import AskOutcome, Fate
 from tests.links import relay
 from tests.runtime.engines import (
     NARROW,
@@ -123,14 +123,14 @@ def each_result(**changes):
 @pytest.mark.parametrize(
     ("tamper", "counted_as"),
     [
-        (lambda answer: ["{"], Outcome.MALFORMED),
-        (lambda answer: [answer.model_copy(update={"results": ()})], Outcome.MALFORMED),
-        (each_result(proposal_tokens=(TOKENIZER_SIZE,)), Outcome.MALFORMED),
-        (each_result(proposal_tokens=(-1,)), Outcome.MALFORMED),
-        (each_result(proposal_tokens=(10,) * 9), Outcome.MALFORMED),
-        (each_result(proposal_probabilities=[0.5]), Outcome.MALFORMED),
-        (each_result(request_id=77), Outcome.MALFORMED),
-        (lambda answer: [" " * (2 << 20)], Outcome.DISCONNECTED),
+        (lambda answer: ["{"], AskOutcome.MALFORMED),
+        (lambda answer: [answer.model_copy(update={"results": ()})], AskOutcome.MALFORMED),
+        (each_result(proposal_tokens=(TOKENIZER_SIZE,)), AskOutcome.MALFORMED),
+        (each_result(proposal_tokens=(-1,)), AskOutcome.MALFORMED),
+        (each_result(proposal_tokens=(10,) * 9), AskOutcome.MALFORMED),
+        (each_result(proposal_probabilities=[0.5]), AskOutcome.MALFORMED),
+        (each_result(request_id=77), AskOutcome.MALFORMED),
+        (lambda answer: [" " * (2 << 20)], AskOutcome.DISCONNECTED),
         (each_result(base_state_generation=999), None),
         (each_result(prefix_digest="0"), None),
     ],
@@ -143,7 +143,7 @@ def test_a_malformed_or_stale_answer_leaves_its_round_at_depth_zero(
     received = run(engine, *REQUESTS)
     assert received == plain and set(drafts_of(received).values()) == {(0, 0)}
     assert client.tally.asks[counted_as] if counted_as else client.tally.stale
-    assert counted_as is not Outcome.MALFORMED or client.overload()
+    assert counted_as is not AskOutcome.MALFORMED or client.overload()
 
 
 @pytest.mark.parametrize("coordination", BOTH)
@@ -160,7 +160,7 @@ def test_duplicates_and_answers_from_before_a_disable_change_not_even_the_drafts
     drafter.tamper = tamper
     received = run(engine, *REQUESTS)
     assert received == plain and drafts_of(received) == drafts_of(untouched)
-    assert client.tally.stale > client.tally.asks[Outcome.ANSWERED] > 0
+    assert client.tally.stale > client.tally.asks[AskOutcome.ANSWERED] > 0
 
 
 def test_what_was_asked_before_a_disable_is_not_used_after_it(make_drafter, target_model):
@@ -182,7 +182,7 @@ def test_a_stalled_drafter_costs_one_deadline_and_its_late_answer_is_dropped(
     client.deadline_seconds = 0.01
     with drafter.stalled():
         assert not any(advance(engine, received).drafts for _ in range(6))
-    assert client.tally.asks == {Outcome.TIMEOUT: 1}
+    assert client.tally.asks == {AskOutcome.TIMEOUT: 1}
     client.deadline_seconds = PATIENT
     tend_until(client, lambda: client.tally.stale)
     assert finish(engine, received) == plain
@@ -205,11 +205,11 @@ def test_a_lost_drafter_is_an_overload_and_a_new_link_starts_afresh(drafter, tar
     assert finish(engine, received) == plain
 
 
-@pytest.mark.parametrize("outcome", [Outcome.ANSWERED, Outcome.TIMEOUT])
+@pytest.mark.parametrize("outcome", [AskOutcome.ANSWERED, AskOutcome.TIMEOUT])
 def test_a_probe_is_judged_by_when_its_answer_came_and_not_by_when_it_was_read(drafter, outcome):
     client, go_on = drafter.client(), threading.Event()
-    client.deadline_seconds = 2 if outcome is Outcome.ANSWERED else 0.05
-    if outcome is Outcome.TIMEOUT:
+    client.deadline_seconds = 2 if outcome is AskOutcome.ANSWERED else 0.05
+    if outcome is AskOutcome.TIMEOUT:
         drafter.loop.call_soon_threadsafe(go_on.wait)
     client.tend()
     time.sleep(client.deadline_seconds + 0.05)  # The deadline itself is what must pass.
@@ -255,7 +255,7 @@ def test_rejection_sampling_keeps_the_targets_distribution(drafter, target_model
 def test_the_profiler_times_a_drafter_that_has_read_no_prompt(drafter, target_model):
     engine, client = drafter.target(target_model, max_batch=2)
     assert max(point.depth for point in profile_now(engine.target, engine.proposer)) == 3
-    assert client.tally.asks.keys() == {Outcome.ANSWERED} and not client.tally.stale
+    assert client.tally.asks.keys() == {AskOutcome.ANSWERED} and not client.tally.stale
 
 
 @pytest.mark.parametrize(

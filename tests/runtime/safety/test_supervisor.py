@@ -17,7 +17,7 @@ from specrelease_runtime.assembly import settings_of
 from specrelease_runtime.engine.request import Finish
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.target import place_target
-from specrelease_runtime.link import Boot, Direct, Inject, Status, Submit
+from specrelease_runtime.link import Direct, EngineStart, Inject, Status, Submit
 from specrelease_runtime.proposers.ngram import NgramProposer
 from specrelease_runtime.safety import supervisor
 from specrelease_runtime.safety.supervisor import Supervisor
@@ -40,7 +40,7 @@ class Supervised:
         )
         self.events = []
         target = place_target(model, settings_of(self.bundle, TOKENIZER_SIZE))
-        boot = Boot(
+        boot = EngineStart(
             self.bundle, folder, TOKENIZER_SIZE, "boot", StoredDisables(), (), allows_drills=True
         )
         self.supervisor = Supervisor(boot, target, self.events.append)

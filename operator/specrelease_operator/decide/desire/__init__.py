@@ -19,7 +19,7 @@ from specrelease_operator.decide.judge.checks import queries
 from specrelease_operator.decide.judge.stages import is_stage_running
 from specrelease_operator.decide.placement import Placement
 from specrelease_operator.decide.state import State
-from specrelease_operator.world import Record
+from specrelease_operator.world import SealRecord
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Desired:
     only_scaled: frozenset[str]
     """Revisions whose Deployments stay as they are, but for their size."""
     queries: Mapping[str, int]
-    records: Mapping[str, Record]
+    records: Mapping[str, SealRecord]
 
 
 def desire(state: State) -> Desired:
@@ -59,7 +59,7 @@ def desire(state: State) -> Desired:
     )
 
 
-def _records(state: State) -> dict[str, Record]:
+def _records(state: State) -> dict[str, SealRecord]:
     """A revision's templates follow `spec` for only as long as it is there."""
     spec, records = state.spec, {}
     for revision in state.sealed_revisions:
@@ -72,5 +72,5 @@ def _records(state: State) -> dict[str, Record]:
             "failure_epoch": state.failure_epoch,
         }
         rest = fresh if stored is None or is_in_spec else dict(stored)
-        records[revision.name] = Record.of(revision, state.ledger, **rest)
+        records[revision.name] = SealRecord.of(revision, state.ledger, **rest)
     return records

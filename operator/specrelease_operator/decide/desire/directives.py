@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from specrelease_api.control import Directive, Grant, Mode, Replayed, Report, Seen
 from specrelease_api.ladder import Rung, highest, lowest
-from specrelease_api.ledger import Ledger, PodRung
+from specrelease_api.ledger import PodRung, ReleaseLedger
 from specrelease_api.receipts import Receipt
 from specrelease_api.status import Revision
 from specrelease_operator.decide.control import control_of
@@ -48,7 +48,9 @@ def direct_pods(
     return directives
 
 
-def stamp(state: State, directives: dict[str, Directive]) -> tuple[dict[str, Directive], Ledger]:
+def stamp(
+    state: State, directives: dict[str, Directive]
+) -> tuple[dict[str, Directive], ReleaseLedger]:
     """The ledger must be stored before they go out, since a pod may obey and then fall silent."""
     stamped, raised = dict(directives), dict[str, tuple[PodRung, ...]]()
     for pod in state.world.pods:

@@ -3,14 +3,14 @@
 from specrelease_api.control import Directive, Seen
 from specrelease_api.drafter import DRAFTER_PORT, Address, Drafters
 from specrelease_api.ladder import Rung, highest, lowest
-from specrelease_api.ledger import Ledger
+from specrelease_api.ledger import ReleaseLedger
 from specrelease_operator.decide.placement import Placement
 from specrelease_operator.decide.rungs import ceiling, rung_of
 from specrelease_operator.decide.state import State
 from specrelease_operator.world import Pod, by_age
 
 
-def drafter_rungs(state: State, placed: Placement, ledger: Ledger) -> dict[str, Rung]:
+def drafter_rungs(state: State, placed: Placement, ledger: ReleaseLedger) -> dict[str, Rung]:
     """By revision. A drafter answers at TARGET_ONLY, which is its highest."""
     rungs = {}
     for revision in state.sealed_revisions:

@@ -6,7 +6,7 @@ A bundle that pins its receipt is never certified again: it runs on that receipt
 from dataclasses import replace
 
 from specrelease_api.bundle import abbreviate
-from specrelease_api.compatibility import Facts, Fault, check, check_pinned_receipt
+from specrelease_api.compatibility import Facts, Flaw, check, check_pinned_receipt
 from specrelease_api.ladder import Rung
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.receipts import Receipt, receipt_key
@@ -78,7 +78,7 @@ def _keep_receipt(state: State, revision: Revision, receipt: Receipt, pod: str |
     return state.with_notice("Certified", message)
 
 
-def _reject(state: State, revision: Revision, faults: tuple[Fault, ...]) -> State:
+def _reject(state: State, revision: Revision, faults: tuple[Flaw, ...]) -> State:
     """A revision that serves is only held back, by its want of a passing receipt."""
     is_rejected = faults and revision.succession is None
     return state.with_revision(revision, faults=faults) if is_rejected else state

@@ -10,7 +10,7 @@ from specrelease_api.latency import Latency
 from specrelease_api.reasons import OperatorReason
 from specrelease_operator.decide.judge.slo_queries import Window, percent_lost, percent_over
 from specrelease_operator.decide.state import State
-from specrelease_operator.world import Reading
+from specrelease_operator.world import QueryResult
 
 _PLACEHOLDER = re.compile(rf"\$({'|'.join(PLACEHOLDERS)})\b")
 _FIELDS = {
@@ -155,7 +155,7 @@ def _error_guard(state: State, slo: Slo) -> _Guard:
     return _Guard(name, query, None, slo.max_error_percent, counts)
 
 
-def _judge(guard: _Guard, reading: Reading, before: CheckStatus | None) -> CheckStatus:
+def _judge(guard: _Guard, reading: QueryResult, before: CheckStatus | None) -> CheckStatus:
     value = reading.value
     if value is not None and guard.is_slo:
         value = max(0.0, round(value, _DIGITS))

@@ -4,10 +4,10 @@ from datetime import datetime
 
 from specrelease_api.ladder import Rung
 from specrelease_api.ledger import PodRung, RevisionLedger
-from specrelease_api.status import Progress, ReleaseStatus, Revision
+from specrelease_api.status import Attempt, ReleaseStatus, Revision
 from specrelease_operator.decide.judge.latches import restore_latch
 from specrelease_operator.decide.state import State
-from specrelease_operator.world import Record, World
+from specrelease_operator.world import SealRecord, World
 
 
 def recall(world: World, now: datetime) -> State:
@@ -15,7 +15,7 @@ def recall(world: World, now: datetime) -> State:
     status = world.status if world.has_own_status else _from_records(world)
     for name in sorted({pod.revision for pod in world.pods}):
         if status.revision(name) is None:
-            record = world.records.get(name) or Record(standing=Revision(name=name))
+            record = world.records.get(name) or SealRecord(standing=Revision(name=name))
             status = _with_revision(world, status, record)
     state = State(
         world=world,
@@ -23,7 +23,7 @@ def recall(world: World, now: datetime) -> State:
         before=status,
         attempt=status.attempt or 0,
         failure_epoch=status.failure_epoch or 0,
-        progress=status.progress or Progress(revision="", rules=""),
+        progress=status.progress or Attempt(revision="", rules=""),
         revisions={revision.name: revision for revision in status.revisions},
         latches={latch.key: latch for latch in status.latches},
         commands=status.commands,
@@ -39,7 +39,7 @@ def recall(world: World, now: datetime) -> State:
 def _from_records(world: World) -> ReleaseStatus:
     """Evidence and grants are left behind, since the pods have moved on from a backup's."""
     backup, records = world.status, world.records.values()
-    known = {it.name: Record.of(it, backup.ledger) for it in backup.revisions}
+    known = {it.name: SealRecord.of(it, backup.ledger) for it in backup.revisions}
     known |= world.records
     # A backup's numbers and those of surviving objects may have been counted apart.
     line = [it.standing for it in known.values() if it.standing.succession]
@@ -51,7 +51,7 @@ def _from_records(world: World) -> ReleaseStatus:
     status = ReleaseStatus(
         attempt=max([backup.attempt or 0, *(it.attempt for it in records)]),
         failure_epoch=max([backup.failure_epoch or 0, *(it.failure_epoch for it in records)]),
-        progress=Progress(revision=last_in_spec, rules="") if last_in_spec else None,
+        progress=Attempt(revision=last_in_spec, rules="") if last_in_spec else None,
         latches=backup.latches,
     )
     for record in known.values():
@@ -59,7 +59,7 @@ def _from_records(world: World) -> ReleaseStatus:
     return status
 
 
-def _with_revision(world: World, status: ReleaseStatus, record: Record) -> ReleaseStatus:
+def _with_revision(world: World, status: ReleaseStatus, record: SealRecord) -> ReleaseStatus:
     """Until it says otherwise, a pod that was there before us may be speculating."""
     name, ledger = record.standing.name, status.ledger
     pods = (PodRung(pod=pod.name, rung=Rung.ENABLED) for pod in world.pods_of(name) if pod.running)

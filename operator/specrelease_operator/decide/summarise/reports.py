@@ -1,8 +1,8 @@
 """Keeps each stage's report as it stood when the stage ended, beyond the end of its attempt."""
 
-from specrelease_api.findings import KeptReport, Outcome, StageReport, Verdict
+from specrelease_api.findings import KeptReport, StageOutcome, StageReport, Verdict
 from specrelease_api.reasons import OperatorReason
-from specrelease_api.status import Progress
+from specrelease_api.status import Attempt
 from specrelease_operator.decide.state import State
 
 MOST_REPORTS = 20
@@ -21,7 +21,7 @@ def kept_reports(state: State) -> tuple[KeptReport, ...]:
 
 
 def _ended(
-    state: State, attempt: int, progress: Progress, stages: tuple[StageReport, ...]
+    state: State, attempt: int, progress: Attempt, stages: tuple[StageReport, ...]
 ) -> list[KeptReport]:
     revisions = (*state.before.revisions, *state.revisions.values())
     release_id = next((r.release_id for r in revisions if r.name == progress.revision), None)
@@ -38,16 +38,16 @@ def _ended(
     ]
 
 
-def _outcome(state: State, attempt: int, progress: Progress, stage: StageReport) -> Outcome:
+def _outcome(state: State, attempt: int, progress: Attempt, stage: StageReport) -> StageOutcome:
     if stage.verdict is Verdict.FAIL:
-        return Outcome.FAILED
+        return StageOutcome.FAILED
     if stage is not progress.stages[-1]:
-        return Outcome.PASSED
+        return StageOutcome.PASSED
     if attempt != state.attempt:
-        return Outcome.SUPERSEDED
+        return StageOutcome.SUPERSEDED
     if promoted_by := state.current.promoted_by:
-        return Outcome.PROMOTED_BY_HAND if promoted_by == "Hand" else Outcome.PASSED
+        return StageOutcome.PROMOTED_BY_HAND if promoted_by == "Hand" else StageOutcome.PASSED
     latch = state.latch_of(state.current)
     inconclusive = latch is not None and latch.cause.reason_code == OperatorReason.INCONCLUSIVE
     inconclusive |= bool(progress.inconclusive)
-    return Outcome.INCONCLUSIVE if inconclusive else Outcome.DISABLED
+    return StageOutcome.INCONCLUSIVE if inconclusive else StageOutcome.DISABLED

@@ -5,7 +5,7 @@ from collections import Counter
 from specrelease_api.ladder import Cause
 
 
-class Readiness:
+class ReadinessCounts:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self._told: dict[str, tuple[float, int]] = {}
