@@ -152,5 +152,5 @@ spec:
             - time
             type: object
             x-kubernetes-validations:
-            - message: a DisableEvent cannot be changed
-              rule: self == oldSelf
+            - rule: self == oldSelf
+              message: a DisableEvent cannot be changed

@@ -65,6 +65,28 @@ class Pair(Value):
     """Added by the operator to a holdback's pairs."""
 
 
+class Counts(Value):
+    """Of live traffic in one trial."""
+
+    requests: NonNegativeInt = 0
+    """Requests that ended, whatever their outcome."""
+    errors: NonNegativeInt = 0
+    """Those of them that failed through no fault of the client."""
+    refused: NonNegativeInt = 0
+    """Those of them that were turned away. Like `abandoned`, counted from protocol 3 on."""
+    abandoned: NonNegativeInt = 0
+    """Those of them whose client left first."""
+    tokens: NonNegativeInt = 0
+    speculated_tokens: NonNegativeInt = 0
+    """Tokens output while speculation was allowed, washouts included."""
+    replayed_requests: NonNegativeInt = 0
+    """Replayed requests that ended well."""
+    shadow_proposals: NonNegativeInt = 0
+    """Proposals scored in shadow mode."""
+    shadow_matches: NonNegativeInt = 0
+    """Those of them whose first token was right."""
+
+
 class Moments(Value):
     """Enough of some samples for their mean and variance."""
 

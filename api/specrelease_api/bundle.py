@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 import rfc8785
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from specrelease_api.wire import Digest, Input, Json, cel
+from specrelease_api.wire import Digest, Input, Json, Rule, RuledInput
 
 MAX_DEPTH = 16
 RNG_CONTRACT = "per_request_counter_v1"
@@ -95,30 +95,39 @@ class Remote(Input):
     """The size of each drafter's KV cache, which its targets share. Unset, as for one target."""
 
 
-_REMOTE_RULES = "only method draft can be remote", "only placement remote takes remote"
-
-
-class Proposer(Input):
+class Proposer(RuledInput):
     """What guesses the target's next tokens."""
 
-    model_config = cel(
-        ("self.method != 'draft' || has(self.model)", "method draft needs a model"),
-        (
-            "!(self.method in ['none', 'ngram']) || !has(self.model)",
+    rules = (
+        Rule(
+            "method draft needs a model",
+            "self.method != 'draft' || has(self.model)",
+            lambda it: it.method != "draft" or it.model,
+        ),
+        Rule(
             "only method draft takes a model, or EAGLE or MTP on a stock engine",
+            "!(self.method in ['none', 'ngram']) || !has(self.model)",
+            lambda it: it.method not in ("none", "ngram") or not it.model,
         ),
-        (
-            "self.method == 'draft' || !has(self.quantization)",
+        Rule(
             "only method draft takes a quantization",
+            "self.method == 'draft' || !has(self.quantization)",
+            lambda it: it.method == "draft" or not it.quantization,
         ),
-        ("self.method != 'none' || !has(self.minConfidence)", "method none has no minConfidence"),
-        (
+        Rule(
+            "method none has no minConfidence",
+            "self.method != 'none' || !has(self.minConfidence)",
+            lambda it: it.method != "none" or it.min_confidence is None,
+        ),
+        Rule(
+            "only method draft can be remote",
             "self.method == 'draft' || !has(self.placement) || self.placement != 'remote'",
-            _REMOTE_RULES[0],
+            lambda it: it.method == "draft" or it.placement != "remote",
         ),
-        (
+        Rule(
+            "only placement remote takes remote",
             "!has(self.remote) || (has(self.placement) && self.placement == 'remote')",
-            _REMOTE_RULES[1],
+            lambda it: it.remote is None or it.placement == "remote",
         ),
     )
 
@@ -152,22 +161,6 @@ class Proposer(Input):
     """Pins the draft's weights and configuration."""
     vocabulary: Digest | None = None
     """Pins the mapping from tokens to IDs that proposals are made in."""
-
-    @model_validator(mode="after")
-    def _only_a_draft_has_a_model(self) -> Self:
-        if self.method is Method.DRAFT and self.model is None:
-            raise ValueError("method draft needs a model")
-        if self.method in (Method.NONE, Method.NGRAM) and self.model is not None:
-            raise ValueError("only method draft takes a model, or EAGLE or MTP on a stock engine")
-        if self.method is not Method.DRAFT and self.quantization is not None:
-            raise ValueError("only method draft takes a quantization")
-        if self.method is Method.NONE and self.min_confidence is not None:
-            raise ValueError("method none has no minConfidence")
-        if self.placement == "remote" and self.method is not Method.DRAFT:
-            raise ValueError(_REMOTE_RULES[0])
-        if self.placement != "remote" and self.remote is not None:
-            raise ValueError(_REMOTE_RULES[1])
-        return self
 
 
 class Verifier(Input):
@@ -252,17 +245,15 @@ class ScheduleStep(Input):
     """`proposer.maxDepth` caps it."""
 
 
-_SCHEDULE_RULE = "policy batch_schedule needs a schedule, and no other takes one"
-
-
-class Controller(Input):
+class Controller(RuledInput):
     """What chooses the depth of each round."""
 
-    model_config = cel(
-        (
+    rules = (
+        Rule(
+            "policy batch_schedule needs a schedule, and no other takes one",
             "(has(self.policy) && self.policy == 'batch_schedule') == has(self.schedule)",
-            _SCHEDULE_RULE,
-        )
+            lambda it: (it.policy == "batch_schedule") == (it.schedule is not None),
+        ),
     )
 
     policy: Policy = Policy.ADAPTIVE
@@ -274,9 +265,7 @@ class Controller(Input):
     """Pins the profile, which must already be among the release's receipts."""
 
     @model_validator(mode="after")
-    def _only_a_batch_schedule_has_steps(self) -> Self:
-        if (self.policy is Policy.BATCH_SCHEDULE) != (self.schedule is not None):
-            raise ValueError(_SCHEDULE_RULE)
+    def _steps_differ(self) -> Self:
         if len({step.up_to_batch for step in self.schedule or ()}) < len(self.schedule or ()):
             raise ValueError("two steps of the schedule have the same upToBatch")
         return self

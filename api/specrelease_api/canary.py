@@ -2,12 +2,12 @@
 
 import math
 from enum import StrEnum
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, field_validator
 
 from specrelease_api.checks import Prometheus
-from specrelease_api.wire import DnsLabel, Input, cel
+from specrelease_api.wire import DnsLabel, Input, Rule, RuledInput
 
 _EARLY_STAGE_SECONDS = 600
 _MOST_UNSET_WEIGHT = 90
@@ -123,17 +123,19 @@ class Replay(Input):
     """The requests that each pod keeps open: the load that the verdict will hold for."""
 
 
-class Canary(Input):
+class Canary(RuledInput):
     """How a new bundle earns promotion. Editing what it is judged by starts a new attempt."""
 
-    model_config = cel(
-        (
-            "self.stages[size(self.stages) - 1].exposure > 0.0",
+    rules = (
+        Rule(
             "the last stage needs an exposure above 0, or nothing would be proven",
+            "self.stages[size(self.stages) - 1].exposure > 0.0",
+            lambda it: it.stages[-1].exposure > 0,
         ),
-        (
-            "self.stages.all(a, self.stages.exists_one(b, a.name == b.name))",
+        Rule(
             "stage names must differ",
+            "self.stages.all(a, self.stages.exists_one(b, a.name == b.name))",
+            lambda it: len({stage.name for stage in it.stages}) == len(it.stages),
         ),
     )
 
@@ -157,11 +159,3 @@ class Canary(Input):
     to do harm. It is ten times this, up to 25, while harm is suspected. 0 turns the watch off."""
     paused: bool = False
     """Stay in the current stage. Evidence of harm still disables the candidate."""
-
-    @model_validator(mode="after")
-    def _stages_can_prove_something(self) -> Self:
-        if self.stages[-1].exposure == 0:
-            raise ValueError("the last stage needs an exposure above 0, or nothing would be proven")
-        if len({stage.name for stage in self.stages}) < len(self.stages):
-            raise ValueError("stage names must differ")
-        return self

@@ -3,29 +3,31 @@
 import re
 from datetime import datetime
 from enum import StrEnum
-from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from specrelease_api.latency import Latency
-from specrelease_api.wire import DnsLabel, Input, Value, cel
+from specrelease_api.wire import DnsLabel, Rule, RuledInput, Value
 
-_NEEDS_A_BOUND = "a check needs min or max, or it could never fail"
-_NEEDS_ROOM = "min is above max, so the check could never pass"
-_NEEDS_A_LIMIT = "an SLO needs a limit, or it could never fail"
-_NEEDS_A_QUESTION = "give slo or checks, or leave prometheus out"
-_NAMES_DIFFER = "check names must differ"
 PLACEHOLDERS = ("namespace", "release", "candidatePods", "stablePods")
 # As we, shells, Grafana, Flagger and Argo Rollouts write a variable. `$1` is a regex's group.
 _VARIABLE = re.compile(r"\$[{(]?([A-Za-z_]\w*)(?:(?::\w+)?[})])?|\{\{\s*([\w.-]+)\s*\}\}")
 
 
-class Check(Input):
+class Check(RuledInput):
     """A PromQL query of your own, whose one number must stay within bounds."""
 
-    model_config = cel(
-        ("has(self.min) || has(self.max)", _NEEDS_A_BOUND),
-        ("!has(self.min) || !has(self.max) || self.min <= self.max", _NEEDS_ROOM),
+    rules = (
+        Rule(
+            "a check needs min or max, or it could never fail",
+            "has(self.min) || has(self.max)",
+            lambda it: it.min is not None or it.max is not None,
+        ),
+        Rule(
+            "min is above max, so the check could never pass",
+            "!has(self.min) || !has(self.max) || self.min <= self.max",
+            lambda it: it.min is None or it.max is None or it.min <= it.max,
+        ),
     )
 
     name: DnsLabel
@@ -51,24 +53,17 @@ class Check(Input):
             if it[1] not in groups and not (it[1] in PLACEHOLDERS and it[0][1].isalpha())
         }
 
-    @model_validator(mode="after")
-    def _can_fail_and_pass(self) -> Self:
-        if self.min is None and self.max is None:
-            raise ValueError(_NEEDS_A_BOUND)
-        if self.min is not None and self.max is not None and self.min > self.max:
-            raise ValueError(_NEEDS_ROOM)
-        return self
 
-
-class Slo(Input):
+class Slo(RuledInput):
     """Limits on the whole service, over all its revisions."""
 
-    model_config = cel(
-        (
+    rules = (
+        Rule(
+            "an SLO needs a limit, or it could never fail",
             "has(self.maxTtftSeconds) || has(self.maxTpotSeconds) || has(self.maxRequestSeconds)"
             " || has(self.maxErrorPercent)",
-            _NEEDS_A_LIMIT,
-        )
+            lambda it: it.latency_limits or it.max_error_percent is not None,
+        ),
     )
 
     max_ttft_seconds: float | None = Field(None, gt=0)
@@ -94,20 +89,22 @@ class Slo(Input):
         }
         return {latency: limit for latency, limit in limits.items() if limit}
 
-    @model_validator(mode="after")
-    def _can_fail(self) -> Self:
-        if not self.latency_limits and self.max_error_percent is None:
-            raise ValueError(_NEEDS_A_LIMIT)
-        return self
 
-
-class Prometheus(Input):
+class Prometheus(RuledInput):
     """Asked in every stage, of the Prometheus that the chart names. A stage passes only while
     every answer is within its bounds."""
 
-    model_config = cel(
-        ("has(self.slo) || size(self.checks) > 0", _NEEDS_A_QUESTION),
-        ("self.checks.all(a, self.checks.exists_one(b, a.name == b.name))", _NAMES_DIFFER),
+    rules = (
+        Rule(
+            "give slo or checks, or leave prometheus out",
+            "has(self.slo) || size(self.checks) > 0",
+            lambda it: it.slo or it.checks,
+        ),
+        Rule(
+            "check names must differ",
+            "self.checks.all(a, self.checks.exists_one(b, a.name == b.name))",
+            lambda it: len({check.name for check in it.checks}) == len(it.checks),
+        ),
     )
 
     slo: Slo | None = None
@@ -117,14 +114,6 @@ class Prometheus(Input):
     """The time between readings."""
     failure_limit: int = Field(3, ge=1, le=100)
     """The readings in a row that must be out of bounds to fail the candidate."""
-
-    @model_validator(mode="after")
-    def _asks_something(self) -> Self:
-        if self.slo is None and not self.checks:
-            raise ValueError(_NEEDS_A_QUESTION)
-        if len({check.name for check in self.checks}) < len(self.checks):
-            raise ValueError(_NAMES_DIFFER)
-        return self
 
 
 class CheckState(StrEnum):

@@ -5,7 +5,7 @@ from enum import StrEnum
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from specrelease_api.agent import AgentReport
-from specrelease_api.blocks import Pace, Pair
+from specrelease_api.blocks import Counts, Pace, Pair
 from specrelease_api.drafter import Drafters
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger
 from specrelease_api.latency import Latency
@@ -127,27 +127,10 @@ class LocalDisable(Value):
         return self.cause.trigger is not Trigger.READINESS
 
 
-class Meter(Value):
+class Meter(Counts):
     """One boot's counts of live traffic in one trial, whatever its rung and mode."""
 
     trial: str | None = None
-    requests: NonNegativeInt = 0
-    """Requests that ended, whatever their outcome."""
-    errors: NonNegativeInt = 0
-    """Those of them that failed through no fault of the client."""
-    refused: NonNegativeInt = 0
-    """Those of them that were turned away. Like `abandoned`, counted from protocol 3 on."""
-    abandoned: NonNegativeInt = 0
-    """Those of them whose client left first."""
-    tokens: NonNegativeInt = 0
-    speculated_tokens: NonNegativeInt = 0
-    """Tokens output while speculation was allowed, washouts included."""
-    replayed_requests: NonNegativeInt = 0
-    """Replayed requests that ended well."""
-    shadow_proposals: NonNegativeInt = 0
-    """Proposals scored in shadow mode."""
-    shadow_matches: NonNegativeInt = 0
-    """Those of them whose first token was right."""
     paces: tuple[Pace, ...] | None = None
     """Set once the grant has been `timed`."""
 

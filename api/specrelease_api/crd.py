@@ -66,13 +66,15 @@ def _release() -> Json:
 
 
 def _disable_event() -> Json:
+    immutable = {"rule": "self == oldSelf", "message": "a DisableEvent cannot be changed"}
+    spec = schema_of(DisableEventSpec) | {"x-kubernetes-validations": [immutable]}
     return _definition(
         kind="DisableEvent",
         short_names=["disable", "disables"],
         schema={
             "description": "An immutable record of why speculation was disabled. "
             "It outlives its release.",
-            "properties": {"spec": schema_of(DisableEventSpec)},
+            "properties": {"spec": spec},
         },
         columns=[
             _RELEASE_COLUMN,

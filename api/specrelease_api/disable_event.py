@@ -3,13 +3,10 @@
 from datetime import datetime
 
 from specrelease_api.ladder import Cause, Rung, Scope
-from specrelease_api.wire import cel
 
 
 class DisableEventSpec(Cause):
     """One step down the ladder, and why it was taken."""
-
-    model_config = cel(("self == oldSelf", "a DisableEvent cannot be changed"))
 
     release_id: str
     """The sealed bundle that was disabled."""

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import Field
 
+from specrelease_api.blocks import Counts
 from specrelease_api.findings import Outcomes, Sides
 from specrelease_api.ladder import Cause, Rung, Trigger
 from specrelease_api.wire import Value
@@ -32,7 +33,6 @@ class PodRung(Value):
     """What a pod must be assumed to be doing while it cannot be asked."""
 
     pod: str
-    """The pod's name."""
     rung: Rung
     """The highest that it has reported or may yet obey."""
     directed: Rung | None = None
@@ -47,13 +47,10 @@ class Recorded(Value):
     """A DisableEvent that one pod raised lately, remembered to bound their number."""
 
     pod: str
-    """The pod's name."""
     number: int = Field(alias="failureEpoch")
     """The pod's own, for that disable."""
     trigger: Trigger
-    """The kind of trigger."""
     reason_code: str
-    """The cause."""
     time: datetime
     """When it was written."""
 
@@ -62,7 +59,6 @@ class CountedPairs(Value):
     """How far one pod's pairs have been judged."""
 
     pod: str
-    """The pod's name."""
     through: float
     """The end of the last, in seconds since the Unix epoch by the pod's clock."""
 
@@ -71,15 +67,14 @@ class Trips(Value):
     """The times that one pod has suspended speculation in the current stage."""
 
     count: int
-    """How many."""
     number: int = Field(alias="failureEpoch")
     """The pod's own number for the last."""
     reason_code: str
     """The cause of the last."""
 
 
-class Tally(Value):
-    """Counts of live traffic in the current stage."""
+class Tally(Counts):
+    """A pod's meter in the current stage, as the operator has stored it."""
 
     pod: str | None = None
     """Unset for the sum over pods that have gone or restarted."""
@@ -87,26 +82,8 @@ class Tally(Value):
     """The start of the pod's container that counted."""
     candidate: bool
     """Whether it is of the revision under test."""
-    requests: int = 0
-    """Requests that ended."""
-    errors: int = 0
-    """Requests that failed."""
-    refused: int = 0
-    """Requests that were turned away."""
-    abandoned: int = 0
-    """Requests whose client left first."""
-    tokens: int = 0
-    """Output tokens."""
-    speculated_tokens: int = 0
-    """Those of them made while speculating."""
     allowance: int = 0
     """The speculated tokens granted."""
-    replayed_requests: int = 0
-    """Replayed requests that ended well."""
-    shadow_proposals: int = 0
-    """Proposals scored and not used."""
-    shadow_matches: int = 0
-    """Those of them whose first token was right."""
     partial: bool | None = None
     """Set if the pod is too old to count `refused` and `abandoned`."""
     trips: Trips | None = None

@@ -1,14 +1,14 @@
 """The SpeculativeRelease: what a user asks for."""
 
-from typing import Annotated, Self
+from typing import Annotated
 
-from pydantic import ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import ConfigDict, Field, WithJsonSchema
 
 from specrelease_api.bundle import Bundle
 from specrelease_api.canary import Canary
 from specrelease_api.ladder import Rung
 from specrelease_api.triggers import Triggers
-from specrelease_api.wire import DnsLabel, Input, Json, cel
+from specrelease_api.wire import DnsLabel, Input, Json, Rule, RuledInput
 
 _OBJECT_NAME = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
 _AMOUNT = r"^(100|[1-9]?[0-9])%$"
@@ -20,14 +20,15 @@ Amount = Annotated[
 ]
 
 
-class Rollout(Input):
+class Rollout(RuledInput):
     """How pods are replaced, in a rollout and in a rollback."""
 
-    model_config = cel(
-        (
-            "!(string(self.maxSurge) in ['0', '0%'] && string(self.maxUnavailable) in ['0', '0%'])",
+    rules = (
+        Rule(
             "maxSurge and maxUnavailable cannot both be 0",
-        )
+            "!(string(self.maxSurge) in ['0', '0%'] && string(self.maxUnavailable) in ['0', '0%'])",
+            lambda it: not (it.max_surge in (0, "0%") and it.max_unavailable in (0, "0%")),
+        ),
     )
 
     max_surge: Amount = "25%"
@@ -45,12 +46,6 @@ class Rollout(Input):
     `maxSurge`, so that a rollback need not wait for any to start."""
     history_limit: int = Field(5, ge=1, le=20)
     """The earlier promoted revisions that are kept, without pods, to go back to."""
-
-    @model_validator(mode="after")
-    def _pods_can_be_replaced(self) -> Self:
-        if self.max_surge in (0, "0%") and self.max_unavailable in (0, "0%"):
-            raise ValueError("maxSurge and maxUnavailable cannot both be 0")
-        return self
 
 
 class DisruptionBudget(Input):
@@ -138,11 +133,15 @@ class Drafter(Input):
     """Unset means `spec.template`, without its labels."""
 
 
-class ReleaseSpec(Input):
+class ReleaseSpec(RuledInput):
     """A model service, and the bundle that it should move to."""
 
-    model_config = cel(
-        ("self.maxState != 'PRIOR_RELEASE'", "maxState goes down to UNLOADED at most")
+    rules = (
+        Rule(
+            "maxState goes down to UNLOADED at most",
+            "self.maxState != 'PRIOR_RELEASE'",
+            lambda it: it.max_state is not Rung.PRIOR_RELEASE,
+        ),
     )
 
     replicas: int = Field(1, ge=0, le=1000)
@@ -158,9 +157,3 @@ class ReleaseSpec(Input):
     drafter: Drafter | None = None
     network_policy: NetworkPolicy | None = None
     template: Template | None = None
-
-    @model_validator(mode="after")
-    def _some_revision_may_serve(self) -> Self:
-        if self.max_state is Rung.PRIOR_RELEASE:
-            raise ValueError("maxState goes down to UNLOADED at most")
-        return self

@@ -1,8 +1,9 @@
 """Base classes for values that are written as camelCase JSON."""
 
-from typing import Annotated, Any, Self
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 Json = dict[str, Any]
@@ -39,13 +40,29 @@ class Input(Value):
     model_config = ConfigDict(extra="forbid")
 
 
-def cel(*rules: tuple[str, str]) -> ConfigDict:
-    """Rules for the API server, as (expression, message), that mirror a model's validators."""
-    return ConfigDict(
-        json_schema_extra={
-            "x-kubernetes-validations": [{"rule": rule, "message": why} for rule, why in rules]
-        }
-    )
+class Rule(NamedTuple):
+    """What must hold across fields: in CEL for the API server, and in Python for all else."""
+
+    message: str
+    expression: str
+    holds: Callable[[Any], object]
+
+
+def _add_rules(schema: Json, model: type[Any]) -> None:
+    rules = [{"rule": it.expression, "message": it.message} for it in model.rules]
+    schema["x-kubernetes-validations"] = rules
+
+
+class RuledInput(Input):
+    model_config = ConfigDict(json_schema_extra=_add_rules)
+    rules: ClassVar[tuple[Rule, ...]]
+
+    @model_validator(mode="after")
+    def _keeps_its_rules(self) -> Self:
+        for rule in self.rules:
+            if not rule.holds(self):
+                raise ValueError(rule.message)
+        return self
 
 
 def without_nulls(value: Any) -> Any:

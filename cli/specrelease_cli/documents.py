@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import webencodings
 import yaml
+
+from specrelease_evidence.records import UnreadableData, decoded
 
 _SIZE_LIMIT = 1 << 20
 _NODE_LIMIT = 100_000
@@ -20,10 +21,6 @@ _HINTS = {
 _TAGS_OUTSIDE_JSON = {f"tag:yaml.org,2002:{it}" for it in ("binary", "omap", "pairs", "set")}
 
 
-class UnreadableFile(Exception):
-    pass
-
-
 class _Loader(yaml.SafeLoader):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         """PyYAML lets any error of a tag's conversion through, with no place."""
@@ -34,7 +31,7 @@ class _Loader(yaml.SafeLoader):
             return value
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             kind = node.tag.rpartition(":")[2]
-            raise UnreadableFile(f"{_line(node)}: the value is not a valid {kind}") from None
+            raise UnreadableData(f"{_line(node)}: the value is not a valid {kind}") from None
 
 
 # JSON and kubectl read 1e-3 as a number, and PyYAML as text.
@@ -49,9 +46,9 @@ def read_documents(name: str) -> list[Any]:
         with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
             raw = file.read(_SIZE_LIMIT + 1)
     except OSError as error:
-        raise UnreadableFile(error.strerror) from error
+        raise UnreadableData(error.strerror) from error
     if len(raw) > _SIZE_LIMIT:
-        raise UnreadableFile("it is larger than 1 MiB")
+        raise UnreadableData("it is larger than 1 MiB")
     return list(_unlisted(_parse(raw)))
 
 
@@ -59,18 +56,14 @@ def _unlisted(documents: list[Any]) -> Iterator[Any]:
     for document in documents:
         if isinstance(document, dict) and document.get("kind") == "List":
             if not isinstance(items := document.get("items"), list | None):
-                raise UnreadableFile("items: a List's items must be a list of documents")
+                raise UnreadableData("items: a List's items must be a list of documents")
             yield from _unlisted(items or [])
         elif document is not None:
             yield document
 
 
 def _parse(raw: bytes) -> list[Any]:
-    try:
-        text, _ = webencodings.decode(raw, "utf-8", "strict")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UnreadableFile(f"line {line} is not UTF-8; save the file as UTF-8") from error
+    text = decoded(raw)
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented with tabs, which YAML refuses.
     try:
@@ -80,11 +73,11 @@ def _parse(raw: bytes) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = next((f"; {it}" for sign, it in _HINTS.items() if re.search(sign, text)), "")
-        raise UnreadableFile(f"{where}{error.problem}{hint}") from error
+        raise UnreadableData(f"{where}{error.problem}{hint}") from error
     except (yaml.YAMLError, ValueError, OverflowError) as error:
-        raise UnreadableFile(str(error).partition("\n")[0]) from error
+        raise UnreadableData(str(error).partition("\n")[0]) from error
     except RecursionError:
-        raise UnreadableFile(f"it nests deeper than {_DEPTH_LIMIT} levels") from None
+        raise UnreadableData(f"it nests deeper than {_DEPTH_LIMIT} levels") from None
 
 
 def _line(node: yaml.Node) -> str:
@@ -99,9 +92,9 @@ def _refuse_ambiguous_or_huge(root: yaml.Node) -> None:
             return
         node, depth = stack.pop()
         if depth > _DEPTH_LIMIT:
-            raise UnreadableFile(f"it nests deeper than {_DEPTH_LIMIT} levels")
+            raise UnreadableData(f"it nests deeper than {_DEPTH_LIMIT} levels")
         if node.tag in _TAGS_OUTSIDE_JSON:
-            raise UnreadableFile(f"{_line(node)}: remove the tag !!{node.tag.rpartition(':')[2]}")
+            raise UnreadableData(f"{_line(node)}: remove the tag !!{node.tag.rpartition(':')[2]}")
         if isinstance(node, yaml.SequenceNode):
             stack += [(item, depth + 1) for item in node.value]
         elif isinstance(node, yaml.MappingNode):
@@ -109,9 +102,9 @@ def _refuse_ambiguous_or_huge(root: yaml.Node) -> None:
             for key, value in node.value:
                 if not isinstance(key, yaml.ScalarNode):
                     advice = "if it is a template's {{ variable }}, fill that in first"
-                    raise UnreadableFile(f"{_line(key)}: a key must be text; {advice}")
+                    raise UnreadableData(f"{_line(key)}: a key must be text; {advice}")
                 if (name := key.value) in seen:
-                    raise UnreadableFile(f"{_line(key)}: {repr(name)[1:-1]} is given twice")
+                    raise UnreadableData(f"{_line(key)}: {repr(name)[1:-1]} is given twice")
                 seen.add(name)
                 stack.append((value, depth + 1))
-    raise UnreadableFile(f"a document holds more than {_NODE_LIMIT} values")
+    raise UnreadableData(f"a document holds more than {_NODE_LIMIT} values")

@@ -178,12 +178,11 @@ def _as_meant(document: Any) -> "Design":
 
 @contextmanager
 def _reading(name: Path | str | None) -> Iterator[Callable[[str], None]]:
-    from specrelease_cli.documents import UnreadableFile
     from specrelease_evidence.records import UnreadableData
 
     try:
         yield lambda remark: _say(f"warning: {name}: {remark}")
-    except (UnreadableData, UnreadableFile) as error:
+    except UnreadableData as error:
         fail(f"{name}: {error}")
 
 

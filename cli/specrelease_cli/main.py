@@ -8,7 +8,7 @@ from typer.core import TyperGroup
 from specrelease_cli import drill, evaluate, init, profile, sandbox, seal, serve, validate
 from specrelease_cli.errors import CliError
 from specrelease_cli.on_call import verbs
-from specrelease_cli.options import PLACE_FLAGS
+from specrelease_cli.options import PLACE_FLAGS, with_place_flags
 from specrelease_cli.text import printable
 
 _PANELS: dict[str, tuple[Any, ...]] = {
@@ -46,4 +46,4 @@ app = typer.Typer(
 app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Without a cluster")
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command(rich_help_panel=panel)(with_place_flags(command))

@@ -1,8 +1,11 @@
 """The flags that the verbs on a cluster share, spelled as kubectl spells them."""
 
+import inspect
 import re
+from collections.abc import Callable
 from enum import StrEnum
-from typing import Annotated
+from functools import update_wrapper
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Context, Option
 
@@ -69,3 +72,24 @@ WaitOption = Annotated[bool, Option("--wait", help="Return once the pods have co
 TimeoutOption = Annotated[
     float, Option(help="The longest to wait.", parser=parse_duration, metavar="DURATION")
 ]
+
+
+def with_place_flags(verb: Callable[..., None]) -> Callable[..., None]:
+    """Gives a verb that takes a `place` kubectl's three flags for it, as Typer has no groups."""
+    signature = inspect.signature(verb)
+    if "place" not in signature.parameters:
+        return verb
+
+    def run(**given: Any) -> None:
+        verb(place=Place(*map(given.pop, Place._fields)), **given)
+
+    flags = dict(
+        zip(Place._fields, (NamespaceOption, ContextOption, KubeconfigOption), strict=True)
+    )
+    place = signature.parameters["place"]
+    spelt = [place.replace(name=name, annotation=it, default=None) for name, it in flags.items()]
+    parameters = [
+        p for it in signature.parameters.values() for p in (spelt if it is place else [it])
+    ]
+    vars(update_wrapper(run, verb))["__signature__"] = signature.replace(parameters=parameters)
+    return run

@@ -16,3 +16,6 @@ class Place(NamedTuple):
         """Those that choose the cluster."""
         given = {"context": self.context, "kubeconfig": self.kubeconfig}
         return shlex.join(f"--{flag}={value}" for flag, value in given.items() if value)
+
+
+HERE = Place()

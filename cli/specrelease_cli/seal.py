@@ -6,13 +6,10 @@ import typer
 
 from specrelease_cli.errors import CliError
 from specrelease_cli.options import (
-    ContextOption,
     Format,
-    KubeconfigOption,
     NameArgument,
-    NamespaceOption,
 )
-from specrelease_cli.place import Place
+from specrelease_cli.place import HERE, Place
 
 if TYPE_CHECKING:
     from specrelease_api.bundle import Bundle
@@ -27,15 +24,12 @@ def seal(
     hardware: Annotated[
         str | None, typer.Option(help="The hardware class, if it was certified on several.")
     ] = None,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
+    place: Place = HERE,
 ) -> None:
     """Print a certified release with its models, image and reports pinned, and its receipt."""
     from specrelease_cli.connection import on_cluster
     from specrelease_cli.output import print_documents
 
-    place = Place(namespace, context, kubeconfig)
     print_documents(Format.YAML, *on_cluster(place, lambda it: _documents(it, name, hardware)))
 
 

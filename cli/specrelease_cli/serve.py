@@ -83,12 +83,12 @@ def serve(
 
     exit_on_signal()
     extras.require("runtime", "serving")
-    from specrelease_cli.documents import UnreadableFile
     from specrelease_cli.triggers import read_triggers
+    from specrelease_evidence.records import UnreadableData
 
     try:
         armed = read_triggers(triggers)
-    except UnreadableFile as error:
+    except UnreadableData as error:
         fail(f"{triggers}: {error}")
     for flag, value in (("--depth", depth), ("--schedule", schedule), ("--profile", profile)):
         if value and proposer == "none":

@@ -20,13 +20,14 @@ def validate(
 
 def _validate_file(name: str, models: bool) -> bool:
     from specrelease_api.validation import validate
-    from specrelease_cli.documents import UnreadableFile, read_documents
+    from specrelease_cli.documents import read_documents
+    from specrelease_evidence.records import UnreadableData
 
     try:
         releases = [document for document in read_documents(name) if _is_ours(document)]
         if not releases:
-            raise UnreadableFile("it holds no SpeculativeRelease")
-    except UnreadableFile as error:
+            raise UnreadableData("it holds no SpeculativeRelease")
+    except UnreadableData as error:
         typer.echo(printable(f"{name}: {error}"), err=True)
         return False
 

@@ -38,14 +38,18 @@ class UnreadableData(Exception):
     """Says where the fault is, and what to do about it."""
 
 
-def read_text(path: Path, errors: str = "strict") -> str:
-    """Decompressed and decoded, with `\\n` at the end of every line."""
+def decoded(raw: bytes, errors: str = "strict") -> str:
+    """As its byte order mark says, or else as UTF-8."""
     try:
-        text, _ = webencodings.decode(_read_bytes(path), "utf-8", errors)
+        return webencodings.decode(raw, "utf-8", errors)[0]
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UnreadableData(f"line {line} is not UTF-8; save the file as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, errors: str = "strict") -> str:
+    """Decompressed and decoded, with `\\n` at the end of every line."""
+    return decoded(_read_bytes(path), errors).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def json_records(

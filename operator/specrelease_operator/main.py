@@ -21,7 +21,7 @@ from specrelease_api.logs import start_logging
 from specrelease_api.names import RELEASE_LABEL
 from specrelease_operator.act.retention import keep_sweeping
 from specrelease_operator.act.webhook import Webhook
-from specrelease_operator.cluster import ClusterError, Kind, Namespace, in_cluster
+from specrelease_operator.cluster import CALL_ERRORS, Kind, Namespace, in_cluster
 from specrelease_operator.cluster.lease import LeadersClient, LeadershipLost, Lease
 from specrelease_operator.credentials import ControlKey, KeyUnusable, load_control_key
 from specrelease_operator.metrics import LEADER
@@ -75,7 +75,7 @@ async def _wait_for_key(home: Namespace, settings: ChartValues) -> ControlKey:
     while True:
         try:
             return await load_control_key(home, name, is_supplied=bool(settings.key_secret))
-        except (KeyUnusable, ClusterError, aiohttp.ClientError, TimeoutError) as error:
+        except (KeyUnusable, *CALL_ERRORS) as error:
             log.warning("cannot read the control key yet: %r", error)
         await asyncio.sleep(_RETRY_SECONDS)
 

@@ -19,7 +19,7 @@ from specrelease_operator.act.actor import Actor
 from specrelease_operator.act.pod_secret import PodSecret
 from specrelease_operator.act.records import Records
 from specrelease_operator.act.webhook import Webhook
-from specrelease_operator.cluster import ClusterError, Kind, Namespace
+from specrelease_operator.cluster import CALL_ERRORS, ClusterError, Kind, Namespace
 from specrelease_operator.cluster.lease import LeadershipLost, Lease
 from specrelease_operator.credentials import ControlKey
 from specrelease_operator.decide import Plan, decide
@@ -221,7 +221,7 @@ class Reconciler:
             else f"{type(error).__name__}; see its log"
         )
         message = f"the operator can only stop this release's pods, since it keeps failing: {why}"
-        with suppress(ClusterError, aiohttp.ClientError, TimeoutError, LeadershipLost):
+        with suppress(*CALL_ERRORS, LeadershipLost):
             if release := await self._namespace.get(Kind.SpeculativeRelease, self._key[1]):
                 await self._stall(release, "OperatorFailing", message)
 

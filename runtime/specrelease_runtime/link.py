@@ -17,8 +17,8 @@ from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.settings import Limits
 from specrelease_runtime.remote.tally import LinkTally
 
-HEADER = struct.Struct("!Q")
-"""Each message is its length and then its pickle."""
+HEADER = struct.Struct("!i")
+"""Each message is its length and then its pickle, as `multiprocessing`'s Connection has it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +129,6 @@ class Recalled:
 Event = Ping | Recalled | Ready | Fatal | Status | Round
 
 
-def encode(message: EngineStart | Instruction | Event) -> bytes:
+def encode(message: EngineStart | Instruction) -> bytes:
     body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return HEADER.pack(len(body)) + body

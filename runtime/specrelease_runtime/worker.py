@@ -2,53 +2,27 @@
 
 import gc
 import os
-import pickle
-import select
 import signal
-import socket
 import sys
 import threading
+from multiprocessing.connection import Connection
 from typing import Any
 
 from specrelease_api.bundle import release_id
 from specrelease_api.logs import log_release, start_logging
 from specrelease_pod.fault import describe
-from specrelease_runtime.link import HEADER, EngineStart, Event, Fatal, Ready, encode
+from specrelease_runtime.link import EngineStart, Event, Fatal, Ready
 
 _IDLE_SECONDS = 0.02
 
 
-class _FrontLink:
-    def __init__(self, descriptor: int) -> None:
-        self._socket = socket.socket(fileno=descriptor)
-        self._socket.setblocking(True)
-
-    def send(self, event: Event) -> None:
-        self._socket.sendall(encode(event))
-
-    def poll(self, seconds: float) -> bool:
-        return bool(select.select([self._socket], [], [], seconds)[0])
-
-    def receive(self) -> Any:
-        (size,) = HEADER.unpack(self._read(HEADER.size))
-        return pickle.loads(self._read(size))
-
-    def _read(self, size: int) -> bytes:
-        data = bytearray()
-        while len(data) < size:
-            if not (part := self._socket.recv(size - len(data))):
-                raise ConnectionError("the front has gone")
-            data += part
-        return bytes(data)
-
-
-def _serve(front: _FrontLink) -> None:
+def _serve(front: "Connection[Event, Any]") -> None:
     # Imported only now, while the front finds and verifies the checkpoint.
     from specrelease_runtime.assembly import settings_of
     from specrelease_runtime.engine.target import load_target
     from specrelease_runtime.safety.supervisor import Supervisor
 
-    boot: EngineStart = front.receive()
+    boot: EngineStart = front.recv()
     log_release(release_id(boot.bundle), boot.disables.disable_count)
     try:
         target = load_target(boot.folder, settings_of(boot.bundle, boot.vocabulary))
@@ -64,7 +38,7 @@ def _serve(front: _FrontLink) -> None:
     while True:
         wait = 0.0 if supervisor.turn() else _IDLE_SECONDS
         while front.poll(wait):
-            supervisor.handle(front.receive())
+            supervisor.handle(front.recv())
             wait = 0.0
 
 
@@ -82,10 +56,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=_die_with_the_front, daemon=True).start()
     start_logging("specrelease_pod", "specrelease_runtime")
-    front = _FrontLink(int(sys.argv[1]))
+    front: Connection[Event, Any] = Connection(int(sys.argv[1]))
+    os.set_blocking(front.fileno(), True)
     try:
         _serve(front)
-    except ConnectionError:
+    except (ConnectionError, EOFError):
         pass
     except ImportError as error:
         front.send(Fatal(f"the engine did not start: {error}"))

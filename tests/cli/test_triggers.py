@@ -1,7 +1,7 @@
 import pytest
 
-from specrelease_cli.documents import UnreadableFile
 from specrelease_cli.triggers import read_triggers
+from specrelease_evidence.records import UnreadableData
 
 BARE = "{recovery: {latchAfter: 7}, capacity: null}"
 RELEASE = f"kind: SpeculativeRelease\nspec: {{triggers: {BARE}}}"
@@ -27,5 +27,5 @@ def test_triggers_come_bare_or_in_a_release(tmp_path, text):
     ],
 )
 def test_a_fault_is_named(tmp_path, text, words):
-    with pytest.raises(UnreadableFile, match=words):
+    with pytest.raises(UnreadableData, match=words):
         read(tmp_path, text)

@@ -11,12 +11,13 @@ from typer import BadParameter
 from specrelease_api.bundle import Bundle
 from specrelease_api.validation import Problem
 from specrelease_api.wire import Json, Value, without_nulls
-from specrelease_cli.documents import UnreadableFile, read_documents
+from specrelease_cli.documents import read_documents
 from specrelease_cli.errors import CliError
 from specrelease_cli.on_call.snapshot import Snapshot, read_snapshot
 from specrelease_cli.options import Format, parse_name, without_kind
 from specrelease_cli.output import plain, print_documents, print_view
 from specrelease_cli.place import Place
+from specrelease_evidence.records import UnreadableData
 from specrelease_operator.cluster import Kind
 
 _LEAST_PREFIX = 4
@@ -132,7 +133,7 @@ def _from_file(name: str) -> Side:
     """A release, or a bundle alone as a seal's ConfigMap has it."""
     try:
         documents = [it for it in without_nulls(read_documents(name)) if isinstance(it, dict)]
-    except UnreadableFile as error:
+    except UnreadableData as error:
         raise CliError(f"{name}: {error}") from None
     specs = [it.get("spec") for it in documents if it.get("kind") == "SpeculativeRelease"]
     bundles = [it.get("bundle") for it in specs if isinstance(it, dict)]

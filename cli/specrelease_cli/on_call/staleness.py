@@ -2,13 +2,11 @@
 
 from datetime import UTC, datetime
 
-from aiohttp import ClientError
-
 from specrelease_api.commands import waiting_commands
 from specrelease_api.names import GROUP
 from specrelease_cli.on_call.snapshot import Snapshot
 from specrelease_cli.text import moment
-from specrelease_operator.cluster import ClusterError, Kind, Namespace
+from specrelease_operator.cluster import CALL_ERRORS, Kind, Namespace
 
 _SILENT_SECONDS = 30  # Three times the Lease's own duration, which leaves room for a clock's error.
 
@@ -27,7 +25,7 @@ async def _silence(cluster: Namespace, operator: str | None) -> str | None:
     namespace, _, name = operator.partition("/")
     try:
         lease = await cluster.beside(namespace).get(Kind.Lease, name)
-    except (ClusterError, ClientError, TimeoutError):
+    except CALL_ERRORS:
         return f"the Lease {operator} cannot be read; is the operator still installed?"
     if lease is None or not lease["spec"].get("holderIdentity"):
         return f"no operator holds the Lease {operator}"

@@ -162,8 +162,12 @@ class _Advance(_Annotation):
         return bool(promoted or (self.stops_at_canary and status.phase is Phase.CANARY))
 
 
-PROMOTION = _Advance(PROMOTE, stops_at_canary=False)
-NEW_ATTEMPT = _Advance(RETRY, stops_at_canary=True)
+BY_VERB: dict[str, Steering] = {
+    "promote": _Advance(PROMOTE, stops_at_canary=False),
+    "retry": _Advance(RETRY, stops_at_canary=True),
+    "pause": Pausing(True),
+    "resume": Pausing(False),
+}
 
 
 def rollback_to(text: str | None) -> Steering:

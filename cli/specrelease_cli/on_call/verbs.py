@@ -1,20 +1,18 @@
 """The verbs' flags. Each imports its work only when it runs, so that help comes at once."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from specrelease_cli.options import (
-    ContextOption,
-    KubeconfigOption,
     NameArgument,
-    NamespaceOption,
     OutputOption,
     TimeoutOption,
     WaitOption,
 )
-from specrelease_cli.place import Place
+from specrelease_cli.place import HERE, Place
 
 _TIMEOUT: Any = "15m"  # A default is parsed like what is typed.
 _RUNGS = ("draining", "target-only", "proposer-quiesced", "unloaded", "prior-release")
@@ -24,41 +22,27 @@ _BUNDLE = "A file, - for standard input, or NAME, NAME@stable, NAME@prior or NAM
 def status(
     name: NameArgument,
     watch: Annotated[bool, Option("--watch", "-w", help="Follow it until Ctrl-C.")] = False,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
+    place: Place = HERE,
     output: OutputOption = None,
 ) -> None:
     """Show the stages, each pod's rung, the gain, and what the release waits for."""
     from specrelease_cli.on_call import status
 
-    status.show(Place(namespace, context, kubeconfig), name, output, watch=watch)
+    status.show(place, name, output, watch=watch)
 
 
-def why(
-    name: NameArgument,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
-    output: OutputOption = None,
-) -> None:
+def why(name: NameArgument, place: Place = HERE, output: OutputOption = None) -> None:
     """Explain the last disable, and name the next step."""
     from specrelease_cli.on_call import why
 
-    why.show(Place(namespace, context, kubeconfig), name, output)
+    why.show(place, name, output)
 
 
-def history(
-    name: NameArgument,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
-    output: OutputOption = None,
-) -> None:
+def history(name: NameArgument, place: Place = HERE, output: OutputOption = None) -> None:
     """List the revisions, and all that has happened to them."""
     from specrelease_cli.on_call import history
 
-    history.show(Place(namespace, context, kubeconfig), name, output)
+    history.show(place, name, output)
 
 
 def diff(
@@ -66,15 +50,13 @@ def diff(
     new: Annotated[
         str | None, Argument(help="The same. Unset, show the latest change of the release OLD.")
     ] = None,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
+    place: Place = HERE,
     output: OutputOption = None,
 ) -> None:
     """Compare two bundles. Exits with 1 if they differ, and with 2 on an error."""
     from specrelease_cli.on_call import diff
 
-    diff.show(Place(namespace, context, kubeconfig), old, new, output)
+    diff.show(place, old, new, output)
 
 
 def report(
@@ -82,40 +64,30 @@ def report(
     out: Annotated[
         Path | None, Option(help="Unset, standard output, or on a terminal a new file.")
     ] = None,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
+    place: Place = HERE,
 ) -> None:
     """Write the release and its timeline as one HTML page."""
     from specrelease_cli.on_call import report
 
-    report.write(Place(namespace, context, kubeconfig), name, out)
+    report.write(place, name, out)
 
 
-def latches(
-    name: NameArgument,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
-    output: OutputOption = None,
-) -> None:
+def latches(name: NameArgument, place: Place = HERE, output: OutputOption = None) -> None:
     """List the bundles that are held down, also once the release is deleted."""
     from specrelease_cli.on_call import latches
 
-    latches.show(Place(namespace, context, kubeconfig), name, output)
+    latches.show(place, name, output)
 
 
 def forget(
     name: NameArgument,
     latch: Annotated[str, Argument(help="The start of its revision or its release ID.")],
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
+    place: Place = HERE,
 ) -> None:
     """Lift the latch on a bundle that is not in spec, so that it may be tried again."""
     from specrelease_cli.on_call import latches
 
-    latches.forget(Place(namespace, context, kubeconfig), name, latch)
+    latches.forget(place, name, latch)
 
 
 def rollback(
@@ -130,77 +102,34 @@ def rollback(
     ] = None,
     wait: WaitOption = False,
     timeout: TimeoutOption = _TIMEOUT,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
+    place: Place = HERE,
     output: OutputOption = None,
 ) -> None:
     """Walk the release down the ladder. No stream is dropped."""
     from specrelease_cli.on_call import steering
 
-    place = Place(namespace, context, kubeconfig)
     steering.send(place, name, steering.rollback_to(to), output, wait=wait, seconds=timeout)
 
 
-def promote(
-    name: NameArgument,
-    wait: WaitOption = False,
-    timeout: TimeoutOption = _TIMEOUT,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
-    output: OutputOption = None,
-) -> None:
-    """Skip the remaining stages, without their proof."""
-    from specrelease_cli.on_call import steering
+def _steering(verb: str, summary: str) -> Callable[..., None]:
+    def steer(
+        name: NameArgument,
+        wait: WaitOption = False,
+        timeout: TimeoutOption = _TIMEOUT,
+        place: Place = HERE,
+        output: OutputOption = None,
+    ) -> None:
+        from specrelease_cli.on_call import steering
 
-    place = Place(namespace, context, kubeconfig)
-    steering.send(place, name, steering.PROMOTION, output, wait=wait, seconds=timeout)
+        steering.send(place, name, steering.BY_VERB[verb], output, wait=wait, seconds=timeout)
 
-
-def retry(
-    name: NameArgument,
-    wait: WaitOption = False,
-    timeout: TimeoutOption = _TIMEOUT,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
-    output: OutputOption = None,
-) -> None:
-    """Lift a latch or a rejection, and start a new attempt."""
-    from specrelease_cli.on_call import steering
-
-    place = Place(namespace, context, kubeconfig)
-    steering.send(place, name, steering.NEW_ATTEMPT, output, wait=wait, seconds=timeout)
+    steer.__name__, steer.__doc__ = verb, summary
+    return steer
 
 
-def pause(
-    name: NameArgument,
-    wait: WaitOption = False,
-    timeout: TimeoutOption = _TIMEOUT,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
-    output: OutputOption = None,
-) -> None:
-    """Hold the canary in its stage. It goes on speculating, and harm still disables it."""
-    from specrelease_cli.on_call import steering
-
-    place = Place(namespace, context, kubeconfig)
-    steering.send(place, name, steering.Pausing(True), output, wait=wait, seconds=timeout)
-
-
-def resume(
-    name: NameArgument,
-    wait: WaitOption = False,
-    timeout: TimeoutOption = _TIMEOUT,
-    namespace: NamespaceOption = None,
-    context: ContextOption = None,
-    kubeconfig: KubeconfigOption = None,
-    output: OutputOption = None,
-) -> None:
-    """Let a paused canary go on."""
-    from specrelease_cli.on_call import steering
-
-    place = Place(namespace, context, kubeconfig)
-    steering.send(place, name, steering.Pausing(False), output, wait=wait, seconds=timeout)
+promote = _steering("promote", "Skip the remaining stages, without their proof.")
+retry = _steering("retry", "Lift a latch or a rejection, and start a new attempt.")
+pause = _steering(
+    "pause", "Hold the canary in its stage. It goes on speculating, and harm still disables it."
+)
+resume = _steering("resume", "Let a paused canary go on.")

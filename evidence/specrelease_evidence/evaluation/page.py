@@ -5,9 +5,10 @@ import re
 from markupsafe import Markup
 
 from specrelease_api.bundle import abbreviate
+from specrelease_api.findings import Interval
 from specrelease_evidence.evaluation import plots
 from specrelease_evidence.evaluation.design import Traffic
-from specrelease_evidence.evaluation.report import EvaluationReport, RelativeChange
+from specrelease_evidence.evaluation.report import EvaluationReport
 from specrelease_evidence.evaluation.verdicts import NAMES
 from specrelease_evidence.pages import templates_of
 
@@ -65,7 +66,7 @@ def _figure(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _change(change: RelativeChange | None, unit: str = "%") -> Markup:
+def _change(change: Interval | None, unit: str = "%") -> Markup:
     if change is None:
         return Markup(_NOTHING)
     if change.lower == change.upper == 0:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from specrelease_api.findings import Verdict
+from specrelease_api.findings import Interval, Verdict
 from specrelease_api.wire import Value
 from specrelease_evidence.evaluation.counters import acceptance, by_depth
 from specrelease_evidence.evaluation.effects import Measure, completed, effect_on
@@ -30,20 +30,13 @@ _MOST_SEGMENTS = 16
 _LEAST_BLOCKS = 5
 
 
-class RelativeChange(Value):
-    """Against the baseline, in percent, or in points for errors. The interval is not corrected."""
-
-    estimate: float
-    lower: float
-    upper: float
-
-
 class Contrast(Value):
     candidate: str
     segment: str | None = None
     exploratory: bool
     requests: int
-    effects: dict[Measure, RelativeChange]
+    effects: dict[Measure, Interval]
+    """In percent, or in points for errors. The intervals are not corrected."""
 
 
 class Quantiles(Value):
@@ -175,7 +168,7 @@ def _comparison(
     for measure in Measure if len(ours) >= _LEAST_BLOCKS else ():
         if effect := effect_on(measure, ours, theirs, design.margins):
             lower, upper = effect.interval((1 - design.confidence) / 2)
-            effects[measure] = RelativeChange(
+            effects[measure] = Interval(
                 estimate=round(effect.percent, 2), lower=round(lower, 2), upper=round(upper, 2)
             )
     return Contrast(

@@ -7,9 +7,7 @@ pod is about to need it, and an answer that it exists is as good.
 import time
 from contextlib import suppress
 
-import aiohttp
-
-from specrelease_operator.cluster import ClusterError, Namespace, refusal_of
+from specrelease_operator.cluster import CALL_ERRORS, Namespace, refusal_of
 from specrelease_operator.decide import Plan
 from specrelease_operator.manifests.owned import Manifests
 
@@ -29,9 +27,7 @@ class PodSecret:
         if not waiting or (is_recent and waiting <= self._offered_for):
             return ()
         secret = manifests.pod_secret()
-        with suppress(
-            ClusterError, aiohttp.ClientError, TimeoutError
-        ):  # The next pass tries again.
+        with suppress(*CALL_ERRORS):  # The next pass tries again.
             if why := await refusal_of(secret, self._namespace.create(secret)):
                 return (why,)
             self._offered_for, self._offered_at = waiting, time.monotonic()

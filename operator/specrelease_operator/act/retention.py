@@ -5,13 +5,12 @@ import logging
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
-from aiohttp import ClientError
 from kubernetes.aio.client import ApiClient
 
 from specrelease_api.ladder import Scope
 from specrelease_api.names import RELEASE_LABEL
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import ClusterError, Kind, Namespace, label
+from specrelease_operator.cluster import CALL_ERRORS, Kind, Namespace, label
 from specrelease_operator.settings import ChartValues
 
 log = logging.getLogger(__name__)
@@ -25,7 +24,7 @@ async def keep_sweeping(client: ApiClient, settings: ChartValues) -> None:
         for name in settings.watched or (Namespace.EVERY,):
             try:
                 suspects[name] = await _sweep(client, name, settings, suspects.get(name, set()))
-            except (ClusterError, ClientError, TimeoutError) as error:
+            except CALL_ERRORS as error:
                 log.warning("cannot delete old DisableEvents and Latches: %s", error)
         await asyncio.sleep(_SWEEP_SECONDS)
 

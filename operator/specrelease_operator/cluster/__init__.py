@@ -6,6 +6,7 @@ from enum import Enum
 from http import HTTPStatus
 from typing import Any
 
+from aiohttp import ClientError
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
 from pydantic_core import from_json
@@ -69,6 +70,10 @@ class ClusterError(Exception):
             HTTPStatus.FORBIDDEN,
             HTTPStatus.UNPROCESSABLE_ENTITY,
         ) or "failed to create typed patch object" in str(self)
+
+
+CALL_ERRORS = (ClusterError, ClientError, TimeoutError)
+"""All that a call to the API server raises."""
 
 
 def in_cluster() -> Configuration:

@@ -12,11 +12,10 @@ from contextlib import asynccontextmanager, nullcontext
 from datetime import UTC, datetime
 from typing import Any
 
-from aiohttp import ClientError
 from kubernetes.aio.client import ApiClient, Configuration
 
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import ClusterError, Kind, Namespace
+from specrelease_operator.cluster import CALL_ERRORS, Kind, Namespace
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +23,6 @@ _DURATION_SECONDS = 10
 _TRUSTED_SECONDS = 7  # The rest of the duration is for a write to arrive in.
 _RENEW_SECONDS = 2
 _POLL_SECONDS = 0.25
-_TRANSIENT = (ClusterError, ClientError, TimeoutError)
 
 
 class LeadershipLost(Exception):
@@ -57,7 +55,7 @@ class Lease:
                 if await self.try_to_acquire():
                     return
                 await asyncio.sleep(_POLL_SECONDS)
-            except _TRANSIENT as error:
+            except CALL_ERRORS as error:
                 log.warning("cannot take the Lease yet: %r", error)
                 await asyncio.sleep(_RENEW_SECONDS)
 
@@ -79,7 +77,7 @@ class Lease:
             try:
                 async with self._renewing:
                     await self._renew()
-            except _TRANSIENT as error:
+            except CALL_ERRORS as error:
                 log.warning("cannot renew the Lease: %r", error)
 
     async def assure(self) -> None:
@@ -116,7 +114,7 @@ class Lease:
                 await self._write(await self.confirm(), holderIdentity="")
         except LeadershipLost:
             pass
-        except _TRANSIENT as error:
+        except CALL_ERRORS as error:
             log.warning("the Lease is left to expire: %r", error)
 
     async def _renew(self) -> None:

@@ -40,20 +40,12 @@ class LoadFit:
     marginal_seconds: float | None = None
     """C2."""
     waiting: int = 0
-    admission_seconds: float = 0.0
     signs: tuple[Sign, ...] = ()
 
     @property
     def margin(self) -> float | None:
         marginal = self.marginal_seconds
         return None if marginal is None else 1 - self.arrival_rate * marginal
-
-    @property
-    def latency(self) -> float | None:
-        """None too near the boundary, where the model does not hold."""
-        if self.fixed_seconds is None or self.margin is None or self.margin < _THIN_MARGIN:
-            return None
-        return self.fixed_seconds / self.margin
 
     @property
     def is_saturated(self) -> bool:
@@ -130,7 +122,7 @@ def _fit(ticks: Sequence[Tick], rounds: np.ndarray, now: float, drift: float | N
         signs[Sign.ADMISSION_DELAY] = delay > fixed + marginal
         signs[Sign.TAIL_GAP] = _has_a_long_tail(seconds / (each_round + each_row * rows))
     shown = tuple(sign for sign in Sign if signs.get(sign))
-    return LoadFit(rate, fixed, marginal, ticks[-1].waiting, delay, shown)
+    return LoadFit(rate, fixed, marginal, ticks[-1].waiting, shown)
 
 
 def _line(rows: np.ndarray, seconds: np.ndarray) -> tuple[float, float] | None:

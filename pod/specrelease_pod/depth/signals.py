@@ -26,8 +26,6 @@ class Signals:
     acceptance: tuple[float, ...] = ()
     """At each depth from 1, the chance that a draft which is reached is accepted."""
     acceptance_by_traffic: Mapping[tuple[str, str], float] = field(default_factory=dict)
-    reached: tuple[int, ...] = ()
-    accepted: tuple[int, ...] = ()
     decision: Decision | None = None
     """The one in force."""
     decisions: Mapping[Why, int] = field(default_factory=dict)

@@ -19,9 +19,10 @@ def advance() -> None:
     _advanced_at = time.monotonic()
 
 
-def while_advancing(work: Callable[[], _T], patience_seconds: float) -> _T:
-    """Raises Stuck, and leaves the work behind: a read from a dead mount cannot be cancelled."""
+def detached(work: Callable[[], _T]) -> Future[_T]:
+    """Unlike an executor's thread, this lets the process exit in the middle of a download."""
     outcome: Future[_T] = Future()
+    outcome.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
@@ -29,8 +30,14 @@ def while_advancing(work: Callable[[], _T], patience_seconds: float) -> _T:
         except BaseException as error:
             outcome.set_exception(error)
 
-    advance()
     threading.Thread(target=run, daemon=True).start()
+    return outcome
+
+
+def while_advancing(work: Callable[[], _T], patience_seconds: float) -> _T:
+    """Raises Stuck, and leaves the work behind: a read from a dead mount cannot be cancelled."""
+    advance()
+    outcome = detached(work)
     while (left := _advanced_at + patience_seconds - time.monotonic()) > 0:
         if wait([outcome], left).done:
             return outcome.result()

@@ -165,8 +165,6 @@ class Engine:
             utility=costs.utility if costs else None,
             acceptance=tuple(acceptance.posterior().rates[:depths]),
             acceptance_by_traffic=acceptance.by_traffic(),
-            reached=tuple(acceptance.reached[:depths]),
-            accepted=tuple(acceptance.accepted[:depths]),
             decision=policy.decision,
             decisions=dict(policy.log.counts),
         )

@@ -4,12 +4,8 @@ import asyncio
 import contextlib
 import logging
 import signal
-import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
 from pathlib import Path
-from typing import TypeVar
 
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.control import Directive, LocalDisable, Report
@@ -18,6 +14,7 @@ from specrelease_api.logs import log_release
 from specrelease_pod.control.disables import Disables
 from specrelease_pod.control.port import listen_for_operator
 from specrelease_pod.control.state import PodState
+from specrelease_pod.sealing.progress import detached
 from specrelease_pod.serving import background
 from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.listening import QUIET_SECONDS, FatalError, listen, prepare
@@ -39,7 +36,6 @@ from specrelease_runtime.server.workloads import WorkloadReader
 UNHEALTHY_SECONDS = 10.0
 _POLL_SECONDS = 0.05
 
-_T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 
@@ -87,7 +83,7 @@ class _Front:
     async def serve(self) -> None:
         """Ends only by raising FatalError."""
         bundle, state = self._config.bundle, self.state
-        folder, text = await _in_background(lambda: _prepare(bundle))
+        folder, text = await asyncio.wrap_future(detached(lambda: _prepare(bundle)))
         prompts = tuple(tuple(text.encode(it, add_special_tokens=True)) for it in PROMPTS)
         boot = EngineStart(
             bundle=bundle,
@@ -207,18 +203,3 @@ def _prepare(bundle: Bundle) -> tuple[Path, Text]:
         return folder, Text(folder)
     except (SourceError, TextError) as error:
         raise FatalError(str(error)) from error
-
-
-async def _in_background(work: Callable[[], _T]) -> _T:
-    """Unlike `asyncio.to_thread`, this lets the process exit in the middle of a download."""
-    future: Future[_T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run_work() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run_work, daemon=True).start()
-    return await asyncio.wrap_future(future)

@@ -30,7 +30,7 @@ class Metrics(Collector):
         self.graph_rows = 0
         self._state = state
         self._census = Census()
-        counter, histogram = self._counter, self._histogram
+        counter = self._counter
         self.requests = RequestMetrics(self.registry)
         self.uncertified = counter(
             "uncertified_requests", "Requests held at K=0 by an uncertified sampler feature."
@@ -50,7 +50,12 @@ class Metrics(Collector):
         )
         self._shadow = counter("shadow_proposals", "Proposals scored.", result=("match", "miss"))
         self._rounds = counter("rounds", "Rounds published, by the depth chosen.", depth=("0",))
-        self._round_seconds = histogram("round_duration", "The time of one round.", SHORT_BUCKETS)
+        self._round_seconds = Histogram(
+            f"{PREFIX}_round_duration_seconds",
+            "The time of one round.",
+            buckets=SHORT_BUCKETS,
+            registry=self.registry,
+        )
         self._launches = counter("launches", "The target's passes.", launch=("graph", "eager"))
         self._failed_rounds = counter("failed_rounds", "Rounds that were not published.")
         self._discarded = counter("discarded_results", "Results that came late or twice.")
@@ -118,8 +123,3 @@ class Metrics(Collector):
         for values in product(*labels.values()) if labels else ():
             counter.labels(*values)
         return counter
-
-    def _histogram(self, name: str, text: str, buckets: tuple[float, ...]) -> Histogram:
-        return Histogram(
-            name, text, namespace=PREFIX, unit="seconds", buckets=buckets, registry=self.registry
-        )

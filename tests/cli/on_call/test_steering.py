@@ -2,7 +2,7 @@ import pytest
 
 from specrelease_api.names import ROLLBACK
 from specrelease_cli.errors import CliError
-from specrelease_cli.on_call.steering import NEW_ATTEMPT, PROMOTION, rollback_to
+from specrelease_cli.on_call.steering import BY_VERB, rollback_to
 from tests.operator.stand_in import ONE_STAGE, bundle
 
 
@@ -48,19 +48,19 @@ def test_a_rollback_is_done_only_once_every_pod_has_confirmed(serving):
 
 
 def test_a_refusal_is_an_error(serving):
-    before = give(serving, NEW_ATTEMPT)
+    before = give(serving, BY_VERB["retry"])
     serving.step()
     with pytest.raises(CliError, match="refused: it is promoted and not latched"):
-        NEW_ATTEMPT.answer(before, serving.snapshot())
+        BY_VERB["retry"].answer(before, serving.snapshot())
 
 
 @pytest.mark.parametrize("ending", ["RolledBack", "attempt 3"])
 def test_a_wait_ends_when_the_attempt_does(canary, ending):
     answered = canary.snapshot()
-    assert not PROMOTION.is_done(answered, answered)
+    assert not BY_VERB["promote"].is_done(answered, answered)
     canary.measure(10, gain=-0.5) if ending == "RolledBack" else canary.apply(bundle(3))
     with pytest.raises(CliError, match=ending):
-        PROMOTION.is_done(answered, canary.snapshot())
+        BY_VERB["promote"].is_done(answered, canary.snapshot())
 
 
 def test_a_rollback_says_when_the_stable_revision_goes_on_speculating(canary):
@@ -78,4 +78,4 @@ def test_a_wait_that_a_setting_holds_up_names_it(canary, spec):
     canary.apply(**spec)
     canary.annotate(retry=2)
     with pytest.raises(CliError, match=f"waits for .*{next(iter(spec))}"):
-        NEW_ATTEMPT.is_done(canary.snapshot(), canary.snapshot())
+        BY_VERB["retry"].is_done(canary.snapshot(), canary.snapshot())

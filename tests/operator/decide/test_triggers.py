@@ -4,7 +4,7 @@ from specrelease_api.control import LocalDisable
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger, steps_down
 from specrelease_api.status import Phase
 from specrelease_operator.decide.judge import judge
-from specrelease_operator.decide.judge.triggers import trip
+from specrelease_operator.decide.judge.disables import trip
 from tests.operator.stand_in import bundle
 
 SLOW = Cause(

@@ -50,8 +50,8 @@ def test_a_draft_that_is_cut_takes_no_row_and_is_still_judged(target_model):
     engine.policy = Cutting(4, 0)
     round_ = advance(engine, start(engine, make_request()), 20)
     assert (round_.rows, round_.drafts) == (1, 0)
-    signals = engine.signals()
-    assert signals.reached == signals.accepted == (15, 0, 0, 0)
+    learnt = engine.policy.acceptance
+    assert tuple(learnt.reached[:4]) == tuple(learnt.accepted[:4]) == (15, 0, 0, 0)
 
 
 def test_shadow_scores_sampled_proposals_under_the_rejection_verifier(target_model):

@@ -5,12 +5,12 @@ from datetime import datetime
 from specrelease_operator.decide.judge.certification import certify
 from specrelease_operator.decide.judge.commands import obey_annotations
 from specrelease_operator.decide.judge.descents import descend
+from specrelease_operator.decide.judge.disables import spread_local_disables
 from specrelease_operator.decide.judge.holdback import watch_promoted
 from specrelease_operator.decide.judge.memory import recall
 from specrelease_operator.decide.judge.revisions import follow_spec, forget_old_revisions, go_back
 from specrelease_operator.decide.judge.sealing import seal
 from specrelease_operator.decide.judge.stages import note_lack_of_room, run_stage
-from specrelease_operator.decide.judge.triggers import spread_local_disables
 from specrelease_operator.decide.state import State
 from specrelease_operator.world import World
 

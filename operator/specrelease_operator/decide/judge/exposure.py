@@ -8,12 +8,13 @@ earned, so the bound holds whatever restarts, scales or falls silent.
 import math
 from collections.abc import Iterable
 
-from specrelease_api.control import Meter, Report
+from specrelease_api.blocks import Counts
+from specrelease_api.control import Report
 from specrelease_api.ladder import Rung, Scope
 from specrelease_api.ledger import Tally, Trips
 from specrelease_operator.decide.state import State
 
-_METERED = tuple(Meter.model_fields.keys() - {"trial", "paces"})
+_METERED = tuple(Counts.model_fields)
 _COUNTS_EVERY_OUTCOME = 3
 """The first protocol whose pods count `refused` and `abandoned`."""
 

@@ -11,7 +11,7 @@ from specrelease_api.ledger import CountedPairs
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.status import Revision
 from specrelease_evidence import holdback
-from specrelease_operator.decide.judge.triggers import trip
+from specrelease_operator.decide.judge.disables import trip
 from specrelease_operator.decide.state import State
 
 _RECENT_PAIRS = 20
