@@ -7,8 +7,9 @@ from pydantic import ConfigDict, Field, WithJsonSchema
 from specrelease_api.bundle import Bundle
 from specrelease_api.canary import Canary
 from specrelease_api.ladder import Rung
+from specrelease_api.names import RUNTIME_CONTAINER
 from specrelease_api.triggers import Triggers
-from specrelease_api.wire import DnsLabel, Input, Json, Rule, RuledInput
+from specrelease_api.wire import DnsLabel, Input, Json, Rule, RuledInput, within
 
 _OBJECT_NAME = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"
 _AMOUNT = r"^(100|[1-9]?[0-9])%$"
@@ -157,3 +158,12 @@ class ReleaseSpec(RuledInput):
     drafter: Drafter | None = None
     network_policy: NetworkPolicy | None = None
     template: Template | None = None
+
+    @property
+    def devices(self) -> dict[str, int]:
+        """The extended resources that the server's container asks for, such as GPUs."""
+        pod = within(self.template.to_json() if self.template else {}, "spec")
+        own = (it for it in pod.get("containers", ()) if it["name"] == RUNTIME_CONTAINER)
+        limits = within(within(next(own, {}), "resources"), "limits")
+        counts = {name: int(it) for name, it in limits.items() if str(it).isdecimal()}
+        return {name: count for name, count in counts.items() if count and "/" in name}

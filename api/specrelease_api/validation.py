@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 from specrelease_api.checks import PLACEHOLDERS, Prometheus
 from specrelease_api.compatibility import Facts, check, check_credentials
 from specrelease_api.crd import schema_of
+from specrelease_api.engines import driver_of
 from specrelease_api.names import API_VERSION, MAX_RELEASE_NAME
 from specrelease_api.release import ReleaseSpec, Template
 from specrelease_api.wire import DNS_LABEL, Json, without_nulls
@@ -43,6 +44,7 @@ _STAND_INS: dict[Path, Json] = {
 class Problem:
     path: Path
     message: str
+    only_warns: bool = False
 
     def __str__(self) -> str:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in self.path)
@@ -50,7 +52,7 @@ class Problem:
         return "".join(it if it.isprintable() else repr(it)[1:-1] for it in line)
 
 
-def validate(document: Json) -> list[Problem]:
+def validate(document: Json, *, warnings: bool = False) -> list[Problem]:
     problems = list(_envelope_problems(document))
     if not isinstance(document.get("spec"), dict):
         return [*problems, Problem(("spec",), "a mapping is required")]
@@ -65,7 +67,8 @@ def validate(document: Json) -> list[Problem]:
         problems += _pod_problems(("spec", "template"), spec.template)
         if spec.drafter is not None:
             problems += _pod_problems(("spec", "drafter", "template"), spec.drafter.template)
-    return problems
+        problems += _stock_problems(spec) if spec.bundle.runtime.is_stock else ()
+    return [it for it in problems if warnings or not it.only_warns]
 
 
 def meant(error: ErrorDetails) -> Any:
@@ -79,6 +82,24 @@ def meant(error: ErrorDetails) -> Any:
         return next((it for it in choices if it.lower() == word), None)
     pattern = _UNQUOTED.get(error["type"])
     return json.loads(word) if pattern and re.fullmatch(pattern, word, re.ASCII) else None
+
+
+def _stock_problems(spec: ReleaseSpec) -> Iterator[Problem]:
+    runtime = spec.bundle.runtime
+    needed = runtime.topology.tp * runtime.topology.pp
+    gpus = sum(count for name, count in spec.devices.items() if name.endswith("/gpu"))
+    if 0 < gpus < needed:
+        yield Problem(
+            ("spec", "bundle", "runtime", "topology"),
+            f"tp times pp takes {needed} GPUs, but template gives a pod {gpus}",
+            only_warns=not driver_of(spec.bundle).needs_every_device,
+        )
+    if spec.bundle.speculates and not (spec.canary.gate.peak_concurrency or runtime.max_batch):
+        yield Problem(
+            ("spec", "canary", "gate", "peakConcurrency"),
+            "with neither this nor runtime.maxBatch, the release can be promoted only by hand",
+            only_warns=True,
+        )
 
 
 def _query_problems(prometheus: Prometheus | None) -> Iterator[Problem]:

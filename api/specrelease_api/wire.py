@@ -86,3 +86,8 @@ def within_limits(value: Any) -> Any:
     if isinstance(value, float) and abs(value) < 1 / _LARGEST_NUMBER:
         return 0.0  # Dividing by it could overflow.
     return value[:_LONGEST_TEXT] if isinstance(value, str) else value
+
+
+def within(document: Json, key: str) -> Json:
+    """The object at that key, or an empty one."""
+    return inner if isinstance(inner := document.get(key), dict) else {}

@@ -1,12 +1,15 @@
 """`specrelease init`: write a release for a model."""
 
+import json
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Option, echo
 
 from specrelease_cli.errors import CliError
 from specrelease_cli.options import Format, NamespaceOption
+from specrelease_cli.text import printable
 
 _STOCK_BATCH = 32
 
@@ -14,7 +17,10 @@ _STOCK_BATCH = 32
 def init(
     model: Annotated[str, Argument(help="A Hugging Face repository, or a path in the pod.")],
     name: Annotated[str | None, Option(help="The release's name. Unset, the model's.")] = None,
-    proposer: Annotated[str, Option(help="ngram, none, or a draft model.")] = "ngram",
+    proposer: Annotated[str, Option(help="ngram, none, mtp, a draft model or a head.")] = "ngram",
+    method: Annotated[
+        str | None, Option(help="draft, eagle, eagle3 or mtp. Unset, the proposer's config tells.")
+    ] = None,
     replicas: Annotated[int, Option(help="The pods that serve.")] = 1,
     gpus: Annotated[int, Option(min=0, help="NVIDIA GPUs for each pod.")] = 0,
     engine: Annotated[str, Option(help="specrelease, vllm, sglang or llama.cpp.")] = "specrelease",
@@ -30,8 +36,14 @@ def init(
     from specrelease_api.wire import without_nulls
     from specrelease_cli.output import print_documents
 
-    method = {"method": proposer}
-    drafts = method if proposer in ("none", "ngram") else {"method": "draft", "model": proposer}
+    if (word := proposer.lower().replace("-", "")) in ("draft", "eagle", "eagle3"):
+        raise CliError(f"{word} needs a model: give --proposer MODEL --method {word}")
+    if word not in ("none", "ngram", "mtp"):
+        drafts = {"method": method or _method_of(proposer), "model": proposer}
+    elif method in (None, word):
+        drafts = {"method": word}
+    else:
+        raise CliError(f"--method {method} needs a model in --proposer")
     bundle = {"target": {"model": model}, "proposer": drafts, "runtime": _runtime(engine, gpus)}
     release = without_nulls(
         {
@@ -48,6 +60,34 @@ def init(
     if problems := validate(release):
         raise CliError(*map(str, problems))
     print_documents(output, release)
+
+
+def _method_of(model: str) -> str:
+    config = _config_of(model)
+    kind = f"{config.get('architectures')} {config.get('speculators_model_type')}".lower()
+    if "eagle3" in kind or "draft_vocab_size" in config:
+        return "eagle3"
+    if found := re.search("eagle|mtp|nextn", kind):
+        return "eagle" if found[0] == "eagle" else "mtp"
+    # The first EAGLE heads call themselves Llama models of one layer.
+    if config.get("num_hidden_layers") == 1 or (not config and re.search("(?i)eagle|mtp", model)):
+        raise CliError(f"{model} may be a head: give --method draft, eagle, eagle3 or mtp")
+    if not config:
+        note = f"warning: cannot read the config of {model}; if it is a head, give --method"
+        echo(printable(note), err=True)
+    return "draft"
+
+
+def _config_of(model: str) -> dict[str, Any]:
+    """Empty if it cannot be had, as for a gated model or a path in the pod."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        is_path = model.startswith("/")
+        file = Path(model, "config.json") if is_path else hf_hub_download(model, "config.json")
+        return dict(json.loads(Path(file).read_bytes()))
+    except Exception:  # The hub client passes on its HTTP library's errors too.
+        return {}
 
 
 def _name_for(model: str) -> str:

@@ -34,7 +34,10 @@ def _validate_file(name: str, models: bool) -> bool:
     sound = True
     for number, release in enumerate(releases, start=1):
         label = name if len(releases) == 1 else f"{name} (release {number})"
-        faults = [str(problem) for problem in validate(release)]
+        problems = validate(release, warnings=True)
+        for warning in (it for it in problems if it.only_warns):
+            typer.echo(printable(f"{label}: warning: {warning}"), err=True)
+        faults = [str(it) for it in problems if not it.only_warns]
         if models and not faults:
             faults = _model_faults(release["spec"]["bundle"])
         for fault in faults:

@@ -1,4 +1,4 @@
-"""The gate between pods, for engines that cannot change K: one arm is the pods that speculate,
+"""The gate between pods, for engines whose K we cannot set: one arm is the pods that speculate,
 and the other is target-only pods in the same stretch of time.
 
 Two things can then pass for a gain, and neither averages out over pairs: a faster machine, and

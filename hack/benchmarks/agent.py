@@ -58,13 +58,14 @@ async def main(seal, folder):
     identity = derive_identity(os.urandom(32), "pod")  # No operator dials it.
     (folder / pod.CERTIFICATE_FILE).write_text(identity.certificate)
     (folder / pod.KEY_FILE).write_text(identity.key)
+    (folder / pod.SPECIAL_TOKENS_FILE).write_text('["<|im_start|>", "<|im_end|>"]')
     runner = web.ServerRunner(web.Server(engine))
     await runner.setup()
     await web.TCPSite(runner, pod.ENGINE_HOST, pod.ENGINE_PORT).start()
     agent = await asyncio.create_subprocess_exec(
         *(sys.executable, *pod.AGENT_COMMAND[1:], f"--seal-file={seal}", "--host=127.0.0.1"),
         *(f"--port={PORT}", f"--control-port={PORT + 1}", f"--kubelet-port={PORT + 2}"),
-        f"--identity-folder={folder}",
+        *(f"--identity-folder={folder}", f"--state-folder={folder}"),
         env=os.environ | {pod.OPERATOR_VARIABLE: identity.certificate},
     )
     try:

@@ -101,6 +101,7 @@ def sglang(wheel: Wheel) -> dict[str, object]:
     aliases = wheel.assigned("sglang/srt/speculative/spec_registry.py")["_RESERVED_ALIASES"]
     counters = wheel.calls("sglang/srt/observability/metrics_collector.py", "Counter")
     variables = wheel.assigned("sglang/srt/environ.py")
+    ours = "SIMULATE_ACC_LEN|HEALTH_ENDPOINT_GENERATION|OVERWRITE_LONGER_CONTEXT"
     return {
         "flags": flags,
         "methods": re.findall(r"(\w+) = auto\(\)", ast.unparse(enum)) + strings(aliases),
@@ -111,7 +112,7 @@ def sglang(wheel: Wheel) -> dict[str, object]:
         },
         "counters": sorted({t for it in counters for t in strings(it) if t.startswith("sglang:")}),
         "routes": wheel.routes(r"sglang/srt/entrypoints/(http_server|server_utils)\.py"),
-        "variables": {n: ast.unparse(it) for n, it in variables.items() if "SIMULATE_ACC_LEN" in n},
+        "variables": {n: ast.unparse(it) for n, it in variables.items() if re.search(ours, n)},
         "streamOptions": sorted(
             wheel.fields("sglang/srt/entrypoints/openai/protocol.py", "StreamOptions")
         ),

@@ -23,7 +23,7 @@ def run(*arguments, **options):
     [
         ("org/Llama-3.1-8B_Instruct", (), "llama-3-1-8b-instruct"),
         ("/models/7b/", ("--proposer", "none"), "model-7b"),
-        ("org/" + "a" * 39 + "-b", ("--proposer", "org/small", "--gpus", 1), "a" * 39),
+        ("org/" + "a" * 39 + "-b", ("--proposer", "/models/small", "--gpus", 1), "a" * 39),
         ("org/big", ("--engine", "vllm", "--gpus", 4, "--token-secret", "hub"), "big"),
     ],
 )
@@ -31,6 +31,33 @@ def test_init_writes_a_valid_release(model, flags, name):
     written = run("init", model, *flags).stdout
     assert yaml.safe_load(written)["metadata"] == {"name": name}
     assert run("validate", "-", input=written).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("config", "method"),
+    [
+        ({"architectures": ["LlamaForCausalLM"], "num_hidden_layers": 16}, "draft"),
+        ({"architectures": ["LlamaForCausalLM"], "draft_vocab_size": 32000}, "eagle3"),
+        ({"architectures": ["LlamaForCausalLMEagle3"]}, "eagle3"),
+        ({"speculators_model_type": "eagle3"}, "eagle3"),
+        ({"architectures": ["EagleLlamaForCausalLM"]}, "eagle"),
+        ({"architectures": ["DeepseekV3ForCausalLMNextN"]}, "mtp"),
+    ],
+)
+def test_init_reads_the_method_from_the_proposer_s_config(tmp_path, config, method):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    written = yaml.safe_load(run("init", "o/m", "--engine", "vllm", "--proposer", tmp_path).stdout)
+    assert written["spec"]["bundle"]["proposer"] == {"method": method, "model": str(tmp_path)}
+
+
+def test_init_asks_for_what_it_cannot_tell(tmp_path):
+    (tmp_path / "config.json").write_text('{"num_hidden_layers": 1}')
+    init = ("init", "o/m", "--engine", "vllm", "--proposer")
+    for proposer in ("eagle3", "EAGLE-3", "/models/EAGLE3-Llama", tmp_path):
+        result = run(*init, proposer)
+        assert (result.exit_code, result.stdout, "--method" in result.stderr) == (1, "", True)
+    assert "method: eagle\n" in run(*init, tmp_path, "--method", "eagle").stdout
+    assert "method: mtp\n" in run(*init, "mtp").stdout
 
 
 def test_init_refuses_what_could_not_run():
@@ -45,7 +72,7 @@ def test_diff_ignores_how_a_bundle_is_spelled(tmp_path):
     new.write_text(json.dumps(bundle), encoding="utf-16")
     assert (run("diff", old, new).exit_code, run("diff", old, new).output) == (0, "")
 
-    changed = run("init", "org/model", "--proposer", "org/small").stdout
+    changed = run("init", "org/model", "--proposer", "org/small", "--method", "draft").stdout
     result = run("diff", old, "-", "-o", "json", input=changed)
     assert result.exit_code == 1
     assert json.loads(result.stdout)["changes"] == [

@@ -239,3 +239,21 @@ def test_models_are_checked_when_asked(validate, tmp_path):
     code, (line,) = validate(with_spec(bundle=bundle), "--models")
     assert code == 1
     assert line.startswith("spec.bundle.runtime.maxContext: a context of 1000000 tokens")
+
+
+@pytest.mark.parametrize(
+    ("given", "gpus", "code", "said"),
+    [
+        ({"topology": {"tp": 8, "pp": 2}}, 4, 1, "takes 16 GPUs, but template gives a pod 4"),
+        ({"topology": {"tp": 2, "pp": 2}}, 4, 0, "is valid"),
+        ({"topology": {"tp": 2}}, 0, 0, "is valid"),  # They may come from a resource claim.
+        ({"topology": {"pp": 2}, "engine": "llama.cpp"}, 1, 0, "warning: spec.bundle.runtime.topo"),
+        ({"maxBatch": None}, 1, 0, "warning: spec.canary.gate.peakConcurrency"),
+    ],
+)
+def test_it_tells_what_cannot_start_or_be_promoted(validate, given, gpus, code, said):
+    bundle = yaml.safe_load(MINIMAL)["spec"]["bundle"]
+    bundle["runtime"] = {"engine": "vllm", "maxBatch": 8} | given
+    pod = runtime(resources={"limits": {"nvidia.com/gpu": gpus}})
+    found, lines = validate(with_spec(bundle=bundle, template={"spec": pod}))
+    assert (found, said in lines[0]) == (code, True), lines

@@ -1,4 +1,4 @@
-"""Stock engines: servers that are not ours, and whose K is fixed when they start."""
+"""Stock engines: servers that are not ours."""
 
 from specrelease_api.bundle import Bundle
 from specrelease_api.engines.driver import Driver

@@ -72,7 +72,7 @@ def promise(bundle: Bundle) -> Findings:
         message = f"{engine} verifies in its own way, and promises Distribution: leave {name} out"
         yield f"verifier.{name}", message
     if bundle.speculates and policy is not STOCK_CONTROLLER.policy:
-        yield "controller.policy", f"{engine} cannot change K while it runs: use fixed_k"
+        yield "controller.policy", f"our controllers cannot set K in {engine}: use fixed_k"
 
 
 def lossless(bundle: Bundle) -> Findings:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from specrelease_api.bundle import Bundle, Method
-from specrelease_api.wire import Json
+from specrelease_api.wire import Json, within
 
 Findings = Iterator[tuple[str, str]]
 """Each is a field of the bundle, and what is wrong with it."""
@@ -20,6 +20,8 @@ class Driver(ABC):
     version: ClassVar[str]
     """The release whose source all of this was taken from."""
     image: ClassVar[str]
+    device_images: ClassVar[Mapping[str, str]] = {}
+    """In its place, for a pod that asks for a resource whose name begins so."""
     command: ClassVar[tuple[str, ...]] = ()
     """Empty for the image's own entry point."""
     env: ClassVar[Mapping[str, str]] = {}
@@ -41,6 +43,10 @@ class Driver(ABC):
     """Holds an API key that the engine itself asks for."""
     streams_need_usage: ClassVar[bool] = True
     """Whether a stream counts its tokens only when `stream_options.include_usage` is set."""
+    has_one_name: ClassVar[bool] = False
+    """Whether it takes only the first model name, so that the agent answers to the rest."""
+    needs_every_device: ClassVar[bool] = True
+    """Whether it fails to start with fewer GPUs than its topology has."""
     reads_gguf: ClassVar[bool] = False
     padding_gap: ClassVar[int] = 0
     """How far a draft model's `vocab_size` may be from its target's."""
@@ -56,6 +62,13 @@ class Driver(ABC):
     @abstractmethod
     def unsupported(self, bundle: Bundle) -> Findings:
         """Settings that the engine has no flag for."""
+
+    def variables(self, bundle: Bundle, *, speculative: bool) -> Mapping[str, str]:
+        return self.env
+
+    def cache_fields(self, bundle: Bundle, salt: str) -> Json | None:
+        """What keeps a request from the cached prefixes of other salts. None if nothing can."""
+        return {"cache_salt": salt} if salt else {}
 
     def why_not_live(self, bundle: Bundle) -> str | None:
         """What in `runtime.args` rules out switching speculation while the engine runs."""
@@ -87,8 +100,8 @@ class Driver(ABC):
         return Drafts()
 
     def tokens_in_reply(self, reply: Json) -> object:
-        usage = reply.get("usage")
-        return usage.get("completion_tokens") if isinstance(usage, dict) else None
+        usage = within(reply, "usage") or within(reply, "meta_info")
+        return usage.get("completion_tokens", usage.get("output_tokens"))
 
 
 def flags(values: Mapping[str, object]) -> list[str]:

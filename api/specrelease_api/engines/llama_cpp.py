@@ -4,16 +4,24 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from specrelease_api.bundle import Bundle, Method, Proposer, Target
-from specrelease_api.engines.driver import Drafts, Driver, Findings, flags
+from specrelease_api.engines.driver import Drafts, Driver, Findings, flags, settings
 from specrelease_api.pod import ENGINE_HOST, ENGINE_PORT, MODELS_FOLDER
-from specrelease_api.wire import Json
+from specrelease_api.wire import Json, within
 
 CONVERTED_FILE = "model.gguf"
+_IMAGE = "ghcr.io/ggml-org/llama.cpp:server"
+# The choice of a slot, and the copies of slots in memory, go by the prompt too.
+_NO_REUSE = ("--no-cache-prompt", "--slot-prompt-similarity", "0", "--cache-ram", "0")
 
 
 class LlamaCpp(Driver):
     version = "9222"
-    image = f"ghcr.io/ggml-org/llama.cpp:server-b{version}"
+    image = f"{_IMAGE}-b{version}"
+    device_images: ClassVar = {
+        "nvidia.com/": f"{_IMAGE}-cuda-b{version}",
+        "amd.com/": f"{_IMAGE}-rocm-b{version}",
+        "gpu.intel.com/": f"{_IMAGE}-intel-b{version}",
+    }
     # It takes draft-eagle3 too, but in this version that proposes nothing.
     methods: ClassVar = {
         Method.NGRAM: "ngram-simple",
@@ -47,6 +55,7 @@ class LlamaCpp(Driver):
     abbreviates = False
     key_variable = "LLAMA_API_KEY"
     streams_need_usage = False
+    needs_every_device = False
     reads_gguf = True
     padding_gap = 128
 
@@ -64,7 +73,8 @@ class LlamaCpp(Driver):
         if (devices := topology.tp * topology.pp) > 1:
             mode = "tensor" if topology.tp > 1 else "layer"
             values |= {"--split-mode": mode, "--tensor-split": ",".join("1" * devices)}
-        return [*flags(values), "--metrics"]
+        reuses = runtime.is_first_generation or _shares_prefixes(bundle)
+        return [*flags(values), "--metrics", *(() if reuses else _NO_REUSE)]
 
     def proposer_arguments(self, bundle: Bundle) -> list[str]:
         proposer = bundle.proposer
@@ -94,13 +104,23 @@ class LlamaCpp(Driver):
             if bundle.target.quantization != "none":
                 yield "target.quantization", "a GGUF file has its own precision"
 
+    def cache_fields(self, bundle: Bundle, salt: str) -> Json | None:
+        """It has no salts, and keeps every prompt for whichever request may reuse one."""
+        if _shares_prefixes(bundle):
+            return None if salt else {}
+        return {"cache_prompt": False}
+
     def drafts_in_reply(self, reply: Json) -> Drafts:
         """Its metrics have nothing on speculation."""
-        timings = reply.get("timings") or {}
+        timings = within(reply, "timings")
         return Drafts(timings.get("draft_n", 0), timings.get("draft_n_accepted", 0))
 
     def tokens_in_reply(self, reply: Json) -> object:
-        return (reply.get("timings") or {}).get("predicted_n")
+        return within(reply, "timings").get("predicted_n", super().tokens_in_reply(reply))
+
+
+def _shares_prefixes(bundle: Bundle) -> bool:
+    return "--cache-prompt" in dict(settings(bundle.runtime.args or ()))
 
 
 def gguf_file(part: Target | Proposer) -> str | None:

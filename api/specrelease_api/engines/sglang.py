@@ -8,6 +8,8 @@ from specrelease_api.engines.driver import Drafts, Driver, Findings, flags
 from specrelease_api.pod import ENGINE_HOST, ENGINE_PORT
 
 _THRESHOLDS = ("--speculative-accept-threshold-single", "--speculative-accept-threshold-acc")
+_SPECULATIVE_CAP = 48
+"""The cap on running requests that it takes by itself, but only where it speculates."""
 
 
 class Sglang(Driver):
@@ -45,9 +47,11 @@ class Sglang(Driver):
         "--api-key --admin-api-key": "SPECRELEASE_API_KEY",
     }
     speculative = ("--speculative-", "--no-speculative-", "--enable-multi-layer-eagle")
+    has_one_name = True
 
     def target_arguments(self, bundle: Bundle, names: Sequence[str]) -> list[str]:
         target, runtime = bundle.target, bundle.runtime
+        is_capped = bundle.speculates and not runtime.is_first_generation
         values = {
             "--model-path": target.model,
             "--served-model-name": names[0],
@@ -58,7 +62,8 @@ class Sglang(Driver):
             "--tp-size": runtime.topology.tp,
             "--pp-size": runtime.topology.pp,
             "--ep-size": runtime.topology.ep,
-            "--max-running-requests": runtime.max_batch,
+            "--max-running-requests": runtime.max_batch
+            or (_SPECULATIVE_CAP if is_capped else None),
             "--context-length": runtime.max_context,
             "--max-total-tokens": runtime.kv_cache_tokens,
         }
@@ -79,6 +84,16 @@ class Sglang(Driver):
     def unsupported(self, bundle: Bundle) -> Findings:
         if bundle.proposer.min_confidence is not None:
             yield "proposer.minConfidence", "SGLang has no confidence floor"
+
+    def variables(self, bundle: Bundle, *, speculative: bool) -> Mapping[str, str]:
+        if bundle.runtime.is_first_generation:
+            return self.env
+        # Or /health would wait for a token, behind every prompt in the queue.
+        ours = {**self.env, "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0"}
+        if speculative and bundle.proposer.model:
+            # It gives a draft the target's context, and stops if the draft's own is shorter.
+            ours["SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"] = "1"
+        return ours
 
     def lossy(self, flag: str, value: str) -> bool:
         is_threshold = any(threshold.startswith(flag) for threshold in _THRESHOLDS)

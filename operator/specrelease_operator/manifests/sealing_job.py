@@ -28,7 +28,10 @@ def job_spec(spec: ReleaseSpec, settings: ChartValues, labels: Json) -> Json:
     runtime, image = bundle.runtime, settings.runtime_image
     if runtime.is_stock:
         runtime = runtime.replace(agent_image=runtime.agent_image or image)
-        image = driver_of(bundle).image
+        driver = driver_of(bundle)
+        builds = driver.device_images.items()
+        fitting = (it for maker, it in builds for name in spec.devices if name.startswith(maker))
+        image = next(fitting, driver.image)
     image = runtime.image or image
     bundle = bundle.replace(runtime=runtime.replace(image=image))
     template = sealing_template(spec, bundle, labels=labels)

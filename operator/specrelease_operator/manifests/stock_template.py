@@ -93,10 +93,11 @@ def _engine(own: Json, sealed: Bundle, names: list[str], *, speculative: bool) -
         "volumeMounts": [{"name": _SHARED_MEMORY, "mountPath": "/dev/shm"}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
+    variables = driver.variables(sealed, speculative=speculative)
     ours = {
         "command": list(driver.command),
         "args": [escaped(word) for word in arguments],
-        "env": [literal(name, value) for name, value in driver.env.items()],
+        "env": [literal(name, value) for name, value in variables.items()],
     }
     engine: Json = merge(merge(defaults, own), ours)
     # It would cut its streams on SIGTERM, so it gets none until the agent has drained.

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterable
 
+from specrelease_api.engines import driver_of
 from specrelease_api.wire import Json
 from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.errors import invalid
@@ -15,6 +16,7 @@ class Fairness:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._engine = config.bundle.runtime.engine
+        self._driver = driver_of(config.bundle)
 
     def barred_headers(self, names: Iterable[str]) -> list[str]:
         """Such as X-Vllm-Priority and X-Override-Priority, which overrule the body."""
@@ -36,8 +38,7 @@ class Fairness:
         salt = salt_of(*map(request.get, _SALTS))
         if not self._config.prefix_cache:
             salt = secrets.token_hex()
-        if not salt:
-            return request
-        # llama.cpp has no salts, so such a request reuses nothing.
-        change = {"cache_prompt": False} if self._engine == "llama.cpp" else {"cache_salt": salt}
+        if (change := self._driver.cache_fields(self._config.bundle, salt)) is None:
+            why = "has no salts, and this release's runtime.args share its prefix cache"
+            raise invalid("cache_salt", f"{self._engine} {why}")
         return request | change

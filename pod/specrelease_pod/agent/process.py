@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import os
 import signal
+from dataclasses import replace
 
 from yarl import URL
 
@@ -23,6 +25,9 @@ _log = logging.getLogger(__name__)
 def run(config: Config) -> None:
     """Serve until a signal has drained the pod. Raises FatalError."""
     prepare(config)
+    assert config.control is not None
+    tokens = (config.control.state_folder / pod.SPECIAL_TOKENS_FILE).read_bytes()
+    config = replace(config, special_tokens=tuple(json.loads(tokens)))
     engine_url = URL.build(scheme="http", host=pod.ENGINE_HOST, port=pod.ENGINE_PORT)
     asyncio.run(serve(config, engine_url, speculative=pod.SPECULATIVE_VARIABLE in os.environ))
 

@@ -12,7 +12,8 @@ from yarl import URL
 
 from specrelease_pod.agent.engine import UNREACHABLE, StockEngine
 from specrelease_pod.agent.fairness import Fairness
-from specrelease_pod.agent.relayed import COMPLETIONS, JSON_ROUTES, Relayed
+from specrelease_pod.agent.plain_text import PlainText
+from specrelease_pod.agent.relayed import Relayed, generates, infers, is_templated
 from specrelease_pod.agent.replies import Reply, as_object, choices_asked, with_usage
 from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.errors import ApiError
@@ -26,12 +27,17 @@ class Relay:
         self.last_arrival = -math.inf
         self._relayed = Relayed(config.relay_routes)
         self._fairness = Fairness(config)
+        self._plain_text = PlainText(config.special_tokens)
+        self._name, *others = config.model_names
+        self._aliases = others if engine.driver.has_one_name else []
         self._engine = engine
         self._on_arrival = on_arrival
 
     async def handle(self, request: web.Request, reply: Reply) -> web.StreamResponse:
-        """Other routes than the completions are drained like them, but not measured."""
-        path = self._relayed.path_for(request.method, request.path)
+        """Routes that generate nothing are drained too, but not measured."""
+        is_alias = any(request.path == f"/v1/models/{it}" for it in self._aliases)
+        named = f"/v1/models/{self._name}" if is_alias else request.path
+        path = self._relayed.path_for(request.method, named)
         query = request.rel_url.raw_query_string
         url = URL(f"{self._engine.url}{path}{'?' if query else ''}{query}", encoded=True)
         if request.method != "GET":
@@ -45,10 +51,9 @@ class Relay:
     async def _forward(
         self, request: web.Request, url: URL, reply: Reply, *, measured: bool
     ) -> web.StreamResponse:
-        body, engine = await request.read(), self._engine
+        body, engine = await self._prepared(request, reply), self._engine
         if engine.hang:
             raise ApiError(503, "unavailable", engine.hang)
-        body = self._prepared(request, body, reply)
         if measured:
             self._on_arrival()
         # The body has been decoded, and the reply must be readable here.
@@ -56,6 +61,8 @@ class Relay:
         barred = self._fairness.barred_headers(request.headers)
         headers = _end_to_end(request.headers, *dropped, *barred)
         headers.update(engine.credentials)
+        if isinstance(body, aiohttp.Payload):
+            headers["Content-Type"] = body.content_type
         try:
             async with engine.waiting(for_tokens=measured):
                 answer = await engine.session.request(
@@ -67,29 +74,62 @@ class Relay:
         async with answer:
             if answer.content_type == "text/event-stream":
                 return await _stream(engine, request, answer, reply)
-            return await _whole(engine, answer, reply, measured=measured)
+            response = await _whole(engine, answer, reply, measured=measured)
+            if self._aliases and request.path == "/v1/models" and answer.ok and response.body:
+                response.body = self._with_aliases(await answer.read())
+            return response
 
-    def _prepared(self, request: web.Request, body: bytes, reply: Reply) -> bytes:
-        infers = request.method == "POST" and request.path in JSON_ROUTES
+    async def _prepared(self, request: web.Request, reply: Reply) -> bytes | aiohttp.Payload:
+        """Written anew, so that the engine cannot read in it what the checks did not."""
+        path, is_inference = request.path, infers(request.method, request.path)
+        if is_inference and path.endswith("/transcriptions"):
+            return await self._form(request)
+        body = await request.read()
         if (asked := as_object(body)) is None:
             # llama.cpp answers this with 500, which would let any client make its pods fail.
-            if infers:
+            if is_inference:
                 raise ApiError(400, "invalid_body", "the body is not a JSON object")
             return body
+        if is_templated(path, asked):
+            self._plain_text.check(asked)
         sent = self._fairness.ranked(asked)
-        if infers:
+        if is_inference:
             sent = self._fairness.salted(sent)
-        if is_measured(request):
-            reply.unfinished = choices_asked(asked)
-            counted = with_usage(sent) if reply.driver.streams_need_usage else None
-            reply.hides_usage = counted is not None
-            sent = counted or sent
-        # Of a priority that is given twice, the engine must see only the one that was checked.
-        return body if sent == asked and "priority" not in asked else json.dumps(sent).encode()
+        if asked.get("model") in self._aliases:
+            sent = sent | {"model": self._name}
+        reply.unfinished = choices_asked(asked)
+        # With this, llama.cpp leaves out what would show a stream's end.
+        reply.ending.whole = "response_fields" in asked
+        if reply.driver.streams_need_usage and path.endswith("/completions"):
+            counted = with_usage(sent)
+            reply.hides_usage, sent = counted is not None, counted or sent
+        return json.dumps(sent).encode()
+
+    async def _form(self, request: web.Request) -> aiohttp.Payload:
+        form = aiohttp.FormData(default_to_multipart=True)
+        try:
+            for name, it in (await request.post()).items():
+                if isinstance(it, web.FileField):
+                    form.add_field(
+                        name, it.file, filename=it.filename, content_type=it.content_type
+                    )
+                else:
+                    text = it if isinstance(it, str) else it.decode()
+                    self._plain_text.check({name: text})
+                    form.add_field(name, text)
+        except (ValueError, LookupError):
+            raise ApiError(400, "invalid_body", "the body is not a form") from None
+        return form()
+
+    def _with_aliases(self, body: bytes) -> bytes:
+        listing = as_object(body) or {}
+        cards = listing.get("data", [])
+        cards += [card | {"id": alias} for card in cards[:1] for alias in self._aliases]
+        return json.dumps(listing).encode()
 
 
 def is_measured(request: web.Request) -> bool:
-    return request.method == "POST" and request.path in COMPLETIONS
+    return generates(request.method, request.path)
 
 
 async def _whole(

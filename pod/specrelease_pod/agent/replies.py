@@ -1,20 +1,23 @@
-"""Reads a completion's counts as it passes. Its text is neither parsed nor kept."""
+"""Reads a reply's counts as it passes. Its text is neither parsed nor kept."""
 
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
 from specrelease_api.engines.driver import Drafts, Driver
 from specrelease_api.outcomes import Ending, RequestOutcome
-from specrelease_api.wire import Json
+from specrelease_api.wire import Json, within
 from specrelease_pod.governor.requests import RequestRecord
 
 _EVENT_END = b"\n\n"
 _LAST_EVENT = b"data: [DONE]" + _EVENT_END
 # Inside a string a quotation mark is escaped, so generated text cannot look like these keys.
-_TELLING = re.compile(rb'"(completion_tokens|predicted_n|error)":|"finish_reason": ?"')
-_CUT_SHORT = ("abort", "error")
+_TELLING = re.compile(
+    rb'"(completion_tokens|output_tokens|predicted_n|error)":|"finish_reason": ?"'
+    rb'|"stop": ?true|"type": ?"(message_stop|response\.(?:in)?complete|transcript\.text\.done)'
+)
+_LAST_TYPES = ("message_stop", "response.completed", "response.incomplete", "transcript.text.done")
+_CUT_SHORT = ("abort", "error", "failed", "cancelled")
 _MOST_HELD_BYTES = 1 << 24
 
 
@@ -75,7 +78,8 @@ class Reply:
             return whole + end + self.rest()
         whole += end
         before = self.events
-        self.events += whole.count(b"data: {")
+        # Of events that have names, only the deltas are output.
+        self.events += (_EVENT_END + whole).count(b"\n\ndata: {") + whole.count(b"delta\ndata: {")
         if _TELLING.search(whole):
             events = whole.split(_EVENT_END)[:-1]
             whole = b"".join(it + _EVENT_END for it in events if self._keeps(it))
@@ -95,7 +99,22 @@ class Reply:
         return rest
 
     def read(self, body: bytes) -> Json:
-        document = as_object(body) or {}
+        parsed = _parsed(body)
+        if not isinstance(parsed, list):
+            return self._note(parsed if isinstance(parsed, dict) else {})
+        # An engine's own route answers several prompts with a list.
+        counts = (self.driver.tokens_in_reply(it) for it in parsed if isinstance(it, dict))
+        self.counted = sum(it for it in counts if isinstance(it, int))
+        return {}
+
+    def _note(self, document: Json) -> Json:
+        self.ending.whole |= document.get("type") in _LAST_TYPES or document.get("stop") is True
+        document = within(document, "response") or document
+        native = within(within(document, "meta_info"), "finish_reason")
+        if isinstance(code := native.get("status_code"), int):
+            self.ending.note(code)
+        if document.get("status") in _CUT_SHORT or native.get("type") in _CUT_SHORT:
+            self.ending.fail()
         if error := document.get("error"):
             # A stream has sent its status already, so a client's mistake shows only in this code.
             if isinstance(error, dict) and isinstance(code := error.get("code"), int):
@@ -114,7 +133,7 @@ class Reply:
     def _keeps(self, event: bytes) -> bool:
         if not _TELLING.search(event):
             return True
-        document = self.read(event.partition(b":")[2])
+        document = self.read(event.partition(b"data:")[2])
         self.events -= bool(document.get("error")) and event.startswith(b"data: {")
         return not (self.hides_usage and document.get("usage") and not document.get("choices"))
 
@@ -143,8 +162,11 @@ def with_usage(request: Json) -> Json | None:
 
 
 def as_object(text: bytes) -> Json | None:
+    return document if isinstance(document := _parsed(text), dict) else None
+
+
+def _parsed(text: bytes) -> object:
     try:
-        document: Any = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError):
         return None
-    return document if isinstance(document, dict) else None

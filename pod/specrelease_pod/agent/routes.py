@@ -1,5 +1,6 @@
 """The routes that the agent answers by itself."""
 
+import asyncio
 import time
 
 from aiohttp import web
@@ -16,13 +17,20 @@ from specrelease_pod.serving.keys import Keys
 from specrelease_pod.serving.listening import close_after, refuse
 
 _REPLY = web.RequestKey("reply", Reply)
+_HEALTH_SECONDS = 3  # Within the five of the kubelet's probes.
 
 
 def serving_app(config: Config, agent: Agent) -> web.Application:
     keys = Keys(config, agent.metrics.requests, fallback=agent.engine.keys)
 
     async def health(_: web.Request) -> web.Response:
-        if not await agent.engine.is_healthy():
+        try:
+            async with asyncio.timeout(_HEALTH_SECONDS):
+                is_healthy = await agent.engine.is_healthy()
+        except TimeoutError:
+            # Load alone must fail no probe, and the watchdog judges an engine that has work.
+            is_healthy = agent.engine.has_work
+        if not is_healthy:
             raise ApiError(
                 503, "unavailable", agent.engine.hang or "the engine is loading, or has stopped"
             )

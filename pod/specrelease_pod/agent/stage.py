@@ -1,5 +1,6 @@
 """The init container: it checks a pod's models against the seal, and gives llama.cpp its files."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -8,9 +9,11 @@ from specrelease_api import pod
 from specrelease_api.bundle import Bundle, Proposer, Target
 from specrelease_api.engines import driver_of
 from specrelease_api.engines.llama_cpp import CONVERTED_FILE, gguf_file
+from specrelease_pod.agent.special_tokens import special_tokens
 from specrelease_pod.sealing.convert import Unconvertible, write_gguf
 from specrelease_pod.sealing.sources import SourceError
 from specrelease_pod.sealing.stock import fetch_verified
+from specrelease_pod.serving.chat import TextError
 
 
 def stage(sealed: Bundle, folder: Path, *, speculative: bool) -> None:
@@ -43,5 +46,7 @@ if __name__ == "__main__":
     try:
         bundle = Bundle.model_validate_json(Path(pod.SEAL_FILE).read_bytes())
         stage(bundle, Path(pod.MODELS_FOLDER), speculative=pod.SPECULATIVE_VARIABLE in os.environ)
-    except (SourceError, Unconvertible) as error:
+        tokens = json.dumps(special_tokens(bundle))
+        Path(pod.STATE_FOLDER, pod.SPECIAL_TOKENS_FILE).write_text(tokens)
+    except (SourceError, TextError, Unconvertible) as error:
         sys.exit(str(error))

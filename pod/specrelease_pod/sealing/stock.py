@@ -11,6 +11,7 @@ from specrelease_api.bundle import Bundle, Method, Proposer, Target, digest_of
 from specrelease_api.compatibility import Facts, ModelFacts, SealResult, check
 from specrelease_api.engines import driver_of
 from specrelease_api.engines.llama_cpp import gguf_file
+from specrelease_api.wire import Json
 from specrelease_pod.sealing.convert import Unconvertible, convertible
 from specrelease_pod.sealing.sources import (
     CONFIG_FILES,
@@ -66,6 +67,13 @@ def seal_stock(bundle: Bundle) -> SealResult:
     if faults := check(bundle, facts):
         return SealResult(faults=faults)
     return SealResult(bundle=bundle.replace(target=target, proposer=proposer))
+
+
+def locate_target(sealed: Bundle) -> Source:
+    """Of a checkpoint, only the metadata."""
+    if gguf_file(target := sealed.target) and driver_of(sealed).reads_gguf:
+        return _locate(sealed, target, locate_sealed)
+    return locate_sealed(target.model, target.revision)
 
 
 def fetch_verified(sealed: Bundle, part: Target | Proposer) -> Path:
@@ -124,13 +132,13 @@ def _checkpoint_files(source: Source) -> tuple[str, ...]:
     raise SourceError(f"{source.name} has no weights; for a GGUF file, name it in `file`")
 
 
-def _is_gguf(source: Source) -> bool:
+def is_gguf(source: Source) -> bool:
     return source.weight_files()[0].endswith(".gguf")
 
 
 def _metadata_digests(source: Source) -> tuple[str, str]:
     """A GGUF file holds its own configuration and tokenizer."""
-    config, tokenizer = ((), ()) if _is_gguf(source) else (CONFIG_FILES, TOKENIZER_FILES)
+    config, tokenizer = ((), ()) if is_gguf(source) else (CONFIG_FILES, TOKENIZER_FILES)
     return source.digest(config), source.digest(tokenizer)
 
 
@@ -138,12 +146,12 @@ def _read_facts(bundle: Bundle, source: Source) -> ModelFacts:
     vocabulary: dict[str, int] = {}
     special: dict[str, int] = {}
     unsupported = None
-    padded_tokens = None if _is_gguf(source) else _vocab_size(source)
-    if _is_gguf(source):
+    padded_tokens = None if is_gguf(source) else _vocab_size(source)
+    if is_gguf(source):
         vocabulary, padded_tokens = _gguf_vocabulary(source)
     elif (source.folder / "tokenizer.json").exists():
         vocabulary, special = read_vocabulary(source)
-    if driver_of(bundle).reads_gguf and not _is_gguf(source):
+    if driver_of(bundle).reads_gguf and not is_gguf(source):
         try:
             convertible(source)
         except Unconvertible as error:
@@ -173,12 +181,18 @@ def _gguf_vocabulary(source: Source) -> tuple[dict[str, int], int | None]:
     """With its padded size. Unknown for a file on the hub, whose header would take a download."""
     if source.commit is not None:
         return {}, None
-    try:
-        fields = gguf.GGUFReader(source.folder / source.weight_files()[0]).fields
-        tokens, kinds = (
-            fields[f"tokenizer.ggml.{it}"].contents() for it in ("tokens", "token_type")
-        )
-    except (ValueError, KeyError, IndexError, OSError) as error:
-        raise SourceError(f"cannot read {source.name} as GGUF: {error}") from error
+    fields = gguf_fields(source)
+    tokens, kinds = fields["tokens"], fields["token_type"]
     used = (id_ for id_, kind in enumerate(kinds) if kind != gguf.TokenType.UNUSED)
     return {tokens[id_]: id_ for id_ in used}, len(tokens)
+
+
+def gguf_fields(source: Source, *optional: str) -> Json:
+    """Of its tokenizer."""
+    try:
+        fields = gguf.GGUFReader(source.folder / source.weight_files()[0]).fields
+        found = {it: fields[f"tokenizer.ggml.{it}"] for it in ("tokens", "token_type")}
+        found |= {it: field for it in optional if (field := fields.get(f"tokenizer.{it}"))}
+        return {name: field.contents() for name, field in found.items()}
+    except (ValueError, KeyError, IndexError, OSError) as error:
+        raise SourceError(f"cannot read {source.name} as GGUF: {error}") from error

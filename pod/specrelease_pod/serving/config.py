@@ -63,6 +63,8 @@ class Config:
     prefix_cache: bool = True
     relay_routes: tuple[str, ...] = ()
     """A stock engine's routes that clients may reach, besides those of inference."""
+    special_tokens: tuple[str, ...] = field(default=(), repr=False)
+    """Those that a stock engine's chats may not spell."""
 
     @property
     def model_names(self) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from specrelease_pod.control.port import listen_for_operator
 from specrelease_pod.control.state import PodState
 from specrelease_pod.sealing.progress import detached
 from specrelease_pod.serving import background
+from specrelease_pod.serving.chat import TextError
 from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.listening import QUIET_SECONDS, FatalError, listen, prepare
 from specrelease_runtime.certify.prompts import PROMPTS
@@ -29,7 +30,7 @@ from specrelease_runtime.server.metrics import Metrics
 from specrelease_runtime.server.process import EngineProcess
 from specrelease_runtime.server.routes import Routes
 from specrelease_runtime.server.standalone import Standalone
-from specrelease_runtime.server.text import Text, TextError
+from specrelease_runtime.server.text import Text
 from specrelease_runtime.server.workloads import WorkloadReader
 
 # Long enough for a probe and the operator to see why, before the container restarts.

@@ -7,14 +7,13 @@ even where it builds one from parts, or joins a client's fragments into one.
 
 import re
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
+from specrelease_pod.serving.chat import ChatTemplate, any_of
 from specrelease_pod.serving.errors import ApiError, invalid
-from specrelease_runtime.server.chat import ChatTemplate
 
 Messages = Sequence[Mapping[str, str]]
 _TAG = re.compile(r"</?\w+>")
@@ -26,17 +25,16 @@ class Markup:
         self._tokenizer = tokenizer
         self._template = template
         added = tokenizer.get_added_tokens_decoder()
-        turns = _history(template)
         control = {
             id_: token.content
             for id_, token in added.items()
-            if token.special or _marks_turns(token.content, turns, template.source)
+            if token.special or template.marks_turns(token.content)
         }
         self._control = control.keys() - {_unknown_id(tokenizer)}
-        self._spelling = re.compile(_any_of(control.values()))
+        self._spelling = re.compile(any_of(control.values()))
         # Templates look for tags such as </think> in content, so those must stay legible.
         tags = [it for it in _TAG.findall(template.source) if not self._spelling.search(it)]
-        self._opener = re.compile(f"(?!{_any_of(tags)}){_any_of(it[0] for it in control.values())}")
+        self._opener = re.compile(f"(?!{any_of(tags)}){any_of(it[0] for it in control.values())}")
 
         # The same model, to which control tokens are known only by names that no client knows.
         self._secret = secrets.token_hex(16)
@@ -98,32 +96,3 @@ def _unknown_id(tokenizer: Tokenizer) -> int | None:
     """Plain text comes to it where the vocabulary lacks a character."""
     name = getattr(tokenizer.model, "unk_token", None)
     return tokenizer.token_to_id(name) if name else None
-
-
-def _history(template: ChatTemplate) -> str:
-    """What the template writes before a conversation's last words."""
-    for roles in (("system", "user", "assistant", "user"), ("user", "assistant", "user")):
-        try:
-            rendered = template.render([{"role": it, "content": "\0"} for it in roles], {})
-        except ApiError:
-            continue
-        return rendered.rpartition("\0")[0]
-    return ""
-
-
-def _marks_turns(token: str, history: str, source: str) -> bool:
-    """Not every checkpoint calls those special. One that the template expects in content is not."""
-    if token not in history or token.isspace():
-        return False
-    return not re.search(rf"split\(\s*['\"]{re.escape(token)}", source)
-
-
-def _any_of(words: Iterable[str]) -> str:
-    """A pattern for the longest that matches, whose cost does not grow with their number."""
-    unique = sorted(set(words))
-    branches = [
-        re.escape(first) + _any_of(it[1:] for it in group)
-        for first, group in groupby(filter(None, unique), key=lambda it: it[0])
-    ]
-    branches += [""] * ("" in unique)
-    return branches[0] if len(branches) == 1 else f"(?:{'|'.join(branches) or '(?!)'})"

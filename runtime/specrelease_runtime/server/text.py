@@ -1,14 +1,17 @@
 """A checkpoint's tokenizer, stop tokens and chat template."""
 
-import json
 import re
 from pathlib import Path
-from typing import Any
 
-from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
-from specrelease_runtime.server.chat import ChatTemplate
+from specrelease_pod.serving.chat import (
+    TextError,
+    named_tokens,
+    read_object,
+    read_settings,
+    read_template,
+)
 from specrelease_runtime.server.markup import Markup
 
 _PIECE_CHARACTERS = 8192
@@ -20,10 +23,6 @@ _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(0x100 + index): byte for index, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
 }
-
-
-class TextError(Exception):
-    """The checkpoint's tokenizer files cannot be used."""
 
 
 class Text:
@@ -39,13 +38,10 @@ class Text:
         self._longest_token = max(map(len, ids))
         self._added = self.tokenizer.get_added_tokens_decoder()
         self._byte_level = "ByteLevel" in repr(self.tokenizer.decoder)
-        settings = _read(folder / "special_tokens_map.json") | _read(
-            folder / "tokenizer_config.json"
-        )
-        special_tokens = _special_tokens(settings)
-        self.template = _template(folder, settings, special_tokens)
+        settings = read_settings(folder)
+        self.template = read_template(folder, settings)
         self.markup = Markup(self.tokenizer, self.template) if self.template else None
-        self.stop_tokens = self._stop_tokens(folder, special_tokens.get("eos_token"))
+        self.stop_tokens = self._stop_tokens(folder, named_tokens(settings).get("eos_token"))
 
     def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
         # Only the batch form lets other threads run meanwhile.
@@ -81,34 +77,6 @@ class Text:
     def _stop_tokens(self, folder: Path, eos_token: str | None) -> frozenset[int]:
         tokens = [self.tokenizer.token_to_id(eos_token) if eos_token else None]
         for file in ("config.json", "generation_config.json"):
-            named = _read(folder / file).get("eos_token_id")
+            named = read_object(folder / file).get("eos_token_id")
             tokens += named if isinstance(named, list) else [named]
         return frozenset(it for it in tokens if isinstance(it, int) and 0 <= it < self.vocabulary)
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        return {k: v for k, v in json.loads(path.read_bytes()).items() if v is not None}
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError, AttributeError) as error:
-        raise TextError(f"cannot read {path}: {error}") from error
-
-
-def _special_tokens(settings: dict[str, Any]) -> dict[str, str]:
-    named = {name: value for name, value in settings.items() if name.endswith("_token")}
-    contents = {k: v.get("content") if isinstance(v, dict) else v for k, v in named.items()}
-    return {name: content for name, content in contents.items() if isinstance(content, str)}
-
-
-def _template(
-    folder: Path, settings: dict[str, Any], special_tokens: dict[str, str]
-) -> ChatTemplate | None:
-    file = folder / "chat_template.jinja"
-    source = file.read_text(encoding="utf-8") if file.exists() else settings.get("chat_template")
-    if isinstance(source, list):
-        source = next((it["template"] for it in source if it.get("name") == "default"), None)
-    try:
-        return ChatTemplate(source, special_tokens) if isinstance(source, str) else None
-    except TemplateError as error:
-        raise TextError(f"the chat template in {folder} does not compile: {error}") from error

@@ -208,9 +208,39 @@ def test_every_lossy_way_of_accepting_is_refused():
         assert faults("sglang", proposer={"args": [flag, str(exact)]}) == []
         assert faults("sglang", proposer={"args": [flag, "0.9"]}) == lossy
         assert faults("sglang", proposer={"args": [flag[:-1] + "=0.9"]}) == lossy
-    assert DEFINED["sglang"]["variables"] == {
-        name: f"EnvFloat({off})" for name, off in DRIVERS["sglang"].env.items()
-    }
+    for name, off in DRIVERS["sglang"].env.items():
+        assert DEFINED["sglang"]["variables"][name] == f"EnvFloat({off})"
+
+
+@pytest.mark.parametrize(("cap", "wanted"), [(None, "48"), (200, "200")])
+def test_sglang_s_two_kinds_of_pod_get_one_cap(cap, wanted):
+    given = bundle("sglang", runtime={"imageGeneration": 2, "maxBatch": cap})
+    words = DRIVERS["sglang"].target_arguments(given, ["chat"])
+    assert words[words.index("--max-running-requests") + 1] == wanted
+
+
+def test_sglang_s_health_generates_nothing_and_a_head_may_have_a_shorter_context():
+    given = bundle("sglang", "eagle3", runtime={"imageGeneration": 2})
+    plain, drafting = (DRIVERS["sglang"].variables(given, speculative=it) for it in (False, True))
+    assert plain["SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION"] == "0"
+    assert drafting == plain | {"SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN": "1"}
+    assert drafting.keys() == DEFINED["sglang"]["variables"].keys()
+
+
+def test_a_seal_of_the_first_generation_keeps_its_arguments_and_variables():
+    sglang, llama, given = DRIVERS["sglang"], DRIVERS["llama.cpp"], bundle("sglang", "eagle3")
+    assert sglang.variables(given, speculative=True) == sglang.env
+    assert "--max-running-requests" not in sglang.target_arguments(given, ["chat"])
+    assert llama.target_arguments(bundle("llama.cpp"), ["chat"])[-1] == "--metrics"
+
+
+def test_vllm_and_sglang_can_vary_k_by_themselves_but_a_bundle_decides_it():
+    for engine, flag in (
+        ("vllm", "--speculative-config.num_speculative_tokens_per_batch_size=[[1,8,3]]"),
+        ("sglang", "--speculative-adaptive"),
+    ):
+        (fault,) = check(bundle(engine, proposer={"args": [flag]}), Facts())
+        assert "proposer.maxDepth" in fault.message
 
 
 def test_drafts_are_read_from_counters_that_the_engines_define():

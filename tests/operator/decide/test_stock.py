@@ -111,7 +111,7 @@ def test_a_canary_has_target_only_pods_beside_one_that_waits_for_its_turn():
     cluster = StockCluster()
     status = cluster.apply(stock(), replicas=2, canary=CANARY)
     assert (status.phase, status.state, cluster.kinds()) == (Phase.CANARY, Rung.ENABLED, (2, 1))
-    assert "cannot change K" in cluster.condition("Limited").message
+    assert "keeps the K" in cluster.condition("Limited").message
 
     plain, canary = (next(p for p in cluster.pods.values() if p.speculative == it) for it in (0, 1))
     cluster.count(plain, tokens=4000)

@@ -94,3 +94,22 @@ def test_a_name_too_long_for_a_digest_is_never_stored():
 
 def test_no_fixed_deadline_ends_a_job_that_is_still_reading():
     assert "activeDeadlineSeconds" not in str(job_for())
+
+
+@pytest.mark.parametrize(
+    ("limits", "given", "tag"),
+    [
+        ({"cpu": 4, "nvidia.com/gpu": 0}, None, ":server-b9222"),
+        ({"nvidia.com/gpu": "1"}, None, ":server-cuda-b9222"),
+        ({"nvidia.com/mig-1g.10gb": 1}, None, ":server-cuda-b9222"),
+        ({"amd.com/gpu": 2}, None, ":server-rocm-b9222"),
+        ({"nvidia.com/gpu": 1}, "mine:1", "mine:1"),
+    ],
+)
+def test_llama_cpp_s_default_image_follows_the_pod_s_devices(limits, given, tag):
+    spec = ReleaseSpec(
+        bundle=Bundle.model_validate(BUNDLE | {"runtime": {"engine": "llama.cpp", "image": given}}),
+        template={"spec": {"containers": [{"name": "runtime", "resources": {"limits": limits}}]}},
+    )
+    pod = job_spec(spec, ChartValues("", "", "ours:1"), {})["template"]["spec"]
+    assert pod["containers"][1]["image"].endswith(tag)

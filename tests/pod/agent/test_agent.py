@@ -13,7 +13,7 @@ from specrelease_api.bundle import Bundle
 from specrelease_api.control import Directive, Grant, Mode, Replayed, Seen
 from specrelease_api.ladder import Rung
 from specrelease_pod.agent import agent as agent_module
-from specrelease_pod.agent import probe
+from specrelease_pod.agent import probe, routes
 from specrelease_pod.agent.agent import Agent
 from specrelease_pod.agent.engine import StockEngine
 from specrelease_pod.agent.routes import serving_app
@@ -50,7 +50,7 @@ async def pod(monkeypatch):
     monkeypatch.setattr(agent_module, "QUIET_SECONDS", 0)
     monkeypatch.setattr(agent_module.turns, "LAG_SECONDS", 0)
     go_on, left = asyncio.Event(), asyncio.Event()
-    engine_side = SimpleNamespace(statuses=[], metrics=METRICS)
+    engine_side = SimpleNamespace(statuses=[], metrics=METRICS, is_slow=False)
 
     async def complete(request):
         body = await request.json()
@@ -79,6 +79,8 @@ async def pod(monkeypatch):
         return response
 
     async def other(request):
+        if engine_side.is_slow:
+            await go_on.wait()
         return web.Response(
             text=engine_side.metrics if request.path == "/metrics" else request.raw_path
         )
@@ -194,6 +196,16 @@ async def test_a_client_that_hangs_up_on_the_last_event_has_been_served(pod):
     await until(lambda: pod.report().meter.requests)
     metrics = await (await pod.client.get("/metrics")).text()
     assert 'specrelease_requests_total{outcome="completed"} 1.0' in metrics
+
+
+async def test_an_engine_that_is_slow_to_answer_is_healthy_only_while_it_has_work(pod, monkeypatch):
+    await until(lambda: pod.report().agent)
+    monkeypatch.setattr(routes, "_HEALTH_SECONDS", 0.01)
+    pod.engine_side.is_slow = True
+    assert (await pod.client.get("/health")).status == 503
+    stream = await pod.ask(stream=True, wait=True)
+    assert (await pod.client.get("/health")).status == 200
+    stream.close()
 
 
 async def test_other_routes_pass_through_behind_the_key_and_the_size_limit(pod):

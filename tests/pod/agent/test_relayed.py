@@ -34,7 +34,7 @@ async def pod_of(name="vllm", **settings):
     async def keep(request):
         body = await request.text()
         seen.append(SimpleNamespace(path=request.raw_path, headers=request.headers, body=body))
-        return web.Response()
+        return web.Response(text='{"data": [{"id": "a"}]}' * (request.path == "/v1/models"))
 
     app = web.Application()
     app.router.add_route("*", "/{_:.*}", keep)
@@ -60,7 +60,13 @@ async def pod_of(name="vllm", **settings):
                     async with session.get(front.make_url("/metrics")) as reply:
                         return await reply.text()
 
-                yield SimpleNamespace(status=status, relayed=relayed, metrics=metrics, seen=seen)
+                async def models():
+                    async with session.get(front.make_url("/v1/models")) as reply:
+                        return [it["id"] for it in json.loads(await reply.text())["data"]]
+
+                yield SimpleNamespace(
+                    status=status, relayed=relayed, metrics=metrics, models=models, seen=seen
+                )
 
 
 @pytest.mark.parametrize("name", ["vllm", "sglang"])
@@ -183,3 +189,12 @@ async def test_either_field_salts_the_engine_s_cache_and_off_shares_nothing():
         assert await pod.relayed(cache_salt="a") != await pod.relayed(cache_salt="a")
     async with pod_of("llama.cpp") as pod:
         assert (await pod.relayed(cache_salt="a", cache_prompt=True))["cache_prompt"] is False
+
+
+async def test_sglang_answers_to_every_served_name_though_it_takes_one():
+    async with pod_of("sglang", served_names=("a", "b:8b")) as pod:
+        assert await pod.models() == ["a", "b:8b", BUNDLE["target"]["model"]]
+        assert await pod.relayed("/v1/responses", model="b:8b") == {"model": "a"}
+        assert await pod.relayed(model="an-adapter") == {"model": "an-adapter"}
+        await pod.status("/v1/models/b:8b", "GET")
+        assert pod.seen[-1].path == "/v1/models/a"

@@ -4,9 +4,9 @@ import shutil
 import pytest
 from transformers import AutoTokenizer
 
+from specrelease_pod.serving.chat import ChatTemplate, TextError
 from specrelease_pod.serving.errors import ApiError
-from specrelease_runtime.server.chat import ChatTemplate
-from specrelease_runtime.server.text import Text, TextError
+from specrelease_runtime.server.text import Text
 
 MESSAGES = [
     {"role": "system", "content": "Be <brief> & {{ plain }}."},

@@ -27,10 +27,11 @@ Kinds = tuple[int, int]
 class Restart:
     is_in_place = False
     limits: str | None = (
-        "cannot change K while it runs. A rollback goes on speculating until target-only pods have "
-        "started and open streams have ended. The baseline is other pods, exposure holds only on "
-        "average, and the promise is Distribution. There is no shadow scoring, audit, rollback "
-        "drill, replay at the batch cap or holdback, and spec.triggers is not armed"
+        "keeps the K that it is started with. A rollback goes on speculating until target-only "
+        "pods have started and open streams have ended. The baseline is other pods, exposure "
+        "holds only on average, and the promise is Distribution. There is no shadow scoring, "
+        "audit, rollback drill, replay at the batch cap or holdback, and spec.triggers is not "
+        "armed"
     )
 
     def kinds(self, sealed: Bundle) -> tuple[bool, ...]:
