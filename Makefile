@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 KERNEL_SOURCES := $(wildcard runtime/specrelease_runtime/kernels/c/*.[ch])
 
-.PHONY: setup demo test lint generate engine-definitions test-gpu test-upgrade check-images check-install
+.PHONY: setup demo test lint generate engine-definitions test-gpu test-upgrade test-vllm check-images check-install
 .PHONY: bench bench-depth bench-gpu bench-llama-cpp bench-remote bench-rollback
 .PHONY: calibrate calibrate-evaluate calibrate-real chaos exactness histories soak
 
@@ -27,6 +27,10 @@ test: lint
 # Builds the last release from git history, into build/upgrade.
 test-upgrade: setup
 	SPECRELEASE_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest tests/upgrade
+
+# Installs vLLM into the cache, the first time.
+test-vllm: setup
+	SPECRELEASE_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest tests/vllm
 
 lint: setup
 	$(BIN)/ruff check

@@ -39,13 +39,19 @@ def fetch(progress: Callable[[str], None]) -> Path:
 
 
 def ensure(packages: tuple[str, ...], announce: Callable[[], None] = lambda: None) -> Path:
-    prefix = folder(packages)
+    def install(prefix: Path) -> None:
+        announce()
+        _install(prefix, packages)
+
+    return once(folder(packages), install)
+
+
+def once(prefix: Path, install: Callable[[Path], None]) -> Path:
     complete = prefix / ".complete"
     if not complete.exists():
         with locked(prefix.with_suffix(".lock")):
             if not complete.exists():
-                announce()
-                _install(prefix, packages)
+                install(prefix)
                 complete.touch()
     return prefix / "bin"
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from specrelease_sandbox import programs
+from specrelease_sandbox import programs, vllm_cpu
 from specrelease_sandbox.errors import SandboxError
 from specrelease_sandbox.node.api import Api, ApiError, Object
-from specrelease_sandbox.node.image import is_llama_cpp
+from specrelease_sandbox.node.image import engine_of
 
 _GROUP = "/apis/specrelease.io/v1alpha1"
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -32,9 +32,6 @@ class Model:
     @property
     def is_folder(self) -> bool:
         return self.name.startswith("/")
-
-
-_LLAMA_CPP = Model(programs.LLAMA_CPP[0], None)
 
 
 def named_models(release: Object) -> list[Model]:
@@ -96,7 +93,8 @@ class Models:
 
     def paths(self) -> list[Path]:
         """What pods must see: the cache, the folders named so far, and what those link to."""
-        paths = [self._hub.cache, programs.folder(programs.LLAMA_CPP), *self._folders]
+        engines = programs.folder(programs.LLAMA_CPP), vllm_cpu.folder()
+        paths = [self._hub.cache, *engines, *self._folders]
         for folder in self._folders:
             paths += [file for file in folder.glob("*") if file.is_symlink()]
         return paths
@@ -118,11 +116,11 @@ class Models:
     async def wait_for(self, pod: Object, report: Callable[[str], None]) -> list[str]:
         """Wait for the pod's engine and its release's models, and say which could not be had."""
         wanted = self._request(await self._release_of(pod))
-        if any(map(is_llama_cpp, pod["spec"]["containers"])):
-            wanted[_LLAMA_CPP] = self._hub.fetch(_LLAMA_CPP)
+        engines = [Model(it, None) for it in map(engine_of, pod["spec"]["containers"]) if it]
+        wanted |= {engine: self._hub.fetch(engine) for engine in engines}
         failures = []
         for model, ended in wanted.items():
-            what = "the program" if model is _LLAMA_CPP else "the model"
+            what = "the program" if model in engines else "the model"
             if not ended.is_set():
                 report(f"Fetching {what} {model.name}")
                 await ended.wait()
