@@ -3,16 +3,6 @@
 from specrelease_api.reasons import BY_HAND
 from specrelease_api.wire import Json
 
-FORMER_FIELDS = {
-    "progress.tallies": "array",
-    "revisions.descent": "object",
-    "revisions.holdback.wealth": "array",
-    "revisions.raisedPods": "array",
-    "revisions.recorded": "array",
-    "revisions.rollbackOnceSealed": "string",
-    "untoldLatches": "array",
-}
-"""With their types. The API server drops what the CRD does not name, so it must name these."""
 _UNKNOWN_TIME = "1970-01-01T00:00:00Z"
 
 

@@ -12,10 +12,10 @@ from pydantic_core import ErrorDetails
 
 from specrelease_api.checks import PLACEHOLDERS, Prometheus
 from specrelease_api.compatibility import Facts, check, check_credentials
-from specrelease_api.crd import schema_of
 from specrelease_api.engines import driver_of
 from specrelease_api.names import API_VERSION, MAX_RELEASE_NAME
 from specrelease_api.release import ReleaseSpec, Template
+from specrelease_api.schema import schema_of
 from specrelease_api.wire import DNS_LABEL, Json, without_nulls
 
 Path = tuple[str | int, ...]

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from specrelease_api.bundle import Bundle
-from specrelease_api.crd import schema_of
 from specrelease_api.release import ReleaseSpec
+from specrelease_api.schema import schema_of
 from specrelease_api.wire import Json
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"

@@ -17,13 +17,13 @@ from pathlib import Path
 
 import numpy as np
 
+from hack.support.hub import fetch
+from hack.support.measuring import profile_now
 from specrelease_evidence.built_in import BUILT_IN
 from specrelease_evidence.figures import COLOURS, FAINT, INK, styled, svg_of
 from specrelease_pod.depth.adaptive import Adaptive
 from specrelease_pod.depth.policies import BatchSchedule, Fixed
 from specrelease_pod.permit import PermitMode
-from specrelease_pod.sealing.sources import fetch
-from specrelease_runtime.certify.profiler import profile_now
 from specrelease_runtime.engine.drafts import RoundDrafts
 from specrelease_runtime.engine.request import Request, Sampling
 from specrelease_runtime.engine.settings import Settings

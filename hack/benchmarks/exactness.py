@@ -16,10 +16,10 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hack.support.hub import fetch
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_pod.depth.policies import Fixed
 from specrelease_pod.permit import PermitMode
-from specrelease_pod.sealing.sources import fetch
 from specrelease_runtime.engine.request import Request, Sampling
 from specrelease_runtime.engine.settings import Settings
 from specrelease_runtime.engine.step import Engine

@@ -15,6 +15,7 @@ from functools import partial
 import torch
 from torch.nn import functional
 
+from hack.support.measuring import weight_bytes
 from specrelease_pod.model_config import parse_config
 from specrelease_runtime.kernels.acceptance import Branch
 from specrelease_runtime.kernels.noise import Draw
@@ -135,7 +136,7 @@ def repadding_milliseconds(streams: Streams, count: int) -> float:
 def report_streams(streams: Streams, count: int, limit: float) -> None:
     model = streams.model
     step, full = (milliseconds(lambda k=k: streams.round(count, k)) for k in (0, DEPTH))
-    weights = model.weight_bytes - model.weights.embedding.data.nbytes - model.weights.rope.nbytes
+    weights = weight_bytes(model) - model.weights.embedding.data.nbytes - model.weights.rope.nbytes
     read = weights + count * streams.context * model.bytes_per_page(1)
     samples, branches = streams.ragged_samples(count), streams.branches(count, DEPTH)
     accept = milliseconds(lambda: model.kernels.accept(samples, branches), 100)

@@ -26,6 +26,8 @@ from statistics import median
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
+from specrelease_evidence.evaluation.client import event_data
+
 HOST = "127.0.0.1"
 DEADLINE_SECONDS = 0.25
 PATIENCE_SECONDS = 120
@@ -101,8 +103,8 @@ class Server:
         async with aiohttp.request("POST", f"{self.url}/v1/completions", json=body) as response:
             response.raise_for_status()
             async for line in response.content:
-                if line.startswith(b"data: {"):
-                    text += json.loads(line[6:])["choices"][0]["text"]
+                if (data := event_data(line)).startswith(b"{"):
+                    text += json.loads(data)["choices"][0]["text"]
                     now = time.monotonic()
                     self.longest_gap, last = max(self.longest_gap, now - (last or now)), now
         return text

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 
 from hack.calibration.rates import rate, row
 from hack.calibration.trials import Ending, run_canary
+from hack.support.hub import fetch
 from specrelease_api.blocks import Pair
 from specrelease_api.canary import Gate
 from specrelease_api.control import Grant, Mode
@@ -22,7 +23,6 @@ from specrelease_evidence.table import Table
 from specrelease_pod.depth.policies import Fixed
 from specrelease_pod.governor.exposure import Exposure
 from specrelease_pod.governor.governor import toss
-from specrelease_pod.sealing.sources import fetch
 from specrelease_runtime.certify.closed_loop import ClosedLoop
 from specrelease_runtime.certify.prompts import PROMPTS
 from specrelease_runtime.certify.replay import GovernedLoop

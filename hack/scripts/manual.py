@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import yaml
 
 from hack.support import ROOT
-from specrelease_api.crd import schema_of
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.reasons import OperatorReason, Reason
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.runbook import RUNBOOK
+from specrelease_api.schema import schema_of
 from specrelease_api.status import Latch, ReleaseStatus
 from specrelease_api.wire import Json
 

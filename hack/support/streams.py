@@ -10,6 +10,8 @@ from typing import Any, Self
 
 import requests
 
+from specrelease_evidence.evaluation.client import event_data
+
 
 @dataclass
 class Streams:
@@ -41,9 +43,9 @@ class Streams:
             try:
                 reply = requests.post(f"{self.url}/v1/completions", json=body, timeout=300)
                 assert reply.ok, f"{reply.status_code} {reply.text:.200}"
-                *_, event, done = reply.content.strip().split(b"\n\n")
-                last = json.loads(event.removeprefix(b"data: "))
-                assert done == b"data: [DONE]", "cut short"
+                *_, event, done = filter(None, map(event_data, reply.content.split(b"\n")))
+                last = json.loads(event)
+                assert done == b"[DONE]", "cut short"
                 assert last["usage"]["completion_tokens"] == body["max_tokens"], "too few tokens"
             except (requests.RequestException, AssertionError, KeyError, ValueError) as error:
                 self.failures.append(f"{time.strftime('%T')} {error!r}")

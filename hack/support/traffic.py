@@ -1,13 +1,14 @@
 """Streaming clients that ask for a text back, which is where n-grams win."""
 
-import http.client
-import json
 import random
 import threading
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
-from urllib.parse import urlsplit
+
+import openai
+from openai.types import Completion
 
 _NOTES = (
     "The night shift found that the east pump had stopped at a quarter past two. They closed the "
@@ -23,7 +24,14 @@ _NOTES = (
     "The library will close early on Monday so that the roof can be inspected. Books that fall "
     "due on that day may be returned on Tuesday, and no fine will be charged.",
 )
-_SOCKET_SECONDS = 300
+_CLIENT = openai.OpenAI(
+    api_key="none",
+    timeout=300,
+    max_retries=0,  # A retry would hide a dropped request.
+    # Each request has a connection of its own, so that the proxy deals it to any pod.
+    default_headers={"Connection": "close"},
+    http_client=openai.DefaultHttpxClient(trust_env=False),
+)
 _FLOWING_CHARACTERS = 200
 
 
@@ -34,9 +42,9 @@ class Ask:
     note: int
     max_tokens: int
 
-    def body(self, model: str) -> bytes:
+    def send(self, url: str, model: str) -> openai.Stream[Completion]:
         note = _NOTES[self.note]
-        request = {
+        body = {
             "model": model,
             "prompt": f"Note: {note}\nCopy 1: {note}\nCopy 2:",
             "max_tokens": self.max_tokens,
@@ -46,7 +54,14 @@ class Ask:
             "stream": True,
             "stream_options": {"include_usage": True},
         }
-        return json.dumps(request).encode()
+        # Its own method for this route is deprecated.
+        return _CLIENT.post(
+            f"{url}/v1/completions",
+            cast_to=Completion,
+            body=body,
+            stream=True,
+            stream_cls=openai.Stream[Completion],
+        )
 
 
 @dataclass
@@ -62,41 +77,30 @@ class Stream:
     flowing: threading.Event = field(default_factory=threading.Event)
 
     def run(self, url: str, model: str) -> Self:
-        connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=_SOCKET_SECONDS)
         try:
-            headers = {"Content-Type": "application/json"}
-            connection.request("POST", "/v1/completions", self.ask.body(model), headers)
-            self._read(connection.getresponse())
-        except (OSError, http.client.HTTPException) as error:
-            self.error = repr(error)
+            with self.ask.send(url, model) as chunks:
+                self._read(chunks)
+        except openai.APIStatusError as error:
+            self.error = f"HTTP {error.status_code}"
+        except Exception as error:  # Within a stream, the client passes on its HTTP library's.
+            self.error = repr(error.__cause__ or error)
         finally:
-            connection.close()
             self.ended_at = time.time()
             self.flowing.set()
         return self
 
-    def _read(self, response: http.client.HTTPResponse) -> None:
-        if response.status != http.HTTPStatus.OK:
-            self.error = f"HTTP {response.status}"
-            return
-        for line in response:
-            data = line.removeprefix(b"data:").strip()
-            if data == b"[DONE]":
-                return
-            if not line.startswith(b"data:"):
-                continue
-            chunk = json.loads(data)
-            if "error" in chunk:
-                self.error = chunk["error"]["message"]
-                return
-            self.served_by = chunk["system_fingerprint"]
-            self.text += "".join(choice["text"] for choice in chunk["choices"])
-            if chunk.get("usage"):
-                speculation = chunk["usage"]["speculation"]
-                self.accepted, self.rejected = speculation["accepted"], speculation["rejected"]
+    def _read(self, chunks: Iterable[Completion]) -> None:
+        usage = None
+        for chunk in chunks:
+            self.served_by, usage = chunk.system_fingerprint, chunk.usage
+            self.text += "".join(choice.text for choice in chunk.choices)
             if len(self.text) >= _FLOWING_CHARACTERS:
                 self.flowing.set()
-        self.error = "the stream was cut short"
+        if usage is None:  # It comes last, and the client does not say whether [DONE] did.
+            self.error = "the stream was cut short"
+        else:
+            speculation = usage.model_dump()["speculation"]
+            self.accepted, self.rejected = speculation["accepted"], speculation["rejected"]
 
 
 class Traffic:

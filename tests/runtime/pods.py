@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.control import CONTROL_PATH, Directive, Grant, Mode, Report, Seen
 from specrelease_api.ladder import Rung
+from specrelease_evidence.evaluation.client import event_data
 from specrelease_pod.sealing.seal import seal
 from specrelease_runtime.kernels.build import kernel_build
 from tests.links import OURS, give_identity
@@ -108,8 +109,8 @@ class Server:
         async with aiohttp.request("POST", f"{self.url}/v1/completions", json=options) as response:
             assert response.status == 200, await response.text()
             async for line in response.content:
-                if line.startswith(b"data: {"):
-                    yield json.loads(line[6:])
+                if (data := event_data(line)).startswith(b"{"):
+                    yield json.loads(data)
 
 
 class Pod(Server):

@@ -2,6 +2,7 @@
 
 import torch
 
+from hack.support.measuring import weight_bytes
 from hack.support.tiny import write_checkpoint
 from specrelease_api.ladder import Rung
 from specrelease_pod.permit import PermitMode
@@ -36,5 +37,5 @@ def test_unloaded_gives_a_draft_s_weights_cache_and_graphs_back(kernels, tmp_pat
         while ladder.step_toward(Rung.UNLOADED):
             pass
         assert ladder.rung is Rung.UNLOADED
-        assert ladder.freed_bytes > engine.target.model.weight_bytes + engine.target.kv.nbytes
+        assert ladder.freed_bytes > weight_bytes(engine.target.model) + engine.target.kv.nbytes
         assert torch.cuda.memory_reserved() - before <= SLACK[kernels.name]

@@ -144,6 +144,12 @@ async def with_model(endpoint: ModelServer) -> ModelServer:
         ) from None
 
 
+def event_data(line: bytes) -> bytes:
+    """Of one line of server-sent events. Empty for a comment, a blank line or another field."""
+    field_name, _, data = line.partition(b":")
+    return data.strip() if field_name == b"data" else b""
+
+
 async def _refusal(response: aiohttp.ClientResponse, reply: TimedReply) -> ReplyOutcome:
     words = (await response.content.read(400)).decode(errors="replace")
     reply.problem = f"HTTP {response.status}: {words}"
@@ -155,9 +161,9 @@ async def _refusal(response: aiohttp.ClientResponse, reply: TimedReply) -> Reply
 async def _read(response: aiohttp.ClientResponse, reply: TimedReply) -> ReplyOutcome:
     done = False
     async for line in _lines(response):
-        data = line.removeprefix(b"data:").strip()
-        done = done or data == b"[DONE]"
-        if done or not data or not line.startswith(b"data:"):
+        data = event_data(line)
+        done = done or b"[DONE]" in (data, line.strip())
+        if done or not data:
             continue
         chunk = json.loads(data)
         if chunk.get("error") or chunk.get("object") == "error":

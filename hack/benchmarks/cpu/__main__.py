@@ -8,7 +8,8 @@ from pathlib import Path
 
 from hack.benchmarks.cpu import ours, prompts
 from hack.benchmarks.cpu.rows import MODES, MOST_TOKENS, ROWS, Rows
-from specrelease_pod.sealing.sources import SourceError, fetch
+from hack.support.hub import fetch
+from specrelease_pod.sealing.sources import SourceError
 from specrelease_runtime.kernels.cgroup import thread_count
 from specrelease_runtime.kernels.select import select_kernels
 

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 from hack.benchmarks.cpu import contenders, ours, prompts, serving
 from hack.benchmarks.cpu.bandwidth import Bandwidth
+from hack.support.measuring import weight_bytes
 from specrelease_runtime.server.text import Text
 
 MOST_TOKENS = 256
@@ -73,7 +74,9 @@ class Rows:
         weights = model.weights
         unread = 0 if weights.embedding is weights.head else weights.embedding.data.nbytes
         context = sum(map(len, self._sample)) / _TASKS + self._tokens / 4
-        step = model.weight_bytes - weights.rope.nbytes - unread + context * model.bytes_per_page(1)
+        step = (
+            weight_bytes(model) - weights.rope.nbytes - unread + context * model.bytes_per_page(1)
+        )
         read, limit = step * rates[names[0]] / 1e9, bandwidth.bytes_per_second / 1e9
         yield Line("Memory traffic", f"{read:.1f} GB/s", f"{limit:.1f} GB/s", f"{read / limit:.0%}")
 

@@ -14,6 +14,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from specrelease_evidence.evaluation.client import event_data
 from specrelease_runtime.model.checkpoint import Checkpoint
 
 _PATIENCE = 120
@@ -109,7 +110,7 @@ def _stream(port, question, most):
         connection.request("POST", "/v1/chat/completions", json.dumps(body))
         if (response := connection.getresponse()).status != 200:
             raise RuntimeError(f"the server answered {response.status}: {response.read()}")
-        yield from (line[len("data: ") :] for line in response if line.startswith(b"data: {"))
+        yield from (data for data in map(event_data, response) if data.startswith(b"{"))
 
 
 def _processor_seconds(pid):

@@ -109,13 +109,6 @@ def locate_sealed(model: str, commit: str | None, metadata: Sequence[str] = META
     return Source(model, folder, commit=folder.name)
 
 
-def fetch(model: str, revision: str | None = None) -> Path:
-    """The folder that holds all of a model's files."""
-    source = locate(model, revision)
-    source.download_weights()
-    return source.folder
-
-
 def fetch_target(sealed: Bundle) -> Path:
     target = sealed.target
     source = locate_sealed(target.model, target.revision)

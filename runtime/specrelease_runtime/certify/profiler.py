@@ -15,14 +15,13 @@ from torch import Tensor
 
 from specrelease_api.receipts import Profile
 from specrelease_pod.depth.policies import Fixed
-from specrelease_pod.depth.profile import Point
 from specrelease_pod.fault import Fault
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.certify.bench import REQUEST_IDS, Steps
-from specrelease_runtime.certify.surface import RoundSample, Samples, points_of, write_profile
+from specrelease_runtime.certify.surface import RoundSample, Samples, write_profile
 from specrelease_runtime.engine.ledger import CacheState, Ledger
 from specrelease_runtime.engine.pages import PageTable
-from specrelease_runtime.engine.proposer import Proposal, Proposer
+from specrelease_runtime.engine.proposer import Proposal
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.scheduler import Entry, RoundPlan
@@ -202,15 +201,6 @@ class Profiler:
             + batch * depth * memory.row_bytes,
             resident_bytes=resident_bytes(target.model.kernels.device),
         )
-
-
-def profile_now(target: Target, proposer: Proposer | None) -> list[Point]:
-    """A short profile, for an engine that has the device to itself."""
-    profiler = Profiler(target, Grid.short(target))
-    profiler.engine.use_proposer(proposer)
-    for _ in profiler.run():
-        pass
-    return points_of(profiler.samples)
 
 
 def _growth(depths: Sequence[int]) -> int:

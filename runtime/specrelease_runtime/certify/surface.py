@@ -112,10 +112,6 @@ def summarise(samples: Samples, identity: CostFields = ()) -> Measurements:
     return Measurements(rounds=cells, identity=dict(identity), support=support, plane=plane)
 
 
-def points_of(samples: Samples) -> list[Point]:
-    return [cell.point for cell in summarise(samples).rounds]
-
-
 def write_profile(
     samples: Samples, hardware: str, kernel_build: str, identity: CostFields = ()
 ) -> Profile:

@@ -21,7 +21,7 @@ from specrelease_runtime.kernels.select import select_kernels
 from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.checkpoint import DTYPES, Checkpoint
 from specrelease_runtime.model.kv import KVStore
-from specrelease_runtime.model.weights import build_weights, weight_bytes
+from specrelease_runtime.model.weights import build_weights
 
 PAGE_SIZE = 16
 """Any page size gives the same results. Multiples of this one are the fastest."""
@@ -40,10 +40,6 @@ class Model:
     def dtype(self) -> str:
         """The type that the weights are held in, such as `bfloat16`."""
         return str(self.weights.head.data.dtype).removeprefix("torch.")
-
-    @property
-    def weight_bytes(self) -> int:
-        return weight_bytes(self.weights)
 
     def bytes_per_page(self, page_size: int = PAGE_SIZE) -> int:
         config = self.config

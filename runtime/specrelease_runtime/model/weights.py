@@ -1,7 +1,6 @@
 """From a checkpoint's named tensors to the kernels' operands."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import fields, is_dataclass
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -68,19 +67,3 @@ def build_weights(config: ModelConfig, read: Read, kernels: Kernels, dtype: torc
         head=head,
         rope=rope_table(config.rope, config.head_dim, config.max_positions).to(kernels.device),
     )
-
-
-def weight_bytes(weights: Weights) -> int:
-    """The bytes held, counting tied embeddings once."""
-    return sum({tensor.data_ptr(): tensor.nbytes for tensor in _tensors(weights)}.values())
-
-
-def _tensors(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _tensors(item)
-    elif is_dataclass(value):
-        for field in fields(value):
-            yield from _tensors(getattr(value, field.name))

@@ -6,10 +6,11 @@ import time
 
 import pytest
 
+from hack.support.hub import fetch
 from hack.support.tiny import write_checkpoint
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.compatibility import Facts, SealResult, check
-from specrelease_pod.sealing.sources import SourceError, fetch, fetch_draft, fetch_target
+from specrelease_pod.sealing.sources import SourceError, fetch_draft, fetch_target
 from tests.pod.sealing.kernels import answer, seal
 
 REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"

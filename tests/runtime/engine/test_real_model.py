@@ -2,7 +2,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from specrelease_pod.sealing.sources import fetch
+from hack.support.hub import fetch
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.model.decoder import load_model
 from specrelease_runtime.server.text import Text

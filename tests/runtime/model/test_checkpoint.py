@@ -4,6 +4,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from hack.support.measuring import weight_bytes
 from hack.support.tiny import tiny_config, write_checkpoint
 from specrelease_runtime.model.checkpoint import CheckpointError
 from specrelease_runtime.model.decoder import load_model
@@ -64,4 +65,4 @@ def test_tied_embeddings_are_held_once(kernels, tmp_path):
         for tie in (True, False)
     )
     head = sum(it.nbytes for it in vars(untied.weights.head).values() if torch.is_tensor(it))
-    assert untied.weight_bytes - tied.weight_bytes == pytest.approx(head, rel=0.01)
+    assert weight_bytes(untied) - weight_bytes(tied) == pytest.approx(head, rel=0.01)

@@ -3,6 +3,7 @@ import random
 import pytest
 import torch
 
+from hack.support.measuring import weight_bytes
 from hack.support.tiny import write_checkpoint
 from specrelease_runtime.kernels.c.form import CKernels, instruction_sets
 from specrelease_runtime.kernels.interface import Kernels
@@ -148,7 +149,7 @@ def test_a_dropped_model_and_store_give_their_memory_back(kernels, tmp_path):
         assert kv.bytes_per_page == model.bytes_per_page()
         kv.pages.values.fill_(1)
         model.forward(Batch([Extent(TOKENS[:9], 0, [0])]), kv)
-        return model.weight_bytes + kv.nbytes // 2, resident_bytes(kernels.device)
+        return weight_bytes(model) + kv.nbytes // 2, resident_bytes(kernels.device)
 
     load_and_run()  # The first run also pages in code.
     release_memory(kernels.device)

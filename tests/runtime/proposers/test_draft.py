@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from hack.support.measuring import weight_bytes
 from hack.support.tiny import write_checkpoint
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine.request import Sampling
@@ -82,7 +83,7 @@ def test_a_quantized_draft_is_smaller_often_right_and_changes_no_output(
         target_folder, kernels=target_model.kernels, max_positions=256, quantized=True
     )
     assert draft.dtype == "int8"
-    assert draft.weight_bytes < 0.8 * target_model.weight_bytes
+    assert weight_bytes(draft) < 0.8 * weight_bytes(target_model)
     requests = [make_request(*pair) for pair in enumerate(SAMPLINGS)]
     received = run(make_engine(target_model, draft, 4), *requests).values()
     assert list(received) == [decode_plainly(target_model, request) for request in requests]

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 import pytest
 
+from hack.support.measuring import profile_now
 from hack.support.tiny import TOKENIZER_SIZE
 from specrelease_api.bundle import Coordination
 from specrelease_api.certificates import derive_identity
 from specrelease_api.drafter import Drafters
-from specrelease_runtime.certify.profiler import profile_now
 from specrelease_runtime.engine.request import Sampling
 from specrelease_runtime.engine.settings import Algorithm, Prefill
 from specrelease_runtime.remote.connection import Connection

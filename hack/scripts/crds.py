@@ -1,14 +1,22 @@
 """CustomResourceDefinitions, generated from the models."""
 
-from pydantic import BaseModel
-
 from specrelease_api.disable_event import DisableEventSpec
-from specrelease_api.migration import FORMER_FIELDS
 from specrelease_api.names import GROUP, MAX_RELEASE_NAME, RELEASE_LABEL, VERSION
 from specrelease_api.release import ReleaseSpec
+from specrelease_api.schema import schema_of
 from specrelease_api.status import Latch, ReleaseStatus
-from specrelease_api.wire import DNS_LABEL, Json, without_nulls
+from specrelease_api.wire import DNS_LABEL, Json
 
+_FORMER_FIELDS = {
+    "progress.tallies": "array",
+    "revisions.descent": "object",
+    "revisions.holdback.wealth": "array",
+    "revisions.raisedPods": "array",
+    "revisions.recorded": "array",
+    "revisions.rollbackOnceSealed": "string",
+    "untoldLatches": "array",
+}
+"""What `migration.py` reads, with their types. The API server drops what a CRD does not name."""
 _RELEASE_COLUMN = {
     "name": "Release",
     "type": "string",
@@ -150,46 +158,6 @@ def _column(name: str, path: str, type_: str = "string") -> Json:
     return {"name": name, "type": type_, "jsonPath": path}
 
 
-def schema_of(model: type[BaseModel]) -> Json:
-    schema = model.model_json_schema()
-    return _structural(schema, schema.pop("$defs"))
-
-
-def _structural(node: Json, shared: Json) -> Json:
-    """The API server takes no references, null unions, constants or numeric exclusive bounds."""
-    node = dict(node)
-    if "anyOf" in node:
-        (only,) = (option for option in node.pop("anyOf") if option.get("type") != "null")
-        node = only | node
-    if "$ref" in node:
-        node = shared[node.pop("$ref").rpartition("/")[2]] | node
-    node.pop("title", None)
-    if "description" in node:
-        node["description"] = " ".join(node["description"].split())
-    if "const" in node:
-        node["enum"] = [node.pop("const")]
-    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        if exclusive in node:
-            node |= {bound: node[exclusive], exclusive: True}
-    if node.get("default") is None:
-        node.pop("default", None)
-    else:
-        node["default"] = without_nulls(node["default"])
-    if isinstance(open_ended := node.get("additionalProperties"), bool):
-        del node["additionalProperties"]
-        node |= {"x-kubernetes-preserve-unknown-fields": True} if open_ended else {}
-    return node | _structural_children(node, shared)
-
-
-def _structural_children(node: Json, shared: Json) -> Json:
-    if "items" in node:
-        return {"items": _structural(node["items"], shared)}
-    fields = {
-        name: _structural(field, shared) for name, field in node.get("properties", {}).items()
-    }
-    return {"properties": fields} if fields else {}
-
-
 def _children(node: Json) -> list[Json]:
     return [node["items"]] if "items" in node else list(node.get("properties", {}).values())
 
@@ -211,7 +179,7 @@ def _drop_defaults(node: Json) -> None:
 def _keep_former_fields(status: Json) -> None:
     anything = {"x-kubernetes-preserve-unknown-fields": True}
     contents: dict[str, Json] = {"array": {"items": anything}, "object": anything}
-    for path, type_ in FORMER_FIELDS.items():
+    for path, type_ in _FORMER_FIELDS.items():
         node, (*parents, name) = status, path.split(".")
         for parent in parents:
             node = node["properties"][parent]

@@ -1,6 +1,6 @@
 import pytest
 
-from specrelease_api.crd import definitions
+from hack.scripts.crds import definitions
 
 
 def fields(node, path=""):
