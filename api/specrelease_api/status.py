@@ -45,7 +45,7 @@ class Condition(Value):
     """When `status` last changed."""
 
 
-class Attempt(Value):
+class AttemptProgress(Value):
     """The current attempt."""
 
     revision: str
@@ -232,7 +232,7 @@ class ReleaseStatus(Value):
     """Ready, Compatible, Promoted, Reconciling and Stalled, or Limited on a stock engine."""
     commands: tuple[Command, ...] = ()
     """The latest annotations, oldest first."""
-    progress: Attempt | None = None
+    progress: AttemptProgress | None = None
     reports: tuple[KeptReport, ...] = ()
     """The last 20 stages that ended, of any attempt, oldest first."""
     revisions: tuple[Revision, ...] = ()

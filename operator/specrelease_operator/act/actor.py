@@ -57,10 +57,9 @@ class Actor:
             release = await self._store_status(release, status)
         await self._direct_pods()
         await self._announce()
-        events = status.unwritten_events
-        left, refusals = await flush_outbox(events, release, self.namespace, self.webhook)
-        if left != events:
-            release = await self._store_status(release, status.replace(unwritten_events=left))
+        flushed, refusals = await flush_outbox(status, release, self.namespace, self.webhook)
+        if flushed != status:
+            release = await self._store_status(release, flushed)
         await self._remove_annotations(release)
         workloads = Workloads(self.plan, self.objects, self.manifests, self.namespace)
         return refusals + await workloads.converge()

@@ -6,6 +6,7 @@ from specrelease_api.bundle import abbreviate, digest_of
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import LADDER, Scope, Trigger
 from specrelease_api.names import RELEASE_LABEL, REVISION_LABEL
+from specrelease_api.status import ReleaseStatus
 from specrelease_api.wire import Json
 from specrelease_operator.act.webhook import Webhook
 from specrelease_operator.cluster import Kind, Namespace, refusal_of
@@ -15,21 +16,21 @@ log = logging.getLogger(__name__)
 
 
 async def flush_outbox(
-    events: tuple[DisableEventSpec, ...], release: Json, namespace: Namespace, webhook: Webhook
-) -> tuple[tuple[DisableEventSpec, ...], list[str]]:
-    """Status must hold them, so that a crash loses none. Returns those that are left, and why."""
+    status: ReleaseStatus, release: Json, namespace: Namespace, webhook: Webhook
+) -> tuple[ReleaseStatus, list[str]]:
+    """`status` must be stored, so that a crash loses no event. Returns what is left, and why."""
     key = namespace.name, release["metadata"]["name"]
-    for index, event in enumerate(events):
+    for index, event in enumerate(status.unwritten_events):
         manifest = disable_event_manifest(release, event)
         if why := await refusal_of(manifest, namespace.create(manifest)):
-            return events[index:], [why]
+            return status.replace(unwritten_events=status.unwritten_events[index:]), [why]
         # Once for each disable. Readiness is none: it tells of what already ran at K=0.
         if event.trigger is not Trigger.READINESS and RELEASES.mark(key, event):
             fields = {"releaseId": event.release_id, "failureEpoch": event.failure_epoch}
             whose = {"fields": fields | {"scope": event.scope, "pod": event.pod}}
             log.warning("disabled for %s: %s", event.reason_code, event.message, extra=whose)
             webhook.offer(key, event)
-    return (), []
+    return status.replace(unwritten_events=()), []
 
 
 def disable_event_manifest(release: Json, event: DisableEventSpec) -> Json:

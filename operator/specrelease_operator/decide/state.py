@@ -12,7 +12,7 @@ from specrelease_api.ledger import Descent, ReleaseLedger
 from specrelease_api.receipts import Receipt
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.revisions import is_withdrawn, latch_on, line_of
-from specrelease_api.status import Attempt, Command, Latch, ReleaseStatus, Revision
+from specrelease_api.status import AttemptProgress, Command, Latch, ReleaseStatus, Revision
 from specrelease_operator.world import World
 
 
@@ -43,7 +43,7 @@ class State:
     # What is remembered.
     attempt: int
     failure_epoch: int
-    progress: Attempt
+    progress: AttemptProgress
     revisions: Mapping[str, Revision]
     latches: Mapping[str, Latch]
     commands: tuple[Command, ...]

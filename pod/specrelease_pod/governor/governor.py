@@ -96,7 +96,7 @@ class Governor:
         orders = self.orders
         if cause and cause.trigger is Trigger.READINESS:
             window = orders.triggers.readiness.window_seconds
-            cause = self._readiness.note(cause, now=self._clock.monotonic(), window=window)
+            cause = self._readiness.count(cause, now=self._clock.monotonic(), window=window)
         if cause is None:
             return None
         number, now = orders.disable_count + 1, self._clock.time()

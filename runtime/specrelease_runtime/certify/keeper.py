@@ -39,7 +39,7 @@ class ProfileKeeper:
         lacking = self._engine.policy.needs_profile and self.generation is None
         return (lacking or self.is_quarantined) and not self.refusal
 
-    def use(self, profile: Profile | None) -> None:
+    def adopt(self, profile: Profile | None) -> None:
         """Being given the same one again does not lift its quarantine."""
         if profile == self._given:
             return

@@ -169,7 +169,8 @@ class Profiler:
         own = pool.pages_for(context + _growth(self.grid.depths)) - shared
         pages = min(batch * shared, (pool.available - batch * own) // 2)
         if target.model.kernels.device.type == "cpu":
-            pages = min(pages, max(_CPU_SCRATCH_BYTES // target.kv.bytes_per_page, 1))
+            page_bytes = target.model.bytes_per_page(pool.page_tokens)
+            pages = min(pages, max(_CPU_SCRATCH_BYTES // page_bytes, 1))
         if pages < min(shared, 1):
             return False
         pool.grow(scratch, pages * pool.page_tokens)

@@ -26,10 +26,6 @@ class KVStore:
         return self.pages.keys.shape[3]
 
     @property
-    def bytes_per_page(self) -> int:
-        return self.nbytes // self.page_count
-
-    @property
     def nbytes(self) -> int:
         """The size when full. On a CPU, only pages that have been written are resident."""
         return self.pages.keys.nbytes + self.pages.values.nbytes

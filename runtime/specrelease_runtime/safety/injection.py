@@ -51,9 +51,9 @@ class DrilledEngine(Engine):
         self._forced = Adaptive(depth) if self.fault == Reason.SHAPE_NOT_PROFILED else Fixed(depth)
         self._forced.log, self._triggers = self.policy.log, orders.triggers
         if self.fault == Reason.PROFILE_REFUSED:
-            keeper.use(Profile(hardware="other hardware", kernel_build="", surface={}))
+            keeper.adopt(Profile(hardware="other hardware", kernel_build="", surface={}))
         elif before == Reason.PROFILE_REFUSED:
-            keeper.use(orders.profile)
+            keeper.adopt(orders.profile)
         if self.fault == Reason.PROPOSER_NOT_LOADED:
             _fail_one_load(ladder)
         elif before == Reason.PROPOSER_NOT_LOADED:

@@ -128,7 +128,7 @@ class Supervisor:
             self._remote.follow(directive)
         self.engine.slo_seconds = orders.triggers.performance.max_tpot_seconds or math.inf
         self.chores.replay.regrant(orders.grant)
-        self.chores.profiles.use(orders.profile)
+        self.chores.profiles.adopt(orders.profile)
         self._follow_orders()
         self._reporter.report()
 

@@ -52,7 +52,7 @@ class _Sighting:
     def disable(self) -> LocalDisable | None:
         return next((it for it in self.lowering if it.cause.reason_code == self.fault), None)
 
-    def follow(self, event: Event) -> None:
+    def observe(self, event: Event) -> None:
         if isinstance(event, Status):
             self.lowering += [it for it in event.report.disables if it.lowers]
             counted = event.census.unready.get(self.fault, 0) > self.unready_before
@@ -82,11 +82,11 @@ class Drills:
         self._census = Census()
         self._sighting: _Sighting | None = None
 
-    def follow(self, event: Event) -> None:
+    def observe(self, event: Event) -> None:
         if isinstance(event, Status):
             self._census = event.census
         if self._sighting:
-            self._sighting.follow(event)
+            self._sighting.observe(event)
 
     async def answer(self, http: web.Request) -> web.Response:
         """Refusals are plain text, which is what kubectl shows of a pod's answer."""

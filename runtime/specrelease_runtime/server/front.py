@@ -97,7 +97,7 @@ class _Front:
         )
         self._engine.boot(boot)
         async for event in self._engine.events():
-            self._drills.follow(event)
+            self._drills.observe(event)
             match event:
                 case Round():
                     self._metrics.observe_round(event)

@@ -106,11 +106,11 @@ def test_a_quarantined_profile_decides_nothing_until_another_has_been_measured(t
         ladder.step_toward(Rung.TARGET_ONLY)
     keeper = ProfileKeeper(engine, ladder)
     assert keeper.is_due
-    keeper.use(given)
+    keeper.adopt(given)
     first = keeper.generation
     assert not keeper.is_due
     keeper.quarantine()
-    keeper.use(given)
+    keeper.adopt(given)
     assert engine.policy.choose(Demand(1, 50)).why is Why.NO_PROFILE
     while keeper.is_due:
         keeper.step()

@@ -146,7 +146,7 @@ def test_a_dropped_model_and_store_give_their_memory_back(kernels, tmp_path):
     def load_and_run():
         model = load_model(tmp_path, kernels=kernels)
         kv = model.allocate_kv(4096)
-        assert kv.bytes_per_page == model.bytes_per_page()
+        assert kv.nbytes == kv.page_count * model.bytes_per_page()
         kv.pages.values.fill_(1)
         model.forward(Batch([Extent(TOKENS[:9], 0, [0])]), kv)
         return weight_bytes(model) + kv.nbytes // 2, resident_bytes(kernels.device)

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from specrelease_api.ladder import Rung
 from specrelease_api.ledger import PodRung, RevisionLedger
-from specrelease_api.status import Attempt, ReleaseStatus, Revision
+from specrelease_api.status import AttemptProgress, ReleaseStatus, Revision
 from specrelease_operator.decide.judge.latches import restore_latch
 from specrelease_operator.decide.state import State
 from specrelease_operator.world import SealRecord, World
@@ -23,7 +23,7 @@ def recall(world: World, now: datetime) -> State:
         before=status,
         attempt=status.attempt or 0,
         failure_epoch=status.failure_epoch or 0,
-        progress=status.progress or Attempt(revision="", rules=""),
+        progress=status.progress or AttemptProgress(revision="", rules=""),
         revisions={revision.name: revision for revision in status.revisions},
         latches={latch.key: latch for latch in status.latches},
         commands=status.commands,
@@ -51,7 +51,7 @@ def _from_records(world: World) -> ReleaseStatus:
     status = ReleaseStatus(
         attempt=max([backup.attempt or 0, *(it.attempt for it in records)]),
         failure_epoch=max([backup.failure_epoch or 0, *(it.failure_epoch for it in records)]),
-        progress=Attempt(revision=last_in_spec, rules="") if last_in_spec else None,
+        progress=AttemptProgress(revision=last_in_spec, rules="") if last_in_spec else None,
         latches=backup.latches,
     )
     for record in known.values():

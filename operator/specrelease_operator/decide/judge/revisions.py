@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from specrelease_api.bundle import abbreviate, digest_of
-from specrelease_api.status import Attempt, Revision
+from specrelease_api.status import AttemptProgress, Revision
 from specrelease_operator.decide.judge.latches import without
 from specrelease_operator.decide.state import State
 
@@ -53,7 +53,7 @@ def hand_over(state: State, revision: Revision) -> State:
 
 
 def start_attempt(state: State) -> State:
-    progress = Attempt(revision=state.world.revision, rules=_rules(state))
+    progress = AttemptProgress(revision=state.world.revision, rules=_rules(state))
     return replace(state, attempt=state.attempt + 1, progress=progress).with_ledger(
         origin=state.world.uid and state.world.uid[:8],
         reseals=False,

@@ -2,7 +2,7 @@
 
 from specrelease_api.findings import KeptReport, StageOutcome, StageReport, Verdict
 from specrelease_api.reasons import OperatorReason
-from specrelease_api.status import Attempt
+from specrelease_api.status import AttemptProgress
 from specrelease_operator.decide.state import State
 
 MOST_REPORTS = 20
@@ -21,7 +21,7 @@ def kept_reports(state: State) -> tuple[KeptReport, ...]:
 
 
 def _ended(
-    state: State, attempt: int, progress: Attempt, stages: tuple[StageReport, ...]
+    state: State, attempt: int, progress: AttemptProgress, stages: tuple[StageReport, ...]
 ) -> list[KeptReport]:
     revisions = (*state.before.revisions, *state.revisions.values())
     release_id = next((r.release_id for r in revisions if r.name == progress.revision), None)
@@ -38,7 +38,9 @@ def _ended(
     ]
 
 
-def _outcome(state: State, attempt: int, progress: Attempt, stage: StageReport) -> StageOutcome:
+def _outcome(
+    state: State, attempt: int, progress: AttemptProgress, stage: StageReport
+) -> StageOutcome:
     if stage.verdict is Verdict.FAIL:
         return StageOutcome.FAILED
     if stage is not progress.stages[-1]:

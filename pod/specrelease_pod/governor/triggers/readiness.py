@@ -10,7 +10,7 @@ class ReadinessCounts:
         self.counts: Counter[str] = Counter()
         self._told: dict[str, tuple[float, int]] = {}
 
-    def note(self, cause: Cause, *, now: float, window: float) -> Cause | None:
+    def count(self, cause: Cause, *, now: float, window: float) -> Cause | None:
         """The observed value is a count: coming in, of this time, and going out, since the last."""
         code = cause.reason_code
         self.counts[code] += int(cause.observed_value or 1)
