@@ -26,6 +26,8 @@ ENV = {
     "VLLM_TARGET_DEVICE": "cpu",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "VLLM_HOST_IP": "127.0.0.1",
+    "NUMBA_NUM_THREADS": "1",  # Or the n-gram proposer undoes OMP_NUM_THREADS.
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # A worker of its own would spin on a second core.
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
