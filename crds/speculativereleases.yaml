@@ -288,6 +288,17 @@ spec:
                         maxItems: 64
                         type: array
                         description: More of a stock engine's arguments, for all of its pods.
+                      control:
+                        enum:
+                        - auto
+                        - live
+                        - restart
+                        type: string
+                        description: How a stock engine's speculation is switched. `auto` does it in each
+                          running pod where certification shows that to be safe, and otherwise by replacing
+                          pods, as `restart` always does. `live` never falls back, and trusts a version
+                          that the shim does not know. Sealing writes `auto` for an engine that has a
+                          shim. A seal without it is `restart`.
                       kernelBuild:
                         maxLength: 71
                         pattern: ^sha256:[0-9a-f]{64}$

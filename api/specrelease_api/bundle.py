@@ -191,6 +191,12 @@ class Topology(Input):
     """Expert-parallel degree."""
 
 
+class WantedControl(StrEnum):
+    AUTO = "auto"
+    LIVE = "live"
+    RESTART = "restart"
+
+
 class Runtime(Input):
     """The server that runs the models."""
 
@@ -208,6 +214,11 @@ class Runtime(Input):
     the first generation writes nothing. Remove it if you change the image."""
     args: Arguments | None = None
     """More of a stock engine's arguments, for all of its pods."""
+    control: WantedControl | None = None
+    """How a stock engine's speculation is switched. `auto` does it in each running pod where
+    certification shows that to be safe, and otherwise by replacing pods, as `restart` always does.
+    `live` never falls back, and trusts a version that the shim does not know. Sealing writes `auto`
+    for an engine that has a shim. A seal without it is `restart`."""
     kernel_build: Digest | None = None
     """Pins the image's kernels."""
     hardware: Word | None = None
@@ -323,6 +334,11 @@ class Bundle(Input):
     def is_sealed_file(self) -> bool:
         """Whether `specrelease seal` wrote it. Any further pin would part it from its receipt."""
         return bool(self.evidence and self.evidence.receipt and self.target.checkpoint)
+
+    @property
+    def has_shim(self) -> bool:
+        """Of a seal: whether its stock engine is to be switched as it runs, if that is proven."""
+        return self.speculates and self.runtime.control in (WantedControl.AUTO, WantedControl.LIVE)
 
     @property
     def drafts_remotely(self) -> bool:

@@ -4,7 +4,7 @@ Each says what it can from the facts at hand, so the same table serves a file on
 sealing Job with the models' metadata, and the operator with a loaded pod's receipt.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -12,7 +12,7 @@ from specrelease_api.bundle import RNG_CONTRACT, SAMPLER_FEATURES, Bundle, Metho
 from specrelease_api.engines import checks as stock
 from specrelease_api.engines import driver_of
 from specrelease_api.ladder import Rung, steps_down
-from specrelease_api.receipts import PINNED_PARTS, Receipt, receipt_key
+from specrelease_api.receipts import PINNED_PARTS, Receipt, receipt_key, receipts_of
 from specrelease_api.wire import Value
 
 _DRILL_RUNGS = tuple(rung for _, rung in steps_down(Rung.ENABLED, Rung.UNLOADED))
@@ -295,6 +295,16 @@ def check_credentials(bundle: Bundle) -> tuple[Flaw, ...]:
     """Apart from the rest: it comes before the sealing Job, and is not asked of a stored seal."""
     findings = stock.credentials(bundle) if bundle.runtime.is_stock else ()
     return tuple(Flaw(reason="ArgumentRefused", field=at, message=why) for at, why in findings)
+
+
+def why_not_live(bundle: Bundle, kept: Iterable[tuple[str, Receipt]]) -> str | None:
+    """Of a bundle under Restart whose seal could have had a shim."""
+    driver = driver_of(bundle)
+    if not (driver.shim and bundle.speculates and bundle.runtime.control):
+        return None
+    stored = (receipt.why_not_live for receipt in receipts_of(bundle, kept))
+    why = next(filter(None, stored), None) or driver.why_not_live(bundle)
+    return why or "runtime.control is restart"
 
 
 def check_pinned_receipt(sealed: Bundle, receipt: Receipt | None) -> tuple[Flaw, ...]:

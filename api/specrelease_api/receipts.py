@@ -1,11 +1,12 @@
 """What certification measures on one pod, and what is kept as proof."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import StrEnum
 from functools import lru_cache
 
 from pydantic import NonNegativeInt
 
+from specrelease_api.agent import Probe
 from specrelease_api.blocks import Pair
 from specrelease_api.bundle import Bundle, digest_of, release_id
 from specrelease_api.ladder import Rung
@@ -18,6 +19,8 @@ PINNED_PARTS = (
     "evidence.faultInjectionReport",
     "evidence.pairedReplayReport",
 )
+# Rounding depends on the batch, and may tip a near tie. A probe's prompts have few.
+_MOST_DIFFERING_SHARE = 0.25
 
 
 class ControlName(StrEnum):
@@ -86,6 +89,8 @@ class Receipt(Value):
     hardware: str
     control: ControlName | None = None
     """The one that was certified. Unset, it follows from the bundle."""
+    why_not_live: str | None = None
+    """Set where an engine that has a shim is nonetheless under Restart."""
     row_invariant: bool | None = None
     """Whether a row's result is independent of the rows beside it on this hardware."""
     kv_tokens: NonNegativeInt | None = None
@@ -97,6 +102,10 @@ class Receipt(Value):
     drill: DrillReport | None = None
     replay: ReplayReport
 
+    @property
+    def is_refusal(self) -> bool:
+        return self.why_not_live is not None and not self.correctness.requests
+
     def digests(self) -> dict[str, str]:
         """The value that pins each part, by the bundle's field for it."""
         parts = self.profile, self, self.correctness, self.drill, self.replay
@@ -105,11 +114,69 @@ class Receipt(Value):
 
 
 def decided_control(bundle: Bundle, kept: Iterable[tuple[str, Receipt]]) -> ControlName:
-    """A stock engine is Live only where its receipts say so. Each comes with its key."""
+    """Each receipt comes with its key. A shim's pods serve at K=0 until one of them decides it."""
     if not bundle.runtime.is_stock:
         return ControlName.LIVE
-    certified = {receipt.control for key, receipt in kept if key == receipt_key(bundle)}
-    return ControlName.LIVE if certified == {ControlName.LIVE} else ControlName.RESTART
+    certified = {receipt.control for receipt in receipts_of(bundle, kept)}
+    is_live = bundle.has_shim and ControlName.RESTART not in certified
+    return ControlName.LIVE if is_live else ControlName.RESTART
+
+
+def lowest_in_place(bundle: Bundle, kept: Collection[tuple[str, Receipt]]) -> Rung:
+    """Of a pod that changes K as it serves. To go lower, it is replaced."""
+    if not bundle.has_shim or decided_control(bundle, kept) is ControlName.RESTART:
+        return Rung.UNLOADED
+    drills = (receipt.drill for receipt in receipts_of(bundle, kept))
+    return next((drill.rungs[-1] for drill in drills if drill), Rung.TARGET_ONLY)
+
+
+def receipts_of(bundle: Bundle, kept: Iterable[tuple[str, Receipt]]) -> list[Receipt]:
+    return [receipt for key, receipt in kept if key == receipt_key(bundle)]
+
+
+def why_probes_prove_nothing(
+    sealed: Bundle, plain: Probe, speculative: Probe
+) -> tuple[str, str] | None:
+    """A reason and a message."""
+    for pod, probe in (("a target-only pod", plain), ("a pod that speculates", speculative)):
+        if None in probe.answers or not probe.answers:
+            return "EngineFailsRequests", (
+                f"{pod} failed {probe.answers.count(None)} of {len(probe.answers)} requests to "
+                "/v1/completions, and is trying them again; see its log"
+            )
+    if sealed.speculates and not speculative.proposed:
+        return "NothingDrafted", (
+            "the engine reported no draft during certification, which so proves nothing; see in "
+            "its log whether the proposer loaded, and that its metrics are on"
+        )
+    return None
+
+
+def probed_receipt(sealed: Bundle, plain: Probe, speculative: Probe) -> Receipt:
+    answers, compared = speculative.answers, sealed.speculates
+    differing = sum(ours != theirs for ours, theirs in zip(answers, plain.answers, strict=False))
+    return Receipt(
+        release_id=receipt_key(sealed),
+        hardware=sealed.runtime.engine,
+        control=ControlName.RESTART,
+        correctness=CorrectnessReport(
+            requests=len(answers),
+            failures=differing if differing > _MOST_DIFFERING_SHARE * len(answers) else 0,
+            differing=differing if compared else None,
+            proposed=speculative.proposed,
+            accepted=speculative.accepted,
+        ),
+        replay=ReplayReport(
+            baseline_tokens_per_second=plain.tokens_per_second,
+            speculative_tokens_per_second=speculative.tokens_per_second if compared else None,
+        ),
+    )
+
+
+def refusal_receipt(sealed: Bundle, why: str) -> Receipt:
+    """It decides the control and certifies nothing, which pods of the two kinds then do."""
+    nothing = Probe(answers=(), tokens_per_second=0, proposed=0, accepted=0)
+    return probed_receipt(sealed, nothing, nothing).replace(why_not_live=why)
 
 
 def pin_receipt(sealed: Bundle, receipt: Receipt) -> Bundle:

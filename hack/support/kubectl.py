@@ -74,6 +74,7 @@ class Kubectl:
         release: str,
         until: Callable[[ReleaseStatus], object],
         show: Callable[[ReleaseStatus], None] = lambda _: None,
+        seconds: float = _PATIENCE_SECONDS,
     ) -> ReleaseStatus:
         """Wait for a status of the latest spec."""
         latest = ReleaseStatus()
@@ -88,7 +89,7 @@ class Kubectl:
             return latest if until(latest) else None
 
         try:
-            status = wait_for(f"release {release}", probe)
+            status = wait_for(f"release {release}", probe, seconds)
             if status.unwritten_events:
                 wait_for("its DisableEvents", lambda: not self._unwritten_events(release))
             return status

@@ -41,6 +41,7 @@ class Ask:
 
     note: int
     max_tokens: int
+    temperature: float = 0.5
 
     def send(self, url: str, model: str) -> openai.Stream[Completion]:
         note = _NOTES[self.note]
@@ -48,7 +49,7 @@ class Ask:
             "model": model,
             "prompt": f"Note: {note}\nCopy 1: {note}\nCopy 2:",
             "max_tokens": self.max_tokens,
-            "temperature": 0.5,
+            "temperature": self.temperature,
             "seed": self.note,
             "ignore_eos": True,
             "stream": True,
@@ -98,16 +99,16 @@ class Stream:
                 self.flowing.set()
         if usage is None:  # It comes last, and the client does not say whether [DONE] did.
             self.error = "the stream was cut short"
-        else:
-            speculation = usage.model_dump()["speculation"]
+        elif speculation := usage.model_dump().get("speculation"):  # Only our own runtime's.
             self.accepted, self.rejected = speculation["accepted"], speculation["rejected"]
 
 
 class Traffic:
     """Closed-loop clients. Every stream is kept, to be compared with a run at K=0."""
 
-    def __init__(self, url: str, model: str) -> None:
+    def __init__(self, url: str, model: str, temperature: float = 0.5) -> None:
         self.url = url
+        self._temperature = temperature
         self.model = model
         self.streams: list[Stream] = []
         self._threads: list[threading.Thread] = []
@@ -120,7 +121,7 @@ class Traffic:
 
     def open_streams(self, count: int, max_tokens: int) -> list[Stream]:
         """Returns once each is well under way."""
-        streams = [Stream(Ask(note, max_tokens)) for note in range(count)]
+        streams = [Stream(Ask(note, max_tokens, self._temperature)) for note in range(count)]
         self.streams += streams
         for stream in streams:
             self._spawn(
@@ -146,7 +147,7 @@ class Traffic:
     def _keep_asking(self, seed: int) -> None:
         choose = random.Random(seed)
         while not self._stopping.is_set():
-            stream = self.ask(Ask(choose.randrange(len(_NOTES)), max_tokens=96))
+            stream = self.ask(Ask(choose.randrange(len(_NOTES)), 96, self._temperature))
             self.streams.append(stream)
             if stream.error:
                 self._stopping.wait(1)

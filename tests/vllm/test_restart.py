@@ -1,19 +1,23 @@
-"""The example on real vLLM, with speculation switched by replacing pods."""
+"""The example on real vLLM, which gives a version that the shim does not know."""
 
 import json
+import os
 
 import pytest
 import requests
-import yaml
 
-from hack.support import ROOT
 from hack.support.kubectl import wait_for
 from hack.support.streams import Streams
+from hack.support.vllm import example
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, ROLLBACK, SPECULATIVE_LABEL
 
 pytestmark = [pytest.mark.cluster, pytest.mark.model, pytest.mark.timeout(1800)]
 
+NEWER = """import sys, types
+sys.modules["vllm._version"] = types.SimpleNamespace(
+    __version__="0.99.0", __version_tuple__=(0, 99, 0)
+)"""
 BODY = {
     "model": "chat",
     "prompt": "one two three " * 3,
@@ -28,12 +32,21 @@ def kinds(kubectl):
     return sorted(it[SPECULATIVE_LABEL] for it in labels if SPECULATIVE_LABEL in it)
 
 
-def test_it_is_sealed_certified_served_and_rolled_back_with_no_stream_lost(kubectl, sandbox):
-    release = yaml.safe_load((ROOT / "examples/vllm-cpu.yaml").read_text())
+def test_it_falls_back_to_replacing_pods_and_loses_no_stream(kubectl, sandbox):
+    release = example()
     release["spec"]["canary"]["gate"]["looks"] = [640]  # So that no timing decides anything.
+    # The agent has the same variables, and may need the path that the tests run on.
+    path = ":".join(filter(None, ("/newer", os.environ.get("PYTHONPATH"))))
+    kubectl("create", "configmap", "newer", f"--from-literal=sitecustomize.py={NEWER}")
+    pod = release["spec"]["template"]["spec"]
+    pod["volumes"] = [{"name": "newer", "configMap": {"name": "newer"}}]
+    pod["containers"][0]["volumeMounts"] = [{"name": "newer", "mountPath": "/newer"}]
+    pod["containers"][0]["env"].append({"name": "PYTHONPATH", "value": path})
     kubectl("apply", "-f", "-", stdin=json.dumps(release))
-    status = kubectl.follow("chat", lambda it: it.stage)
-    assert kinds(kubectl) == ["false", "true"]
+    status = kubectl.follow("chat", lambda it: it.stage, seconds=900)
+    limited = next(it.message for it in status.conditions if it.type == "Limited")
+    assert "cannot change K" in limited and limited.endswith("not 0.99.0")
+    wait_for("a pod of each kind", lambda: kinds(kubectl) == ["false", "true"])
     url = sandbox.url("chat")
     wait_for("the proxy", lambda: requests.get(f"{url}/health", timeout=60).ok)
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from specrelease_api.bundle import STOCK_CONTROLLER, STOCK_VERIFIER, Bundle, Method
+from specrelease_api.bundle import STOCK_VERIFIER, Bundle, Method, Policy, WantedControl
 from specrelease_api.engines import driver_of
 from specrelease_api.engines.driver import Driver, Findings, settings
 
@@ -12,7 +12,7 @@ _MOST_ARGUMENT_BYTES = 1500
 _MOST_DOTS = 8
 _HEADS = (Method.EAGLE, Method.EAGLE3, Method.MTP)
 _RUNTIME_FIELDS = {"engine", "image", "agent_image", "image_generation", "args", "topology"}
-_RUNTIME_FIELDS |= {"max_batch", "max_context", "kv_cache_tokens"}
+_RUNTIME_FIELDS |= {"max_batch", "max_context", "kv_cache_tokens", "control"}
 _PROPOSER_FIELDS = {"method", "model", "file", "revision", "artifact", "vocabulary", "args"}
 _PROPOSER_FIELDS |= {"max_depth", "min_confidence"}
 
@@ -28,6 +28,7 @@ def for_stock_engines_alone(bundle: Bundle) -> Findings:
         ("proposer.args", proposer.args),
         ("verifier.algorithm", bundle.verifier.algorithm == "engine" and "engine"),
         ("runtime.args", runtime.args),
+        ("runtime.control", runtime.control),
         ("runtime.agentImage", runtime.agent_image),
     ):
         if given:
@@ -38,6 +39,8 @@ def for_stock_engines_alone(bundle: Bundle) -> Findings:
 def target(bundle: Bundle) -> Findings:
     driver, runtime = driver_of(bundle), bundle.runtime
     yield from driver.unsupported(bundle)
+    if runtime.control is WantedControl.LIVE and (why := _why_k_is_fixed(bundle)):
+        yield "runtime.control", f"{why}: use auto or restart"
     for field, given in (
         ("target.file", bundle.target.file),
         ("proposer.file", bundle.proposer.file),
@@ -71,8 +74,11 @@ def promise(bundle: Bundle) -> Findings:
     for name in (name for name in given if given[name] != kept.get(name)):
         message = f"{engine} verifies in its own way, and promises Distribution: leave {name} out"
         yield f"verifier.{name}", message
-    if bundle.speculates and policy is not STOCK_CONTROLLER.policy:
-        yield "controller.policy", f"our controllers cannot set K in {engine}: use fixed_k"
+    if bundle.speculates and policy is not Policy.FIXED_K:
+        if why := _why_k_is_fixed(bundle):
+            yield "controller.policy", f"{why}: use fixed_k"
+        elif policy is not Policy.BATCH_SCHEDULE:
+            yield "controller.policy", f"{engine} has no profile: use fixed_k or batch_schedule"
 
 
 def lossless(bundle: Bundle) -> Findings:
@@ -118,6 +124,15 @@ def _objection(driver: Driver, field: str, flag: str) -> str | None:
     if not is_speculative and field == "proposer.args":
         return f"{flag} belongs in runtime.args, unless it has a {driver.speculative[0]} form"
     return None
+
+
+def _why_k_is_fixed(bundle: Bundle) -> str | None:
+    driver = driver_of(bundle)
+    return (
+        driver.why_not_live(bundle)
+        if driver.shim
+        else f"K cannot be set on a running {bundle.runtime.engine}"
+    )
 
 
 def _ours_alone(field: str) -> tuple[str, str]:

@@ -31,6 +31,8 @@ class Driver(ABC):
     """What decides each group of flags, which `args` may therefore not give."""
     secret: ClassVar[Mapping[str, str]] = {}
     """What takes the place of each group of flags whose value is a credential."""
+    shim: ClassVar[tuple[str, ...]] = ()
+    """The arguments that load our shim, if there is one for it."""
     not_live: ClassVar[Mapping[str, str]] = {}
     """Why each group of flags rules out switching speculation while the engine runs."""
     speculative: ClassVar[tuple[str, ...]]
@@ -59,6 +61,10 @@ class Driver(ABC):
     def proposer_arguments(self, bundle: Bundle) -> list[str]:
         """What a pod that speculates adds, with `proposer.args`."""
 
+    def shim_arguments(self, bundle: Bundle) -> list[str]:
+        """What a pod adds whose K is switched as it runs."""
+        return [*self.proposer_arguments(bundle), *self.shim]
+
     @abstractmethod
     def unsupported(self, bundle: Bundle) -> Findings:
         """Settings that the engine has no flag for."""
@@ -71,7 +77,9 @@ class Driver(ABC):
         return {"cache_salt": salt} if salt else {}
 
     def why_not_live(self, bundle: Bundle) -> str | None:
-        """What in `runtime.args` rules out switching speculation while the engine runs."""
+        """What in the bundle rules out switching speculation while the engine runs."""
+        if bundle.runtime.topology.pp > 1:
+            return "runtime.topology.pp keeps several batches of drafts under way at once"
         for flag, value in settings(bundle.runtime.args or ()):
             # One rank is no parallelism.
             if flag and value != "1" and (why := self.look_up(self.not_live, flag)):
@@ -102,6 +110,14 @@ class Driver(ABC):
     def tokens_in_reply(self, reply: Json) -> object:
         usage = within(reply, "usage") or within(reply, "meta_info")
         return usage.get("completion_tokens", usage.get("output_tokens"))
+
+
+def depths_of(bundle: Bundle) -> tuple[int, ...]:
+    """For a batch of 1, 2 and so on. The last holds from there."""
+    depths: list[int] = []
+    for step in sorted(bundle.controller.schedule or (), key=lambda step: step.up_to_batch):
+        depths += [min(step.depth, bundle.proposer.max_depth)] * (step.up_to_batch - len(depths))
+    return (*depths, 0) if depths else (bundle.proposer.max_depth,)
 
 
 def flags(values: Mapping[str, object]) -> list[str]:

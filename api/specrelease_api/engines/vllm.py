@@ -1,15 +1,18 @@
 """vLLM, from its `engine/arg_utils.py`, `config/speculative.py` and `v1/spec_decode/metrics.py`."""
 
+import itertools
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import ClassVar
 
 from specrelease_api.bundle import Bundle, Method
-from specrelease_api.engines.driver import Drafts, Driver, Findings, flags, settings
+from specrelease_api.engines.driver import Drafts, Driver, Findings, depths_of, flags, settings
 from specrelease_api.pod import ENGINE_HOST, ENGINE_PORT
 from specrelease_api.wire import Json
 
 _KEY = "--speculative-config."
+_SHIM = "specrelease_pod.shim.vllm"
+_DEFAULT_MAX_BATCHES = (128, 256, 1024)  # By the device.
 
 
 class Vllm(Driver):
@@ -45,6 +48,7 @@ class Vllm(Driver):
         "--api-key": "VLLM_API_KEY",
         "--hf-token": "HF_TOKEN",
     }
+    shim = ("--scheduler-cls", f"{_SHIM}.scheduler", "--worker-extension-cls", f"{_SHIM}.Worker")
     not_live: ClassVar = {
         "--scheduler-cls": "replaces the scheduler, through which K is set",
         "--worker-cls": "replaces the worker, in which the proposer is skipped at K=0",
@@ -73,12 +77,23 @@ class Vllm(Driver):
         return [target.model, "--served-model-name", *names, *experts, *flags(values)]
 
     def proposer_arguments(self, bundle: Bundle) -> list[str]:
+        return self._speculative_config(bundle, plain_batches=())
+
+    def shim_arguments(self, bundle: Bundle) -> list[str]:
+        """CUDA graphs are captured for each depth in the table, up to its widest batch. So K=0
+        takes the widest of all. The shim, and not this table, then decides each step."""
+        most = bundle.runtime.max_batch
+        widest = {most} - {1} if most else _DEFAULT_MAX_BATCHES
+        return [*self._speculative_config(bundle, widest), *self.shim]
+
+    def _speculative_config(self, bundle: Bundle, plain_batches: Collection[int]) -> list[str]:
         proposer = bundle.proposer
         config = _nested(settings(proposer.args or ())) | {
             "method": self.methods[proposer.method],
             "model": proposer.model,
             "revision": proposer.revision,
             "num_speculative_tokens": proposer.max_depth,
+            "num_speculative_tokens_per_batch_size": _table(depths_of(bundle), plain_batches),
         }
         given = {key: value for key, value in config.items() if value is not None}
         return ["--speculative-config", json.dumps(given)]
@@ -103,6 +118,19 @@ class Vllm(Driver):
             int(totals.get("vllm:spec_decode_num_draft_tokens_total", 0)),
             int(totals.get("vllm:spec_decode_num_accepted_tokens_total", 0)),
         )
+
+
+def _table(depths: Sequence[int], plain_batches: Collection[int]) -> list[list[int]] | None:
+    """Rows of the first batch, the last and their depth. The last row holds from there."""
+    if len(depths) == 1 and not plain_batches:
+        return None
+
+    def depth(batch: int) -> int:
+        return 0 if batch in plain_batches else depths[min(batch, len(depths)) - 1]
+
+    batches = range(1, max([len(depths), *plain_batches]) + 2)
+    rows = ((k, list(run)) for k, run in itertools.groupby(batches, depth))
+    return [[run[0], run[-1], k] for k, run in rows]
 
 
 def _nested(dotted_flags: Iterable[tuple[str, str]]) -> Json:

@@ -105,9 +105,11 @@ class Workloads:
         wanted += manifests.drafter_policy() if desired.drafter_replicas else []
         for name in (self._placed.replicas.keys() & desired.records.keys()) - desired.only_scaled:
             own, sealed = manifests.under(desired.records[name]), state.seals[name]
-            for kind in control_of(state, sealed).kinds(sealed):
+            control = control_of(state, sealed)
+            shim = control.has_shim(state, state.revisions[name])
+            for kind in control.kinds(sealed):
                 pods = self._placed.pods_of_kind(name, speculative=kind)
-                wanted.append(own.deployment(name, sealed, pods, speculative=kind))
+                wanted.append(own.deployment(name, sealed, pods, speculative=kind, shim=shim))
             if name in desired.drafter_replicas:
                 wanted.append(own.drafter(name, sealed, desired.drafter_replicas[name]))
         return wanted

@@ -5,6 +5,7 @@ from datetime import timedelta
 from specrelease_api.ladder import LADDER, Cause, Rung, highest
 from specrelease_api.ledger import ReleaseLedger
 from specrelease_api.reasons import OperatorReason
+from specrelease_api.receipts import lowest_in_place
 from specrelease_api.status import Revision, Suspension
 from specrelease_operator.decide.state import State
 from specrelease_operator.world import Pod
@@ -51,7 +52,9 @@ def late_pods(state: State, revision: Revision) -> list[Pod]:
     """Those that have not confirmed its descent in time."""
     if (descent := state.descent_of(revision)) is None or descent.finished:
         return []
-    waited, goal = state.seconds_since(descent.stepped_at), highest(descent.goal, Rung.UNLOADED)
+    sealed = state.seals.get(revision.name)
+    floor = lowest_in_place(sealed, state.receipts) if sealed else Rung.UNLOADED
+    waited, goal = state.seconds_since(descent.stepped_at), highest(descent.goal, floor)
     return [
         pod
         for pod in state.world.pods_of(revision.name)

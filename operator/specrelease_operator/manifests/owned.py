@@ -83,7 +83,13 @@ class Manifests:
         return wanted + self._network_policy(self.name, "guard", RUNTIME_CONTAINER)
 
     def deployment(
-        self, revision: str, sealed: Bundle, replicas: int, *, speculative: bool = False
+        self,
+        revision: str,
+        sealed: Bundle,
+        replicas: int,
+        *,
+        speculative: bool = False,
+        shim: bool = False,
     ) -> Json:
         """The engine decides the pod's template, and the control which Deployments there are."""
         name, labels = f"{self.name}-{revision}", self._labels(RUNTIME_CONTAINER, revision)
@@ -100,7 +106,7 @@ class Manifests:
         if has_agent:
             names = [*self.spec.service.served_model_names, self.name, sealed.target.model]
             names = list(dict.fromkeys(names))
-            template = stock_template(template, sealed, names, speculative=speculative)
+            template = stock_template(template, sealed, names, speculative=speculative, shim=shim)
         rollout = self.spec.rollout
         pace = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable}
         spec = {

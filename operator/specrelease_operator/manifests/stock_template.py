@@ -21,14 +21,19 @@ ENGINE_CONTAINER = "specrelease-engine"
 _USER = 65532
 _LARGEST_BODY = {"name": "SPECRELEASE_MAX_BODY_BYTES", "value": str(64 << 20)}  # For images.
 _SHARED_MEMORY = "specrelease-shm"
+_SHIM = literal(pod.SHIM_VARIABLE, pod.SHIM_FOLDER)
 _KUBELET_PORT = {"name": "kubelet", "containerPort": pod.KUBELET_PORT}
 
 
-def stock_template(template: Json, sealed: Bundle, names: list[str], *, speculative: bool) -> Json:
+def stock_template(
+    template: Json, sealed: Bundle, names: list[str], *, speculative: bool, shim: bool = False
+) -> Json:
+    """With a shim, the engine has its proposer, and speculates only when the agent says so."""
     spec = template["spec"]
     own, *sidecars = spec["containers"]
     shared = {key: own[key] for key in ("envFrom", "volumeMounts", "securityContext") if key in own}
     kind = [literal(pod.SPECULATIVE_VARIABLE, "1")] if speculative else []
+    kind += [_SHIM] * shim
     is_first = sealed.runtime.is_first_generation
     of_agent = shared | {
         "image": sealed.runtime.agent_image,
@@ -52,6 +57,7 @@ def stock_template(template: Json, sealed: Bundle, names: list[str], *, speculat
     engine = _engine(
         own | {"ports": others, "volumeMounts": mounts}, sealed, names, speculative=speculative
     )
+    engine = _with_shim(engine, sealed) if shim else engine
     memory = {"name": _SHARED_MEMORY, "emptyDir": {"medium": "Memory"}}
     return template | {
         "spec": spec
@@ -110,6 +116,13 @@ def _engine(own: Json, sealed: Bundle, names: list[str], *, speculative: bool) -
     # An engine that hangs ends no stream, so there is no drain to wait for.
     engine["livenessProbe"] = {"terminationGracePeriodSeconds": 10} | engine["livenessProbe"]
     return engine
+
+
+def _with_shim(engine: Json, sealed: Bundle) -> Json:
+    theirs = (it.get("value") for it in engine["env"] if it["name"] == "PYTHONPATH")
+    path = {"name": "PYTHONPATH", "value": ":".join(filter(None, (pod.SHIM_FOLDER, *theirs)))}
+    arguments = [*engine["args"], *map(escaped, driver_of(sealed).shim_arguments(sealed))]
+    return engine | {"args": arguments, "env": merge(engine["env"], [_SHIM, path])}
 
 
 def _ask_agent(path: str, sealed: Bundle) -> Json:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
+import uuid
 from collections import Counter
 from collections.abc import AsyncIterator
 from typing import NamedTuple
@@ -42,6 +43,8 @@ class StockEngine:
         )
         self.hang: str | None = None
         """Why it was given up on, until it answers again."""
+        self.mark: str | None = None
+        """By which a shim knows the agent's own requests."""
         self._waits: dict[asyncio.Timeout, bool] = {}
         self._progressed = False
         self._bundle = bundle
@@ -104,13 +107,14 @@ class StockEngine:
     async def ask(self, path: str, request: Json) -> tuple[Reply, Json]:
         """A request of the agent's own. A stream's document is not kept."""
         reply, document = Reply(self.driver, time.time(), unfinished=choices_asked(request)), {}
+        named = {"X-Request-Id": f"{self.mark}-{uuid.uuid4().hex}"} if self.mark else {}
         try:
             async with (
                 self.waiting(),
                 self.session.post(
                     self.url.with_path(path),
                     json=request | {"model": self._model},
-                    headers=self.credentials | {"Content-Type": "application/json"},
+                    headers=self.credentials | named | {"Content-Type": "application/json"},
                     timeout=_PATIENT,
                 ) as response,
             ):

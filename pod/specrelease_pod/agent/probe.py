@@ -1,4 +1,4 @@
-"""Certification's part in the pod: greedy answers, which the operator compares between pods."""
+"""Certification's part in the pod: greedy answers, to compare with and without speculation."""
 
 import asyncio
 
@@ -11,7 +11,7 @@ _TOKENS = 12
 _PAUSES = (0, 0.25, 1.0)
 """Before each try of one request."""
 # A text to repeat has few near ties for rounding to tip, and gives any proposer something to do.
-_TEXTS = (
+TEXTS = (
     "The harbour lights come on at dusk, and the last boat ties up an hour later.",
     "Fold the paper twice, cut along the dotted line, and open it out again.",
     "for index, row in enumerate(rows): totals[row.key] += row.amount * weights[index]",
@@ -25,20 +25,20 @@ _TEXTS = (
 
 async def probe(engine: StockEngine) -> Probe:
     before = engine.drafts(await engine.metrics())
-    results = [await _answer(engine, text) for text in _TEXTS]
+    results = [await answer(engine, text) for text in TEXTS]
     after = engine.drafts(await engine.metrics())
-    replies = [reply for reply, answer in results if answer]
+    replies = [reply for reply, text in results if text]
     tokens, seconds = sum(it.tokens for it in replies), sum(it.ended - it.arrived for it in replies)
     return Probe(
-        answers=tuple(answer for _, answer in results),
+        answers=tuple(text for _, text in results),
         tokens_per_second=round(tokens / seconds, 2) if seconds > 0 else 0,
         proposed=max(after.proposed - before.proposed, 0),
         accepted=max(after.accepted - before.accepted, 0),
     )
 
 
-async def _answer(engine: StockEngine, text: str) -> tuple[Reply, str | None]:
-    request = {"prompt": f"{text}\n" * 3, "max_tokens": _TOKENS, "temperature": 0}
+async def answer(engine: StockEngine, text: str, tokens: int = _TOKENS) -> tuple[Reply, str | None]:
+    request = {"prompt": f"{text}\n" * 3, "max_tokens": tokens, "temperature": 0}
     for pause in _PAUSES:
         await asyncio.sleep(pause)
         reply, document = await engine.ask("/v1/completions", request)

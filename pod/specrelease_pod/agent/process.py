@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 from dataclasses import replace
+from pathlib import Path
 
 from yarl import URL
 
@@ -29,13 +30,18 @@ def run(config: Config) -> None:
     tokens = (config.control.state_folder / pod.SPECIAL_TOKENS_FILE).read_bytes()
     config = replace(config, special_tokens=tuple(json.loads(tokens)))
     engine_url = URL.build(scheme="http", host=pod.ENGINE_HOST, port=pod.ENGINE_PORT)
-    asyncio.run(serve(config, engine_url, speculative=pod.SPECULATIVE_VARIABLE in os.environ))
+    speculative, shim = pod.SPECULATIVE_VARIABLE in os.environ, os.environ.get(pod.SHIM_VARIABLE)
+    asyncio.run(
+        serve(config, engine_url, speculative=speculative, shim=Path(shim) if shim else None)
+    )
 
 
-async def serve(config: Config, engine_url: URL, *, speculative: bool) -> None:
+async def serve(
+    config: Config, engine_url: URL, *, speculative: bool, shim: Path | None = None
+) -> None:
     assert config.control is not None
     engine = StockEngine(config.bundle, config.model_names[0], engine_url)
-    agent, stopping = Agent(config, engine, speculative=speculative), asyncio.Event()
+    agent, stopping = Agent(config, engine, speculative=speculative, shim=shim), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
 

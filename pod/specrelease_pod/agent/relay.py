@@ -17,6 +17,7 @@ from specrelease_pod.agent.relayed import Relayed, generates, infers, is_templat
 from specrelease_pod.agent.replies import Reply, as_object, choices_asked, with_usage
 from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.errors import ApiError
+from specrelease_pod.serving.listening import QUIET_SECONDS
 
 _OF_ONE_HOP = {"connection", "expect", "keep-alive", "te", "transfer-encoding", "upgrade"}
 
@@ -32,6 +33,11 @@ class Relay:
         self._aliases = others if engine.driver.has_one_name else []
         self._engine = engine
         self._on_arrival = on_arrival
+
+    def is_quiet(self, since: float) -> bool:
+        """Proxies cannot be asked whether they have stopped sending, so this waits and sees."""
+        latest = max(since, self.last_arrival)
+        return not self.open_requests and time.monotonic() >= latest + QUIET_SECONDS
 
     async def handle(self, request: web.Request, reply: Reply) -> web.StreamResponse:
         """Routes that generate nothing are drained too, but not measured."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -29,6 +30,19 @@ def stage(sealed: Bundle, folder: Path, *, speculative: bool) -> None:
                 _provide(folder / role, source, part)
 
 
+def copy_shim(folder: Path) -> None:
+    """Under its own package's name, with the few modules that it imports."""
+    package, copy = Path(__file__).parent.parent, folder / "specrelease_pod"
+    shutil.copytree(
+        package / "shim",
+        copy / "shim",
+        ignore=shutil.ignore_patterns("__pycache__"),
+        dirs_exist_ok=True,
+    )
+    for module in ("__init__", "fault", "permit", "records"):
+        shutil.copyfile(package / f"{module}.py", copy / f"{module}.py")
+
+
 def _provide(folder: Path, source: Path, part: Target | Proposer) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     if gguf_file(part):
@@ -45,7 +59,10 @@ if __name__ == "__main__":
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         bundle = Bundle.model_validate_json(Path(pod.SEAL_FILE).read_bytes())
-        stage(bundle, Path(pod.MODELS_FOLDER), speculative=pod.SPECULATIVE_VARIABLE in os.environ)
+        if shim := os.environ.get(pod.SHIM_VARIABLE):
+            copy_shim(Path(shim))
+        has_proposer = bool(shim) or pod.SPECULATIVE_VARIABLE in os.environ
+        stage(bundle, Path(pod.MODELS_FOLDER), speculative=has_proposer)
         tokens = json.dumps(special_tokens(bundle))
         Path(pod.STATE_FOLDER, pod.SPECIAL_TOKENS_FILE).write_text(tokens)
     except (SourceError, TextError, Unconvertible) as error:

@@ -9,7 +9,7 @@ import gguf
 
 from specrelease_api.bundle import Bundle, Method, Proposer, Target, digest_of
 from specrelease_api.compatibility import Facts, ModelFacts, SealResult, check
-from specrelease_api.engines import driver_of
+from specrelease_api.engines import driver_of, with_control
 from specrelease_api.engines.llama_cpp import gguf_file
 from specrelease_api.wire import Json
 from specrelease_pod.sealing.convert import Unconvertible, convertible
@@ -66,7 +66,7 @@ def seal_stock(bundle: Bundle) -> SealResult:
         proposer = proposer.replace(revision=target.revision)
     if faults := check(bundle, facts):
         return SealResult(faults=faults)
-    return SealResult(bundle=bundle.replace(target=target, proposer=proposer))
+    return SealResult(bundle=with_control(bundle.replace(target=target, proposer=proposer)))
 
 
 def locate_target(sealed: Bundle) -> Source:

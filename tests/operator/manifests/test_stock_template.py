@@ -1,6 +1,7 @@
 import pytest
 
 from specrelease_api.bundle import Bundle
+from specrelease_api.pod import SHIM_FOLDER, SHIM_VARIABLE
 from specrelease_api.release import ReleaseSpec
 from specrelease_operator.manifests.adoption import leads_to_release, redirected
 from specrelease_operator.manifests.pod_template import serving_template
@@ -16,11 +17,11 @@ THEIRS = {
 }
 
 
-def containers(*, speculative, **runtime):
+def containers(*, speculative, shim=False, **runtime):
     sealed = Bundle.model_validate(BUNDLE | {"runtime": RUNTIME | runtime})
     spec = ReleaseSpec(bundle=sealed, template={"spec": {"containers": [THEIRS]}})
     plain = serving_template("chat", spec, sealed, labels={}, seal="s", credentials=OURS)
-    pod = stock_template(plain, sealed, ["chat"], speculative=speculative)["spec"]
+    pod = stock_template(plain, sealed, ["chat"], speculative=speculative, shim=shim)["spec"]
     return *pod["initContainers"], *pod["containers"]
 
 
@@ -61,3 +62,14 @@ def test_an_adopted_service_changes_only_in_where_it_leads():
     assert moved["spec"] == {"type": "NodePort", "selector": selector, "ports": expected}
     assert leads_to_release(moved) and not leads_to_release(theirs)
     assert redirected(theirs, ours(8000)) is None
+
+
+@pytest.mark.parametrize("shim", [False, True])
+def test_only_a_pod_with_a_shim_is_given_it_and_its_proposer(shim):
+    every = containers(speculative=False, shim=shim, engine="vllm", control="auto")
+    env = [{it["name"]: it.get("value") for it in container["env"]} for container in every]
+    assert [SHIM_VARIABLE in it for it in env] == [shim] * 3
+    assert [it.get("PYTHONPATH") for it in env] == [None, SHIM_FOLDER if shim else None, None]
+    assert {it in every[1]["args"] for it in ("--scheduler-cls", "--speculative-config")} == {shim}
+    for container in every:
+        assert any(SHIM_FOLDER.startswith(it["mountPath"]) for it in container["volumeMounts"])

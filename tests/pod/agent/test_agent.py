@@ -12,11 +12,11 @@ from aiohttp.test_utils import TestClient, TestServer
 from specrelease_api.bundle import Bundle
 from specrelease_api.control import Directive, Grant, Mode, Replayed, Seen
 from specrelease_api.ladder import Rung
-from specrelease_pod.agent import agent as agent_module
-from specrelease_pod.agent import probe, routes
+from specrelease_pod.agent import probe, relay, restart, routes
 from specrelease_pod.agent.agent import Agent
 from specrelease_pod.agent.engine import StockEngine
 from specrelease_pod.agent.routes import serving_app
+from specrelease_pod.governor import turns
 from specrelease_pod.serving.config import Config
 from tests.api.samples import BUNDLE
 
@@ -47,8 +47,8 @@ def rest_of_stream(body, choice):
 
 @pytest.fixture
 async def pod(monkeypatch):
-    monkeypatch.setattr(agent_module, "QUIET_SECONDS", 0)
-    monkeypatch.setattr(agent_module.turns, "LAG_SECONDS", 0)
+    monkeypatch.setattr(relay, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(turns, "LAG_SECONDS", 0)
     go_on, left = asyncio.Event(), asyncio.Event()
     engine_side = SimpleNamespace(statuses=[], metrics=METRICS, is_slow=False)
 
@@ -251,7 +251,7 @@ async def test_a_request_that_fails_in_a_probe_is_tried_again(
 
 
 async def test_a_probe_that_raises_is_an_obstacle_until_it_runs_again(pod, monkeypatch, caplog):
-    monkeypatch.setattr(agent_module, "_PROBE_AGAIN_SECONDS", 0)
+    monkeypatch.setattr(restart, "_PROBE_AGAIN_SECONDS", 0)
     pod.engine_side.metrics = "vllm:tokens_total private"
     pod.direct(certify="1")
     await until(lambda: pod.report().obstacle)
@@ -264,14 +264,14 @@ async def test_a_probe_that_raises_is_an_obstacle_until_it_runs_again(pod, monke
 
 async def test_a_replay_that_raises_is_an_obstacle_and_leaves_no_client_running(pod, monkeypatch):
     async def ask(*_):
-        if pod.agent._replay.open_requests < 3:
+        if pod.agent.steering._replay.open_requests < 3:
             await asyncio.Event().wait()
         raise KeyError
 
     monkeypatch.setattr(pod.agent.engine, "ask", ask)
     pod.direct(mode=Mode.BLOCKS, trial="t", replay=Replayed(concurrency=3))
     await until(lambda: "the replay stopped with KeyError" in (pod.report().obstacle or ""))
-    assert not pod.agent._replay.open_requests
+    assert not pod.agent.steering._replay.open_requests
 
 
 async def test_it_probes_and_replays_with_no_client(pod):

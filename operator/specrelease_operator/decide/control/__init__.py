@@ -5,10 +5,11 @@ from specrelease_api.receipts import ControlName, decided_control
 from specrelease_operator.decide.control.interface import Control
 from specrelease_operator.decide.control.live import Live
 from specrelease_operator.decide.control.restart import Restart
+from specrelease_operator.decide.control.shimmed import Shimmed
 from specrelease_operator.decide.state import State
-
-_CONTROLS: dict[ControlName, Control] = {ControlName.LIVE: Live(), ControlName.RESTART: Restart()}
 
 
 def control_of(state: State, bundle: Bundle) -> Control:
-    return _CONTROLS[decided_control(bundle, state.receipts)]
+    if decided_control(bundle, state.receipts) is ControlName.RESTART:
+        return Restart()
+    return Shimmed() if bundle.has_shim else Live()

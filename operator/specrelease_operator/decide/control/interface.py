@@ -20,10 +20,15 @@ from specrelease_operator.world import Pod
 
 class Control(Protocol):
     is_in_place: bool
-    """Whether a pod changes K as it serves. It can then score proposals without using them, and
-    go down the ladder before any traffic moves."""
-    limits: str | None
-    """What is weaker than on our own runtime, in words that follow the engine's name."""
+    """Whether a pod changes K as it serves, and so goes down the ladder before traffic moves."""
+    has_shadow: bool
+    """Whether it can score proposals without using them."""
+
+    def limits(self, state: State, bundle: Bundle) -> str | None:
+        """What is weaker than on our own runtime, in words that follow the engine's name."""
+
+    def has_shim(self, state: State, revision: Revision) -> bool:
+        """Whether the revision's pods are to start with one."""
 
     def kinds(self, sealed: Bundle) -> tuple[bool, ...]:
         """For each of a revision's Deployments, whether its pods always speculate."""

@@ -17,7 +17,13 @@ from specrelease_operator.world import Pod
 
 class Live:
     is_in_place = True
-    limits: str | None = None
+    has_shadow = True
+
+    def limits(self, state: State, bundle: Bundle) -> str | None:
+        return None
+
+    def has_shim(self, state: State, revision: Revision) -> bool:
+        return False
 
     def kinds(self, sealed: Bundle) -> tuple[bool, ...]:
         return (False,)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from specrelease_api.blocks import MOST_PAIRS, Pair
 from specrelease_api.bundle import Bundle
 from specrelease_api.canary import Gate
+from specrelease_api.compatibility import why_not_live
 from specrelease_api.control import HEARTBEAT_SECONDS, Directive, Grant, Mode
 from specrelease_api.ladder import Rung, lowest
 from specrelease_api.status import Revision
@@ -20,19 +21,28 @@ from specrelease_operator.decide.rungs import ceiling
 from specrelease_operator.decide.state import State
 from specrelease_operator.world import Pod
 
+_LIMITS = (
+    "keeps the K that it is started with. A rollback goes on speculating until target-only "
+    "pods have started and open streams have ended. The baseline is other pods, exposure "
+    "holds only on average, and the promise is Distribution. There is no shadow scoring, "
+    "audit, rollback drill, replay at the batch cap or holdback, and spec.triggers is not "
+    "armed"
+)
+
 Kinds = tuple[int, int]
 """Target-only pods, and pods that speculate."""
 
 
 class Restart:
     is_in_place = False
-    limits: str | None = (
-        "keeps the K that it is started with. A rollback goes on speculating until target-only "
-        "pods have started and open streams have ended. The baseline is other pods, exposure "
-        "holds only on average, and the promise is Distribution. There is no shadow scoring, "
-        "audit, rollback drill, replay at the batch cap or holdback, and spec.triggers is not "
-        "armed"
-    )
+    has_shadow = False
+
+    def limits(self, state: State, bundle: Bundle) -> str | None:
+        why = why_not_live(bundle, state.receipts)
+        return f"{_LIMITS}. It is not switched live because {why}" if why else _LIMITS
+
+    def has_shim(self, state: State, revision: Revision) -> bool:
+        return False
 
     def kinds(self, sealed: Bundle) -> tuple[bool, ...]:
         return (False, True) if sealed.speculates else (False,)
@@ -40,11 +50,11 @@ class Restart:
     def certification(self, state: State, revision: Revision) -> Certification:
         if passing_receipts(state, revision):
             return Certification()
-        return probe_pods(state, revision, self.kinds(state.seals[revision.name]))
+        sealed = state.seals[revision.name]
+        return probe_pods(state, revision, self.kinds(sealed), why_not_live(sealed, state.receipts))
 
     def gate(self, state: State) -> Gate:
-        gate, cap = state.spec.canary.gate, state.bundle.runtime.max_batch
-        return gate.replace(peak_concurrency=gate.peak_concurrency or cap)
+        return gate_with_no_replay(state)
 
     def pairs(self, state: State, *, last: bool) -> Sequence[Pair]:
         """Each pod reports halves. A stretch waits until every pod has had time to report it."""
@@ -77,7 +87,9 @@ class Restart:
         name = revision.name
         if not state.seals[name].speculates:
             return placed
-        if stays:
+        if _has_only_failed_shims(state, name):
+            kinds, aim = (0, 0), (placed.replicas[name], 0)
+        elif stays:
             aim = _aim(state, revision, placed.replicas[name], self.canary_pods(state, bounds))
             kinds = _step_toward(state, placed, name, aim, bounds)
         else:
@@ -113,8 +125,21 @@ class Restart:
         return directive.replace(grant=grant.replace(pod_tokens_per_second=round(pace, 2)))
 
 
+def gate_with_no_replay(state: State) -> Gate:
+    """No receipt of a stock engine's says what its batch cap is."""
+    gate, cap = state.spec.canary.gate, state.bundle.runtime.max_batch
+    return gate.replace(peak_concurrency=gate.peak_concurrency or cap)
+
+
 def _may_speculate(state: State, revision: Revision) -> bool:
     return state.seals[revision.name].speculates and ceiling(state, revision)[1] is None
+
+
+def _has_only_failed_shims(state: State, name: str) -> bool:
+    """They go at once: a rolling update would keep their devices until others had started."""
+    pods = [pod for pod in state.world.pods_of(name) if not pod.stopping]
+    has_shim = any(it.report and it.report.obstacle and not it.report.agent for it in pods)
+    return state.seals[name].has_shim and has_shim and not any(pod.serves for pod in pods)
 
 
 def _aim(state: State, revision: Revision, pods: int, canaries: int) -> Kinds:

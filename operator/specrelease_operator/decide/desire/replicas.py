@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from specrelease_api.ladder import Rung
+from specrelease_api.receipts import lowest_in_place
 from specrelease_api.status import Revision
 from specrelease_operator.decide.control import control_of
 from specrelease_operator.decide.desire.eviction import evictions, with_replacements
@@ -78,11 +79,11 @@ def is_leaving_the_upper_rungs(state: State) -> bool:
     """
     return any(
         descent.goal is Rung.PRIOR_RELEASE
-        and Rung.UNLOADED.is_below(descent.reached)
         and state.seconds_since(descent.stepped_at) <= state.spec.rollout.rung_deadline_seconds
         for revision in state.sealed_revisions
         if (descent := state.descent_of(revision))
         and control_of(state, state.seals[revision.name]).is_in_place
+        and lowest_in_place(state.seals[revision.name], state.receipts).is_below(descent.reached)
     )
 
 

@@ -132,7 +132,7 @@ def _own_verdict(
     gate = state.spec.canary.gate
     if not state.bundle.speculates:
         return _served_verdict(ours, gate)
-    if stage.exposure == 0 and not control_of(state, state.bundle).is_in_place:
+    if stage.exposure == 0 and not control_of(state, state.bundle).has_shadow:
         return Verdict.PASS, "nothing was scored: a stock engine uses whatever it proposes"
     if stage.exposure == 0:
         return _shadow_verdict(ours, gate)

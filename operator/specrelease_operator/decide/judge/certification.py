@@ -64,6 +64,9 @@ def _keep_receipt(state: State, revision: Revision, receipt: Receipt, pod: str |
     sealed, report = state.seals[revision.name], receipt.correctness
     if (kept := (receipt_key(sealed), receipt)) not in state.receipts:
         state = replace(state, receipts=(*state.receipts, kept))
+    if receipt.is_refusal:
+        message = f"Revision {revision.name} is switched by replacing pods: {receipt.why_not_live}"
+        return state.with_notice("NotLive", message, warning=True)
     if not is_correct(receipt):
         failure = OperatorReason.CERTIFICATION_FAILED.cause(
             f"speculation changed the output of {report.failures} of {report.requests} "

@@ -84,6 +84,6 @@ def _condition(
 
 def _limits(state: State) -> str | None:
     for bundle in (state.bundle, state.seals.get(state.stable.name) if state.stable else None):
-        if bundle and (limits := control_of(state, bundle).limits):
+        if bundle and (limits := control_of(state, bundle).limits(state, bundle)):
             return f"{bundle.runtime.engine} {limits}"
     return None

@@ -1,0 +1,1 @@
+"""The agent under the control Live: it runs the governor over a shim in its engine."""

@@ -1,0 +1,119 @@
+"""A stock engine with a shim, on a stand-in cluster whose Deployment rolls when its shim goes."""
+
+from dataclasses import dataclass, field, replace
+
+import pytest
+
+from specrelease_api.agent import Probe
+from specrelease_api.control import Mode
+from specrelease_api.ladder import LADDER, Rung, highest
+from specrelease_api.receipts import ControlName, DrillReport, probed_receipt, refusal_receipt
+from specrelease_api.status import Phase
+from specrelease_operator.decide.control import control_of
+from tests.operator.decide.test_stock import CANARY, StockCluster
+from tests.operator.stand_in import Cluster, bundle
+
+PROBE = Probe(answers=tuple("abcdefgh"), tokens_per_second=1, proposed=9, accepted=5)
+
+
+def shimmed(depth=5):
+    return bundle(depth, runtime={"engine": "vllm", "control": "auto"})
+
+
+@dataclass
+class ShimCluster(StockCluster):
+    floor: Rung = Rung.UNLOADED
+    refusal: str | None = None
+    with_shim: dict = field(default_factory=dict)
+    """By pod."""
+    measure = Cluster.measure
+
+    def _obey(self, pod, directive):
+        if not self.with_shim[pod.name]:
+            return super()._obey(pod, directive)
+        Cluster._obey(self, pod, directive.replace(rung=highest(directive.rung, self.floor)))
+        sealed, rungs = self.seals[pod.revision], LADDER[: LADDER.index(self.floor) + 1]
+        drill = DrillReport(rungs=rungs, requests=1, failures=0, freed_bytes=0)
+        receipt = probed_receipt(sealed, PROBE, PROBE).replace(control="Live", drill=drill)
+        receipt = refusal_receipt(sealed, self.refusal) if self.refusal else receipt
+        self.pods[pod.name] = replace(self.pods[pod.name], ready=not self.refusal)
+        return self.report(
+            pod, obstacle=self.refusal, receipt=receipt if directive.certify else None
+        )
+
+    def _run_deployments(self, evictions):
+        super()._run_deployments(evictions)
+        state = self.plan.state
+        for pod in list(self.pods.values()):
+            control = control_of(state, state.seals[pod.revision])
+            wanted = control.has_shim(state, state.revisions[pod.revision])
+            if self.with_shim.setdefault(pod.name, wanted) != wanted:
+                self.pods[pod.name] = replace(pod, stopping=True)
+
+
+def promoted(**faults):
+    cluster = ShimCluster(**faults)
+    cluster.promote(shimmed(), replicas=2, canary=CANARY)
+    assert cluster.status.phase is Phase.PROMOTED
+    return cluster
+
+
+def test_it_is_certified_and_promoted_with_no_spare_pod_and_is_called_live_only_then():
+    cluster = promoted()
+    assert len(cluster.with_shim) == 2 and all(cluster.with_shim.values())
+    assert [receipt.control for _, receipt in cluster.receipts] == [ControlName.LIVE]
+    for plan in cluster.plans:
+        limited = next(it for it in plan.summary.status.conditions if it.type == "Limited")
+        assert ("is switched live" in limited.message) == bool(plan.state.receipts)
+        modes = {it.grant.mode for it in plan.desired.directives.values()}
+        assert plan.state.receipts or modes <= {Mode.OFF}
+    assert all(it.grant.holdback_percent for it in cluster.plan.desired.directives.values())
+
+
+def test_a_shadow_stage_passes_and_says_that_it_scored_nothing():
+    cluster, stages = ShimCluster(), [{"name": "shadow", "exposure": 0}, *CANARY["stages"]]
+    status = cluster.apply(shimmed(), canary=CANARY | {"stages": stages})
+    assert status.stage == "full", status.message
+    assert "nothing was scored" in status.progress.stages[0].message
+
+
+@pytest.mark.parametrize("floor", [Rung.TARGET_ONLY, Rung.PROPOSER_QUIESCED, Rung.UNLOADED])
+def test_only_a_rung_below_the_certified_one_replaces_pods_and_a_retry_brings_them_back(floor):
+    cluster = promoted(floor=floor)
+    pods = set(cluster.pods)
+    assert ("replaces pods" in cluster.condition("Limited").message) == (floor is not Rung.UNLOADED)
+    assert cluster.annotate(rollback=floor).state is floor
+    assert cluster.wait(600).state is floor and set(cluster.pods) == pods
+
+    assert cluster.annotate(rollback=Rung.UNLOADED).state is Rung.UNLOADED
+    assert (set(cluster.pods) == pods) == (floor is Rung.UNLOADED)
+    assert [it.state_after for it in cluster.events] == list(LADDER[1:5])
+
+    cluster.annotate(retry=cluster.status.attempt)
+    assert all(cluster.with_shim[name] for name in cluster.pods)
+
+
+def test_a_harmful_candidate_leaves_without_first_being_replaced_or_waiting_to_unload():
+    cluster = promoted(floor=Rung.PROPOSER_QUIESCED)
+    cluster.apply(shimmed(2))
+    assert cluster.measure(10, gain=-0.5).phase is Phase.ROLLED_BACK
+    assert all(cluster.with_shim.values())
+
+
+def test_a_refusal_leads_to_restart_with_its_reason_and_latches_nothing():
+    cluster = ShimCluster(refusal="its shim did not answer")
+    cluster.apply(shimmed(), replicas=1, canary=CANARY)
+    status = cluster.settle()
+    assert status.phase is Phase.CANARY and not status.latches
+    assert cluster.kinds() == (1, 1) and not any(cluster.with_shim[it] for it in cluster.pods)
+    assert cluster.condition("Limited").message.endswith("because its shim did not answer")
+    sizes = [it.desired.placement.replicas.get(cluster.revision) for it in cluster.plans]
+    assert 0 in sizes[sizes.index(1) :]  # The pod that failed gave up its device first.
+    decided = {(it.control, it.why_not_live) for _, it in cluster.receipts}
+    assert decided == {(ControlName.RESTART, "its shim did not answer")}
+
+
+def test_a_seal_that_names_no_control_has_no_shim():
+    cluster = ShimCluster()
+    cluster.apply(bundle(runtime={"engine": "vllm"}), replicas=1, canary=CANARY)
+    assert cluster.kinds() == (1, 1) and not any(cluster.with_shim.values())

@@ -1,0 +1,172 @@
+"""The agent and its governor, over the shim in real vLLM. Each test has a new agent."""
+
+import asyncio
+import itertools
+import time
+from types import SimpleNamespace
+
+import pytest
+import requests
+
+from hack.support import vllm
+from hack.support.vllm_agent import body, live_pod, stream, until
+from specrelease_api.control import Mode, Replayed
+from specrelease_api.engines import driver_of
+from specrelease_api.ladder import LADDER, Rung
+from specrelease_api.receipts import ControlName
+from specrelease_pod.governor.exposure import PERMIT_SECONDS
+
+pytestmark = [pytest.mark.model, pytest.mark.timeout(1200)]
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SCHEDULE = {"policy": "batch_schedule", "schedule": [{"upToBatch": 2, "depth": 3}]}
+ENGINES = {
+    "ngram": ({"controller": SCHEDULE}, {}, Rung.UNLOADED),
+    # With its worker in another process, as under tensor parallelism.
+    "draft": (
+        {"proposer": {"method": "draft", "model": SMALL, "maxDepth": 2}},
+        {"VLLM_ENABLE_V1_MULTIPROCESSING": "1"},
+        Rung.PROPOSER_QUIESCED,
+    ),
+}
+ngram_alone = pytest.mark.parametrize("engine", ["ngram"], indirect=True)
+both = pytest.mark.parametrize("engine", ENGINES, indirect=True)
+
+
+@pytest.fixture(scope="module")
+def engine(request, tmp_path_factory):
+    parts, env, floor = ENGINES[request.param]
+    bundle, folder = vllm.example_bundle(**parts), tmp_path_factory.mktemp("shim")
+    added, env = driver_of(bundle).shim_arguments(bundle), vllm.environment(folder) | env
+    with vllm.serving(bundle, added, env, folder / "log") as url:
+        yield SimpleNamespace(bundle=bundle, url=url, folder=folder, floor=floor)
+
+
+@pytest.fixture
+async def pod(engine):
+    async with live_pod(engine.bundle, engine.url, engine.folder) as pod:
+        yield pod
+
+
+@both
+async def test_certification_proves_the_shim_while_clients_stay_at_k_0(pod, engine):
+    before = await pod.drafted()
+    pod.direct(Rung.TARGET_ONLY, certify="1")
+    async with pod.load(clients=1):
+        await until(lambda: pod.report.receipt or pod.report.obstacle)
+    receipt = pod.report.receipt
+    assert receipt and receipt.control is ControlName.LIVE, pod.report.obstacle
+    assert receipt.drill.rungs == LADDER[: LADDER.index(engine.floor) + 1]
+    assert (receipt.correctness.requests, receipt.correctness.differing) == (9, 0)
+    assert 0 < receipt.correctness.accepted <= await pod.drafted() - before
+    assert pod.report.meter.tokens and not pod.report.meter.speculated_tokens
+    assert pod.report.last_speculative_round is None
+
+
+@both
+async def test_streams_are_whole_and_equal_however_often_it_goes_down_the_ladder(pod, engine):
+    pod.direct(Rung.TARGET_ONLY)
+    before = await pod.drafted()
+    plain = await asyncio.gather(stream(pod.client, 0), stream(pod.client, 1))
+    assert await pod.drafted() == before
+
+    up = [Rung.ENABLED] * 3
+    cycle = itertools.cycle([*up, Rung.TARGET_ONLY, *up, Rung.UNLOADED])
+    switching = stream(pod.client, 0, on_event=lambda: pod.direct(next(cycle), mode=Mode.ON))
+    assert await asyncio.gather(switching, stream(pod.client, 1)) == plain
+    assert await pod.drafted() > before and not pod.report.disables
+
+
+@both
+async def test_once_a_rung_is_confirmed_no_draft_follows(pod, engine):
+    pod.direct(mode=Mode.ON)
+    async with pod.load():
+        await until(lambda: pod.report.last_speculative_round)
+        pod.direct(Rung.UNLOADED)
+        await until(lambda: pod.report.rung is engine.floor)
+        last, tokens = pod.report.last_speculative_round, pod.report.meter.tokens
+        await until(lambda: pod.report.meter.tokens > tokens + 4)  # vLLM's counter has caught up.
+        drafted = await pod.drafted()
+        await until(lambda: pod.report.meter.tokens > tokens + 40)
+    assert (await pod.drafted(), pod.report.last_speculative_round) == (drafted, last)
+
+
+@ngram_alone
+@pytest.mark.parametrize("fate", ["stalls", "dies"])
+async def test_with_no_agent_the_engine_serves_on_at_k_0(pod, engine, fate):
+    def drafts_for_one_request():
+        def count():
+            metrics = requests.get(f"{engine.url}/metrics", timeout=60).text
+            return pod.agent.engine.drafts(metrics).proposed
+
+        before = count()
+        assert requests.post(f"{engine.url}/v1/completions", json=body(), timeout=300).ok
+        return count() - before
+
+    pod.direct(mode=Mode.ON)
+    assert await asyncio.to_thread(drafts_for_one_request)
+    if fate == "dies":
+        pod.running.cancel()
+        await asyncio.sleep(0.1)
+    else:
+        time.sleep(PERMIT_SECONDS)  # noqa: ASYNC251  This is the stall.
+    assert not drafts_for_one_request()
+
+
+@ngram_alone
+async def test_pairs_are_measured_on_one_pod_and_never_pass_the_allowance(pod):
+    blocks = {"mode": Mode.BLOCKS, "trial": "t", "block_seconds": 1.5, "block_decode_times": 0}
+    allowance = 0
+    async with pod.load():
+        while len(pod.agent.state.pairs) < 2:
+            allowance, tokens = allowance + 25, pod.report.meter.tokens
+            pod.direct(allowance=allowance, **blocks)
+            await until(lambda tokens=tokens: pod.report.meter.tokens > tokens + 10)
+            assert pod.report.meter.speculated_tokens <= allowance
+    assert pod.report.meter.speculated_tokens > 0
+    assert all(it.speculative.tokens and it.baseline.tokens for _, it in pod.agent.state.pairs)
+
+
+@ngram_alone
+async def test_a_promoted_pod_holds_back_pairs(pod):
+    pod.direct(mode=Mode.ON, holdback_percent=50, block_seconds=1.5, block_decode_times=0)
+    async with pod.load():
+        await until(lambda: pod.agent.state.pairs)
+    assert pod.agent.state.pairs[0][1].holdback
+
+
+@ngram_alone
+async def test_a_pod_disables_itself_when_it_misses_an_objective(pod):
+    pod.direct(mode=Mode.ON, triggers={"performance": {"maxTpotSeconds": 1e-6, "quantile": 0.5}})
+    async with pod.load(tokens=16):
+        await until(lambda: pod.report.disables and pod.report.rung is Rung.TARGET_ONLY)
+    assert pod.report.suspended_for == "TpotAboveObjective"
+    drafted = await pod.drafted()
+    await stream(pod.client)
+    assert await pod.drafted() == drafted
+
+
+@ngram_alone
+async def test_a_batch_beyond_the_schedule_runs_at_k_0(pod):
+    async def drafts_for(choices):
+        before = await pod.drafted()
+        request = body(tokens=16) | {"prompt": [body()["prompt"]] * choices}
+        assert (await pod.client.post("/v1/completions", json=request)).ok
+        return await pod.drafted() - before
+
+    pod.direct(mode=Mode.ON)
+    # The four may not all have arrived by the first step, or be there for the last.
+    assert await drafts_for(4) <= 6 < await drafts_for(1)
+
+
+@ngram_alone
+async def test_replayed_traffic_is_measured_while_clients_meet_no_speculation(pod):
+    blocks = {"mode": Mode.BLOCKS, "trial": "t", "block_seconds": 1.5, "block_decode_times": 0}
+    before = await pod.drafted()
+    pod.direct(replay=Replayed(concurrency=1), **blocks)
+    await stream(pod.client)
+    await until(lambda: pod.agent.state.pairs)
+    pod.direct(Rung.TARGET_ONLY, trial="t")
+    assert await pod.drafted() > before
+    await until(lambda: pod.report.rung is Rung.TARGET_ONLY)
+    assert (pod.report.meter.tokens, pod.report.meter.speculated_tokens) == (48, 0)
