@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 KERNEL_SOURCES := $(wildcard runtime/specrelease_runtime/kernels/c/*.[ch])
 
 .PHONY: setup demo test lint generate engine-definitions test-gpu test-upgrade test-vllm check-images check-install
-.PHONY: bench bench-depth bench-gpu bench-llama-cpp bench-remote bench-rollback
+.PHONY: bench bench-depth bench-gpu bench-llama-cpp bench-remote bench-rollback bench-vllm
 .PHONY: calibrate calibrate-evaluate calibrate-real chaos exactness histories soak
 
 setup: $(INSTALLED)
@@ -17,8 +17,9 @@ $(INSTALLED): pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES)
 	@$(BIN)/python -m compileall -qq -j 0 .venv/lib api cli evidence operator pod runtime sandbox || true
 	@touch $@
 
+# ENGINE=vllm tells it on real vLLM.
 demo: setup
-	@$(BIN)/python -m hack.demo
+	@$(BIN)/python -m hack.demo $(ENGINE)
 
 test: lint
 	SPECRELEASE_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -m "not alone" -n 3 --dist loadfile
@@ -79,6 +80,11 @@ chaos: setup
 
 bench-llama-cpp: setup
 	$(BIN)/python -m hack.benchmarks.llama_cpp
+	$(BIN)/python -m hack.benchmarks.agent
+
+# BENCH_FLAGS choose parts, as its --help lists them.
+bench-vllm: setup
+	$(BIN)/python -m hack.benchmarks.vllm $(BENCH_FLAGS)
 	$(BIN)/python -m hack.benchmarks.agent
 
 engine-definitions: setup

@@ -88,7 +88,7 @@ def time_rollbacks(kubectl, url, trials):
         kubectl("annotate", "specrel", NAME, f"{RETRY}={status.attempt}")
     traffic.finish()
     assert not any(stream.error for stream in traffic.streams)
-    assert any(stream.accepted for stream in traffic.streams)
+    assert all(last > -1 for _, last, _ in times), "it was not speculating when it was stopped"
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 

@@ -1,11 +1,13 @@
 """Tells the story, in a sandbox of its own that ends with this process."""
 
+import argparse
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 from hack.demo.story import Story
+from hack.demo.vllm_story import VllmStory
 from hack.support import ROOT
 from hack.support.kubectl import StepFailed
 from specrelease_sandbox.cluster import Sandbox
@@ -23,28 +25,27 @@ def heading(text: str) -> None:
     print(f"\n\033[1m{text}\033[0m" if sys.stdout.isatty() else f"\n{text}", flush=True)
 
 
-def tell(sandbox: Sandbox) -> None:
-    story = Story(sandbox, say)
+def tell(sandbox: Sandbox, engine: str) -> None:
+    story = VllmStory(sandbox, say) if engine == "vllm" else Story(sandbox, say)
     heading("1. Start a cluster and install the chart")
     sandbox.up(ROOT / "charts/specrelease", detach=False, progress=say)
-    heading("2. A draft with another tokenizer is rejected before any weights load")
-    story.reject_a_mismatched_draft()
-    heading("3. A good bundle is promoted on measured evidence")
-    story.promote_on_evidence()
-    heading("4. A slower bundle is disabled by itself")
-    story.disable_a_slower_bundle()
-    heading("5. One annotation rolls a bundle back while streams are open")
-    story.roll_back_under_open_streams()
+    steps = story.steps()
+    for number, (title, step) in enumerate(steps.items(), 2):
+        heading(f"{number}. {title}")
+        step()
     story.compare_with_no_speculation()
-    heading("6. What was measured")
+    heading(f"{len(steps) + 2}. What was measured")
     for name, figure in story.figures.items():
         print(f"  {name:<36}{figure}")
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser("make demo ENGINE=")
+    parser.add_argument("engine", nargs="?", choices=("specrelease", "vllm"), default="specrelease")
+    engine = parser.parse_args().engine
     sandbox = Sandbox(Path(tempfile.mkdtemp(prefix="specrelease-demo-")))
     try:
-        tell(sandbox)
+        tell(sandbox, engine)
     except KeyboardInterrupt:
         return 130
     except (StepFailed, SandboxError) as failure:

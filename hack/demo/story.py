@@ -32,11 +32,24 @@ class Story:
     say: Callable[[str], None]
     figures: dict[str, str] = field(default_factory=dict)
     traffic: Traffic = field(default_factory=lambda: Traffic("", NAME))
+    patience_seconds: float = 400
     _shown: tuple[object, float] = (None, 0)
 
     @property
     def kubectl(self) -> Kubectl:
         return Kubectl(self.sandbox.env())
+
+    def steps(self) -> dict[str, Callable[[], object]]:
+        return {
+            "A draft with another tokenizer is rejected before any weights load": (
+                self.reject_a_mismatched_draft
+            ),
+            "A good bundle is promoted on measured evidence": self.promote_on_evidence,
+            "A slower bundle is disabled by itself": self.disable_a_slower_bundle,
+            "One annotation rolls a bundle back while streams are open": (
+                self.roll_back_under_open_streams
+            ),
+        }
 
     def reject_a_mismatched_draft(self) -> ReleaseStatus:
         self._run("apply", "-f", "hack/demo/releases/mismatched.yaml")
@@ -45,8 +58,8 @@ class Story:
         require(not self.kubectl.parts("deployments", NAME), "a pod was started to load weights")
         return status
 
-    def promote_on_evidence(self) -> ReleaseStatus:
-        self._run("apply", "-f", "examples/cpu.yaml")
+    def promote_on_evidence(self, file: str = "examples/cpu.yaml") -> ReleaseStatus:
+        self._run("apply", "-f", file)
         self._follow(lambda s: s.holds("Ready"))
         self.traffic.url = self.sandbox.url(NAME)
         wait_for("the proxy to find the pod", lambda: not self.traffic.ask(Ask(0, 1)).error)
@@ -58,8 +71,10 @@ class Story:
             self.figures[f"Stage {stage.name}"] = f"{stage.message}; exposure {stage.exposure:.0f}%"
         return status
 
-    def disable_a_slower_bundle(self) -> list[DisableEventSpec]:
-        self._run("apply", "-f", "hack/demo/releases/slower.yaml")
+    def disable_a_slower_bundle(
+        self, file: str = "hack/demo/releases/slower.yaml"
+    ) -> list[DisableEventSpec]:
+        self._run("apply", "-f", file)
         status = self._follow(
             lambda s: s.phase in (Phase.ROLLED_BACK, Phase.PROMOTED) or is_stuck(s)
         )
@@ -95,15 +110,7 @@ class Story:
             all(s.accepted and (s.ended_at or 0) > unloaded for s in streams),
             "the long streams did not both speculate and outlast the proposer",
         )
-        last_round = events[-2].last_speculative_round_time
-        assert last_round is not None
-        self.figures["Annotate to last speculative round"] = (
-            f"{1000 * (last_round.timestamp() - asked):.0f} ms, "
-            f"of which kubectl itself ran for {1000 * (annotated - asked):.0f} ms"
-        )
-        self.figures["Annotate to each rung"] = ", ".join(
-            f"{event.state_after} {event.time.timestamp() - asked:.2f} s" for event in events
-        )
+        self._note_times(events, asked, annotated)
         return events
 
     def compare_with_no_speculation(self) -> None:
@@ -120,13 +127,25 @@ class Story:
         )
         failed = [stream.error for stream in streams if stream.error]
         equal = sum(stream.text == plain[stream.ask].text for stream in streams)
-        speculated = sum(bool(stream.accepted) for stream in streams)
+        speculated = sum(bool(stream.accepted) for stream in streams)  # Ours alone says so.
+        drafts = f"{speculated} with accepted drafts, " * bool(speculated)
         self.figures["Streams"] = (
-            f"{len(streams)} in all, {speculated} with accepted drafts, {len(failed)} failed, "
-            f"{equal} equal to the run at K=0"
+            f"{len(streams)} in all, {drafts}{len(failed)} failed, {equal} equal to the run at K=0"
         )
         require(not failed, f"{len(failed)} requests failed, the first with {failed[:1]}")
         require(equal == len(streams), f"{len(streams) - equal} streams differ from K=0")
+
+    def _note_times(self, events: list[DisableEventSpec], asked: float, annotated: float) -> None:
+        unloaded = next(it for it in events if it.state_after is Rung.UNLOADED)
+        last_round = unloaded.last_speculative_round_time
+        assert last_round is not None
+        self.figures["Annotate to last speculative round"] = (
+            f"{1000 * (last_round.timestamp() - asked):.0f} ms, "
+            f"of which kubectl itself ran for {1000 * (annotated - asked):.0f} ms"
+        )
+        self.figures["Annotate to each rung"] = ", ".join(
+            f"{event.state_after} {event.time.timestamp() - asked:.2f} s" for event in events
+        )
 
     def _is_served_by(self, release_id: str | None) -> bool:
         """Several times over, since a proxy takes its backends in turn."""
@@ -138,7 +157,7 @@ class Story:
         self.say(self.kubectl(*placed).rstrip())
 
     def _follow(self, until: Callable[[ReleaseStatus], object]) -> ReleaseStatus:
-        return self.kubectl.follow(NAME, until, self._show)
+        return self.kubectl.follow(NAME, until, self._show, self.patience_seconds)
 
     def _show(self, status: ReleaseStatus) -> None:
         """Each change of state, and every few seconds in between."""
