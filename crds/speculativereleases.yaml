@@ -584,8 +584,11 @@ spec:
                         default:
                         - 10
                         - 20
+                        - 30
                         - 40
+                        - 60
                         - 80
+                        - 120
                         - 160
                         description: The numbers of pairs at which the evidence is judged. Under 10, the
                           bounds do not hold.
@@ -606,14 +609,16 @@ spec:
                         minimum: 0
                       blockSeconds:
                         default: 30
-                        description: The least length of a block.
+                        description: The least length of a block. A pod that switches in place runs up
+                          to three slices for each, of a tenth of this or 3 seconds.
                         maximum: 3600
                         minimum: 0.5
                         type: number
                       blockDecodeTimes:
                         default: 10
-                        description: A block also lasts this many mean decoding times. Under open-loop
-                          load, shorter blocks leak into each other and can show a gain that is not there.
+                        description: A block also lasts this many mean decoding times, or a third as many
+                          if it is sliced. Between pods, shorter blocks leak into each other and can show
+                          a gain that is not there.
                         maximum: 100
                         minimum: 0
                         type: number
@@ -633,8 +638,9 @@ spec:
                         maximum: 1024
                         type: number
                         description: The requests that one pod decodes at once at the service's peak.
-                          Unset means the batch cap. Promotion needs no harm there, from live pairs near
-                          it or from the replay at the batch cap.
+                          Unset means that of the last day, or the batch cap if no pod has served for
+                          a day. Promotion needs no harm there, from live pairs near it or from the replay
+                          at the batch cap.
                         minimum: 0
                       minConcurrency:
                         exclusiveMinimum: true
@@ -662,7 +668,7 @@ spec:
                         type: number
                         description: 'On a stock engine, whose baseline is other pods: how much faster
                           one pod may be than another for no reason. A gain or a loss must clear this
-                          as well. Unset means 15.'
+                          as well. Unset means 20.'
                     type: object
                     default:
                       minGainPercent: 5.0
@@ -673,8 +679,11 @@ spec:
                       looks:
                       - 10
                       - 20
+                      - 30
                       - 40
+                      - 60
                       - 80
+                      - 120
                       - 160
                       alpha: 0.01
                       blockSeconds: 30.0
@@ -812,7 +821,7 @@ spec:
                   holdbackPercent:
                     default: 1
                     description: The share of a promoted pod's time that runs at K=0, to see whether speculation
-                      has begun to do harm. It is ten times this, up to 25, while harm is suspected. 0
+                      has begun to do harm. It is 25 times this, up to 25, while harm is suspected. 0
                       turns the watch off.
                     maximum: 25
                     minimum: 0
@@ -845,8 +854,11 @@ spec:
                     looks:
                     - 10
                     - 20
+                    - 30
                     - 40
+                    - 60
                     - 80
+                    - 120
                     - 160
                     maxErrorIncreasePoints: 1.0
                     maxTailIncreasePercent: 50.0
@@ -1670,7 +1682,53 @@ spec:
                               - low
                               - high
                               type: object
-                          required: &id009
+                            day:
+                              description: The gain under the load of the last 24 hours, if a serving
+                                pod has been up that long.
+                              properties:
+                                estimate:
+                                  description: The measured change.
+                                  type: number
+                                lower:
+                                  description: The lower bound.
+                                  type: number
+                                upper:
+                                  description: The upper bound.
+                                  type: number
+                              required: *id007
+                              type: object
+                            awaited:
+                              type: number
+                              description: 'Set if that load was heavier than what was measured: the concurrency
+                                that pairs wait for.'
+                            curve:
+                              items:
+                                description: The change in goodput at one size of batch, with a 95% interval.
+                                properties:
+                                  batch:
+                                    description: The requests decoding in one pod.
+                                    type: integer
+                                  gain:
+                                    description: The change.
+                                    properties:
+                                      estimate:
+                                        description: The measured change.
+                                        type: number
+                                      lower:
+                                        description: The lower bound.
+                                        type: number
+                                      upper:
+                                        description: The upper bound.
+                                        type: number
+                                    required: *id007
+                                    type: object
+                                required: &id009
+                                - batch
+                                - gain
+                                type: object
+                              type: array
+                              description: The gain against load, on engines that switch in place.
+                          required: &id010
                           - pairs
                           - verdict
                           - message
@@ -1680,7 +1738,8 @@ spec:
                           properties:
                             concurrency:
                               type: number
-                              description: '`gate.peakConcurrency`, or else the batch cap.'
+                              description: '`gate.peakConcurrency`, or else the last day''s peak, or else
+                                the batch cap.'
                             pairs:
                               description: The live pairs that ran near it.
                               type: integer
@@ -1753,7 +1812,52 @@ spec:
                                       type: number
                                   required: *id008
                                   type: object
-                              required: *id009
+                                day:
+                                  description: The gain under the load of the last 24 hours, if a serving
+                                    pod has been up that long.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id007
+                                  type: object
+                                awaited:
+                                  type: number
+                                  description: 'Set if that load was heavier than what was measured: the
+                                    concurrency that pairs wait for.'
+                                curve:
+                                  items:
+                                    description: The change in goodput at one size of batch, with a 95%
+                                      interval.
+                                    properties:
+                                      batch:
+                                        description: The requests decoding in one pod.
+                                        type: integer
+                                      gain:
+                                        description: The change.
+                                        properties:
+                                          estimate:
+                                            description: The measured change.
+                                            type: number
+                                          lower:
+                                            description: The lower bound.
+                                            type: number
+                                          upper:
+                                            description: The upper bound.
+                                            type: number
+                                        required: *id007
+                                        type: object
+                                    required: *id009
+                                    type: object
+                                  type: array
+                                  description: The gain against load, on engines that switch in place.
+                              required: *id010
                               type: object
                             replay:
                               description: Certification's replay at the batch cap.
@@ -1824,7 +1928,52 @@ spec:
                                       type: number
                                   required: *id008
                                   type: object
-                              required: *id009
+                                day:
+                                  description: The gain under the load of the last 24 hours, if a serving
+                                    pod has been up that long.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id007
+                                  type: object
+                                awaited:
+                                  type: number
+                                  description: 'Set if that load was heavier than what was measured: the
+                                    concurrency that pairs wait for.'
+                                curve:
+                                  items:
+                                    description: The change in goodput at one size of batch, with a 95%
+                                      interval.
+                                    properties:
+                                      batch:
+                                        description: The requests decoding in one pod.
+                                        type: integer
+                                      gain:
+                                        description: The change.
+                                        properties:
+                                          estimate:
+                                            description: The measured change.
+                                            type: number
+                                          lower:
+                                            description: The lower bound.
+                                            type: number
+                                          upper:
+                                            description: The upper bound.
+                                            type: number
+                                        required: *id007
+                                        type: object
+                                    required: *id009
+                                    type: object
+                                  type: array
+                                  description: The gain against load, on engines that switch in place.
+                              required: *id010
                               type: object
                           type: object
                         comparison:
@@ -1870,7 +2019,7 @@ spec:
                                   type: number
                               required: *id007
                               type: object
-                          required: &id010
+                          required: &id011
                           - verdict
                           - message
                           type: object
@@ -1918,7 +2067,7 @@ spec:
                           type: integer
                           description: How long the stage should still take. Unset when there is no pace
                             to go by.
-                      required: &id011
+                      required: &id012
                       - name
                       - intendedWeight
                       - startedAt
@@ -1968,7 +2117,7 @@ spec:
                   tallies:
                     type: array
                     description: Only in a status that has no `ledger`.
-                    items: &id012
+                    items: &id013
                       x-kubernetes-preserve-unknown-fields: true
                 required:
                 - revision
@@ -2110,14 +2259,59 @@ spec:
                                   type: number
                               required: *id008
                               type: object
-                          required: *id009
+                            day:
+                              description: The gain under the load of the last 24 hours, if a serving
+                                pod has been up that long.
+                              properties:
+                                estimate:
+                                  description: The measured change.
+                                  type: number
+                                lower:
+                                  description: The lower bound.
+                                  type: number
+                                upper:
+                                  description: The upper bound.
+                                  type: number
+                              required: *id007
+                              type: object
+                            awaited:
+                              type: number
+                              description: 'Set if that load was heavier than what was measured: the concurrency
+                                that pairs wait for.'
+                            curve:
+                              items:
+                                description: The change in goodput at one size of batch, with a 95% interval.
+                                properties:
+                                  batch:
+                                    description: The requests decoding in one pod.
+                                    type: integer
+                                  gain:
+                                    description: The change.
+                                    properties:
+                                      estimate:
+                                        description: The measured change.
+                                        type: number
+                                      lower:
+                                        description: The lower bound.
+                                        type: number
+                                      upper:
+                                        description: The upper bound.
+                                        type: number
+                                    required: *id007
+                                    type: object
+                                required: *id009
+                                type: object
+                              type: array
+                              description: The gain against load, on engines that switch in place.
+                          required: *id010
                           type: object
                         peak:
                           description: Set in the last stage of a bundle that speculates.
                           properties:
                             concurrency:
                               type: number
-                              description: '`gate.peakConcurrency`, or else the batch cap.'
+                              description: '`gate.peakConcurrency`, or else the last day''s peak, or else
+                                the batch cap.'
                             pairs:
                               description: The live pairs that ran near it.
                               type: integer
@@ -2190,7 +2384,52 @@ spec:
                                       type: number
                                   required: *id008
                                   type: object
-                              required: *id009
+                                day:
+                                  description: The gain under the load of the last 24 hours, if a serving
+                                    pod has been up that long.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id007
+                                  type: object
+                                awaited:
+                                  type: number
+                                  description: 'Set if that load was heavier than what was measured: the
+                                    concurrency that pairs wait for.'
+                                curve:
+                                  items:
+                                    description: The change in goodput at one size of batch, with a 95%
+                                      interval.
+                                    properties:
+                                      batch:
+                                        description: The requests decoding in one pod.
+                                        type: integer
+                                      gain:
+                                        description: The change.
+                                        properties:
+                                          estimate:
+                                            description: The measured change.
+                                            type: number
+                                          lower:
+                                            description: The lower bound.
+                                            type: number
+                                          upper:
+                                            description: The upper bound.
+                                            type: number
+                                        required: *id007
+                                        type: object
+                                    required: *id009
+                                    type: object
+                                  type: array
+                                  description: The gain against load, on engines that switch in place.
+                              required: *id010
                               type: object
                             replay:
                               description: Certification's replay at the batch cap.
@@ -2261,7 +2500,52 @@ spec:
                                       type: number
                                   required: *id008
                                   type: object
-                              required: *id009
+                                day:
+                                  description: The gain under the load of the last 24 hours, if a serving
+                                    pod has been up that long.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id007
+                                  type: object
+                                awaited:
+                                  type: number
+                                  description: 'Set if that load was heavier than what was measured: the
+                                    concurrency that pairs wait for.'
+                                curve:
+                                  items:
+                                    description: The change in goodput at one size of batch, with a 95%
+                                      interval.
+                                    properties:
+                                      batch:
+                                        description: The requests decoding in one pod.
+                                        type: integer
+                                      gain:
+                                        description: The change.
+                                        properties:
+                                          estimate:
+                                            description: The measured change.
+                                            type: number
+                                          lower:
+                                            description: The lower bound.
+                                            type: number
+                                          upper:
+                                            description: The upper bound.
+                                            type: number
+                                        required: *id007
+                                        type: object
+                                    required: *id009
+                                    type: object
+                                  type: array
+                                  description: The gain against load, on engines that switch in place.
+                              required: *id010
                               type: object
                           type: object
                         comparison:
@@ -2307,7 +2591,7 @@ spec:
                                   type: number
                               required: *id007
                               type: object
-                          required: *id010
+                          required: *id011
                           type: object
                         outcomes:
                           description: How clients' requests have ended in this stage.
@@ -2353,7 +2637,7 @@ spec:
                           type: integer
                           description: How long the stage should still take. Unset when there is no pace
                             to go by.
-                      required: *id011
+                      required: *id012
                       type: object
                   required:
                   - attempt
@@ -2445,7 +2729,7 @@ spec:
                         wealth:
                           type: array
                           description: Only in a status that has no `ledger`.
-                          items: *id012
+                          items: *id013
                       type: object
                     suspension:
                       description: The latest one, which may have lifted.
@@ -2458,7 +2742,7 @@ spec:
                           description: Why speculation was disabled.
                           properties:
                             trigger:
-                              enum: &id013
+                              enum: &id014
                               - Correctness
                               - Gate
                               - Manual
@@ -2496,7 +2780,7 @@ spec:
                             drill:
                               type: boolean
                               description: Set if a drill injected the fault.
-                          required: &id014
+                          required: &id015
                           - trigger
                           - reasonCode
                           - message
@@ -2521,11 +2805,11 @@ spec:
                     raisedPods:
                       type: array
                       description: Only in a status that has no `ledger`.
-                      items: *id012
+                      items: *id013
                     recorded:
                       type: array
                       description: Only in a status that has no `ledger`.
-                      items: *id012
+                      items: *id013
                     rollbackOnceSealed:
                       type: string
                       description: Only in a status that has no `ledger`.
@@ -2567,7 +2851,7 @@ spec:
                       description: Why speculation was disabled.
                       properties:
                         trigger:
-                          enum: *id013
+                          enum: *id014
                           type: string
                           description: The kind of trigger that fired.
                         reasonCode:
@@ -2599,7 +2883,7 @@ spec:
                         drill:
                           type: boolean
                           description: Set if a drill injected the fault.
-                      required: *id014
+                      required: *id015
                       type: object
                     time:
                       description: When it was set.
@@ -2628,7 +2912,7 @@ spec:
               untoldLatches:
                 type: array
                 description: Only in a status that has no `ledger`.
-                items: *id012
+                items: *id013
             type: object
             default:
               observedGeneration: -1

@@ -13,7 +13,7 @@ spec:
       - {name: small, exposure: 40, weight: 50, durationSeconds: 0}
       - {name: full, exposure: 90, weight: 50}
     gate:
-      # Blocks this short are sound only under closed-loop load. In production, keep the defaults.
+      # For a quick demo. In production, keep the defaults.
       blockSeconds: 1.5
       blockDecodeTimes: 0
       looks: [10, 20, 40, 80]

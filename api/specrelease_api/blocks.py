@@ -1,6 +1,8 @@
 """Pairs of blocks: the evidence that a pod gathers on live traffic."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
@@ -12,11 +14,17 @@ MOST_PAIRS = 640
 TPOT_WINDOW_TOKENS = 8
 WASHOUT_SHARE = 0.2
 BUCKET_GROWTH = 1.04
+SUMS = ("seconds", "tokens", "request_seconds", "requests", "errors", "refused", "abandoned")
+"""The fields of a block that add up."""
+_LEAST_SLICE_SECONDS = 3.0
+_MOST_SLICES = 3
 _FIRST_BUCKET_SECONDS = 1e-6
 _LAST_BUCKET = 700
 _HIGHEST_LEVEL = 90
 
 Histogram = dict[Annotated[int, Field(ge=0, le=_LAST_BUCKET)], NonNegativeInt]
+Level = Annotated[int, Field(ge=0, le=_HIGHEST_LEVEL)]
+"""A size of batch: see `level_of`."""
 
 
 def bucket_of(seconds: float) -> int:
@@ -50,6 +58,49 @@ class Block(Value):
     """Time per token, over windows of one request that lie inside this block."""
     ttft: Histogram = Field(default_factory=dict)
     """Time to first token."""
+    by_level: dict[Level, tuple[NonNegativeFloat, NonNegativeFloat]] = Field(
+        default_factory=dict, exclude_if=lambda levels: not levels
+    )
+    """`tokens` and `request_seconds` by the size of the batch, where there are records of rounds.
+    Here the tokens are those that the same rounds would yield with speculation always on."""
+
+
+def total_of(blocks: Sequence[Block]) -> Block:
+    tpot: Counter[int] = Counter()
+    ttft: Counter[int] = Counter()
+    by_level: dict[int, tuple[float, float]] = {}
+    for block in blocks:
+        tpot.update(block.tpot)
+        ttft.update(block.ttft)
+        for level, (tokens, seconds) in block.by_level.items():
+            before = by_level.get(level, (0, 0))
+            by_level[level] = round(before[0] + tokens, 3), round(before[1] + seconds, 6)
+    sums = {name: sum(getattr(block, name) for block in blocks) for name in SUMS}
+    return Block.model_validate(sums | {"tpot": tpot, "ttft": ttft, "by_level": by_level})
+
+
+def slices_of(block_seconds: float) -> tuple[int, float]:
+    """How many slices, of what length, a pod that switches in place runs for such a block."""
+    seconds = min(block_seconds, max(block_seconds / 10, _LEAST_SLICE_SECONDS))
+    return min(int(block_seconds / seconds), _MOST_SLICES), seconds
+
+
+class PodDemand(Value):
+    """A pod's load over some time, as what a faster round would save."""
+
+    request_seconds: NonNegativeFloat = 0
+    weights: dict[Level, NonNegativeFloat] = Field(default_factory=dict)
+    """Rounds that were 1% faster at a level would save 1% of its weight in request-seconds. That is
+    more than were spent there, since requests that leave sooner also leave a smaller batch."""
+
+
+class Day(Value):
+    """A pod's last 24 hours."""
+
+    demand: PodDemand
+    peak: NonNegativeFloat
+    """The mean number of requests decoding in its busiest hour or, if that is more, as it is under
+    bursts, the batch above which half of the demand lies."""
 
 
 class Pair(Value):
@@ -63,6 +114,8 @@ class Pair(Value):
     """Set on a promoted revision's pairs, which belong to no trial."""
     pod: str | None = None
     """Added by the operator to a holdback's pairs."""
+    demand: PodDemand | None = Field(None, exclude_if=lambda demand: demand is None)
+    """All of the pod's load since its last pair."""
 
 
 class Counts(Value):
@@ -113,7 +166,7 @@ class Moments(Value):
 class Pace(Value):
     """A pod's speed at one level of load, as the logs of samples."""
 
-    level: Annotated[int, Field(ge=0, le=_HIGHEST_LEVEL)]
+    level: Level
     with_waiting: bool = False
     """Whether requests that await their first token count, toward the level and the time."""
     goodput: Moments = Moments()

@@ -61,22 +61,24 @@ class Gate(Input):
     """Fail when the share of requests that fail, are refused or are abandoned is surely up by more
     than this many percentage points."""
     looks: tuple[Annotated[int, Field(ge=10, le=640)], ...] = Field(
-        (10, 20, 40, 80, 160), min_length=1, max_length=8
+        (10, 20, 30, 40, 60, 80, 120, 160), min_length=1, max_length=8
     )
     """The numbers of pairs at which the evidence is judged. Under 10, the bounds do not hold."""
     alpha: float = Field(0.01, gt=0, le=0.1)
     """The one-sided error rate that the last look spends. Earlier ones spend less."""
     block_seconds: float = Field(30, ge=0.5, le=3600)
-    """The least length of a block."""
+    """The least length of a block. A pod that switches in place runs up to three slices for each,
+    of a tenth of this or 3 seconds."""
     block_decode_times: float = Field(10, ge=0, le=100)
-    """A block also lasts this many mean decoding times. Under open-loop load, shorter blocks
-    leak into each other and can show a gain that is not there."""
+    """A block also lasts this many mean decoding times, or a third as many if it is sliced.
+    Between pods, shorter blocks leak into each other and can show a gain that is not there."""
     shadow_proposals: int = Field(200, ge=1)
     """The proposals that a shadow stage must score."""
     min_requests: int = Field(100, ge=1)
     """The requests that a bundle without speculation must serve in each stage."""
     peak_concurrency: float | None = Field(None, gt=0, le=1024)
-    """The requests that one pod decodes at once at the service's peak. Unset means the batch cap.
+    """The requests that one pod decodes at once at the service's peak. Unset means that of the
+    last day, or the batch cap if no pod has served for a day.
     Promotion needs no harm there, from live pairs near it or from the replay at the batch cap."""
     min_concurrency: float | None = Field(None, gt=0, le=1024)
     """The last stage begins a pair only while a pod has lately been decoding this many requests
@@ -93,11 +95,16 @@ class Gate(Input):
 
     pod_spread_percent: float | None = Field(None, ge=0, le=100)
     """On a stock engine, whose baseline is other pods: how much faster one pod may be than
-    another for no reason. A gain or a loss must clear this as well. Unset means 15."""
+    another for no reason. A gain or a loss must clear this as well. Unset means 20."""
 
     @property
     def assumed_pod_spread_percent(self) -> float:
-        return 15 if self.pod_spread_percent is None else self.pod_spread_percent
+        return 20 if self.pod_spread_percent is None else self.pod_spread_percent
+
+    @property
+    def goes_by_the_day(self) -> bool:
+        """Whoever says what load matters is not held to that of the last day."""
+        return self.peak_concurrency is None and self.min_concurrency is None
 
     @property
     def allowed_loss_percent(self) -> float:
@@ -156,6 +163,6 @@ class Canary(RuledInput):
     """What to do when a stage reaches its deadline, or its last look, with no verdict."""
     holdback_percent: float = Field(1, ge=0, le=25)
     """The share of a promoted pod's time that runs at K=0, to see whether speculation has begun
-    to do harm. It is ten times this, up to 25, while harm is suspected. 0 turns the watch off."""
+    to do harm. It is 25 times this, up to 25, while harm is suspected. 0 turns the watch off."""
     paused: bool = False
     """Stay in the current stage. Evidence of harm still disables the candidate."""

@@ -5,7 +5,7 @@ from enum import StrEnum
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from specrelease_api.agent import AgentReport
-from specrelease_api.blocks import Counts, Pace, Pair
+from specrelease_api.blocks import Counts, Day, Pace, Pair
 from specrelease_api.drafter import Drafters
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger
 from specrelease_api.latency import Latency
@@ -133,6 +133,8 @@ class Meter(Counts):
     trial: str | None = None
     paces: tuple[Pace, ...] | None = None
     """Set once the grant has been `timed`."""
+    day: Day | None = None
+    """Set while it is, if the pod has served for a day."""
 
 
 class Report(Value):

@@ -37,6 +37,15 @@ class Load(Value):
     """The most."""
 
 
+class GainAtLoad(Value):
+    """The change in goodput at one size of batch, with a 95% interval."""
+
+    batch: int
+    """The requests decoding in one pod."""
+    gain: Interval
+    """The change."""
+
+
 class Look(Value):
     """The gate's judgement of the first `pairs` pairs of blocks."""
 
@@ -56,13 +65,19 @@ class Look(Value):
     """The mean number of requests decoding in one pod."""
     load: Load | None = None
     """The range of load that the verdict holds for."""
+    day: Interval | None = None
+    """The gain under the load of the last 24 hours, if a serving pod has been up that long."""
+    awaited: float | None = None
+    """Set if that load was heavier than what was measured: the concurrency that pairs wait for."""
+    curve: tuple[GainAtLoad, ...] | None = None
+    """The gain against load, on engines that switch in place."""
 
 
 class Peak(Value):
     """What is known of peak load. A Pass from either source is enough."""
 
     concurrency: float | None = None
-    """`gate.peakConcurrency`, or else the batch cap."""
+    """`gate.peakConcurrency`, or else the last day's peak, or else the batch cap."""
     pairs: int = 0
     """The live pairs that ran near it."""
     live: Look | None = None

@@ -108,6 +108,8 @@ class RevisionLedger(Value):
     recorded: tuple[Recorded, ...] = ()
     wealth: tuple[float, ...] = ()
     """The state of the holdback's test."""
+    usual_load: float | None = None
+    """The mean concurrency of its recent pairs."""
     counted: tuple[CountedPairs, ...] = ()
     """By pod, so that each of the holdback's pairs counts once however late it comes."""
 

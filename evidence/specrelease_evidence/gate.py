@@ -6,16 +6,21 @@ from functools import partial
 
 import numpy as np
 
+from specrelease_api.blocks import Day
 from specrelease_api.canary import Gate
 from specrelease_api.findings import Interval, Load, Look, Verdict
 from specrelease_api.ladder import Cause
 from specrelease_api.reasons import OperatorReason
-from specrelease_evidence import intervals
+from specrelease_evidence import goodput, intervals
 from specrelease_evidence.outcomes import ABANDONED, CLIENTS_CAN_CAUSE, FAILED, REFUSED, Mishap
 from specrelease_evidence.table import Table
 
 # The guards between revisions are asked again with every report, so they spend very little.
 RUNNING_ALPHA = 1e-5
+_DOUBT_ALPHA = 0.05
+_LEAST_FAILURES = 3
+_MOST_UNSEEN = 0.2
+_BUSIER, _NEAR_PEAK = 2, 0.8
 
 
 @dataclass(frozen=True)
@@ -41,14 +46,37 @@ def due_look(gate: Gate, pairs: int, judged: int) -> int | None:
     return next((look for look in gate.looks if judged < look <= pairs), None)
 
 
-def judge(table: Table, gate: Gate) -> Judgement:
+def judge(table: Table, gate: Gate, day: Day | None = None) -> Judgement:
+    """With the service's last `day`, a gain must hold under its load as well."""
     measures = measure(table, gate)
-    return conclude(measures, harms_in(measures), doubts=())
+    judgement = conclude(measures, harms_in(measures), doubts=())
+    look = judgement.look.replace(curve=goodput.curve(table))
+    if day and look.gain and look.verdict is not Verdict.FAIL:
+        look = _over_the_day(look, measures, day)
+    return Judgement(look, judgement.harms)
+
+
+def _over_the_day(look: Look, measures: Measures, day: Day) -> Look:
+    table, gate = measures.table, measures.gate
+    gain = goodput.gain(table, measures.alpha, day.demand)
+    if gain is None or gain.lower > gate.min_gain_percent:
+        return look.replace(day=gain)
+    doubt = f"under the last day's load, {_proof(gain, None, gate)[1]}"
+    unseen = goodput.unseen_share(table, day.demand)
+    if look.load and unseen > _MOST_UNSEEN and len(table) > gate.looks[0]:
+        # More pairs at this load would use up the looks, and tell nothing new.
+        awaited = round(min(_BUSIER * max(look.load.high, 1), _NEAR_PEAK * day.peak), 1)
+        look = look.replace(awaited=awaited)
+        doubt += f": {unseen:.0%} of it was at batch sizes that have not been measured"
+        doubt += f", so pairs now wait for {awaited:g} requests at once"
+    elif look.verdict is not Verdict.PASS:
+        return look.replace(day=gain)
+    return look.replace(day=gain, verdict=Verdict.INSUFFICIENT, message=doubt)
 
 
 def measure(table: Table, gate: Gate) -> Measures:
     alpha = gate.alpha_at(len(table))
-    gain = intervals.gain(table, alpha)
+    gain = goodput.gain(table, alpha)
     tail = intervals.quantile_change(table.tpot, gate.tail_quantile, alpha)
     ttft = intervals.quantile_change(table.ttft, 0.5, alpha)
     return Measures(table, gate, alpha, gain, tail, ttft)
@@ -62,7 +90,8 @@ def conclude(measures: Measures, harms: Sequence[Cause], doubts: Sequence[str]) 
     """Any harm fails, and any doubt keeps it from passing."""
     verdict, message = _proof(measures.gain, measures.tail, measures.gate)
     if verdict is Verdict.PASS and not doubts:
-        doubts = [doubt for kind in CLIENTS_CAN_CAUSE if (doubt := _uneven_rise(kind, measures))]
+        rises = (_uneven_rise(kind, measures) for kind in CLIENTS_CAN_CAUSE)
+        doubts = [doubt for doubt in (_more_failures(measures), *rises) if doubt]
     if harms:
         verdict, message = Verdict.FAIL, "; ".join(harm.message for harm in harms)
     elif doubts:
@@ -125,16 +154,29 @@ _HARMS: tuple[Callable[[Measures], Cause | None], ...] = (
 )
 
 
+def _more_failures(measures: Measures) -> str | None:
+    """An early look has too few requests to prove a rise, and must not promote over one."""
+    ours, usual = (measures.table.outcomes(arm) for arm in (0, 1))
+    rise = FAILED.percent(ours) - FAILED.percent(usual)
+    if rise <= measures.gate.max_error_increase_points or ours.failed < _LEAST_FAILURES:
+        return None
+    return _rates(FAILED, measures.table)
+
+
+def _rates(kind: Mishap, table: Table) -> str:
+    ours, usual = (kind.percent(table.outcomes(arm)) for arm in (0, 1))
+    return f"the {kind.name} rate is {ours:.1f}%, against {usual:.1f}% at K=0"
+
+
 def _uneven_rise(kind: Mishap, measures: Measures) -> str | None:
     """Too uneven to be proof of harm, and more than one burst, which may straddle two pairs."""
     table, margin = measures.table, measures.gate.max_error_increase_points
-    if kind.least_rise(table.outcomes(0), table.outcomes(1), measures.alpha) <= margin:
+    if kind.least_rise(table.outcomes(0), table.outcomes(1), _DOUBT_ALPHA) <= margin:
         return None
     rest = table[np.argsort(np.argsort(_rises(kind, table))) < len(table) - 2]
     if kind.percent(rest.outcomes(0)) <= kind.percent(rest.outcomes(1)) + margin:
         return None
-    ours, usual = (kind.percent(table.outcomes(arm)) for arm in (0, 1))
-    return f"the {kind.name} rate is {ours:.1f}%, against {usual:.1f}% at K=0"
+    return _rates(kind, table)
 
 
 def _rises(kind: Mishap, table: Table) -> list[float]:

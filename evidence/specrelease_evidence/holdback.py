@@ -15,17 +15,22 @@ ALPHA = 0.01
 _BOLDNESS = np.array([2.0, 6.0, 24.0])
 # Half of the stake is paid in over this many pairs, and the rest never runs out.
 _HALF_STAKE_PAIRS = 1000
-_SUSPICIOUS = 1e-4
-_HASTE, _MOST_PERCENT = 10, 25
+_SUSPECTING_BET, _SUSPICIOUS_INSTALMENTS = 1, 6
+_HASTE, _MOST_PERCENT = 25, 25
+_MOST_WEIGHT, _USUAL_PAIRS = 3, 50
 NO_WEALTH = (0.0,) * len(_BOLDNESS)
 
 
-def bet(wealth: Array, log_ratio: Array, pairs_before: int, loss_percent: float) -> Array:
+def bet(wealth: Array, log_ratio: Array, weight: Array, pairs: int, loss_percent: float) -> Array:
     """The wealth [..., bet] after a pair whose log of speculative over K=0 goodput is [...]."""
-    age = _HALF_STAKE_PAIRS + pairs_before
-    instalment = _HALF_STAKE_PAIRS / (age * (age + 1))
-    shortfall = np.log1p(-loss_percent / 100) - log_ratio
-    return np.asarray((wealth + instalment) * (1 + np.tanh(shortfall[..., None] * _BOLDNESS)))
+    shortfall = np.minimum(weight, _MOST_WEIGHT) * (np.log1p(-loss_percent / 100) - log_ratio)
+    odds = 1 + np.tanh(shortfall[..., None] * _BOLDNESS)
+    return np.asarray((wealth + _instalment(pairs)) * odds)
+
+
+def usual_load(before: Array, concurrency: Array, pairs: int) -> Array:
+    """A pair's weight is its concurrency over this, so that a burst counts for more than a lull."""
+    return before + (concurrency - before) / min(pairs + 1, _USUAL_PAIRS)
 
 
 def evidence_of_harm(wealth: Array) -> Array:
@@ -33,6 +38,12 @@ def evidence_of_harm(wealth: Array) -> Array:
     return np.asarray(ALPHA * wealth.mean(axis=-1))
 
 
-def percent_to_hold_back(evidence: Array | float, usual: float) -> Array:
+def percent_to_hold_back(wealth: Array, pairs: int, usual: float) -> Array:
     """More while harm is suspected. When a pair runs has no bearing on the bet's fairness."""
-    return np.where(evidence >= _SUSPICIOUS, min(_HASTE * usual, _MOST_PERCENT), usual)
+    is_suspected = wealth[..., _SUSPECTING_BET] >= _SUSPICIOUS_INSTALMENTS * _instalment(pairs)
+    return np.where(is_suspected, min(_HASTE * usual, _MOST_PERCENT), usual)
+
+
+def _instalment(pairs_before: int) -> float:
+    age = _HALF_STAKE_PAIRS + pairs_before
+    return _HALF_STAKE_PAIRS / (age * (age + 1))

@@ -12,26 +12,11 @@ from scipy.special import betaincinv, stdtrit
 
 from specrelease_api.blocks import BUCKET_GROWTH, Moments
 from specrelease_api.findings import Interval
-from specrelease_evidence.table import Array, Table
+from specrelease_evidence.table import Array
 
 LEAST_SAMPLES = 10
 _BOOTSTRAP_DRAWS = 500
 _LARGEST_LOG_RATIO = 10.0
-
-
-def gain(table: Table, alpha: float) -> Interval | None:
-    """The ratio of the arms' goodputs, with a leave-one-pair-out jackknife bound.
-
-    Sums come before the ratio. A mean of each pair's own ratio weighs a near-idle block like a
-    busy one, and under bursts it shows gains that are not there.
-    """
-    rows, count = np.hstack([table.tokens, table.request_seconds]), len(table)
-    sums = rows.sum(axis=0)
-    if count < 2 or (sums - rows).min() <= 0:
-        return None
-    signs = np.array([1.0, -1.0, -1.0, 1.0])
-    error = np.sqrt((count - 1) * (np.log(sums - rows) @ signs).var())
-    return _as_percent(np.log(sums) @ signs, error, count - 1, alpha)
 
 
 def quantile_change(counts: Array, quantile: float, alpha: float) -> Interval | None:
@@ -54,7 +39,7 @@ def quantile_change(counts: Array, quantile: float, alpha: float) -> Interval | 
     drawn = (_draws(count) @ excess[:, disputed].astype(np.float32) < 0) @ signs[disputed]
     step = math.log(BUCKET_GROWTH)
     error = step * drawn.std() * math.sqrt(count / (count - 1))
-    return _as_percent(step * estimate, error, count - 1, alpha)
+    return as_percent(step * estimate, error, count - 1, alpha)
 
 
 class Match(NamedTuple):
@@ -91,10 +76,10 @@ def matched_change(
     freedom = int(1 / sum((part / variance) ** 2 / degrees for part, degrees in sides))
     gaps = np.array([it.gap for it in matches])
     least, most = (
-        _as_percent(change + float(weights @ part), math.sqrt(variance), max(freedom, 1), alpha)
+        as_percent(change + float(weights @ part), math.sqrt(variance), max(freedom, 1), alpha)
         for part in (gaps.clip(max=0), gaps.clip(min=0))
     )
-    middle = _as_percent(change + float(weights @ gaps) / 2, 0, 1, alpha)
+    middle = as_percent(change + float(weights @ gaps) / 2, 0, 1, alpha)
     return middle.replace(lower=least.lower, upper=most.upper)
 
 
@@ -142,7 +127,7 @@ def _draws(count: int) -> NDArray[np.float32]:
     return np.random.default_rng(0).multinomial(count, chances, _BOOTSTRAP_DRAWS).astype(np.float32)
 
 
-def _as_percent(log_ratio: float, error: float, degrees_of_freedom: int, alpha: float) -> Interval:
+def as_percent(log_ratio: float, error: float, degrees_of_freedom: int, alpha: float) -> Interval:
     reach = critical_value(degrees_of_freedom, alpha) * error
     estimate, lower, upper = (
         round(100 * math.expm1(min(value, _LARGEST_LOG_RATIO)), 2)

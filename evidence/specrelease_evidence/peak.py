@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from specrelease_api.blocks import Day
 from specrelease_api.canary import Gate
 from specrelease_api.findings import Peak, Verdict
 from specrelease_api.ladder import Cause
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.receipts import Saturation
-from specrelease_evidence import intervals
+from specrelease_evidence import goodput
 from specrelease_evidence.gate import Judgement, due_look, look_at
 from specrelease_evidence.table import Table
 
@@ -18,7 +19,9 @@ NEAR = 0.8
 _REPLAY_ALPHA = 0.05
 
 
-def begin(replays: Sequence[Saturation | None], gate: Gate, *, backs_off: bool) -> Peak:
+def begin(
+    replays: Sequence[Saturation | None], gate: Gate, day: Day | None = None, *, backs_off: bool
+) -> Peak:
     """What the receipts show: the worst of the replays, one for each class of hardware.
 
     A replay's acceptance is not the service's. Breaking even there is enough only for a
@@ -30,7 +33,7 @@ def begin(replays: Sequence[Saturation | None], gate: Gate, *, backs_off: bool) 
     looks = [_judge(Table.of(replay.pairs), floor, _REPLAY_ALPHA).look for replay in measured]
     worst = min(looks, key=lambda look: look.gain.lower if look.gain else -100, default=None)
     return Peak(
-        concurrency=gate.peak_concurrency or cap,
+        concurrency=gate.peak_concurrency or (day.peak if day else cap),
         replay=worst if len(measured) == len(replays) else None,
     )
 
@@ -83,7 +86,7 @@ def wants_pairs(peak: Peak, gate: Gate) -> bool:
 
 
 def _judge(table: Table, floor: float, alpha: float, spread: float = 0) -> Judgement:
-    if (gain := intervals.gain(table, alpha)) is None:
+    if (gain := goodput.gain(table, alpha)) is None:
         return Judgement(look_at(table, Verdict.UNAVAILABLE, "goodput could not be measured"))
     verdict, message, harms = Verdict.PASS, f"goodput {gain}", []
     if gain.lower <= floor:

@@ -5,20 +5,21 @@ Two things can then pass for a gain, and neither averages out over pairs: a fast
 a lighter load.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 
-from specrelease_api.blocks import Block, Pair
+from specrelease_api.blocks import Block, Pair, total_of
 from specrelease_api.canary import Gate
 from specrelease_api.findings import Verdict
 from specrelease_api.ladder import Cause
 from specrelease_api.reasons import OperatorReason
 from specrelease_evidence.gate import Judgement, Measures, conclude, harms_in, measure
 from specrelease_evidence.outcomes import CLIENTS_CAN_CAUSE, FAILED, displaces_served
-from specrelease_evidence.table import SUMS, Table
+from specrelease_evidence.table import Table
 
 EQUAL_LOAD = 0.9
 """Two loads are equal down to this ratio."""
+_LATENCIES = (OperatorReason.TAIL_ABOVE_MARGIN, OperatorReason.TTFT_ABOVE_MARGIN)
 
 
 def join(halves: Iterable[Pair], gate: Gate) -> list[Pair]:
@@ -36,7 +37,7 @@ def join(halves: Iterable[Pair], gate: Gate) -> list[Pair]:
             continue
         if not any(block.requests for arm in blocks for block in arm):
             continue
-        arms = [_sum([held, *new]) for held, new in zip(arms, blocks, strict=True)]
+        arms = [total_of([held, *new]) for held, new in zip(arms, blocks, strict=True)]
         stretches += 1
         admitted = max(sum(arm.requests - arm.refused for arm in arms), 1)
         decode_seconds = sum(arm.request_seconds for arm in arms) / admitted
@@ -83,6 +84,10 @@ def _excuse(harm: Cause, measures: Measures) -> str | None:
         return f"{harm.message}, but a client that keeps its connection could do that"
     if (ratio := _load(table, arm=1)) < EQUAL_LOAD:
         return f"{harm.message}, but the target-only pods had {ratio:.0%} of its pods' load"
+    if harm.reason_code in _LATENCIES:
+        most = (100 + (harm.threshold or 0)) * (1 + spread / 100) - 100
+        is_within = (harm.observed_value or 0) <= most
+        return f"{harm.message}, but a slower pod could do that" if is_within else None
     is_loss = harm.reason_code == OperatorReason.GOODPUT_BELOW_BASELINE
     if is_loss and measures.gain and measures.gain.upper > -spread:
         return f"goodput {measures.gain} is within the {spread:g}% by which pods may differ"
@@ -99,13 +104,3 @@ def _load(table: Table, arm: int) -> float:
     columns = table.requests - table.refused, table.request_seconds
     loads = (column.sum(axis=0) / seconds for column in columns)
     return max(float(load[arm] / max(load[1 - arm], 1e-9)) for load in loads)
-
-
-def _sum(blocks: Sequence[Block]) -> Block:
-    tpot: Counter[int] = Counter()
-    ttft: Counter[int] = Counter()
-    for block in blocks:
-        tpot.update(block.tpot)
-        ttft.update(block.ttft)
-    sums = {name: sum(getattr(block, name) for block in blocks) for name in SUMS}
-    return Block.model_validate(sums | {"tpot": tpot, "ttft": ttft})

@@ -1,10 +1,10 @@
-"""Prints the gate's error rates on a simulated pod, as the tables of docs/gate.md."""
+"""Prints the gate's error rates on a simulated pod, as the tables of docs/calibration.md."""
 
 import argparse
 import statistics
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -28,17 +28,28 @@ class Case:
     gain: float
     gate: Gate = field(default_factory=Gate)
     starts_quiet: bool = False
+    is_first_release: bool = False
+    failures: tuple[float, float] = (0, 0)
+    """The shares of requests that fail at K=0, and with speculation."""
 
 
 def cases(load: Load) -> Iterator[Case]:
     margin = Gate().min_gain_percent
     # Under bursts the rule for peak load stops most fading candidates, but not flat ones.
-    for family in (pod.flat, pod.fading) if load.name == "bursty" else (pod.fading,):
+    for family in (pod.flat, pod.fading) if load.name in ("bursty", "tenants") else (pod.fading,):
         yield Case(family.__name__, family, 0)
         yield Case(family.__name__, family, margin)
     yield Case("adaptive", pod.adaptive, 20)
     if load.name in ("steady", "bursty"):
         yield Case("fading", pod.fading, -20)
+    if load.name == "steady":
+        yield Case("adaptive; 2% of requests fail", pod.adaptive, 20, failures=(0.02, 0.02))
+        yield Case("adaptive; it fails 8% more", pod.adaptive, 20, failures=(0.02, 0.1))
+    if load.name == "bursty":
+        yield Case("adaptive", pod.adaptive, margin)
+        yield Case("adaptive, a first release", pod.adaptive, 20, is_first_release=True)
+    if load.name in ("bursty", "drifting"):
+        yield Case("adaptive, a first release", pod.adaptive, margin, is_first_release=True)
     if load.name == "drifting":
         steep = partial(pod.fading, row_cost=4)
         yield Case("steep, in the quietest hour", steep, -10, starts_quiet=True)
@@ -49,10 +60,14 @@ def cases(load: Load) -> Iterator[Case]:
 def canary_row(case: Case, load: Load, count: int, seed: int) -> str:
     rng = _random(seed, load.name, case.name, case.gain)
     model = pod.with_gain(case.family, case.gain, load)
+    model = replace(model, failures=case.failures[0], speculative_failures=case.failures[1])
     starts = rng.uniform(0, load.seconds, count)
     if case.starts_quiet:
         starts = DAY * (starts // DAY) + rng.uniform(-1800, 1800, count)
-    endings = trials.canaries(model, load, case.gate, rng, starts)
+    endings = trials.canaries(
+        model, load, case.gate, rng, starts, is_first_release=case.is_first_release
+    )
+    gains = [ending.gain for ending in endings if ending.gain]
     return row(
         load.name,
         case.name,
@@ -63,6 +78,8 @@ def canary_row(case: Case, load: Load, count: int, seed: int) -> str:
         f"{statistics.median(ending.seconds for ending in endings) / 60:.0f}",
         rate(ending.first_estimate > case.gate.min_gain_percent for ending in endings),
         rate(ending.first_estimate < 0 for ending in endings),
+        f"{statistics.median(it.estimate for it in gains):+.1f}%",
+        f"{statistics.mean(it.lower <= case.gain <= it.upper for it in gains):.0%}",
     )
 
 
@@ -77,12 +94,13 @@ def holdback_row(load: Load, count: int, seed: int) -> str:
             (pod.fading, -20),
         )
     )
-    unchanging = (trials.holdbacks((it, it), 0, load, rng, count) for it in (good, idle, edge))
-    delays = trials.holdbacks((good, bad), _GOOD_SECONDS, load, rng, count) - _GOOD_SECONDS
+    unchanging = [trials.holdbacks((it, it), 0, load, rng, count) for it in (good, idle, edge)]
+    delays = trials.holdbacks((good, bad), _GOOD_SECONDS, load, rng, count)[0] - _GOOD_SECONDS
     return row(
         load.name,
-        *(rate(np.isfinite(alarms)) for alarms in unchanging),
-        f"{np.median(delays) / 3600:.0f}",
+        *(rate(np.isfinite(alarms)) for alarms, _ in unchanging),
+        f"{np.median(delays) / 3600:.1f}",
+        f"{unchanging[0][1]:.2f}%",
     )
 
 
@@ -102,9 +120,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m hack.calibration", description=__doc__)
     parser.add_argument("--trace", type=Path, help="arrival times, as CSV or JSON Lines")
     parser.add_argument(
-        "--load", choices=["steady", "bursty", "drifting", "trace"], action="append"
+        "--load", choices=["steady", "bursty", "drifting", "tenants", "trace"], action="append"
     )
-    parser.add_argument("--canaries", type=int, default=2000, help="for each case")
+    parser.add_argument("--canaries", type=int, default=400, help="for each case")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--between-pods", action="store_true", help="the gate of a stock engine instead"
@@ -114,7 +132,7 @@ def main() -> None:
     )
     given = parser.parse_args()
     makers: dict[str, Callable[[np.random.Generator, int], Load]]
-    makers = {"steady": loads.steady, "bursty": loads.bursty, "drifting": loads.drifting}
+    makers = {it.__name__: it for it in (loads.steady, loads.bursty, loads.drifting, loads.tenants)}
     if given.trace:
         makers["trace"] = partial(loads.traced, path=given.trace)
     elif "trace" in (given.load or ()):
@@ -145,6 +163,8 @@ def main() -> None:
             "Gain proven",
             "Minutes",
             *plain,
+            "Estimate",
+            "90% interval covers",
         ],
         (
             canary_row(case, load, given.canaries, given.seed)
@@ -153,7 +173,7 @@ def main() -> None:
         ),
     )
     _print_table(
-        ["Load", "At +20%", "At 0%", "At -5%", "Hours to catch a fall to -20%"],
+        ["Load", "At +20%", "At 0%", "At -5%", "Hours to catch a fall to -20%", "Time at K=0"],
         (holdback_row(load, given.canaries, given.seed) for load in tapes),
     )
 

@@ -5,6 +5,7 @@ canary, and the rule for peak load, which could only hold promotions back, is le
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def canaries(
     blocks, endings = new_blocks(rules.looks[-1]), []
 
     def looks() -> Iterator[tuple[Table, float]]:
-        return ((table_of(blocks[:size]), 0) for size in rules.looks)
+        return ((_as_an_agent_sees(table_of(blocks[:size])), 0) for size in rules.looks)
 
     for start in rng.uniform(0, load.seconds, count):
         for arm, tape in enumerate(loads):
@@ -49,6 +50,13 @@ def canaries(
         )
         endings.append((between, same))
     return endings
+
+
+def _as_an_agent_sees(table: Table) -> Table:
+    """It has no record of rounds, and so none of the batch."""
+    demand = table.request_seconds.sum(axis=1)
+    by_level = table.by_level.sum(axis=3, keepdims=True)
+    return replace(table, by_level=by_level, weights=demand[:, None], demand=demand)
 
 
 def rows(load: Load, count: int, rng: np.random.Generator) -> Iterator[str]:

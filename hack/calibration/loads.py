@@ -18,7 +18,7 @@ _SLOT_SECONDS = 5
 _MOST_DRAWS = 10**8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Load:
     name: str
     tape: Array
@@ -53,6 +53,29 @@ def bursty(rng: np.random.Generator, days: int) -> Load:
 def drifting(rng: np.random.Generator, days: int) -> Load:
     """A daily cycle that begins at its trough, a ninth of its peak."""
     return _poisson("drifting", rng, days, lambda times: 1 - 0.8 * np.cos(2 * np.pi * times / DAY))
+
+
+def tenants(rng: np.random.Generator, days: int) -> Load:
+    """One tenant is steady, with short answers that accept most drafts. The other sends a third of
+    the requests in sessions of about a minute, with answers twice as long that accept few."""
+
+    def sessions(times: Array) -> Array:
+        switches = rng.exponential([120, 60], (len(times), 2)).cumsum()
+        return np.where(switches.searchsorted(times) % 2, 1.0, 0.0)
+
+    parts = []
+    for shape, share, length, odds in (
+        (np.ones_like, 2 / 3, 0.75, (8, 2)),
+        (sessions, 1 / 3, 1.5, (4, 6)),
+    ):
+        load = _poisson("", rng, days, shape)
+        _, prompts, outputs, _ = load.tape.T
+        part = [load.times, prompts, length * outputs, rng.beta(*odds, len(outputs))]
+        parts.append(np.column_stack(part)[rng.random(len(outputs)) < share])
+    tape = np.vstack(parts)
+    tape = tape[tape[:, 0].argsort()]
+    tape[:, 0] = np.diff(tape[:, 0], prepend=0)
+    return Load("tenants", tape)
 
 
 def traced(rng: np.random.Generator, days: int, path: Path) -> Load:

@@ -14,12 +14,15 @@ import numpy as np
 from scipy.optimize import brentq
 
 from hack.calibration.loads import Load
-from specrelease_api.blocks import Block, Moments, Pace, Pair
+from specrelease_api.blocks import Block, Day, Moments, Pace, Pair, PodDemand, level_of
 from specrelease_api.canary import Gate
 from specrelease_api.receipts import Saturation
 from specrelease_evidence.table import Array, Table
+from specrelease_pod.governor.demand import day_of
 
-_COLUMNS, _BUCKETS, _LEVELS = 4, 320, 48
+_COLUMNS, _BUCKETS, _LEVELS = 5, 320, 48
+_PARTS = (_COLUMNS, _BUCKETS, _BUCKETS, 2 * _LEVELS, 1, _LEVELS)
+"""Of a block: its sums, two histograms, its sums by level, and its pair's demand."""
 _WARM_UP_SECONDS = 60.0
 _REPLAY_PAIRS, _REPLAY_ROUNDS = 20, 3
 _TOKENS_IN_A_ROUND = 2.3
@@ -45,6 +48,9 @@ class Model:
     block_seconds: float = Gate().block_seconds
     block_decode_times: float = Gate().block_decode_times
     least_concurrency: float = 0
+    failures: float = 0
+    """The share of requests that fail."""
+    speculative_failures: float = 0
 
 
 def flat(cost: float) -> Model:
@@ -125,13 +131,21 @@ class Pod:
     def run_arm(self, blocks: Array, *, speculating: bool) -> None:
         _library().one_arm(self._state, blocks.ctypes, ctypes.c_int64(len(blocks)), speculating)
 
-    def hold_back(self) -> float:
-        """One pair's log ratio of goodputs, or NaN if it measured nothing."""
-        blocks = new_blocks(1)
-        if not _library().holdback(self._state, blocks.ctypes):
-            return np.nan
-        speculative, baseline = blocks[0, :, 1] / blocks[0, :, 2]
-        return float(np.log(speculative / baseline))
+    def hold_back(self, blocks: Array) -> None:
+        _library().holdback(self._state, blocks.ctypes)
+
+    def await_load(self, concurrency: float) -> None:
+        _library().await_load(self._state, ctypes.c_double(concurrency))
+
+    def serve_a_day(self) -> Day:
+        """At K=0, as the serving revision of a service that does not speculate yet."""
+        hours, sums = [], np.empty(1 + _LEVELS)
+        for hour in range(1, 25):
+            _library().goodput(self._state, False, ctypes.c_double(3600 * hour))
+            _library().pop_demand(self._state, sums.ctypes)
+            weights = {level: it for level, it in enumerate(sums[1:].tolist()) if it}
+            hours.append(PodDemand(request_seconds=sums[0], weights=weights))
+        return day_of(hours)
 
     def saturate(self) -> Saturation:
         blocks, rounds = new_blocks(_REPLAY_PAIRS), ctypes.c_int64(_REPLAY_ROUNDS)
@@ -145,7 +159,7 @@ class Pod:
 
 
 def new_blocks(pairs: int) -> Array:
-    return np.empty((pairs, 2, _COLUMNS + 2 * _BUCKETS))
+    return np.empty((pairs, 2, sum(_PARTS)))
 
 
 def table_of(blocks: Array) -> Table:
@@ -153,10 +167,17 @@ def table_of(blocks: Array) -> Table:
         buckets = np.flatnonzero(histograms.sum(axis=(0, 1)))
         return histograms[..., buckets[0] : buckets[-1] + 1] if len(buckets) else histograms
 
-    seconds, tokens, request_seconds, requests = blocks[..., :_COLUMNS].transpose(2, 0, 1)
-    tpot, ttft = occupied(blocks[..., _COLUMNS:-_BUCKETS]), occupied(blocks[..., -_BUCKETS:])
-    none = np.zeros_like(requests)
-    return Table(seconds, tokens, request_seconds, requests, none, none, none, tpot, ttft)
+    sums, tpot, ttft, by_level, demand, weights = np.split(blocks, np.cumsum(_PARTS[:-1]), axis=2)
+    none, used = np.zeros((len(blocks), 2)), level_of(int(Model.batch_cap)) + 1
+    seconds, tokens, request_seconds, requests, errors = sums.transpose(2, 0, 1)
+    return Table(
+        *(seconds, tokens, request_seconds, requests, errors, none, none),
+        tpot=occupied(tpot),
+        ttft=occupied(ttft),
+        by_level=by_level.reshape(-1, 2, 2, _LEVELS)[..., :used],
+        weights=weights[:, 0, :used],
+        demand=demand[:, 0, 0],
+    )
 
 
 def _goodput(model: Model, load: Load, speculating: bool) -> float:

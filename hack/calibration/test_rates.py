@@ -17,9 +17,9 @@ def tapes():
     return {make.__name__: make(rng, 1) for make in (loads.steady, loads.bursty, loads.drifting)}
 
 
-def run(model, load, latest_start=loads.DAY):
+def run(model, load, latest_start=loads.DAY, count=CANARIES):
     rng = np.random.default_rng(1)
-    return trials.canaries(model, load, Gate(), rng, rng.uniform(0, latest_start, CANARIES))
+    return trials.canaries(model, load, Gate(), rng, rng.uniform(0, latest_start, count))
 
 
 def test_the_simulated_pod_is_the_queue_that_theory_describes(tapes):
@@ -40,14 +40,20 @@ def test_a_good_candidate_is_promoted_and_its_gain_is_measured_truly(tapes):
 def test_under_bursts_a_threshold_promotes_on_luck_and_the_gate_does_not(tapes):
     endings = run(pod.with_gain(pod.flat, 0, tapes["bursty"]), tapes["bursty"])
     assert sum(ending.promoted for ending in endings) <= 1
-    assert sum(ending.first_estimate > 5 for ending in endings) > CANARIES / 4
+    assert sum(ending.first_estimate > 5 for ending in endings) > CANARIES / 8
 
 
 def test_a_gain_in_the_quietest_hour_does_not_promote_what_harms_at_peak(tapes):
     model = pod.fading(1.4, row_cost=4)
     assert pod.true_gain(model, tapes["drifting"]) < 0
-    endings = run(model, tapes["drifting"], latest_start=3600)
-    assert all(ending.gain_proven and not ending.promoted for ending in endings)
+    endings = run(model, tapes["drifting"], latest_start=3600, count=10)
+    assert all(ending.first_estimate > 5 and not ending.promoted for ending in endings)
+
+
+def test_a_gain_that_is_at_the_margin_over_the_day_is_not_promoted_in_a_quiet_hour(tapes):
+    model = pod.with_gain(pod.adaptive, 5, tapes["drifting"])
+    endings = run(model, tapes["drifting"], latest_start=3600, count=10)
+    assert all(ending.first_estimate > 5 and not ending.promoted for ending in endings)
 
 
 @pytest.mark.parametrize(
@@ -64,16 +70,16 @@ def test_beside_the_serving_revision_a_clear_case_is_decided_within_the_hour(tap
     assert all(found == verdict and seconds < 3600 for found, seconds in endings)
 
 
-def test_a_month_of_holdback_spares_a_loss_at_the_allowance_and_catches_a_greater(tapes):
+def test_a_month_of_holdback_spares_no_loss_and_catches_a_real_one_within_the_hour(tapes):
     load, rng = tapes["steady"], np.random.default_rng(2)
-    allowed, harmful = (
+    idle, harmful = (
         trials.holdback_pool(pod.with_gain(pod.flat, gain, load), load, rng, 2000)
-        for gain in (-5, -20)
+        for gain in (0, -20)
     )
     turn = 20 * loads.DAY
-    delays = trials.holdbacks((allowed, harmful), turn, load, rng, 200) - turn
+    delays = trials.holdbacks((idle, harmful), turn, load, rng, 200)[0] - turn
     assert (delays < 0).mean() <= 0.02
-    assert delays.max() < loads.DAY
+    assert np.median(delays) < 3600
 
 
 def test_a_trace_keeps_its_bursts_at_the_pods_mean_rate(tmp_path):

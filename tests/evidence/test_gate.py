@@ -3,7 +3,7 @@ import pytest
 from specrelease_api.blocks import Block, Pair
 from specrelease_api.canary import Gate
 from specrelease_api.findings import Verdict
-from specrelease_evidence import intervals
+from specrelease_evidence import goodput
 from specrelease_evidence.gate import due_look
 from specrelease_evidence.gate import judge as judge_table
 from specrelease_evidence.table import Table
@@ -12,6 +12,11 @@ from tests.api.samples import pairs
 
 def judge(evidence, gate):
     return judge_table(Table.of(evidence), gate)
+
+
+def test_no_look_passes_over_a_rise_in_failures_that_it_cannot_yet_prove():
+    look = judge(pairs(10, gain=0.5, errors=1), Gate()).look
+    assert look.verdict == "Insufficient" and "the error rate is" in look.message
 
 
 def test_the_gain_is_a_ratio_of_sums():
@@ -24,7 +29,7 @@ def test_the_gain_is_a_ratio_of_sums():
 
     # Nine near-idle pairs at +100% barely outweigh one busy pair at 0%.
     evidence = [pair(20, 1)] * 9 + [pair(10, 891)]
-    assert intervals.gain(Table.of(evidence), alpha=0.01).estimate == pytest.approx(1)
+    assert goodput.gain(Table.of(evidence), alpha=0.01).estimate == pytest.approx(1)
 
 
 def test_a_failure_gives_the_bound_that_crossed_its_threshold():

@@ -34,6 +34,7 @@ def test_stretches_are_merged_until_they_outlast_the_requests():
     ("harm", "reasons"),
     [
         ({}, []),
+        ({"tpot": 0.034}, []),
         ({"errors": 6}, ["ErrorRateAboveMargin"]),
         ({"tpot": 0.1}, ["TailLatencyAboveMargin"]),
         ({"refused": 10}, ["RefusalRateAboveMargin"]),

@@ -14,6 +14,7 @@ from specrelease_api.findings import Interval, StageReport
 from specrelease_api.ladder import LADDER
 from specrelease_cli.errors import CliError
 from specrelease_cli.on_call import history
+from specrelease_cli.on_call.curve import plot_of
 from specrelease_cli.on_call.explanation import explain
 from specrelease_cli.on_call.overview import overview_of
 from specrelease_cli.on_call.snapshot import Snapshot, read_snapshot
@@ -54,6 +55,7 @@ def page_of(snapshot: Snapshot, now: datetime) -> str:
     start = min((it.time for it in past.timeline), default=now)
     span = max(now - start, timedelta(seconds=1))
     gains = [it.stage.look.gain for it in stages if it.stage.look and it.stage.look.gain]
+    curves = [it.stage.look.curve for it in stages if it.stage.look and it.stage.look.curve]
     margin = snapshot.spec.canary.gate.min_gain_percent
     environment = templates_of("specrelease_cli.on_call")
     environment.filters |= {
@@ -69,6 +71,7 @@ def page_of(snapshot: Snapshot, now: datetime) -> str:
         lanes=list(dict.fromkeys(it.revision for it in past.timeline)),
         ticks=[start + span * step / _TICKS for step in range(_TICKS + 1)],
         stages=stages,
+        curve=plot_of(curves[-1]) if curves else None,
         disables=snapshot.disables,
         margin=margin,
         ladder=LADDER,

@@ -10,7 +10,7 @@ from collections import Counter
 from specrelease_api.blocks import TPOT_WINDOW_TOKENS, WASHOUT_SHARE, Block, Pair, bucket_of
 from specrelease_api.control import Grant, Mode
 from specrelease_api.outcomes import RequestOutcome, counts_of
-from specrelease_pod.governor.blocks import Progress
+from specrelease_pod.governor.progress import Progress
 from specrelease_pod.governor.requests import RequestRecord
 from specrelease_pod.governor.trial import TrialMeter
 

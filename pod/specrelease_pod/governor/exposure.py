@@ -12,14 +12,23 @@ from specrelease_pod.records import RoundRecord
 
 PERMIT_SECONDS = 2.0
 """How long an engine speculates on after its governor has stalled or died."""
+# Slices are measured at equal load, so they need not wait for a backlog to clear.
+_SLICED_SHARE = 1 / 3
 _MODES = {Mode.OFF: PermitMode.OFF, Mode.SHADOW: PermitMode.SHADOW, Mode.ON: PermitMode.ON}
 
 
 class Exposure:
-    def __init__(self, coin: Callable[[], bool], epoch_time: Callable[[float], float]) -> None:
+    def __init__(
+        self,
+        coin: Callable[[], bool],
+        epoch_time: Callable[[float], float],
+        *,
+        is_sliced: bool = True,
+    ) -> None:
         self.trial = TrialMeter()
         self.requests = OpenRequests()
-        self._blocks = Blocks(coin, epoch_time, self.trial.add_pair)
+        self._blocks = Blocks(coin, epoch_time, self.trial.add_pair, is_sliced=is_sliced)
+        self._decode_share = _SLICED_SHARE if is_sliced else 1
         self._permit = Permit()
         self._terms: tuple[object, ...] = ()
         self._speculated = 0
@@ -59,8 +68,9 @@ class Exposure:
 
     def record_round(self, round_: RoundRecord) -> None:
         grant, counts, progress = self.trial.grant, self.trial.counts, self.requests.advance(round_)
-        speculated = round_.mode is PermitMode.ON
-        self._blocks.record(progress, self._block_seconds(round_.end), speculated=speculated)
+        speculated, now = progress.speculated, round_.end
+        self._blocks.record(progress, self._block_seconds(now), self.requests.decode_seconds(now))
+        self.trial.day = self._blocks.demand.day
         if (paces := self.trial.paces) and (speculated or grant.mode in (Mode.OFF, Mode.ON)):
             paces.record_round(progress, grant.block_seconds, len(self.requests))
         tokens = sum(it.committed for it in round_.requests)
@@ -95,6 +105,5 @@ class Exposure:
 
     def _block_seconds(self, now: float) -> float:
         grant = self.trial.grant
-        return max(
-            grant.block_seconds, grant.block_decode_times * self.requests.decode_seconds(now)
-        )
+        decoding = grant.block_decode_times * self.requests.decode_seconds(now)
+        return max(grant.block_seconds, self._decode_share * decoding)

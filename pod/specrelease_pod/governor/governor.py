@@ -45,13 +45,16 @@ class Governor:
         stored: StoredDisables,
         clock: Clock = time,
         coin: Callable[[], bool] = toss,
+        *,
+        is_sliced: bool = True,
     ) -> None:
+        """Blocks are sliced unless the proposer guesses worse for tokens that it has missed."""
         self.orders = Orders(boot_id, stored.disable_count)
         self.rung = Rung.UNLOADED
         """What the engine has confirmed of live requests."""
         self._clock = clock
         self._holds = Holds(boot_id, stored.last_of_each_reason, stored.unseen_latch)
-        self._exposure = Exposure(coin, self._epoch_time)
+        self._exposure = Exposure(coin, self._epoch_time, is_sliced=is_sliced)
         self._triggers = ArmedTriggers(self.orders.triggers)
         self._readiness = ReadinessCounts()
         self._last_speculation: float | None = None

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from specrelease_api.blocks import Moments, Pace, level_of
-from specrelease_pod.governor.blocks import Progress
+from specrelease_pod.governor.progress import Progress
 
 _SAMPLES_IN_A_BLOCK = 3
 

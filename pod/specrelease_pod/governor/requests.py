@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from specrelease_api.outcomes import RequestOutcome
-from specrelease_pod.governor.blocks import Progress
+from specrelease_pod.governor.progress import Progress
+from specrelease_pod.permit import PermitMode
 from specrelease_pod.records import Arrival, Departure, RoundRecord
 
 _DECODE_TIMES_KEPT = 50
@@ -63,7 +64,13 @@ class OpenRequests:
                 request.later_tokens += committed
             request.last_token = round_.end
             request.used_drafts |= drafted > 0
-        return Progress(round_.start, round_.end, decoded, tuple(first_token_seconds))
+        speculated = round_.mode is PermitMode.ON
+        return Progress(
+            *(round_.start, round_.end, decoded, tuple(first_token_seconds)),
+            waiting=len(self._open) - len(decoded) - len(first_token_seconds),
+            speculated=speculated,
+            has_drafts=speculated and round_.depth > 0,
+        )
 
     def depart(self, departure: Departure) -> OpenRequest | None:
         request = self._open.pop(departure.request_id, None)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from specrelease_api.blocks import Pair
+from specrelease_api.blocks import Day, Pair
 from specrelease_api.control import Grant, Meter
 from specrelease_pod.governor.pace import Paces
 
@@ -12,13 +12,15 @@ class TrialMeter:
         self.grant = Grant()
         self.counts: Counter[str] = Counter()
         """By the meter's fields."""
+        self.day: Day | None = None
         self._paces: Paces | None = None
         self._pairs: list[Pair] = []
 
     @property
     def meter(self) -> Meter:
         paces = tuple(self._paces.by_level.values()) if self._paces else None
-        return Meter(trial=self.grant.trial, paces=paces, **self.counts)
+        day = self.day if self.grant.timed else None
+        return Meter(trial=self.grant.trial, paces=paces, day=day, **self.counts)
 
     @property
     def paces(self) -> Paces | None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from specrelease_api.compatibility import Flaw, SealResult
+from specrelease_api.findings import GainAtLoad, Interval
 from specrelease_api.ladder import Rung, Scope, Trigger
 from specrelease_api.status import ReleaseStatus
 from specrelease_cli.on_call import status, why
@@ -36,6 +37,21 @@ def test_status_shows_the_gain_with_its_interval_and_each_pods_rung(canary, show
     assert re.search(r"candidate +Ready +\[o-----\] ENABLED\n.* stable ", text)
     assert "the evidence that passes stage full" in text
     assert not re.search(" \n", text)
+
+
+def test_the_report_plots_the_gain_against_load_and_says_where_it_stops_paying(canary):
+    status = canary.measure(10, gain=0.05)
+    assert 'id="curve"' not in page_of(canary.snapshot(), canary.now)
+    curve = tuple(
+        GainAtLoad(batch=batch, gain=Interval(estimate=gain, lower=gain - 5, upper=gain + 500))
+        for batch, gain in ((1, 40), (4, 10), (16, -20))
+    )
+    (stage,) = status.progress.stages
+    stages = (stage.replace(look=stage.look.replace(curve=curve)),)
+    canary.status = status.replace(progress=status.progress.replace(stages=stages))
+    page = page_of(canary.snapshot(), canary.now)
+    assert "stops paying at 16" in page
+    assert 'points="0,60.0 100,60.0"' in page and 'points="3.36,20.0 50.0,50.0 96.64,80.0"' in page
 
 
 def test_status_shows_how_requests_ended_on_each_side(canary, shown):

@@ -60,7 +60,7 @@ def test_pods_that_have_gone_leave_nothing_in_status(serving):
 def test_harm_after_a_long_good_run_suspends_speculation_and_starts_afresh(serving):
     hold_back(serving, 600, gain=0.3)
     assert hold_back(serving, 15, gain=-0.3).state is Rung.ENABLED
-    assert [d.grant.holdback_percent for d in serving.plan.desired.directives.values()] == [10]
+    assert [d.grant.holdback_percent for d in serving.plan.desired.directives.values()] == [25]
     status = hold_back(serving, 6, gain=-0.3)
     assert (status.phase, status.state) == (Phase.PROMOTED, Rung.TARGET_ONLY)
     event = serving.events[-1]

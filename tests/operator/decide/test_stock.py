@@ -131,7 +131,7 @@ def test_our_own_runtime_has_no_caveats():
     [
         (0.5, 1, Phase.PROMOTED, "promoted"),
         (-0.3, 1, Phase.DISABLED, "lowers goodput"),
-        (0.19, 1, Phase.CANARY, "not surely above +20%"),
+        (0.24, 1, Phase.CANARY, "not surely above +25%"),
         (-0.14, 1, Phase.CANARY, "by which pods may differ"),
         (0.5, 0.6, Phase.CANARY, "60% of the target-only pods' load"),
     ],

@@ -24,9 +24,11 @@ FUNDED = Grant(mode=Mode.BLOCKS, trial="a", allowance=10**9, block_seconds=1, bl
 class SimulatedPod:
     """Closed-loop streams. A speculative round commits 3 tokens on average."""
 
-    def __init__(self, grant=FUNDED, speculative_round=0.03, streams=2, length=60, seed=0):
+    def __init__(
+        self, grant=FUNDED, speculative_round=0.03, streams=2, length=60, seed=0, **options
+    ):
         self.chance = random.Random(seed)
-        self.exposure = Exposure(lambda: self.chance.random() < 0.5, lambda now: now)
+        self.exposure = Exposure(lambda: self.chance.random() < 0.5, lambda now: now, **options)
         self.exposure.regrant(grant)
         self.speculative_round, self.streams, self.length = speculative_round, streams, length
         self.now, self.ids, self.open, self.permits = 0.0, itertools.count(), {}, []
@@ -98,10 +100,25 @@ def test_first_tokens_count_towards_ttft_and_not_towards_goodput():
     assert sum(block.requests for block in blocks) == pytest.approx(first_tokens, rel=0.1)
 
 
-def test_a_block_lasts_the_given_number_of_decode_times():
+def test_long_requests_make_longer_blocks():
     pod = SimulatedPod(FUNDED.replace(block_decode_times=10), length=101)
     pod.run(10, enabled=False)
-    assert pod.run(45)[0].baseline.seconds == pytest.approx(0.8 * 10 * 2, rel=0.02)
+    assert pod.run(45)[0].baseline.seconds == pytest.approx(0.8 * 2 * 3, rel=0.02)
+
+
+@pytest.mark.parametrize(("block", "slices", "each"), [(2, 1, 2), (30, 3, 3), (100, 3, 10)])
+def test_a_long_block_is_run_as_a_few_slices(block, slices, each):
+    pod = SimulatedPod(FUNDED.replace(block_seconds=block))
+    (pair,) = pod.run(2 * slices * each + 1)
+    assert pair.baseline.seconds == pytest.approx(0.8 * slices * each, rel=0.03)
+    assert pair.baseline.by_level.keys() <= {0, level_of(2)}
+    assert pair.demand.request_seconds == pytest.approx(2 * 2 * slices * each, rel=0.05)
+
+
+def test_a_proposer_that_needs_unbroken_text_gets_whole_blocks():
+    pod = SimulatedPod(FUNDED.replace(block_seconds=30), is_sliced=False)
+    assert pod.run(61)[0].baseline.seconds == pytest.approx(24, rel=0.01)
+    assert sum(a is not b for a, b in itertools.pairwise(pod.permits)) <= 3
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

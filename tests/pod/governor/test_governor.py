@@ -75,11 +75,11 @@ def test_a_governor_that_lags_a_little_still_measures_the_true_gain():
 
 
 def test_a_pair_in_which_the_permit_expired_is_discarded():
-    pod = GovernedPod(BLOCKS.replace(block_seconds=5))
+    pod = GovernedPod(BLOCKS.replace(block_seconds=3))
     while not pod.round():
         pass
-    pod.run(4, stalled=True)
-    pod.run(6.5)
+    pod.run(2.8, stalled=True)
+    pod.run(3.5)
     assert pod.governor.report("id").pairs == ()
 
 

@@ -3,8 +3,8 @@ import math
 import pytest
 
 from specrelease_api.blocks import level_of
-from specrelease_pod.governor.blocks import Progress
 from specrelease_pod.governor.pace import Paces
+from specrelease_pod.governor.progress import Progress
 
 
 def goodputs(paces):

@@ -585,8 +585,11 @@ spec:
                         default:
                         - 10
                         - 20
+                        - 30
                         - 40
+                        - 60
                         - 80
+                        - 120
                         - 160
                         description: The numbers of pairs at which the evidence is judged. Under 10, the
                           bounds do not hold.
@@ -607,14 +610,16 @@ spec:
                         minimum: 0
                       blockSeconds:
                         default: 30
-                        description: The least length of a block.
+                        description: The least length of a block. A pod that switches in place runs up
+                          to three slices for each, of a tenth of this or 3 seconds.
                         maximum: 3600
                         minimum: 0.5
                         type: number
                       blockDecodeTimes:
                         default: 10
-                        description: A block also lasts this many mean decoding times. Under open-loop
-                          load, shorter blocks leak into each other and can show a gain that is not there.
+                        description: A block also lasts this many mean decoding times, or a third as many
+                          if it is sliced. Between pods, shorter blocks leak into each other and can show
+                          a gain that is not there.
                         maximum: 100
                         minimum: 0
                         type: number
@@ -634,8 +639,9 @@ spec:
                         maximum: 1024
                         type: number
                         description: The requests that one pod decodes at once at the service's peak.
-                          Unset means the batch cap. Promotion needs no harm there, from live pairs near
-                          it or from the replay at the batch cap.
+                          Unset means that of the last day, or the batch cap if no pod has served for
+                          a day. Promotion needs no harm there, from live pairs near it or from the replay
+                          at the batch cap.
                         minimum: 0
                       minConcurrency:
                         exclusiveMinimum: true
@@ -663,7 +669,7 @@ spec:
                         type: number
                         description: 'On a stock engine, whose baseline is other pods: how much faster
                           one pod may be than another for no reason. A gain or a loss must clear this
-                          as well. Unset means 15.'
+                          as well. Unset means 20.'
                     type: object
                     default:
                       minGainPercent: 5.0
@@ -674,8 +680,11 @@ spec:
                       looks:
                       - 10
                       - 20
+                      - 30
                       - 40
+                      - 60
                       - 80
+                      - 120
                       - 160
                       alpha: 0.01
                       blockSeconds: 30.0
@@ -813,7 +822,7 @@ spec:
                   holdbackPercent:
                     default: 1
                     description: The share of a promoted pod's time that runs at K=0, to see whether speculation
-                      has begun to do harm. It is ten times this, up to 25, while harm is suspected. 0
+                      has begun to do harm. It is 25 times this, up to 25, while harm is suspected. 0
                       turns the watch off.
                     maximum: 25
                     minimum: 0
@@ -846,8 +855,11 @@ spec:
                     looks:
                     - 10
                     - 20
+                    - 30
                     - 40
+                    - 60
                     - 80
+                    - 120
                     - 160
                     maxErrorIncreasePoints: 1.0
                     maxTailIncreasePercent: 50.0
@@ -1671,7 +1683,53 @@ spec:
                               - low
                               - high
                               type: object
-                          required: &id009
+                            day:
+                              description: The gain under the load of the last 24 hours, if a serving
+                                pod has been up that long.
+                              properties:
+                                estimate:
+                                  description: The measured change.
+                                  type: number
+                                lower:
+                                  description: The lower bound.
+                                  type: number
+                                upper:
+                                  description: The upper bound.
+                                  type: number
+                              required: *id007
+                              type: object
+                            awaited:
+                              type: number
+                              description: 'Set if that load was heavier than what was measured: the concurrency
+                                that pairs wait for.'
+                            curve:
+                              items:
+                                description: The change in goodput at one size of batch, with a 95% interval.
+                                properties:
+                                  batch:
+                                    description: The requests decoding in one pod.
+                                    type: integer
+                                  gain:
+                                    description: The change.
+                                    properties:
+                                      estimate:
+                                        description: The measured change.
+                                        type: number
+                                      lower:
+                                        description: The lower bound.
+                                        type: number
+                                      upper:
+                                        description: The upper bound.
+                                        type: number
+                                    required: *id007
+                                    type: object
+                                required: &id009
+                                - batch
+                                - gain
+                                type: object
+                              type: array
+                              description: The gain against load, on engines that switch in place.
+                          required: &id010
                           - pairs
                           - verdict
                           - message
@@ -1681,7 +1739,8 @@ spec:
                           properties:
                             concurrency:
                               type: number
-                              description: '`gate.peakConcurrency`, or else the batch cap.'
+                              description: '`gate.peakConcurrency`, or else the last day''s peak, or else
+                                the batch cap.'
                             pairs:
                               description: The live pairs that ran near it.
                               type: integer
@@ -1754,7 +1813,52 @@ spec:
                                       type: number
                                   required: *id008
                                   type: object
-                              required: *id009
+                                day:
+                                  description: The gain under the load of the last 24 hours, if a serving
+                                    pod has been up that long.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id007
+                                  type: object
+                                awaited:
+                                  type: number
+                                  description: 'Set if that load was heavier than what was measured: the
+                                    concurrency that pairs wait for.'
+                                curve:
+                                  items:
+                                    description: The change in goodput at one size of batch, with a 95%
+                                      interval.
+                                    properties:
+                                      batch:
+                                        description: The requests decoding in one pod.
+                                        type: integer
+                                      gain:
+                                        description: The change.
+                                        properties:
+                                          estimate:
+                                            description: The measured change.
+                                            type: number
+                                          lower:
+                                            description: The lower bound.
+                                            type: number
+                                          upper:
+                                            description: The upper bound.
+                                            type: number
+                                        required: *id007
+                                        type: object
+                                    required: *id009
+                                    type: object
+                                  type: array
+                                  description: The gain against load, on engines that switch in place.
+                              required: *id010
                               type: object
                             replay:
                               description: Certification's replay at the batch cap.
@@ -1825,7 +1929,52 @@ spec:
                                       type: number
                                   required: *id008
                                   type: object
-                              required: *id009
+                                day:
+                                  description: The gain under the load of the last 24 hours, if a serving
+                                    pod has been up that long.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id007
+                                  type: object
+                                awaited:
+                                  type: number
+                                  description: 'Set if that load was heavier than what was measured: the
+                                    concurrency that pairs wait for.'
+                                curve:
+                                  items:
+                                    description: The change in goodput at one size of batch, with a 95%
+                                      interval.
+                                    properties:
+                                      batch:
+                                        description: The requests decoding in one pod.
+                                        type: integer
+                                      gain:
+                                        description: The change.
+                                        properties:
+                                          estimate:
+                                            description: The measured change.
+                                            type: number
+                                          lower:
+                                            description: The lower bound.
+                                            type: number
+                                          upper:
+                                            description: The upper bound.
+                                            type: number
+                                        required: *id007
+                                        type: object
+                                    required: *id009
+                                    type: object
+                                  type: array
+                                  description: The gain against load, on engines that switch in place.
+                              required: *id010
                               type: object
                           type: object
                         comparison:
@@ -1871,7 +2020,7 @@ spec:
                                   type: number
                               required: *id007
                               type: object
-                          required: &id010
+                          required: &id011
                           - verdict
                           - message
                           type: object
@@ -1919,7 +2068,7 @@ spec:
                           type: integer
                           description: How long the stage should still take. Unset when there is no pace
                             to go by.
-                      required: &id011
+                      required: &id012
                       - name
                       - intendedWeight
                       - startedAt
@@ -1969,7 +2118,7 @@ spec:
                   tallies:
                     type: array
                     description: Only in a status that has no `ledger`.
-                    items: &id012
+                    items: &id013
                       x-kubernetes-preserve-unknown-fields: true
                 required:
                 - revision
@@ -2111,14 +2260,59 @@ spec:
                                   type: number
                               required: *id008
                               type: object
-                          required: *id009
+                            day:
+                              description: The gain under the load of the last 24 hours, if a serving
+                                pod has been up that long.
+                              properties:
+                                estimate:
+                                  description: The measured change.
+                                  type: number
+                                lower:
+                                  description: The lower bound.
+                                  type: number
+                                upper:
+                                  description: The upper bound.
+                                  type: number
+                              required: *id007
+                              type: object
+                            awaited:
+                              type: number
+                              description: 'Set if that load was heavier than what was measured: the concurrency
+                                that pairs wait for.'
+                            curve:
+                              items:
+                                description: The change in goodput at one size of batch, with a 95% interval.
+                                properties:
+                                  batch:
+                                    description: The requests decoding in one pod.
+                                    type: integer
+                                  gain:
+                                    description: The change.
+                                    properties:
+                                      estimate:
+                                        description: The measured change.
+                                        type: number
+                                      lower:
+                                        description: The lower bound.
+                                        type: number
+                                      upper:
+                                        description: The upper bound.
+                                        type: number
+                                    required: *id007
+                                    type: object
+                                required: *id009
+                                type: object
+                              type: array
+                              description: The gain against load, on engines that switch in place.
+                          required: *id010
                           type: object
                         peak:
                           description: Set in the last stage of a bundle that speculates.
                           properties:
                             concurrency:
                               type: number
-                              description: '`gate.peakConcurrency`, or else the batch cap.'
+                              description: '`gate.peakConcurrency`, or else the last day''s peak, or else
+                                the batch cap.'
                             pairs:
                               description: The live pairs that ran near it.
                               type: integer
@@ -2191,7 +2385,52 @@ spec:
                                       type: number
                                   required: *id008
                                   type: object
-                              required: *id009
+                                day:
+                                  description: The gain under the load of the last 24 hours, if a serving
+                                    pod has been up that long.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id007
+                                  type: object
+                                awaited:
+                                  type: number
+                                  description: 'Set if that load was heavier than what was measured: the
+                                    concurrency that pairs wait for.'
+                                curve:
+                                  items:
+                                    description: The change in goodput at one size of batch, with a 95%
+                                      interval.
+                                    properties:
+                                      batch:
+                                        description: The requests decoding in one pod.
+                                        type: integer
+                                      gain:
+                                        description: The change.
+                                        properties:
+                                          estimate:
+                                            description: The measured change.
+                                            type: number
+                                          lower:
+                                            description: The lower bound.
+                                            type: number
+                                          upper:
+                                            description: The upper bound.
+                                            type: number
+                                        required: *id007
+                                        type: object
+                                    required: *id009
+                                    type: object
+                                  type: array
+                                  description: The gain against load, on engines that switch in place.
+                              required: *id010
                               type: object
                             replay:
                               description: Certification's replay at the batch cap.
@@ -2262,7 +2501,52 @@ spec:
                                       type: number
                                   required: *id008
                                   type: object
-                              required: *id009
+                                day:
+                                  description: The gain under the load of the last 24 hours, if a serving
+                                    pod has been up that long.
+                                  properties:
+                                    estimate:
+                                      description: The measured change.
+                                      type: number
+                                    lower:
+                                      description: The lower bound.
+                                      type: number
+                                    upper:
+                                      description: The upper bound.
+                                      type: number
+                                  required: *id007
+                                  type: object
+                                awaited:
+                                  type: number
+                                  description: 'Set if that load was heavier than what was measured: the
+                                    concurrency that pairs wait for.'
+                                curve:
+                                  items:
+                                    description: The change in goodput at one size of batch, with a 95%
+                                      interval.
+                                    properties:
+                                      batch:
+                                        description: The requests decoding in one pod.
+                                        type: integer
+                                      gain:
+                                        description: The change.
+                                        properties:
+                                          estimate:
+                                            description: The measured change.
+                                            type: number
+                                          lower:
+                                            description: The lower bound.
+                                            type: number
+                                          upper:
+                                            description: The upper bound.
+                                            type: number
+                                        required: *id007
+                                        type: object
+                                    required: *id009
+                                    type: object
+                                  type: array
+                                  description: The gain against load, on engines that switch in place.
+                              required: *id010
                               type: object
                           type: object
                         comparison:
@@ -2308,7 +2592,7 @@ spec:
                                   type: number
                               required: *id007
                               type: object
-                          required: *id010
+                          required: *id011
                           type: object
                         outcomes:
                           description: How clients' requests have ended in this stage.
@@ -2354,7 +2638,7 @@ spec:
                           type: integer
                           description: How long the stage should still take. Unset when there is no pace
                             to go by.
-                      required: *id011
+                      required: *id012
                       type: object
                   required:
                   - attempt
@@ -2446,7 +2730,7 @@ spec:
                         wealth:
                           type: array
                           description: Only in a status that has no `ledger`.
-                          items: *id012
+                          items: *id013
                       type: object
                     suspension:
                       description: The latest one, which may have lifted.
@@ -2459,7 +2743,7 @@ spec:
                           description: Why speculation was disabled.
                           properties:
                             trigger:
-                              enum: &id013
+                              enum: &id014
                               - Correctness
                               - Gate
                               - Manual
@@ -2497,7 +2781,7 @@ spec:
                             drill:
                               type: boolean
                               description: Set if a drill injected the fault.
-                          required: &id014
+                          required: &id015
                           - trigger
                           - reasonCode
                           - message
@@ -2522,11 +2806,11 @@ spec:
                     raisedPods:
                       type: array
                       description: Only in a status that has no `ledger`.
-                      items: *id012
+                      items: *id013
                     recorded:
                       type: array
                       description: Only in a status that has no `ledger`.
-                      items: *id012
+                      items: *id013
                     rollbackOnceSealed:
                       type: string
                       description: Only in a status that has no `ledger`.
@@ -2568,7 +2852,7 @@ spec:
                       description: Why speculation was disabled.
                       properties:
                         trigger:
-                          enum: *id013
+                          enum: *id014
                           type: string
                           description: The kind of trigger that fired.
                         reasonCode:
@@ -2600,7 +2884,7 @@ spec:
                         drill:
                           type: boolean
                           description: Set if a drill injected the fault.
-                      required: *id014
+                      required: *id015
                       type: object
                     time:
                       description: When it was set.
@@ -2629,7 +2913,7 @@ spec:
               untoldLatches:
                 type: array
                 description: Only in a status that has no `ledger`.
-                items: *id012
+                items: *id013
             type: object
             default:
               observedGeneration: -1

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from specrelease_api.blocks import Pair
+from specrelease_api.blocks import Day, Pair
 from specrelease_api.bundle import Bundle
 from specrelease_api.canary import Gate
 from specrelease_api.control import Directive
@@ -40,7 +40,7 @@ class Control(Protocol):
     def pairs(self, state: State, *, last: bool) -> Sequence[Pair]:
         """Those of the current stage."""
 
-    def look(self, table: Table, gate: Gate) -> Judgement: ...
+    def look(self, table: Table, gate: Gate, day: Day | None) -> Judgement: ...
 
     def least_room(self, state: State) -> int:
         """The pods that a canary needs beyond those that must serve."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from specrelease_api.blocks import Pair
+from specrelease_api.blocks import Day, Pair
 from specrelease_api.bundle import Bundle
 from specrelease_api.canary import Gate
 from specrelease_api.control import Directive
@@ -40,8 +40,8 @@ class Live:
     def pairs(self, state: State, *, last: bool) -> Sequence[Pair]:
         return state.world.pairs.get(state.trial or "", ())
 
-    def look(self, table: Table, gate: Gate) -> Judgement:
-        return judge(table, gate)
+    def look(self, table: Table, gate: Gate, day: Day | None) -> Judgement:
+        return judge(table, gate, day)
 
     def least_room(self, state: State) -> int:
         return 0

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from specrelease_api.blocks import MOST_PAIRS, Pair
+from specrelease_api.blocks import MOST_PAIRS, Day, Pair
 from specrelease_api.bundle import Bundle
 from specrelease_api.canary import Gate
 from specrelease_api.compatibility import why_not_live
@@ -63,7 +63,7 @@ class Restart:
         pairs = across_pods.join((half for half in halves if half.ended_at < settled), gate)
         return across_pods.at_load(pairs, (gate.min_concurrency or 0) if last else 0)[:MOST_PAIRS]
 
-    def look(self, table: Table, gate: Gate) -> Judgement:
+    def look(self, table: Table, gate: Gate, day: Day | None) -> Judgement:
         return across_pods.judge(table, gate)
 
     def least_room(self, state: State) -> int:

@@ -1,5 +1,6 @@
 """What the current stage's evidence comes to: harm, a pass, or what is still missing."""
 
+from specrelease_api.blocks import Day
 from specrelease_api.bundle import Controller, Policy
 from specrelease_api.canary import Gate, Stage
 from specrelease_api.findings import Comparison, StageReport, Verdict
@@ -101,21 +102,30 @@ def _look(state: State, report: StageReport, *, last: bool) -> tuple[StageReport
     if not size and len(pairs) == report.pairs and needs_peak == (report.peak is not None):
         return report, []
 
-    table, harms = Table.of(pairs), []
+    table, harms, day = Table.of(pairs), [], _last_day(state, gate) if last else None
     report = report.replace(pairs=len(pairs))
     if size:
-        judgement = control.look(table[:size], gate)
+        judgement = control.look(table[:size], gate, day)
         report, harms = report.replace(look=judgement.look), list(judgement.harms)
     if needs_peak:
         receipts = passing_receipts(state, state.current).values()
         replays = [receipt.replay.saturation for receipt in receipts]
         backs_off = _backs_off(state.bundle.controller, replays)
-        replayed = peak.begin(replays, gate, backs_off=backs_off)
+        replayed = peak.begin(replays, gate, day, backs_off=backs_off)
         so_far = replayed.replace(live=report.peak and report.peak.live)
         spread = 0 if control.is_in_place else gate.assumed_pod_spread_percent
         reviewed, harms_at_peak = peak.review(so_far, table, gate, spread)
         report, harms = report.replace(peak=reviewed), [*harms, *harms_at_peak]
     return report, harms
+
+
+def _last_day(state: State, gate: Gate) -> Day | None:
+    """That of the busiest pod. Replayed traffic has a load of its own."""
+    if state.spec.canary.replay or not gate.goes_by_the_day:
+        return None
+    days = (pod.report.meter.day for pod in state.world.pods if pod.report)
+    served = (day for day in days if day and day.peak)
+    return max(served, key=lambda day: day.demand.request_seconds, default=None)
 
 
 def _backs_off(controller: Controller, replays: list[Saturation | None]) -> bool:

@@ -2,11 +2,13 @@
 
 import math
 
+from specrelease_api.blocks import slices_of
 from specrelease_api.canary import Stage
 from specrelease_api.findings import StageReport, Verdict
 from specrelease_evidence import peak
 from specrelease_evidence.forecast import deciding_look
 from specrelease_evidence.intervals import LEAST_SAMPLES
+from specrelease_operator.decide.control import control_of
 from specrelease_operator.decide.judge.comparison import awaits_comparison
 from specrelease_operator.decide.judge.exposure import total
 from specrelease_operator.decide.state import State
@@ -34,6 +36,7 @@ def stage_seconds(state: State, stage: Stage, report: StageReport, *, last: bool
         awaits_load = last and gate.min_concurrency
         planned = math.inf if awaits_load else needed * _seconds_for_a_pair(state, stage)
         waits.append(planned if unmeasured else until(needed, report.pairs))
+        waits.append(math.inf if report.look and report.look.awaited else 0)
     if report.is_proven and report.peak and not peak.assurance(report.peak):
         waits.append(until(gate.looks[0], report.peak.pairs) or math.inf)
     if (comparison := report.comparison) and awaits_comparison(state, stage):
@@ -68,7 +71,10 @@ def _seconds_for_a_pair(state: State, stage: Stage) -> float:
     candidates = max(math.floor(stage.intended_weight * replicas / 100), 1)
     pods = max(sum(pod.serves for pod in state.world.pods), candidates)
     earning = 0 if state.spec.canary.replay else 100 / stage.exposure / pods
-    return state.spec.canary.gate.block_seconds * max(2 / candidates, earning)
+    seconds = state.spec.canary.gate.block_seconds
+    if control_of(state, state.bundle).is_in_place:
+        seconds = math.prod(slices_of(seconds))
+    return seconds * max(2 / candidates, earning)
 
 
 def _rounded(seconds: float) -> int:

@@ -4,18 +4,18 @@ import math
 
 import numpy as np
 
-from specrelease_api.blocks import Block, Pair
+from specrelease_api.blocks import Pair
 from specrelease_api.canary import Gate
 from specrelease_api.findings import HoldbackReport
-from specrelease_api.ledger import CountedPairs
+from specrelease_api.ledger import CountedPairs, RevisionLedger
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.status import Revision
-from specrelease_evidence import holdback
+from specrelease_evidence import goodput, holdback
+from specrelease_evidence.table import Table
 from specrelease_operator.decide.judge.disables import trip
 from specrelease_operator.decide.state import State
 
 _RECENT_PAIRS = 20
-_Wealth = tuple[float, ...]
 
 
 def watch_promoted(state: State) -> State:
@@ -26,14 +26,14 @@ def watch_promoted(state: State) -> State:
 
 
 def holdback_percent(state: State, revision: Revision) -> float:
-    evidence = revision.holdback.evidence_of_harm if revision.holdback else 0
-    return float(holdback.percent_to_hold_back(evidence, state.spec.canary.holdback_percent))
+    wealth = np.array(state.ledger.of(revision.name).wealth or holdback.NO_WEALTH)
+    pairs = revision.holdback.pairs if revision.holdback else 0
+    return float(holdback.percent_to_hold_back(wealth, pairs, state.spec.canary.holdback_percent))
 
 
 def _watch(state: State, revision: Revision) -> State:
     """A pod sends its own pairs in order, and all of them again on each new connection."""
     report, ledger = revision.holdback or HoldbackReport(), state.ledger.of(revision.name)
-    wealth = ledger.wealth
     pairs = state.world.pairs.get(revision.release_id or "", ())
     # Revisions may share a release ID, so each takes only its own pods' pairs.
     pods = {pod.name for pod in state.world.pods_of(revision.name)}
@@ -47,25 +47,27 @@ def _watch(state: State, revision: Revision) -> State:
         # One from the future waits for its time.
         if max(began, through.get(pair.pod, 0)) < pair.ended_at <= state.now.timestamp():
             through[pair.pod] = pair.ended_at
-            report, wealth = _count(report, wealth, pair, state.spec.canary.gate)
+            report, ledger = _count(report, ledger, pair, state.spec.canary.gate)
         if report.evidence_of_harm >= 1:
             return _raise(state, revision, report)
     if not (through or revision.holdback):
         return state
     counted = tuple(CountedPairs(pod=pod, through=end) for pod, end in through.items())
-    state = state.with_ledger_of(revision, wealth=wealth, counted=counted)
+    kept = {"wealth": ledger.wealth, "usual_load": ledger.usual_load, "counted": counted}
+    state = state.with_ledger_of(revision, **kept)
     return state.with_revision(revision, holdback=report)
 
 
 def _count(
-    report: HoldbackReport, wealth: _Wealth, pair: Pair, gate: Gate
-) -> tuple[HoldbackReport, _Wealth]:
-    speculative, baseline = _goodput(pair.speculative), _goodput(pair.baseline)
-    if not (speculative and baseline):
-        return report, wealth
-    log_ratio = math.log(speculative / baseline)
-    before = np.array(wealth or holdback.NO_WEALTH)
-    after = holdback.bet(before, np.array(log_ratio), report.pairs, gate.allowed_loss_percent)
+    report: HoldbackReport, ledger: RevisionLedger, pair: Pair, gate: Gate
+) -> tuple[HoldbackReport, RevisionLedger]:
+    table = Table.of([pair])
+    (log_ratio,), (load,) = goodput.log_ratios(table), table.concurrency
+    if not np.isfinite(log_ratio):
+        return report, ledger
+    usual = holdback.usual_load(np.array(ledger.usual_load or load), load, report.pairs)
+    before, loss = np.array(ledger.wealth or holdback.NO_WEALTH), gate.allowed_loss_percent
+    after = holdback.bet(before, log_ratio, load / usual, report.pairs, loss)
     recent = math.log1p(max(report.recent_gain or 0, -99.99) / 100)
     recent += (log_ratio - recent) / min(report.pairs + 1, _RECENT_PAIRS)
     report = report.replace(
@@ -73,11 +75,7 @@ def _count(
         recent_gain=round(100 * math.expm1(recent), 2),
         evidence_of_harm=math.floor(1e4 * float(holdback.evidence_of_harm(after))) / 1e4,
     )
-    return report, tuple(after.tolist())
-
-
-def _goodput(block: Block) -> float:
-    return block.tokens / block.request_seconds if block.request_seconds else 0
+    return report, ledger.replace(wealth=tuple(after.tolist()), usual_load=round(float(usual), 3))
 
 
 def _raise(state: State, revision: Revision, report: HoldbackReport) -> State:

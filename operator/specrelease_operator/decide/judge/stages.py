@@ -65,9 +65,11 @@ def has_looks_left(state: State) -> bool:
 
 
 def awaited_concurrency(state: State) -> float | None:
-    """With the gain proven and no look left, pairs are still needed from this load up."""
+    """The load from which pairs are still needed: for the day's gain, or else for the peak."""
     report, gate = state.progress.stages[-1], state.spec.canary.gate
-    if has_looks_left(state) or not report.is_proven or report.peak is None:
+    if has_looks_left(state):
+        return report.look.awaited if report.look else None
+    if not report.is_proven or report.peak is None:
         return None
     wanted = peak.wants_pairs(report.peak, gate) and report.pairs < MOST_PAIRS
     return peak.NEAR * (report.peak.concurrency or 0) if wanted else None

@@ -6,7 +6,7 @@ import math
 import time
 from pathlib import Path
 
-from specrelease_api.bundle import Bundle, WantedControl
+from specrelease_api.bundle import Bundle, Method, WantedControl
 from specrelease_api.control import Directive, LocalDisable, Mode
 from specrelease_api.engines.driver import depths_of
 from specrelease_api.ladder import Rung, highest
@@ -48,7 +48,8 @@ class LiveSteering:
         """Not until the shim is shown to hold the engine at K=0."""
         self._sealed, self._engine, self._state, self._relay = sealed, engine, state, relay
         self._depths = depths_of(sealed)
-        self._governor = Governor(state.boot_id, stored)
+        is_stateless = sealed.proposer.method is Method.NGRAM
+        self._governor = Governor(state.boot_id, stored, is_sliced=is_stateless)
         self._port = ShimPort(folder, self._hear, self._lose_engine)
         self._proof = Proof(sealed, engine, self._port, self._steer)
         self._replayed = ReplayedBlocks()

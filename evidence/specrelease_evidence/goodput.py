@@ -1,0 +1,129 @@
+"""The gain in goodput: the arms are compared at equal batch size, and each size is then weighed
+by what the load makes of it. Bounds come from a jackknife that leaves out one pair at a time.
+
+Blocks that know no levels are all at one, and the gain is then the ratio of their sums.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specrelease_api.blocks import PodDemand, requests_at
+from specrelease_api.findings import GainAtLoad, Interval
+from specrelease_evidence.intervals import as_percent
+from specrelease_evidence.table import Array, Table
+
+# A level borrows from its neighbours, and one that an arm never met takes after the nearest.
+_KINSHIP = 0.2
+_LEAST_PAIRS = 3
+_BAND_ALPHA = 0.025
+# The load was met somewhere between the two arms. Where makes a difference only if the change
+# differs much by level, and the bounds then allow for anything from none of the way to half.
+_SPECULATED_SHARES = (0, 0.25, 0.5)
+
+
+def gain(table: Table, alpha: float, demand: PodDemand | None = None) -> Interval | None:
+    """Under `demand`, or else under the load that came with the pairs."""
+    table = _widened(table, demand)
+    if (changes := _changes(table)) is None:
+        return None
+    weights, seen = _weights(table, demand), _seen(table)
+    # Where it was not measured, speculation may do as it did nearby, or nothing.
+    worst, best = (np.where(seen, changes, it(changes, 0)) for it in (np.minimum, np.maximum))
+    least, middle, most = (
+        as_percent(*_jackknife(_weighed(weights, *case)), len(table) - 1, alpha)
+        for case in zip((worst, changes, best), _SPECULATED_SHARES, strict=True)
+    )
+    return middle.replace(lower=least.lower, upper=most.upper)
+
+
+def unseen_share(table: Table, demand: PodDemand) -> float:
+    """How much of the demand is at sizes of batch that too few pairs have met."""
+    table = _widened(table, demand)
+    weights = _weights(table, demand)[0]
+    return float(weights @ ~_seen(table) / weights.sum())
+
+
+def curve(table: Table) -> tuple[GainAtLoad, ...] | None:
+    """The change at each size of batch by itself, with a 95% band."""
+    if table.weights.shape[1] == 1 or (changes := _changes(table)) is None:
+        return None
+    levels = np.flatnonzero(_pairs_at_each_level(table) >= _LEAST_PAIRS)
+    return tuple(
+        GainAtLoad(
+            batch=round(requests_at(level)),
+            gain=as_percent(*_jackknife(changes[:, level]), len(table) - 1, _BAND_ALPHA),
+        )
+        for level in levels.tolist()
+    )
+
+
+def log_ratios(table: Table) -> Array:
+    """Each pair's own log of the gain, at the load that it met; NaN if its arms share no level."""
+    precision, change = _compared(table.by_level)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        knock_on = table.weights.sum(axis=1) / table.demand
+        return np.asarray(knock_on * (precision * change).sum(axis=1) / precision.sum(axis=1))
+
+
+def _changes(table: Table) -> Array | None:
+    """[sample, level]: the log of the ratio of goodputs. See `_samples`."""
+    precision, change = _compared(_samples(table.by_level))
+    if len(table) < 2 or not precision.any(axis=1).all():
+        return None
+    levels = np.arange(precision.shape[1])
+    kinship = _KINSHIP ** abs(levels[:, None] - levels)
+    return np.asarray((precision * change) @ kinship / (precision @ kinship))
+
+
+def _compared(sums: Array) -> tuple[Array, Array]:
+    """Sums come before the ratio: a mean of ratios weighs a near-idle block like a busy one."""
+    tokens, seconds = np.maximum(sums, 1e-9).swapaxes(0, 2)  # Each is [arm, sample, level].
+    is_shared = sums.min(axis=(1, 2)) > 1e-6
+    speculative, baseline = np.log(tokens / seconds)
+    return is_shared / (1 / tokens).sum(axis=0), speculative - baseline
+
+
+def _weighed(weights: Array, changes: Array, speculated_share: float) -> Array:
+    """The log of request-seconds with speculation always off, over those with it always on."""
+    knock_on = np.maximum(weights.sum(axis=1, keepdims=True), 1e-9)
+    off, on = (
+        (np.maximum(weights, 1e-12) * np.exp(way * knock_on * changes)).sum(axis=1)
+        for way in (speculated_share, speculated_share - 1)
+    )
+    return np.asarray(np.log(off / on))
+
+
+def _weights(table: Table, demand: PodDemand | None) -> Array:
+    if demand is None:
+        seconds = np.maximum(_samples(table.demand), 1e-9)
+        return np.asarray(_samples(table.weights) / seconds[:, None])
+    weights = [demand.weights.get(level, 0) for level in range(table.weights.shape[1])]
+    return np.asarray(np.array([weights]) / demand.request_seconds)
+
+
+def _widened(table: Table, demand: PodDemand | None) -> Table:
+    return table.widened(1 + max(demand.weights, default=0)) if demand else table
+
+
+def _pairs_at_each_level(table: Table) -> Array:
+    """In the arm that has fewer."""
+    return np.asarray((table.by_level[:, :, 0] > 0).sum(axis=0).min(axis=0))
+
+
+def _seen(table: Table) -> NDArray[np.bool_]:
+    """The levels that are next to, or at, one that each arm met often enough."""
+    often = _pairs_at_each_level(table) >= min(_LEAST_PAIRS, len(table))
+    return np.convolve(often, [1, 1, 1])[1:-1] > 0
+
+
+def _samples(rows: Array) -> Array:
+    """The sum of all pairs, and then that without each in turn."""
+    total = rows.sum(axis=0, keepdims=True)
+    return np.concatenate([total, total - rows])
+
+
+def _jackknife(samples: Array) -> tuple[float, float]:
+    """An estimate and its standard error."""
+    return float(samples[0]), math.sqrt((len(samples) - 2) * samples[1:].var())
