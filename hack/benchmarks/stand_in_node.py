@@ -27,7 +27,7 @@ from specrelease_api.control import (
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_api.receipts import CorrectnessReport, DrillReport, Profile, Receipt, ReplayReport
 from specrelease_api.tls import Identity
-from specrelease_sandbox.node.api import Api, ApiError, timestamp
+from specrelease_sandbox.node.api import Api, NodeApiError, timestamp
 
 NODE, HARDWARE = "stand-ins", "stand-in"
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -114,7 +114,7 @@ async def run(api, pod):
 async def read(api, path):
     """Once it exists."""
     while True:
-        with contextlib.suppress(ApiError):
+        with contextlib.suppress(NodeApiError):
             return await api.get(path)
         await asyncio.sleep(1)
 

@@ -9,11 +9,11 @@ from specrelease_pod.depth.profile import Point
 from specrelease_runtime.certify.profiler import Grid, Profiler
 from specrelease_runtime.certify.surface import summarise
 from specrelease_runtime.engine.proposer import Proposer
-from specrelease_runtime.engine.target import Target
+from specrelease_runtime.engine.target import LoadedTarget
 from specrelease_runtime.model.decoder import Model
 
 
-def profile_now(target: Target, proposer: Proposer | None) -> list[Point]:
+def profile_now(target: LoadedTarget, proposer: Proposer | None) -> list[Point]:
     """A short profile."""
     profiler = Profiler(target, Grid.short(target))
     profiler.engine.use_proposer(proposer)

@@ -5,7 +5,7 @@ from specrelease_pod.depth.adaptive import Adaptive
 from specrelease_pod.depth.policies import BatchSchedule, DepthPolicy, Fixed
 from specrelease_runtime.engine.proposer import Proposer
 from specrelease_runtime.engine.settings import Algorithm, Prefill, Settings
-from specrelease_runtime.engine.target import Target
+from specrelease_runtime.engine.target import LoadedTarget
 from specrelease_runtime.proposers.draft import DraftProposer
 from specrelease_runtime.proposers.ngram import NgramProposer
 
@@ -64,7 +64,7 @@ def policy_of(bundle: Bundle) -> DepthPolicy:
     return Adaptive(deepest)
 
 
-def load_proposer(bundle: Bundle, target: Target) -> Proposer | None:
+def load_proposer(bundle: Bundle, target: LoadedTarget) -> Proposer | None:
     if bundle.proposer.placement == "remote":
         return None  # The supervisor links to it, if the bundle speculates at all.
     match bundle.proposer.method:
@@ -87,6 +87,6 @@ def audit_percent_of(bundle: Bundle) -> float:
     return DEFAULT_AUDIT_PERCENT if percent is None else percent
 
 
-def tolerance_of(bundle: Bundle, target: Target) -> float:
+def tolerance_of(bundle: Bundle, target: LoadedTarget) -> float:
     bounded = bundle.verifier.promise is Promise.BOUNDED_NUMERICAL
     return NUMERICAL_TOLERANCE if bounded or not target.model.kernels.row_invariant else 0.0

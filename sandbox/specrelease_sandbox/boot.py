@@ -17,9 +17,9 @@ from specrelease_sandbox.addresses import API_PORT, ETCD_PORT, PROMETHEUS_PORT
 from specrelease_sandbox.control_plane import Program
 from specrelease_sandbox.errors import SandboxError, log_tail
 from specrelease_sandbox.fault_server import FaultServer
-from specrelease_sandbox.home import Home, Plan
-from specrelease_sandbox.node.agent import Agent
-from specrelease_sandbox.node.api import Api, ApiError
+from specrelease_sandbox.home import BootPlan, Home
+from specrelease_sandbox.node.agent import NodeAgent
+from specrelease_sandbox.node.api import Api, NodeApiError
 from specrelease_sandbox.node.models import Hub
 from specrelease_sandbox.node.network import Network
 from specrelease_sandbox.relay import relay
@@ -29,7 +29,7 @@ _START_SECONDS = 120
 log = logging.getLogger(__name__)
 
 
-def main(home: Home, plan: Plan) -> None:
+def main(home: Home, plan: BootPlan) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -41,12 +41,12 @@ def main(home: Home, plan: Plan) -> None:
     with hub_end:
         fetcher = [sys.executable, "-P", "-m", "specrelease_sandbox.fetcher"]
         subprocess.Popen(fetcher, stdin=hub_end.fileno())
-    linux.unshare(linux.Namespace.NET)
+    linux.unshare(linux.LinuxNamespace.NET)
     asyncio.run(Boot(home, plan, Network()).run(to_hub))
 
 
 class Boot:
-    def __init__(self, home: Home, plan: Plan, network: Network) -> None:
+    def __init__(self, home: Home, plan: BootPlan, network: Network) -> None:
         self._home, self._plan, self._network = home, plan, network
         self._up = False
         self._programs: dict[str, asyncio.subprocess.Process] = {}
@@ -80,7 +80,7 @@ class Boot:
         keep(control_plane.scheduler(home))
         keep(control_plane.traefik(home, plan))
         keep(control_plane.prometheus(home))
-        agent = Agent(home, api, self._network, hub)
+        agent = NodeAgent(home, api, self._network, hub)
         await agent.register()
         tasks.create_task(agent.run())
         tasks.create_task(FaultServer(self._programs, agent.pods.values()).run(home))
@@ -113,7 +113,7 @@ class Boot:
         with suppress(TimeoutError):
             async with asyncio.timeout(_START_SECONDS):
                 while True:
-                    with suppress(ApiError, OSError):
+                    with suppress(NodeApiError, OSError):
                         await ready()
                         log.info("%s is ready", name)
                         return

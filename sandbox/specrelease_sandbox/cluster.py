@@ -15,7 +15,7 @@ from specrelease_sandbox import linux, programs, routes
 from specrelease_sandbox.addresses import NODE_ADDRESS, PROMETHEUS_PORT
 from specrelease_sandbox.errors import SandboxError, log_tail
 from specrelease_sandbox.faults import Faults
-from specrelease_sandbox.home import Door, Home, Plan, locked
+from specrelease_sandbox.home import BootPlan, Door, Home, locked
 from specrelease_sandbox.keeper import Order
 from specrelease_sandbox.registry import Registry
 from specrelease_sandbox.support import require_support
@@ -116,7 +116,7 @@ class Sandbox:
 
     def _door_url(self, name: str) -> str:
         self._require_running()
-        return f"http://127.0.0.1:{Plan.load(self._home).doors[name].port}"
+        return f"http://127.0.0.1:{BootPlan.load(self._home).doors[name].port}"
 
     def _start(self, folder: Path) -> None:
         home = self._home
@@ -150,7 +150,7 @@ class Sandbox:
                 listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
                 return Door(port=listener.getsockname()[1], fd=hand_over(listener.detach()))
 
-            Plan(
+            BootPlan(
                 programs=folder,
                 ready_fd=hand_over(ready_fd),
                 control_fd=hand_over(os.open(home.control, os.O_RDWR)),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from specrelease_sandbox import linux
 from specrelease_sandbox.addresses import API_PORT, ETCD_PORT, NODE_ADDRESS, PROMETHEUS_PORT
-from specrelease_sandbox.home import Home, Plan
+from specrelease_sandbox.home import BootPlan, Home
 from specrelease_sandbox.routes import ENTRY_POINTS
 
 _CONTROLLER_FLAGS = (
@@ -116,7 +116,7 @@ def scheduler(home: Home) -> Program:
     return Program("kube-scheduler", flags)
 
 
-def traefik(home: Home, plan: Plan) -> Program:
+def traefik(home: Home, plan: BootPlan) -> Program:
     """Traefik accepts on the host's sockets itself, so nothing of ours is in a stream's path."""
     sockets = {name: plan.doors[name].fd for name in ("traefik", "web", *ENTRY_POINTS)}
     unlimited = {"respondingTimeouts": {"readTimeout": "0s"}}

@@ -11,12 +11,12 @@ import yaml
 from specrelease_sandbox.addresses import API_PORT, NODE_ADDRESS
 from specrelease_sandbox.control_plane import inside_kubeconfig, token_file
 from specrelease_sandbox.errors import SandboxError
-from specrelease_sandbox.home import Home, Plan
+from specrelease_sandbox.home import BootPlan, Home
 from specrelease_sandbox.node.network import NODE_NAME
 from specrelease_sandbox.programs import KUBERNETES
 
 
-def issue(home: Home, plan: Plan) -> str:
+def issue(home: Home, plan: BootPlan) -> str:
     """Write them all, and return the token."""
     _make_certificates(home, plan)
     token = secrets.token_hex(32)
@@ -38,7 +38,7 @@ def issue(home: Home, plan: Plan) -> str:
     return token
 
 
-def _make_certificates(home: Home, plan: Plan) -> None:
+def _make_certificates(home: Home, plan: BootPlan) -> None:
     version = {"apiVersion": "kubeadm.k8s.io/v1beta4"}
     node = {
         "kind": "InitConfiguration",

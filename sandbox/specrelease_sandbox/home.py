@@ -66,7 +66,7 @@ class Door:
 
 
 @dataclass(frozen=True)
-class Plan:
+class BootPlan:
     programs: Path
     doors: dict[str, Door]
     # Descriptors that the keeper inherits.

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from specrelease_sandbox import linux
-from specrelease_sandbox.home import Home, Plan
+from specrelease_sandbox.home import BootPlan, Home
 
 
 class Order(enum.Enum):
@@ -21,9 +21,9 @@ class Order(enum.Enum):
 
 
 def main(home: Home) -> None:
-    plan = Plan.load(home)
+    plan = BootPlan.load(home)
     linux.become(0, 0)
-    linux.unshare(linux.Namespace.PID)
+    linux.unshare(linux.LinuxNamespace.PID)
     keeper = linux.open_process(os.getpid())
     first = os.fork()
     if first == 0:
@@ -47,7 +47,7 @@ def main(home: Home) -> None:
         os.waitpid(first, 0)
 
 
-def _wait_for_the_end(plan: Plan, first_fd: int) -> None:
+def _wait_for_the_end(plan: BootPlan, first_fd: int) -> None:
     events = select.poll()
     for fd in (plan.control_fd, plan.owner_fd, first_fd):
         events.register(fd, select.POLLIN)

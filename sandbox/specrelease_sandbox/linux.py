@@ -19,7 +19,7 @@ _MNT_DETACH = 2
 _PR_SET_PDEATHSIG = 1
 
 
-class Namespace(enum.IntFlag):
+class LinuxNamespace(enum.IntFlag):
     """Named as under /proc/PID/ns."""
 
     MNT = 0x00020000
@@ -39,7 +39,7 @@ def _call(name: str, *arguments: int | bytes | None, about: object = None) -> in
     return result
 
 
-def unshare(namespaces: Namespace) -> None:
+def unshare(namespaces: LinuxNamespace) -> None:
     _call("unshare", namespaces)
 
 
@@ -50,7 +50,7 @@ def enter(namespace_fd: int) -> None:
 def become(uid: int, gid: int) -> None:
     """Enter a new user namespace in which the caller's own IDs read as these."""
     outer_uid, outer_gid = os.geteuid(), os.getegid()
-    unshare(Namespace.USER)
+    unshare(LinuxNamespace.USER)
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/uid_map").write_text(f"{uid} {outer_uid} 1")
     Path("/proc/self/gid_map").write_text(f"{gid} {outer_gid} 1")
@@ -70,7 +70,7 @@ def signal_process(process_fd: int, number: int) -> None:
 
 
 def unshare_mounts() -> None:
-    unshare(Namespace.MNT)
+    unshare(LinuxNamespace.MNT)
     _call("mount", None, b"/", None, _MS_REC | _MS_PRIVATE, None)
 
 

@@ -9,7 +9,7 @@ from contextlib import closing
 from typing import Any, TypeVar
 
 from specrelease_sandbox.errors import SandboxError
-from specrelease_sandbox.home import Home, Plan, locked
+from specrelease_sandbox.home import BootPlan, Home, locked
 from specrelease_sandbox.tools import run_tool
 
 # Traefik fixes its entry points when it starts, so there is a pool of them.
@@ -45,7 +45,7 @@ def release_url(home: Home, name: str, namespace: str, wait: float) -> str:
         ingress = json.dumps(_ingress(name, namespace, service, entry_point))
         run_tool(home, "kubectl", "apply", "--server-side", "-f", "-", stdin=ingress)
 
-    doors = Plan.load(home).doors
+    doors = BootPlan.load(home).doors
     backend = f"{namespace}-{service}-http"
     if not _within(30, lambda: _is_routed(doors["traefik"].port, entry_point, backend)):
         raise SandboxError(f"Traefik did not take up the route; see {home.logs / 'traefik.log'}")

@@ -53,7 +53,7 @@ def _restrictions() -> list[str]:
 
 def _trial() -> int:
     linux.become(0, 0)
-    linux.unshare(linux.Namespace.PID | linux.Namespace.NET)
+    linux.unshare(linux.LinuxNamespace.PID | linux.LinuxNamespace.NET)
     if child := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 

@@ -14,7 +14,7 @@ from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.rescore import Transcript
 from specrelease_runtime.engine.step import Engine
-from specrelease_runtime.engine.target import Target
+from specrelease_runtime.engine.target import LoadedTarget
 
 _T = TypeVar("_T")
 Steps = Generator[bool, None, _T]
@@ -24,7 +24,7 @@ REQUEST_IDS = itertools.count(-(2**62))
 
 
 class Bench:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: LoadedTarget) -> None:
         self._policy = Fixed(0)
         self.engine = Engine(target, self._policy)
         self.seconds = 0.0

@@ -21,7 +21,7 @@ from specrelease_runtime.certify.saturation import SaturationRun
 from specrelease_runtime.engine.request import Request, Sampling
 from specrelease_runtime.engine.rescore import Transcript, rescore
 from specrelease_runtime.engine.settings import Algorithm
-from specrelease_runtime.engine.target import Target
+from specrelease_runtime.engine.target import LoadedTarget
 from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.proposers.scripted import ScriptedProposer
 
@@ -55,7 +55,7 @@ class Certifier:
 
     def __init__(
         self,
-        target: Target,
+        target: LoadedTarget,
         ladder: Ladder,
         prompts: Sequence[Sequence[int]],
         tolerance: float,

@@ -26,7 +26,7 @@ from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.scheduler import Entry, RoundPlan
 from specrelease_runtime.engine.step import Engine
-from specrelease_runtime.engine.target import Target
+from specrelease_runtime.engine.target import LoadedTarget
 from specrelease_runtime.kernels.build import kernel_build
 from specrelease_runtime.kernels.memory import resident_bytes
 from specrelease_runtime.ladder import Ladder
@@ -53,13 +53,13 @@ class Grid:
     """The budget. None is a short one, in proportion to the model's speed."""
 
     @classmethod
-    def short(cls, target: Target) -> "Grid":
+    def short(cls, target: LoadedTarget) -> "Grid":
         deepest = target.settings.max_depth
         depths = tuple(sorted({0, min(1, deepest), (deepest + 1) // 2, deepest}))
         return cls(_shapes(target, depths, 4, 16), depths, 3, None)
 
     @classmethod
-    def full(cls, target: Target, blocks: int, seconds: float) -> "Grid":
+    def full(cls, target: LoadedTarget, blocks: int, seconds: float) -> "Grid":
         depths = tuple(range(target.settings.max_depth + 1))
         return cls(_shapes(target, depths, 2, 4), depths, blocks, seconds)
 
@@ -86,7 +86,7 @@ class _Rig(Engine):
 
 @dataclass
 class Profiler:
-    target: Target
+    target: LoadedTarget
     grid: Grid
     samples: Samples = field(default_factory=dict)
     seconds: float = 0.0
@@ -210,7 +210,7 @@ def _growth(depths: Sequence[int]) -> int:
 
 
 def _shapes(
-    target: Target, depths: Sequence[int], batch_step: int, context_step: int
+    target: LoadedTarget, depths: Sequence[int], batch_step: int, context_step: int
 ) -> tuple[Shape, ...]:
     limits, shapes = target.limits, []
     # In a context too short for the worst case, most drafts are rejected and most rounds fit.

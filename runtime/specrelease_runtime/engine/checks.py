@@ -5,10 +5,10 @@ from specrelease_runtime.engine.pages import PagePool
 from specrelease_runtime.engine.proposer import Proposal
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.scheduler import Entry
-from specrelease_runtime.engine.target import Target
+from specrelease_runtime.engine.target import LoadedTarget
 
 
-def check_request(request: Request, target: Target) -> None:
+def check_request(request: Request, target: LoadedTarget) -> None:
     """Raises ValueError for a request that the target's release cannot serve."""
     limits = target.limits
     if request.release_id != target.settings.release_id:

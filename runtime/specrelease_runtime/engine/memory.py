@@ -7,14 +7,14 @@ from the pool, which the scheduler counts. What is left to count is scratch memo
 import torch
 
 from specrelease_runtime.engine.settings import Algorithm
-from specrelease_runtime.engine.target import Target
+from specrelease_runtime.engine.target import LoadedTarget
 from specrelease_runtime.kernels.memory import free_bytes
 
 RESERVE_BYTES = 32 << 20
 
 
 class MemoryLedger:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: LoadedTarget) -> None:
         model, limits = target.model, target.limits
         self._device = model.kernels.device
         rows = limits.prefill_rows + limits.max_batch

@@ -17,7 +17,7 @@ from specrelease_runtime.engine.sampling import (
     shape,
 )
 from specrelease_runtime.engine.settings import Algorithm
-from specrelease_runtime.engine.target import Target
+from specrelease_runtime.engine.target import LoadedTarget
 from specrelease_runtime.model.batch import Batch, Extent
 
 # Each row of logits is as long as the vocabulary, so few are held at once.
@@ -42,7 +42,7 @@ class Transcript:
 
 
 def rescore(
-    target: Target, transcript: Transcript, tolerance: float
+    target: LoadedTarget, transcript: Transcript, tolerance: float
 ) -> Generator[bool, None, Fault | None]:
     """Yields after each forward, or False while no pages are free. Closing it returns its pages.
 
@@ -72,7 +72,7 @@ def rescore(
 
 
 def _compare(
-    target: Target,
+    target: LoadedTarget,
     transcript: Transcript,
     tokens: list[int],
     logits: Tensor,  # [rows, vocabulary], the last for the token at position `last`

@@ -24,7 +24,7 @@ from specrelease_runtime.engine.request import Finish, Output, Request
 from specrelease_runtime.engine.round import Round, Stages
 from specrelease_runtime.engine.scheduler import Entry, RoundPlan, Scheduler, can_speculate
 from specrelease_runtime.engine.settings import Prefill
-from specrelease_runtime.engine.target import Target
+from specrelease_runtime.engine.target import LoadedTarget
 from specrelease_runtime.engine.verifier import judge
 from specrelease_runtime.kernels.noise import NO_TOKEN
 from specrelease_runtime.model.batch import Batch, Extent
@@ -48,7 +48,7 @@ class Result:
 class Engine:
     """Several engines may share one target, and so its pages, if they take turns."""
 
-    def __init__(self, target: Target, policy: DepthPolicy) -> None:
+    def __init__(self, target: LoadedTarget, policy: DepthPolicy) -> None:
         self.target = target
         self.policy = policy
         limits = target.limits

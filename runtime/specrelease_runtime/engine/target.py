@@ -20,7 +20,7 @@ _GPU_SHARE, _GPU_SHARE_BESIDE_DRAFT = 0.9, 0.45
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class LoadedTarget:
     model: Model
     kv: KVStore
     pool: PagePool
@@ -28,7 +28,7 @@ class Target:
     limits: Limits
 
 
-def load_target(folder: Path, settings: Settings, kernels: Kernels | None = None) -> Target:
+def load_target(folder: Path, settings: Settings, kernels: Kernels | None = None) -> LoadedTarget:
     kernels = kernels or select_kernels(
         row_invariant=settings.row_invariant, graph_buckets=settings.graph_buckets
     )
@@ -38,7 +38,7 @@ def load_target(folder: Path, settings: Settings, kernels: Kernels | None = None
     return place_target(model, settings)
 
 
-def place_target(model: Model, settings: Settings) -> Target:
+def place_target(model: Model, settings: Settings) -> LoadedTarget:
     on_cpu = model.kernels.device.type == "cpu"
     page_tokens, vocab_size = settings.page_tokens, model.config.vocab_size
     max_batch = settings.max_batch or (_CPU_BATCH if on_cpu else _GPU_BATCH)
@@ -72,4 +72,4 @@ def place_target(model: Model, settings: Settings) -> Target:
         kv_tokens_needed=needed,
     )
     kv = model.allocate_kv(pages, page_tokens)
-    return Target(model, kv, PagePool(pages, page_tokens, most_idle), settings, limits)
+    return LoadedTarget(model, kv, PagePool(pages, page_tokens, most_idle), settings, limits)

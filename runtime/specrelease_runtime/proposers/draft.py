@@ -15,7 +15,7 @@ from specrelease_runtime.engine.proposer import Proposal
 from specrelease_runtime.engine.sampling import RowContext, Stream, draw, shape
 from specrelease_runtime.engine.scheduler import Entry
 from specrelease_runtime.engine.settings import Algorithm
-from specrelease_runtime.engine.target import Target
+from specrelease_runtime.engine.target import LoadedTarget
 from specrelease_runtime.kernels.noise import NO_TOKEN
 from specrelease_runtime.kernels.unread import Unread
 from specrelease_runtime.model.batch import Batch, Extent
@@ -39,7 +39,9 @@ _Work = list[tuple[_Branch, Extent]]
 
 
 class DraftProposer:
-    def __init__(self, model: Model, target: Target, min_confidence: float | None = None) -> None:
+    def __init__(
+        self, model: Model, target: LoadedTarget, min_confidence: float | None = None
+    ) -> None:
         self._vocabulary = target.limits.vocabulary
         if model.config.vocab_size < self._vocabulary:
             raise ValueError(
@@ -58,7 +60,7 @@ class DraftProposer:
     def load(
         cls,
         folder: Path,
-        target: Target,
+        target: LoadedTarget,
         min_confidence: float | None = None,
         *,
         quantized: bool = False,

@@ -8,7 +8,7 @@ from specrelease_api.control import Directive
 from specrelease_api.ladder import Cause, Rung
 from specrelease_api.reasons import Reason
 from specrelease_runtime.engine.settings import Algorithm
-from specrelease_runtime.engine.target import Target
+from specrelease_runtime.engine.target import LoadedTarget
 from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.remote.client import Client
 from specrelease_runtime.remote.proposer import RemoteProposer
@@ -18,7 +18,7 @@ _PATIENCE_SECONDS, _RETRY_SECONDS = 10.0, 0.5
 
 
 class RemotePlacement:
-    def __init__(self, bundle: Bundle, target: Target) -> None:
+    def __init__(self, bundle: Bundle, target: LoadedTarget) -> None:
         remote, settings = bundle.proposer.remote or Remote(), target.settings
         self.client = Client(settings.release_id, target.limits.vocabulary, remote.deadline_seconds)
         self._coordination = remote.coordination

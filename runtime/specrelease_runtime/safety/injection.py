@@ -26,7 +26,7 @@ from specrelease_runtime.engine.proposer import Proposal, Proposer
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.scheduler import Entry, RoundPlan
 from specrelease_runtime.engine.step import Engine, Result
-from specrelease_runtime.engine.target import Target
+from specrelease_runtime.engine.target import LoadedTarget
 from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.link import Inject
 
@@ -34,7 +34,7 @@ _OF_THE_PROPOSER = (Reason.PROPOSER_FAILED, Reason.INVALID_PROPOSAL, Reason.DRAF
 
 
 class DrilledEngine(Engine):
-    def __init__(self, target: Target, policy: DepthPolicy) -> None:
+    def __init__(self, target: LoadedTarget, policy: DepthPolicy) -> None:
         super().__init__(target, policy)
         self.fault: str | None = None
         self._victim: int | None = None

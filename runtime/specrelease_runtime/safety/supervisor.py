@@ -19,7 +19,7 @@ from specrelease_runtime.engine.governed import GovernedEngine
 from specrelease_runtime.engine.request import Finish, Output, Request
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.step import Engine
-from specrelease_runtime.engine.target import Target
+from specrelease_runtime.engine.target import LoadedTarget
 from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.remote.placement import RemotePlacement
 from specrelease_runtime.safety.chores import Chores
@@ -33,7 +33,7 @@ _log = logging.getLogger(__name__)
 
 class Supervisor:
     def __init__(
-        self, boot: link.EngineStart, target: Target, send: Callable[[link.Event], None]
+        self, boot: link.EngineStart, target: LoadedTarget, send: Callable[[link.Event], None]
     ) -> None:
         bundle, kind = boot.bundle, DrilledEngine if boot.allows_drills else Engine
         self.engine = engine = kind(target, assembly.policy_of(bundle))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from specrelease_sandbox.addresses import NODE_ADDRESS
 from specrelease_sandbox.home import Home
 from specrelease_sandbox.node import endpoint
-from specrelease_sandbox.node.api import Api, ApiError, precise_timestamp, timestamp
+from specrelease_sandbox.node.api import Api, NodeApiError, precise_timestamp, timestamp
 from specrelease_sandbox.node.image import Image
 from specrelease_sandbox.node.models import Hub, Models
 from specrelease_sandbox.node.network import NODE_NAME, Network
@@ -24,7 +24,7 @@ _LEASE_SECONDS = 40
 log = logging.getLogger(__name__)
 
 
-class Agent:
+class NodeAgent:
     def __init__(self, home: Home, api: Api, network: Network, hub: Hub) -> None:
         self._api, self._hub = api, hub
         self._node = Node(home, api, network, Image.of_this_python(hub.cache), Models(api, hub))
@@ -95,7 +95,7 @@ class Agent:
             lease = {"metadata": {"name": NODE_NAME}, "spec": spec}
             try:
                 await self._api.patch(f"{_LEASES}/{NODE_NAME}", lease)
-            except ApiError:
-                with suppress(ApiError):
+            except NodeApiError:
+                with suppress(NodeApiError):
                     await self._api.create(_LEASES, lease)
             await asyncio.sleep(_LEASE_SECONDS / 4)

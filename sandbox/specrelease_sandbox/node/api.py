@@ -17,7 +17,7 @@ _CALL = aiohttp.ClientTimeout(total=30)
 _WATCH_SECONDS = 600
 
 
-class ApiError(Exception):
+class NodeApiError(Exception):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -61,7 +61,7 @@ class Api:
         """Each object as it changes, and whether it still exists, through any outage."""
         known: dict[str, Object] = {}
         while True:
-            with suppress(ApiError, aiohttp.ClientError, TimeoutError):
+            with suppress(NodeApiError, aiohttp.ClientError, TimeoutError):
                 listing = await self._call("GET", path, query=query)
                 before, known = known, {item["metadata"]["uid"]: item for item in listing["items"]}
                 for uid, item in (before | known).items():
@@ -106,7 +106,7 @@ class Api:
                 is_json = response.content_type == "application/json"
                 reply: Object = await response.json() if is_json else {}
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise ApiError(f"the API server did not answer: {error}") from error
+            raise NodeApiError(f"the API server did not answer: {error}") from error
         if not response.ok:
-            raise ApiError(reply.get("message", str(response.reason)), response.status)
+            raise NodeApiError(reply.get("message", str(response.reason)), response.status)
         return reply

@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from specrelease_sandbox.node import logs
-from specrelease_sandbox.node.api import ApiError, Object, timestamp
+from specrelease_sandbox.node.api import NodeApiError, Object, timestamp
 from specrelease_sandbox.node.environment import ConfigError
 from specrelease_sandbox.node.launch import START_FAILED, Launch
-from specrelease_sandbox.node.probes import Target, verdicts
+from specrelease_sandbox.node.probes import ProbeTarget, verdicts
 from specrelease_sandbox.node.process import Process, StartError
 from specrelease_sandbox.node.status import ContainerStatus, waiting
 
@@ -80,7 +80,7 @@ class Container:
                 launch = await self._pod.site.launch(self._pod.object, self._spec, pulled)
                 self.status = replace(self.status, image_id=pulled.image_id)
                 return launch
-            except (ApiError, ConfigError, OSError) as error:
+            except (NodeApiError, ConfigError, OSError) as error:
                 self.wait("CreateContainerConfigError", str(error))
             await asyncio.sleep(2)
 
@@ -113,7 +113,7 @@ class Container:
 
     async def _supervise(self, process: Process, log: logs.Log) -> int:
         assert self._pod.site.address
-        target = Target(self._pod.site.address, self._spec.get("ports", []), process)
+        target = ProbeTarget(self._pod.site.address, self._spec.get("ports", []), process)
         unhealthy: asyncio.Future[float] = asyncio.get_running_loop().create_future()
         async with asyncio.TaskGroup() as tasks:
             watchers = [
@@ -125,7 +125,7 @@ class Container:
                 watcher.cancel()
         return code
 
-    async def _probe(self, target: Target, unhealthy: asyncio.Future[float]) -> None:
+    async def _probe(self, target: ProbeTarget, unhealthy: asyncio.Future[float]) -> None:
         """Keep readiness current. If it must be killed, resolve `unhealthy` to its grace period."""
         began = asyncio.get_running_loop().time()
 
@@ -154,7 +154,7 @@ class Container:
             if probe := self._spec.get("livenessProbe"):
                 tasks.create_task(follow_liveness(probe))
 
-    async def _follow_readiness(self, target: Target, began: float) -> None:
+    async def _follow_readiness(self, target: ProbeTarget, began: float) -> None:
         if not (probe := self._spec.get("readinessProbe")):
             self._update(ready=True)
             return
@@ -165,7 +165,7 @@ class Container:
                     "Unhealthy", f"readinessProbe of {self.status.name} failed: {failure}"
                 )
 
-    async def _stop_when_due(self, target: Target, unhealthy: asyncio.Future[float]) -> None:
+    async def _stop_when_due(self, target: ProbeTarget, unhealthy: asyncio.Future[float]) -> None:
         async def grace_period() -> float:
             return await unhealthy
 
@@ -177,7 +177,7 @@ class Container:
             asking.cancel()
         target.process.signal(signal.SIGKILL)
 
-    async def _ask_to_stop(self, target: Target) -> None:
+    async def _ask_to_stop(self, target: ProbeTarget) -> None:
         hook = self._spec.get("lifecycle", {}).get("preStop")
         if hook and (failure := await target.attempt(hook)):
             self._pod.warn("FailedPreStopHook", f"preStop of {self.status.name} failed: {failure}")

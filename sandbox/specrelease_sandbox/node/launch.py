@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from specrelease_sandbox import linux
-from specrelease_sandbox.linux import Namespace
+from specrelease_sandbox.linux import LinuxNamespace
 from specrelease_sandbox.node import rootfs
 
 START_FAILED = 128
@@ -63,10 +63,10 @@ def main(launch: Launch, report_fd: int) -> int:
 def _create(launch: Launch) -> Callable[[], None]:
     linux.enter(launch.network_fd)
     os.close(launch.network_fd)
-    linux.unshare(Namespace.PID)
+    linux.unshare(LinuxNamespace.PID)
 
     def isolate() -> None:
-        linux.unshare(Namespace.UTS | Namespace.IPC)
+        linux.unshare(LinuxNamespace.UTS | LinuxNamespace.IPC)
         socket.sethostname(launch.hostname)
         linux.unshare_mounts()
         mounts = [rootfs.Mount(*mount) for mount in launch.mounts]

@@ -12,7 +12,7 @@ from typing import Self
 
 from specrelease_sandbox import programs, vllm_cpu
 from specrelease_sandbox.errors import SandboxError
-from specrelease_sandbox.node.api import Api, ApiError, Object
+from specrelease_sandbox.node.api import Api, NodeApiError, Object
 from specrelease_sandbox.node.image import engine_of
 
 _GROUP = "/apis/specrelease.io/v1alpha1"
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Model:
+class WantedModel:
     name: str
     revision: str | None
 
@@ -34,10 +34,10 @@ class Model:
         return self.name.startswith("/")
 
 
-def named_models(release: Object) -> list[Model]:
+def named_models(release: Object) -> list[WantedModel]:
     bundle = release.get("spec", {}).get("bundle", {})
     parts = (bundle.get(role) or {} for role in ("target", "proposer"))
-    return [Model(part["model"], part.get("revision")) for part in parts if part.get("model")]
+    return [WantedModel(part["model"], part.get("revision")) for part in parts if part.get("model")]
 
 
 class Hub:
@@ -46,8 +46,8 @@ class Hub:
     def __init__(self, cache: Path, reader: asyncio.StreamReader, writer: asyncio.StreamWriter):
         self.cache = cache
         self._reader, self._writer = reader, writer
-        self._fetches: dict[Model, asyncio.Event] = {}
-        self._failures: dict[Model, tuple[str, float]] = {}
+        self._fetches: dict[WantedModel, asyncio.Event] = {}
+        self._failures: dict[WantedModel, tuple[str, float]] = {}
 
     @classmethod
     async def connect(cls, fetcher: socket.socket) -> Self:
@@ -56,7 +56,7 @@ class Hub:
             raise SandboxError("The model fetcher did not start")
         return cls(Path(json.loads(greeting)), reader, writer)
 
-    def fetch(self, model: Model) -> asyncio.Event:
+    def fetch(self, model: WantedModel) -> asyncio.Event:
         """An event that is set once the fetch has finished or failed."""
         if model in self._fetches:
             return self._fetches[model]
@@ -68,7 +68,7 @@ class Hub:
             self._writer.write(json.dumps([model.name, model.revision]).encode() + b"\n")
         return ended
 
-    def failure(self, model: Model) -> str | None:
+    def failure(self, model: WantedModel) -> str | None:
         """Why its fetch failed, if it has lately."""
         error, until = self._failures.get(model, (None, 0))
         return error if time.monotonic() < until else None
@@ -78,8 +78,11 @@ class Hub:
             name, revision, error = json.loads(line)
             if error:
                 log.warning("Cannot fetch %s: %s", name, error)
-                self._failures[Model(name, revision)] = error, time.monotonic() + _FAILURE_SECONDS
-            self._fetches.pop(Model(name, revision)).set()
+                self._failures[WantedModel(name, revision)] = (
+                    error,
+                    time.monotonic() + _FAILURE_SECONDS,
+                )
+            self._fetches.pop(WantedModel(name, revision)).set()
         log.error("The model fetcher has ended; pods get only what is cached")
         for ended in self._fetches.values():
             ended.set()
@@ -116,7 +119,7 @@ class Models:
     async def wait_for(self, pod: Object, report: Callable[[str], None]) -> list[str]:
         """Wait for the pod's engine and its release's models, and say which could not be had."""
         wanted = self._request(await self._release_of(pod))
-        engines = [Model(it, None) for it in map(engine_of, pod["spec"]["containers"]) if it]
+        engines = [WantedModel(it, None) for it in map(engine_of, pod["spec"]["containers"]) if it]
         wanted |= {engine: self._hub.fetch(engine) for engine in engines}
         failures = []
         for model, ended in wanted.items():
@@ -136,12 +139,12 @@ class Models:
             # Not from the watch, which may not yet have shown the edit that made this pod.
             path = f"{_GROUP}/namespaces/{meta['namespace']}/speculativereleases/{name}"
             return await self._api.get(path)
-        except ApiError as error:
+        except NodeApiError as error:
             if error.transient:
                 raise
             return {}
 
-    def _request(self, release: Object) -> dict[Model, asyncio.Event]:
+    def _request(self, release: Object) -> dict[WantedModel, asyncio.Event]:
         models = named_models(release)
         self._folders |= {Path(model.name) for model in models if model.is_folder}
         return {model: self._hub.fetch(model) for model in models if not model.is_folder}

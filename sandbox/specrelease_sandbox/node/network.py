@@ -74,7 +74,7 @@ def drop_packets(pod: Attachment, port: int, one_way: bool, dropping: bool) -> N
 
 
 def _new_namespace() -> int:
-    linux.unshare(linux.Namespace.NET)
+    linux.unshare(linux.LinuxNamespace.NET)
     return os.open("/proc/thread-self/ns/net", os.O_RDONLY)
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from specrelease_sandbox.node.api import ApiError, Object, timestamp
+from specrelease_sandbox.node.api import NodeApiError, Object, timestamp
 from specrelease_sandbox.node.container import Container
 from specrelease_sandbox.node.environment import ConfigError
 from specrelease_sandbox.node.image import with_entry_point
@@ -106,7 +106,7 @@ class Pod:
         }
 
         async def record() -> None:
-            with suppress(ApiError):
+            with suppress(NodeApiError):
                 await self._node.api.create(f"/api/v1/namespaces/{self.namespace}/events", event)
 
         self._tasks.create_task(record())
@@ -139,7 +139,7 @@ class Pod:
                 failures = await self._node.models.wait_for(self.object, hold)
                 await self.site.volumes.sync(self.object)
                 break
-            except (ApiError, ConfigError) as error:
+            except (NodeApiError, ConfigError) as error:
                 hold(str(error))
             await asyncio.sleep(pause := min(2 * pause, 2))
         for failure in failures:
@@ -156,7 +156,7 @@ class Pod:
             self._edited.clear()
             try:
                 await self.site.volumes.sync(self.object)
-            except (ApiError, ConfigError) as error:
+            except (NodeApiError, ConfigError) as error:
                 log.warning("Pod %s/%s keeps its old files: %s", self.namespace, self.name, error)
 
     def _abandon(self) -> None:
@@ -186,7 +186,7 @@ class Pod:
             try:
                 await call()
                 return
-            except ApiError as error:
+            except NodeApiError as error:
                 if not error.transient:
                     if error.status not in (404, 409):
                         log.warning("Pod %s/%s: %s", self.namespace, self.name, error)

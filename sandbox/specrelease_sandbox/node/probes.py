@@ -14,7 +14,7 @@ Attempt = Callable[[Object], Awaitable[str | None]]
 
 
 @dataclass(frozen=True)
-class Target:
+class ProbeTarget:
     address: str
     ports: list[Object]
     process: Process

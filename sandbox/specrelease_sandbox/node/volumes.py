@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from specrelease_sandbox.node.api import Api, ApiError, Object
+from specrelease_sandbox.node.api import Api, NodeApiError, Object
 from specrelease_sandbox.node.environment import ConfigError, contents, field, resource
 
 
@@ -31,7 +31,7 @@ class Volumes:
     async def lookup(self, kind: str, name: str) -> Object | None:
         try:
             return await self._api.get(f"{self._namespace}/{kind.lower()}s/{name}")
-        except ApiError as error:
+        except NodeApiError as error:
             if error.status == 404:
                 return None
             raise
