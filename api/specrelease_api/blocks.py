@@ -89,6 +89,8 @@ class PodDemand(Value):
     """A pod's load over some time, as what a faster round would save."""
 
     request_seconds: NonNegativeFloat = 0
+    seconds: NonNegativeFloat = Field(0, exclude_if=lambda seconds: not seconds)
+    """The time in which it decoded anything."""
     weights: dict[Level, NonNegativeFloat] = Field(default_factory=dict)
     """Rounds that were 1% faster at a level would save 1% of its weight in request-seconds. That is
     more than were spent there, since requests that leave sooner also leave a smaller batch."""

@@ -3,10 +3,11 @@
 It reads the release alone, so that the emergency stop, the decision and the CLI agree.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
+from specrelease_api.holds import LONGEST_REASON, Signature
 from specrelease_api.ladder import Rung, parse_rung
-from specrelease_api.names import ACKNOWLEDGED, COMMANDS
+from specrelease_api.names import ACKNOWLEDGED, COMMANDS, GROUP, REASON, SIGNED
 from specrelease_api.revisions import is_withdrawn, latch_on, line_of
 from specrelease_api.status import Command, ReleaseStatus, Revision
 
@@ -35,9 +36,26 @@ def with_removals(
     )
 
 
-def acknowledgement(last: Command, annotations: Mapping[str, str]) -> dict[str, str | None]:
-    """The patch that removes the commands, once `last` is stored."""
-    return dict.fromkeys(given_commands(annotations)) | {ACKNOWLEDGED: last.time.isoformat()}
+def acknowledgement(
+    commands: Sequence[Command], annotations: Mapping[str, str]
+) -> dict[str, str | None]:
+    """The patch that removes what was asked and what came with it, once status holds them."""
+    given = given_commands(annotations)
+    present = (key for key in (*given, SIGNED, REASON) if key in annotations)
+    removals: dict[str, str | None] = dict.fromkeys(present)
+    return removals | ({ACKNOWLEDGED: commands[-1].time.isoformat()} if given else {})
+
+
+def spelt(annotation: str, value: str) -> str:
+    return f"{annotation.removeprefix(f'{GROUP}/')}={value}"
+
+
+def signature_of(annotations: Mapping[str, str], asked: str, *, is_vouched: bool) -> Signature:
+    """The admission policy has checked the name, and here it is checked what it was given for."""
+    what, _, name = annotations.get(SIGNED, "").partition(" ")
+    is_signed = is_vouched and what == asked and 0 < len(name) <= LONGEST_REASON
+    reason = annotations.get(REASON, "")[:LONGEST_REASON]
+    return Signature(by=name if is_signed else None, reason=reason or None)
 
 
 def rung_asked_for(value: str) -> Rung | None:
@@ -85,3 +103,13 @@ def _still_serving(status: ReleaseStatus) -> Revision | None:
         it for it in passed_over if status.ledger.raised_pods.get(it.name) or it.name in descending
     )
     return next(running, None)
+
+
+def one_step_back(status: ReleaseStatus) -> Revision | None:
+    """From the revision in `spec`. None if that is out already, so that a script's `undo` after a
+    rejection does not take the sound revision with it."""
+    last_seen = status.revision(status.progress.revision) if status.progress else None
+    if last_seen is None or last_seen.faults or is_withdrawn(last_seen, status.latches):
+        return None
+    line = line_of(status.revisions, status.latches)
+    return next((it for it in line if not it.is_twin_of(last_seen)), None)

@@ -217,3 +217,25 @@ class HoldbackReport(Value):
     """A moving average of the pairs' change in goodput, in percent. It decides nothing."""
     evidence_of_harm: float = 0
     """Speculation is disabled when this reaches 1."""
+
+
+class Saved(Value):
+    """What speculation has saved since promotions, by the holdback. A second is one of decoding on
+    one of a pod's accelerators, or in a pod that has none."""
+
+    seconds: float
+    """How many more the same tokens would have taken at K=0, in the same batches."""
+    lower: float
+    """The lower end of a 95% interval."""
+    upper: float
+    """The upper end."""
+    spent: float
+    """The seconds that they did take."""
+    pairs: int
+    """The pairs that it rests on."""
+
+    def __str__(self) -> str:
+        units = (3600, "h"), (60, "min")
+        size, unit = next((it for it in units if self.spent >= it[0]), (1, "s"))
+        saved, lower, upper = (it / size for it in (self.seconds, self.lower, self.upper))
+        return f"{saved:,.1f} {unit} ({lower:,.1f} to {upper:,.1f})"

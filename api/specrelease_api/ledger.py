@@ -7,6 +7,7 @@ from pydantic import Field
 from specrelease_api.blocks import Counts
 from specrelease_api.findings import Outcomes, Sides
 from specrelease_api.ladder import Cause, Rung, Trigger
+from specrelease_api.log_entry import LogEntrySpec, Serving
 from specrelease_api.wire import Value
 
 
@@ -114,6 +115,26 @@ class RevisionLedger(Value):
     """By pod, so that each of the holdback's pairs counts once however late it comes."""
 
 
+class SavedSums(Value):
+    """Over the holdback's pairs, each with the seconds that it stands for and its log ratio."""
+
+    pairs: int = 0
+    seconds: float = 0
+    weighted: float = 0
+    squares: tuple[float, ...] = (0, 0, 0)
+    """The seconds squared, times the log ratio to the powers 0, 1 and 2."""
+
+
+class Logged(Value):
+    """What the release's log has been told."""
+
+    count: int = 0
+    parts: dict[str, str] = Field(default_factory=dict)
+    """A digest of each part of `spec`."""
+    cause: str | None = None
+    serving: tuple[Serving, ...] = ()
+
+
 RaisedPods = dict[str, tuple[PodRung, ...]]
 """By revision, the pods that may be above UNLOADED."""
 
@@ -135,6 +156,9 @@ class ReleaseLedger(Value):
     revisions: dict[str, RevisionLedger] = Field(default_factory=dict)
     raised_pods: RaisedPods = Field(default_factory=dict)
     untold: tuple[UntoldCause, ...] = ()
+    saved: SavedSums | None = None
+    logged: Logged | None = None
+    unwritten: tuple[LogEntrySpec, ...] = ()
 
     @property
     def descents(self) -> dict[str, Descent]:

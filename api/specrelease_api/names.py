@@ -14,10 +14,17 @@ ROLLBACK = f"{GROUP}/rollback"
 RETRY = f"{GROUP}/retry"
 PROMOTE = f"{GROUP}/promote"
 FORGET = f"{GROUP}/forget"
-COMMANDS = (ROLLBACK, RETRY, PROMOTE, FORGET)
+UNDO = f"{GROUP}/undo"
+APPROVE = f"{GROUP}/approve"
+RESTART = f"{GROUP}/restart"
+COMMANDS = (ROLLBACK, UNDO, RETRY, PROMOTE, FORGET, APPROVE, RESTART)
 """In order of precedence."""
 ACKNOWLEDGED = f"{GROUP}/acknowledged"
 """Set in the write that removes a command, to tell a new command from one not yet removed."""
+SIGNED, REASON = f"{GROUP}/signed", f"{GROUP}/reason"
+"""Beside a command. The first repeats it, so that the name after it passes to no other."""
+APPLIED_BY, CHANGE_CAUSE = f"{GROUP}/applied-by", "kubernetes.io/change-cause"
+"""Who last edited `spec`, and why."""
 
 MANIFEST_DIGEST = f"{GROUP}/manifest"
 """On every object that the operator has made for a release."""
@@ -25,6 +32,8 @@ CONTROL_SUBJECT = f"{GROUP}/control-subject"
 """Likewise: what its pods' credentials are derived from, signed."""
 RECORD, WRITTEN, SEALED_AT = f"{GROUP}/record", f"{GROUP}/bundle", f"{GROUP}/sealed-at"
 """On the two copies of a seal."""
+RESTARTED_AT = f"{GROUP}/restarted-at"
+"""On the pods that a restart has made."""
 
 RUNTIME_CONTAINER = "runtime"
 MAX_RELEASE_NAME = 40

@@ -55,6 +55,7 @@ class Reason(_Code):
 class OperatorReason(_Code):
     MANUAL_ROLLBACK = "ManualRollback", Trigger.MANUAL
     MAX_STATE = "MaxState", Trigger.MANUAL
+    STOPPED = "Stopped", Trigger.MANUAL
 
     CERTIFICATION_FAILED = "CertificationFailed", Trigger.CORRECTNESS
     HOLDBACK_BELOW_BASELINE = "HoldbackBelowBaseline", Trigger.PERFORMANCE

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from specrelease_api.bundle import abbreviate, digest_of, revision_name
+from specrelease_api.bundle import Bundle, Method, abbreviate, digest_of, revision_name
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_api.status import Latch, Revision
 from specrelease_api.wire import Json
@@ -60,3 +60,23 @@ def latches_named(text: str, latches: Iterable[Latch]) -> list[Latch]:
     ]
     is_one = len({it.revision for it in found}) == 1 or len({it.release_id for it in found}) == 1
     return found if is_one and len(start) >= _LEAST_PREFIX else []
+
+
+def revisions_named(text: str, revisions: Iterable[Revision]) -> list[Revision]:
+    """By the start of a name or a release ID."""
+    start = text.strip().lower().removeprefix("sha256:")
+    return [
+        it
+        for it in revisions
+        if len(start) >= _LEAST_PREFIX
+        if it.name.startswith(start) or (it.release_id or "").startswith(f"sha256:{start}")
+    ]
+
+
+def describe(bundle: Bundle) -> str:
+    proposer, engine = bundle.proposer, bundle.runtime.engine
+    drafts = f"{proposer.model or proposer.method}, {bundle.controller.policy}"
+    drafts = f"{drafts} up to K={proposer.max_depth}" if proposer.method is not Method.NONE else ""
+    return f"{bundle.target.model} with {drafts or 'no proposer'}" + (
+        f", on {engine}" * bundle.runtime.is_stock
+    )

@@ -142,6 +142,10 @@ RUNBOOK: dict[str, Guidance] = {
         "`spec.maxState` holds every revision down.",
         "Raise it where the release is declared, and speculation comes back.",
     ),
+    OperatorReason.STOPPED: Guidance(
+        "A Hold of type Stop holds every revision down.",
+        "`kubectl specrelease start` lifts it, with the same NAME, `--all` or `-A` as the stop.",
+    ),
     Reason.SAMPLER_NOT_CERTIFIED: Guidance(
         "A request ran at K=0, since it used a sampler feature that the bundle does not list.",
         "If many do, add the feature to `bundle.verifier.samplerFeatures`.",

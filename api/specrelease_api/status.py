@@ -9,7 +9,8 @@ from pydantic import Field, WithJsonSchema, model_validator
 from specrelease_api.checks import CheckStatus
 from specrelease_api.compatibility import Flaw
 from specrelease_api.disable_event import DisableEventSpec
-from specrelease_api.findings import HoldbackReport, KeptReport, StageReport
+from specrelease_api.findings import HoldbackReport, KeptReport, Saved, StageReport
+from specrelease_api.holds import Hold
 from specrelease_api.ladder import Cause, Rung
 from specrelease_api.ledger import ReleaseLedger
 from specrelease_api.migration import with_ledger
@@ -62,6 +63,10 @@ class AttemptProgress(Value):
     """Whether a person asked for promotion."""
     inconclusive: bool | None = None
     """Set once the candidate has left the traffic because it could not be judged."""
+    awaits_approval: str | None = None
+    """The stage that waits for a person, or Promotion."""
+    approved: str | None = None
+    """The furthest such step that a person has approved."""
     stages: tuple[StageReport, ...] = ()
     """The stages entered so far; the last is the current one."""
     checks: tuple[CheckStatus, ...] = ()
@@ -103,6 +108,8 @@ class Revision(Value):
     """The order in which revisions took over the Service. Unset once an earlier one is back."""
     took_over_at: datetime | None = None
     """When it last did."""
+    restarted_at: datetime | None = None
+    """When its pods were last asked to be replaced."""
     holdback: HoldbackReport | None = None
     suspension: Suspension | None = None
     """The latest one, which may have lifted."""
@@ -110,6 +117,11 @@ class Revision(Value):
     @property
     def template_name(self) -> str:
         return self.template or "none"
+
+    def is_twin_of(self, other: "Revision") -> bool:
+        """Whether both run the same, however they were spelt."""
+        is_same_seal = self.release_id is not None and self.release_id == other.release_id
+        return self.name == other.name or (is_same_seal and self.template == other.template)
 
 
 class Latch(Value):
@@ -189,6 +201,10 @@ class Command(Value):
     """Whether it was carried out."""
     message: str
     """What came of it."""
+    by: str | None = None
+    """Who gave it, where the API server vouches for the name."""
+    reason: str | None = None
+    """Why, in their words."""
     removed: bool = False
     """Whether the annotation is known to have been removed since."""
 
@@ -218,12 +234,17 @@ class ReleaseStatus(Value):
     """The pods that take the release's traffic, or are starting to."""
     selector: str | None = None
     """Their labels, for an autoscaler."""
+    serving: str | None = None
+    """Each revision behind the Service, with its ready pods and all its pods."""
+    held_by: tuple[Annotated[Hold, _OPAQUE], ...] = ()
+    """The Holds in force, each with its `name`, and the fields of `spec` that do the same."""
     stable: RevisionSummary | None = None
     """The promoted revision that serves."""
     candidate: RevisionSummary | None = None
     """The revision in `spec`, unless it is the stable one."""
     prior: RevisionSummary | None = None
     """The revision that a rollback of the stable one would reach."""
+    saved: Saved | None = None
     route: RouteStatus | None = None
     conditions: tuple[Condition, ...] = Field(
         (),
@@ -255,6 +276,13 @@ class ReleaseStatus(Value):
         """The condition, if it is True."""
         return next(
             (it for it in self.conditions if (it.type, it.status) == (condition, "True")), None
+        )
+
+    @property
+    def are_pods_changing(self) -> bool:
+        """Also while it is Stalled, when Reconciling is False."""
+        return any(
+            (it.type, it.reason) == ("Reconciling", "PodsChanging") for it in self.conditions
         )
 
     def is_true(self, condition: str) -> bool | None:

@@ -28,7 +28,7 @@ runtime:
     tag: ""
 
 disableEvents:
-  # Deleted once they pass either limit. 0 is no limit.
+  # They and LogEntries are deleted once they pass either limit. 0 is no limit.
   retentionDays: 90
   maxPerRelease: 1000
 
@@ -51,8 +51,8 @@ prometheus:
   ca: {secretName: "", key: ca.crt}
 
 # Names a Secret in the operator's namespace with a URL that takes Slack's format.
-# Each disable is posted there.
-webhook: {secretName: "", key: url}
+# These events of each release's log are posted there.
+webhook: {secretName: "", key: url, events: [Disabled, AwaitingApproval]}
 
 monitoring:
   # These two need the Prometheus Operator, and the labels that your Prometheus selects them by.
@@ -67,6 +67,7 @@ monitoring:
   dashboard: {enabled: false, labels: {grafana_dashboard: "1"}, annotations: {}}
 
 # Lets only those who can create Deployments in a namespace write a release's spec there.
+# It also checks names and approvals: without it the log names nobody, and nothing can be approved.
 admissionPolicy: {enabled: true}
 
 crds:

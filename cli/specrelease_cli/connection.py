@@ -13,7 +13,7 @@ from kubernetes.aio.client import ApiClient, Configuration
 
 from specrelease_cli.errors import CliError
 from specrelease_cli.place import Place
-from specrelease_operator.cluster import ClusterError, Kind, Namespace, in_cluster
+from specrelease_operator.cluster import CALL_ERRORS, ClusterError, Kind, Namespace, in_cluster
 
 _T = TypeVar("_T")
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -32,6 +32,13 @@ def on_cluster(place: Place, work: Callable[[Namespace], Awaitable[_T]]) -> _T:
 
 async def names_in(cluster: Namespace) -> list[str]:
     return [item["metadata"]["name"] async for item in cluster.each(Kind.SpeculativeRelease)]
+
+
+async def own_name(cluster: Namespace) -> str | None:
+    """None if the API server will not say, which must not hold a rollback up."""
+    with suppress(*CALL_ERRORS):
+        return await cluster.user()
+    return None
 
 
 def release_names(place: Place) -> list[str]:

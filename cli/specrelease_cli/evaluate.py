@@ -14,6 +14,7 @@ from typer import Option
 
 from specrelease_cli import extras
 from specrelease_cli.errors import fail
+from specrelease_cli.options import Format, OutputOption
 from specrelease_cli.text import printable
 from specrelease_evidence.times import TimeFormat
 
@@ -60,6 +61,7 @@ def evaluate(
         bool,
         Option("--report-only", help="Write the report of what --out holds, and send nothing."),
     ] = False,
+    output: OutputOption = None,
 ) -> None:
     """Replay the same traffic under each policy, and report what it proves.
 
@@ -78,7 +80,7 @@ def evaluate(
             if not (out / MANIFEST).exists():
                 fail(f"{out} holds no experiment")
             with folder.locked():
-                raise typer.Exit(_report(folder))
+                raise typer.Exit(_report(folder, output))
         if not dry_run and not (baseline and candidate):
             raise typer.BadParameter("give a --baseline and at least one --candidate")
         schedule = _schedule(design, workload, trace, trace_column, trace_format or [])
@@ -90,7 +92,7 @@ def evaluate(
         ]
         with folder.locked():
             stopped = asyncio.run(_until_stopped(Run(schedule, endpoints, folder, _say)))
-            verdict = _report(folder) if (out / MANIFEST).exists() else None
+            verdict = _report(folder, output) if (out / MANIFEST).exists() else None
     except EvaluationError as error:
         fail(str(error))
     except OSError as error:
@@ -208,7 +210,8 @@ async def _until_stopped(run: "Run") -> int:
     return 0
 
 
-def _report(folder: "Folder") -> int:
+def _report(folder: "Folder", form: Format | None) -> int:
+    from specrelease_cli.ranking import print_ranking
     from specrelease_evidence.evaluation.folder import PAGE, REPORT
     from specrelease_evidence.evaluation.page import page_of
     from specrelease_evidence.evaluation.report import report_of
@@ -220,12 +223,14 @@ def _report(folder: "Folder") -> int:
     for warning in report.warnings:
         _say(f"warning: {warning}")
     for decision in report.decisions:
-        typer.echo(f"{decision.candidate}: {decision.verdict}")
+        typer.echo(f"{decision.candidate}: {decision.verdict}", err=form is not None)
         for reason in decision.reasons:
-            typer.echo(f"  {printable(reason)}")
+            typer.echo(f"  {printable(reason)}", err=form is not None)
     if report.ending == "interrupted":
         _say("The run was interrupted. The same command goes on from here.")
-    typer.echo(f"The report is {folder.path / PAGE}, with its figures in {REPORT}")
+    where = f"The report is {folder.path / PAGE}, with its figures in {REPORT}"
+    typer.echo(where, err=form is not None)
+    print_ranking(report, folder.bundle_of(report.ranking[0].candidate), form)
     return _EXIT_CODES[report.best_verdict]
 
 

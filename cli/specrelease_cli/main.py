@@ -1,19 +1,26 @@
 """The table of verbs."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from specrelease_cli import drill, evaluate, init, profile, sandbox, seal, serve, validate
 from specrelease_cli.errors import CliError
-from specrelease_cli.on_call import verbs
+from specrelease_cli.on_call import hold_verbs, verbs
 from specrelease_cli.options import PLACE_FLAGS, with_place_flags
 from specrelease_cli.text import printable
 
 _PANELS: dict[str, tuple[Any, ...]] = {
-    "See": (verbs.status, verbs.why, verbs.history, verbs.latches, verbs.diff, verbs.report),
-    "Steer": (verbs.rollback, verbs.promote, verbs.retry, verbs.forget, verbs.pause, verbs.resume),
+    "See": (
+        *(verbs.list_, verbs.status, verbs.wait, verbs.why, verbs.history),
+        *(verbs.latches, verbs.diff, verbs.report, verbs.logs),
+    ),
+    "Steer": (
+        *(verbs.rollback, verbs.undo, verbs.promote, verbs.approve, verbs.retry),
+        *(verbs.forget, verbs.pause, verbs.resume, verbs.restart),
+    ),
+    "Hold": (hold_verbs.stop, hold_verbs.start, hold_verbs.freeze, hold_verbs.thaw),
     "Prepare": (init.init, validate.validate, seal.seal, drill.drill),
     "Without a cluster": (serve.serve, profile.profile, evaluate.evaluate),
 }
@@ -46,4 +53,22 @@ app = typer.Typer(
 app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Without a cluster")
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(with_place_flags(command))
+        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(with_place_flags(command))
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"specrelease {version('specrelease')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_verb(
+    _: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True),
+    ] = False,
+) -> None:
+    pass

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from enum import StrEnum
 from functools import update_wrapper
 from typing import Annotated, Any
@@ -12,6 +13,7 @@ from typer import Argument, BadParameter, Context, Option
 from specrelease_cli.place import Place
 
 PLACE_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
+_LONGEST_REASON = 500  # As a Hold takes. Help must come without importing the models.
 _UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _DURATION_PART = r"(\d{1,9}(?:\.\d+)?)(ms|h|m|s)"
 
@@ -45,6 +47,23 @@ def parse_duration(text: str) -> float:
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_DURATION_PART, text))
 
 
+def parse_time(text: str) -> datetime:
+    """In UTC, as times are printed, unless it has an offset. A time of day is today's."""
+    now, text = datetime.now(UTC), text.removesuffix(" UTC")
+    is_time_of_day = re.match(r"\d\d:", text)
+    try:
+        time = datetime.fromisoformat(f"{now:%Y-%m-%d} {text}" if is_time_of_day else text)
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise BadParameter("give a time such as 13:29 or 2026-03-01T13:29+01:00") from None
+
+
+def _parse_reason(text: str | None) -> str | None:
+    if text and len(text) > _LONGEST_REASON:
+        raise BadParameter(f"give at most {_LONGEST_REASON} characters")
+    return text or None
+
+
 def _release_names(ctx: Context, incomplete: str) -> list[str]:
     from specrelease_cli.connection import release_names
 
@@ -61,6 +80,17 @@ NameArgument = Annotated[
         autocompletion=_release_names,
     ),
 ]
+OptionalNameArgument = Annotated[
+    str | None,
+    Argument(
+        help="One release.", parser=parse_name, metavar="[NAME]", autocompletion=_release_names
+    ),
+]
+AllOption = Annotated[bool, Option("--all", help="Every release in the namespace.")]
+EverywhereOption = Annotated[
+    bool, Option("--all-namespaces", "-A", help="Every release in the cluster.")
+]
+ReasonOption = Annotated[str | None, Option(help="Why, for the log.", callback=_parse_reason)]
 NamespaceOption = Annotated[
     str | None,
     Option("--namespace", "-n", help="The release's namespace.", callback=_parse_namespace),

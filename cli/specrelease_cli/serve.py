@@ -70,6 +70,9 @@ def serve(
     prefix_cache: Annotated[
         bool, Option(envvar="SPECRELEASE_PREFIX_CACHE", help="Let requests share prefixes.")
     ] = True,
+    access_log: Annotated[
+        bool, Option(envvar="SPECRELEASE_ACCESS_LOG", help="Log each request, with no text.")
+    ] = False,
     triggers: Annotated[
         str | None, Option(help="A YAML file with a release, or with its spec.triggers alone.")
     ] = None,
@@ -126,6 +129,7 @@ def serve(
         api_key_file=api_key_file,
         allow_priority=allow_priority,
         prefix_cache=prefix_cache,
+        access_log=access_log,
         max_queue=max_queue,
         max_body_bytes=max_body_bytes,
         triggers=armed,

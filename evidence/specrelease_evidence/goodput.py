@@ -61,10 +61,15 @@ def curve(table: Table) -> tuple[GainAtLoad, ...] | None:
 
 def log_ratios(table: Table) -> Array:
     """Each pair's own log of the gain, at the load that it met; NaN if its arms share no level."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.asarray(table.weights.sum(axis=1) / table.demand * at_equal_batch(table))
+
+
+def at_equal_batch(table: Table) -> Array:
+    """The same without the knock-on of shorter queues: how much less time a token takes."""
     precision, change = _compared(table.by_level)
     with np.errstate(invalid="ignore", divide="ignore"):
-        knock_on = table.weights.sum(axis=1) / table.demand
-        return np.asarray(knock_on * (precision * change).sum(axis=1) / precision.sum(axis=1))
+        return np.asarray((precision * change).sum(axis=1) / precision.sum(axis=1))
 
 
 def _changes(table: Table) -> Array | None:

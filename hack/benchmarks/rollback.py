@@ -3,14 +3,17 @@
     python -m hack.benchmarks.rollback [--releases 100 1000]
 
 One real release of two pods streams to two clients throughout. The others are promoted releases
-of one stand-in pod each. Every figure is a median, from one run in one sandbox.
+of one stand-in pod each. Every figure is from one run in one sandbox, and is a median but for the
+stop of the whole cluster, which is made once at each size.
 """
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -90,6 +93,27 @@ def time_rollbacks(kubectl, url, trials):
     assert not any(stream.error for stream in traffic.streams)
     assert all(last > -1 for _, last, _ in times), "it was not speculating when it was stopped"
     return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def time_stop(sandbox, fleet, count):
+    """Of the whole cluster, from before the command starts: until the last stand-in pod has been
+    lowered, by its own clock, and until the command has read every release's confirmation."""
+
+    def verb(*words):
+        command = [Path(sys.executable).with_name("specrelease"), *words, "-A"]
+        subprocess.run(command, env=os.environ | sandbox.env(), check=True, capture_output=True)
+
+    def last_lowered(enabled):
+        now, last = json.loads(fleet("logs", "node", "--tail=1"))
+        return now == enabled and [last]
+
+    wait_for("all to speculate", partial(last_lowered, count))
+    started = time.time()
+    confirmed = timed(partial(verb, "stop"))
+    (last,) = wait_for("all to stop", partial(last_lowered, 0))
+    verb("start")
+    wait_for("all to speculate again", partial(last_lowered, count))
+    return last - started, confirmed
 
 
 def round_seconds(url):
@@ -226,6 +250,7 @@ def measure(sandbox, options):
     kubectl("annotate", "specrel", NAME, f"{PROMOTE}=1")
     kubectl.follow(NAME, lambda it: it.holds("Promoted") and not it.holds("Reconciling"))
     url, operator, have = sandbox.url(NAME), Operator(), 1
+    stops = []
     start_stand_ins(fleet)
     print(f"kubectl rollout undo: {time_undo(kubectl):.1f} s")
     print(
@@ -246,6 +271,11 @@ def measure(sandbox, options):
         cost = f"{idle:10.1%}{operator.peak_mib:9.0f} MiB  {written or 0}"
         print(f"{count:8}{times}{cost}", flush=True)
         have = count
+        if count > 1:
+            stops.append((count, *time_stop(sandbox, fleet, count - 1)))
+    print("releases  stop -A: to the last pod  to every confirmation")
+    for count, lowered, confirmed in stops:
+        print(f"{count:8}{lowered:24.2f} s{confirmed:21.2f} s")
 
 
 def main():

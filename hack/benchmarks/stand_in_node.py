@@ -10,6 +10,7 @@ import contextlib
 import json
 import os
 import ssl
+import time
 from pathlib import Path
 
 from aiohttp import web
@@ -32,6 +33,8 @@ from specrelease_sandbox.node.api import Api, NodeApiError, timestamp
 NODE, HARDWARE = "stand-ins", "stand-in"
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 pods, contexts = {}, {}
+lowered = {}
+"""When each pod last left ENABLED."""
 
 
 def receipt_for(identity):
@@ -66,12 +69,24 @@ async def connect(request):
             told = Directive.model_validate_json(
                 await socket.receive_str(timeout=HEARTBEAT_SECONDS)
             )
+            if report.rung is Rung.ENABLED and told.rung is not Rung.ENABLED:
+                lowered[name] = time.time()
             pods[name] = report = report.replace(
                 rung=told.rung,
                 meter=Meter(trial=told.grant.trial),
                 receipt=receipt_for(told.release_id) if told.certify else None,
             )
     return socket
+
+
+async def tell_stops():
+    """For the benchmark, which must not time a stop by the status that the operator writes."""
+    told = None
+    while True:
+        await asyncio.sleep(1)
+        enabled = sum(it.rung is Rung.ENABLED for it in pods.values())
+        if (line := json.dumps([enabled, max(lowered.values(), default=0)])) != told:
+            print(told := line, flush=True)
 
 
 async def run(api, pod):
@@ -139,6 +154,7 @@ async def main():
     await api.create("/api/v1/nodes", node)
     seen = set()
     async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(tell_stops())
         async for pod, exists in api.follow("/api/v1/pods", fieldSelector=f"spec.nodeName={NODE}"):
             if exists and pod["metadata"]["uid"] not in seen:
                 seen.add(pod["metadata"]["uid"])

@@ -1,6 +1,8 @@
 """CustomResourceDefinitions, generated from the models."""
 
 from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.holds import HoldSpec
+from specrelease_api.log_entry import LogEntrySpec
 from specrelease_api.names import GROUP, MAX_RELEASE_NAME, RELEASE_LABEL, VERSION
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.schema import schema_of
@@ -25,7 +27,8 @@ _RELEASE_COLUMN = {
 
 
 def definitions() -> list[Json]:
-    return [_release(), _disable_event(), _latch()]
+    holds = _hold("Hold", "Namespaced"), _hold("ClusterHold", "Cluster")
+    return [_release(), _disable_event(), _latch(), *holds, _log_entry()]
 
 
 def _release() -> Json:
@@ -59,6 +62,7 @@ def _release() -> Json:
             _column("Stage", ".status.stage"),
             _column("Attempt", ".status.attempt", "integer"),
             _column("Ready", '.status.conditions[?(@.type=="Ready")].status'),
+            _column("Serving", ".status.serving"),
             _column("Age", ".metadata.creationTimestamp", "date"),
             _column("Message", ".status.message") | {"priority": 1},
         ],
@@ -121,17 +125,59 @@ def _latch() -> Json:
     )
 
 
+def _hold(kind: str, scope: str) -> Json:
+    spec = schema_of(HoldSpec)
+    return _definition(
+        kind=kind,
+        short_names=[],
+        schema={"description": spec["description"], "properties": {"spec": spec}},
+        columns=[
+            *(_column(it.title(), f".spec.{it}") for it in ("type", "release", "starts", "ends")),
+            _column("By", ".spec.by"),
+            _column("Lifted", ".spec.lifted"),
+            _column("Reason", ".spec.reason"),
+        ],
+        subresources={},
+        scope=scope,
+    )
+
+
+def _log_entry() -> Json:
+    spec = schema_of(LogEntrySpec)
+    _drop_defaults(spec)
+    immutable = {"rule": "self == oldSelf", "message": "a LogEntry cannot be changed"}
+    return _definition(
+        kind="LogEntry",
+        short_names=[],
+        schema={
+            "description": "An immutable entry of a release's log. It outlives its release.",
+            "properties": {"spec": spec | {"x-kubernetes-validations": [immutable]}},
+        },
+        columns=[
+            _RELEASE_COLUMN,
+            *(_column(it.title(), f".spec.{it}") for it in ("time", "event", "by", "message")),
+            _column("Reason", ".spec.reason") | {"priority": 1},
+        ],
+        subresources={},
+    )
+
+
 def _definition(
-    kind: str, short_names: list[str], schema: Json, columns: list[Json], subresources: Json
+    kind: str,
+    short_names: list[str],
+    schema: Json,
+    columns: list[Json],
+    subresources: Json,
+    scope: str = "Namespaced",
 ) -> Json:
-    plural = kind.lower() + ("es" if kind.endswith("ch") else "s")
+    plural = {"Latch": "latches", "LogEntry": "logentries"}.get(kind, f"{kind.lower()}s")
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": f"{plural}.{GROUP}"},
         "spec": {
             "group": GROUP,
-            "scope": "Namespaced",
+            "scope": scope,
             "names": {
                 "kind": kind,
                 "plural": plural,

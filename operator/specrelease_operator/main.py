@@ -25,6 +25,7 @@ from specrelease_operator.cluster import CALL_ERRORS, Kind, Namespace, in_cluste
 from specrelease_operator.cluster.lease import LeadersClient, LeadershipLost, Lease
 from specrelease_operator.credentials import ControlKey, KeyUnusable, load_control_key
 from specrelease_operator.metrics import LEADER
+from specrelease_operator.observe.holds import Holds
 from specrelease_operator.observe.objects import LISTED_KINDS
 from specrelease_operator.reconciler import Reconcilers
 from specrelease_operator.settings import ChartValues
@@ -65,8 +66,9 @@ async def main() -> None:
         log.info("leading in term %d", lease.term)
         LEADER.set(1)
         fenced = LeadersClient(in_cluster(), lease)
-        webhook = Webhook(settings.webhook_file, session)
-        await _lead(Reconcilers(fenced, session, lease, key, settings, webhook))
+        webhook = Webhook(settings.webhook_file, session, settings.webhook_events)
+        holds = Holds(fenced, settings)
+        await _lead(Reconcilers(fenced, session, lease, key, settings, webhook, holds))
 
 
 async def _wait_for_key(home: Namespace, settings: ChartValues) -> ControlKey:
@@ -91,6 +93,7 @@ async def _lead(reconcilers: Reconcilers) -> NoReturn:
         asyncio.create_task(reconcilers.lease.hold()),
         asyncio.create_task(keep_sweeping(reconcilers.client, settings)),
         asyncio.create_task(reconcilers.webhook.keep_posting()),
+        asyncio.create_task(reconcilers.holds.keep_following(reconcilers.heed_holds)),
         *await start_watching(reconcilers, settings.watched),
     ]
     exit_code = 0
@@ -131,6 +134,14 @@ async def start_watching(
     @kopf.on.event(releases.api_version, releases.plural, registry=registry)
     async def release_changed(event: kopf.RawEvent, **_: Any) -> None:
         await reconcilers.hear(dict(event["object"]), is_gone=event["type"] == "DELETED")
+
+    async def hold_changed(**_: Any) -> None:
+        reconcilers.holds.changed.set()
+
+    for kind in (Kind.Hold, Kind.ClusterHold):
+        kopf.on.event(kind.api_version, kind.plural, id=kind.plural, registry=registry)(
+            hold_changed
+        )
 
     async def part_changed(
         namespace: str | None, labels: kopf.Labels, param: Any = None, **_: Any

@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.reasons import OperatorReason
 from specrelease_api.revisions import latch_on
 from specrelease_api.status import Phase, ReleaseStatus
 
@@ -16,6 +17,7 @@ ReleaseKey = tuple[str, str]
 """A release's namespace and name."""
 _Sample = tuple[str, dict[str, str], float]
 
+_BY_HAND = (OperatorReason.MANUAL_ROLLBACK, OperatorReason.STOPPED)
 _MARK_SECONDS = 3600
 _MOST_MARKS = 16
 _FAMILIES = {
@@ -42,7 +44,7 @@ RECONCILES = _counter("reconciles", "Turns of a release's loop.", "done", "confl
 RECONCILE_SECONDS = Histogram(
     "specrelease_operator_reconcile_duration_seconds", "The time to observe, decide and act."
 )
-POSTS = _counter("webhook_posts", "Disables offered to the webhook.", "sent", "failed", "dropped")
+POSTS = _counter("webhook_posts", "Messages offered to the webhook.", "sent", "failed", "dropped")
 
 
 class ReleaseMetrics(Collector):
@@ -97,7 +99,8 @@ def _samples_of(status: ReleaseStatus) -> Iterator[_Sample]:
     where = {"phase": status.phase, "rung": status.state, "stage": status.stage}
     yield "info", _labels(**where, release_id=status.release_id), 1
     yield "failure_epoch", {}, status.failure_epoch or 0
-    if stall := status.holds("Stalled"):
+    # Whoever rolled it back or stopped it needs no page about that.
+    if (stall := status.holds("Stalled")) and stall.reason not in _BY_HAND:
         yield "stalled", {"reason": stall.reason}, 1
     in_use = {it.revision for it in (status.stable, status.candidate) if it}
     latches = {

@@ -5,13 +5,14 @@ import logging
 import random
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 import aiohttp
 from kubernetes.aio.client import ApiClient
 from pydantic import ValidationError
 
+from specrelease_api.holds import Hold
 from specrelease_api.logs import log_release, own_log_fields
 from specrelease_api.status import Condition, ReleaseStatus
 from specrelease_api.wire import Json
@@ -26,6 +27,7 @@ from specrelease_operator.decide import Plan, decide
 from specrelease_operator.links import Links
 from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.metrics import RECONCILE_SECONDS, RECONCILES, RELEASES
+from specrelease_operator.observe.holds import Holds
 from specrelease_operator.observe.lister import Lister
 from specrelease_operator.observe.objects import LISTED_KINDS, Objects, Reader
 from specrelease_operator.observe.snapshot import control_peers, observe
@@ -59,6 +61,7 @@ class Reconcilers:
     key: ControlKey
     settings: ChartValues
     webhook: Webhook
+    holds: Holds
     lister: Lister = field(default_factory=Lister)
     running: dict[tuple[str, str], "Reconciler"] = field(default_factory=dict)
 
@@ -70,6 +73,13 @@ class Reconcilers:
     async def hear(self, release: Json, *, is_gone: bool) -> None:
         metadata = release["metadata"]
         await self._of(metadata["namespace"], metadata["name"]).hear(release, is_gone=is_gone)
+
+    async def heed_holds(self) -> None:
+        """Every pod is lowered before any release's loop takes time from that."""
+        changed = [it for it in self.running.values() if it.take_holds()]
+        await asyncio.gather(*(it.stop_pods() for it in changed))
+        for reconciler in changed:
+            reconciler.woken.set()
 
     def _of(self, namespace: str, name: str) -> "Reconciler":
         key = (namespace, name)
@@ -86,6 +96,8 @@ class Reconciler:
         self._links: Links | None = None
         self._secret = PodSecret(namespace)
         self._stop = Stop()
+        self._holds: tuple[Hold, ...] = ()
+        """Those in force."""
         self._heard: Json | None = None
         """Of the release as its watch last had it, what our own status does not change."""
         self._refusals: tuple[str, ...] = ()
@@ -102,10 +114,19 @@ class Reconciler:
         heard = {"metadata": metadata, "of": release.get("status", {}).get("uid"), "gone": is_gone}
         stop = self._stop if is_gone else stop_of(release)
         is_news, self._heard, self._stop = (heard, stop) != (self._heard, self._stop), heard, stop
-        if self._links is not None:
-            await self._links.hold(stop, self._shared.lease.term)
+        await self.stop_pods()
         if is_news:
             self.woken.set()
+
+    def take_holds(self) -> bool:
+        """Whether others are in force than before."""
+        now, before = datetime.now(UTC), self._holds
+        self._holds = tuple(it for it in self._shared.holds.on(*self._key) if it.is_in_force(now))
+        return self._holds != before
+
+    async def stop_pods(self) -> None:
+        if self._links is not None:
+            await self._links.hold(self._stop.under(self._holds), self._shared.lease.term)
 
     def look_if_stale(self) -> None:
         if self.reader.stale:
@@ -146,11 +167,15 @@ class Reconciler:
             self._resync_at = due - due % _RESYNC_STEP_SECONDS
             self.reader.stale.update(LISTED_KINDS)
         try:
-            return await self.reader.read()
+            objects = await self.reader.read()
+            await self._shared.holds.know()
         except Exception:
             if self._heard is not None:  # The stop needs links, whatever else cannot be read.
                 self._links_for(self.reader.last_known(self._heard))
             raise
+        if self.take_holds():
+            await self.stop_pods()
+        return objects
 
     async def _reconcile(self, objects: Objects) -> float:
         """Returns the seconds until the next look."""
@@ -168,6 +193,7 @@ class Reconciler:
         except ValidationError as error:
             await self._stall(objects.release, "Unreadable", _unreadable(error))
             return until_resync
+        world = replace(world, holds=shared.holds.on(*self._key), vouches=shared.settings.vouches)
         manifests = Manifests(objects.release, world.spec, links.credentials, shared.settings)
         if objects.is_going:
             # What is orphaned must take the collector's patch, and be fit to be taken back.
@@ -252,7 +278,8 @@ class Reconciler:
                 self._links.follow({})
                 RELEASES.forget(self._key)
             self._links = Links(self._shared.session, credentials, self.woken.set)
-            self._links.stop, self._links.term = self._stop, self._shared.lease.term
+            self._links.stop = self._stop.under(self._holds)
+            self._links.term = self._shared.lease.term
         self._links.follow(control_peers(objects))
         return self._links
 

@@ -17,12 +17,13 @@ async def faults(settings: ChartValues) -> list[str]:
     async with ApiClient(in_cluster()) as client:
         if not await _is_renewed(Namespace(client, settings.namespace), settings.name):
             found.append(f"no operator has renewed the Lease in {_PATIENCE_SECONDS} s")
-        for name in settings.watched or (settings.namespace,):
-            for kind in (Kind.SpeculativeRelease, Kind.DisableEvent, *LISTED_KINDS):
-                try:
-                    await Namespace(client, name).find(kind, "specrelease.io/test")
-                except ClusterError as error:
-                    found.append(f"{kind.plural} in {name}: {error}")
+        kinds = Kind.SpeculativeRelease, Kind.DisableEvent, Kind.LogEntry, Kind.Hold, *LISTED_KINDS
+        places = [(kind, it) for it in settings.watched or (settings.namespace,) for kind in kinds]
+        for kind, name in (*places, (Kind.ClusterHold, Namespace.EVERY)):
+            try:
+                await Namespace(client, name).find(kind, "specrelease.io/test")
+            except ClusterError as error:
+                found.append(f"{kind.plural} in {name or 'the cluster'}: {error}")
     if settings.prometheus.url:
         reading = await asyncio.to_thread(settings.prometheus.read, "1", settings.namespace)
         found += [reading.problem] if reading.problem else []

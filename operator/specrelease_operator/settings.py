@@ -19,13 +19,16 @@ class ChartValues:
     prometheus: Endpoint = field(default_factory=Endpoint)
     event_days: int = 90
     most_events: int = 1000
-    """DisableEvents, for each release."""
+    """DisableEvents, and as many LogEntries, for each release."""
     latch_days: int = 365
     """For the latches of a release that no longer exists."""
     key_secret: str = ""
     """Names a Secret with the control key. Unset, the operator makes one."""
     webhook_file: str = ""
-    """Holds the URL that disables are posted to."""
+    """Holds the URL that the log is posted to."""
+    webhook_events: tuple[str, ...] = ("Disabled",)
+    vouches: bool = False
+    """Whether the admission policy checks names and approvals."""
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -43,4 +46,6 @@ class ChartValues:
             latch_days=int(given("LATCH_DAYS")),
             key_secret=given("KEY_SECRET"),
             webhook_file=os.environ.get("SPECRELEASE_WEBHOOK_FILE", ""),
+            webhook_events=tuple(json.loads(given("WEBHOOK_EVENTS"))),
+            vouches=given("ADMISSION_POLICY") == "true",
         )

@@ -1,12 +1,14 @@
-"""The emergency stop: how low a release's pods must be, read from the release alone.
+"""The emergency stop: how low a release's pods must be, read from the release and its Holds.
 
 Lowering a pod is always safe, so it waits for no other object, no decision and no write.
 """
 
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from specrelease_api.commands import addressee, rung_asked_for, waiting_commands
+from specrelease_api.holds import Hold
 from specrelease_api.ladder import Rung, highest, lowest, parse_rung
 from specrelease_api.names import ROLLBACK
 from specrelease_api.revisions import latch_on, revision_in
@@ -24,6 +26,9 @@ class Stop:
     def of(self, revision: str) -> Rung:
         rung = lowest(self.everyone, self.revisions.get(revision, Rung.ENABLED))
         return highest(rung, Rung.UNLOADED)
+
+    def under(self, holds: Iterable[Hold]) -> "Stop":
+        return Stop(lowest(self.everyone, *(it.rung for it in holds)), self.revisions)
 
 
 def stop_of(release: Json) -> Stop:

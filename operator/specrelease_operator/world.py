@@ -10,9 +10,10 @@ from specrelease_api.blocks import Pair
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.compatibility import SealResult
 from specrelease_api.control import Report
+from specrelease_api.holds import LONGEST_REASON, Hold
 from specrelease_api.ladder import Rung, highest
 from specrelease_api.ledger import Descent, ReleaseLedger
-from specrelease_api.names import FORGET, RETRY
+from specrelease_api.names import APPLIED_BY, FORGET, RETRY
 from specrelease_api.receipts import Receipt
 from specrelease_api.release import ReleaseSpec, Template
 from specrelease_api.status import Latch, ReleaseStatus, Revision
@@ -157,6 +158,10 @@ class World:
     annotations: dict[str, str] = field(default_factory=dict)
     rollback_follows_edit: bool = False
     """Whether the rollback annotation was written apart from the bundle in `spec`, and later."""
+    holds: tuple[Hold, ...] = ()
+    """Those that cover it, in force or not."""
+    vouches: bool = False
+    """Whether the API server has checked the names in annotations, and who may approve."""
     latches: tuple[Latch, ...] = ()
     """Those that have an object of their own."""
     records: dict[str, SealRecord] = field(default_factory=dict)
@@ -193,6 +198,20 @@ class World:
     @property
     def has_own_status(self) -> bool:
         return self.status.attempt is not None and self.status.uid in (None, self.uid)
+
+    @property
+    def applied_by(self) -> str | None:
+        return (self.annotations.get(APPLIED_BY, "")[:LONGEST_REASON] * self.vouches) or None
+
+    @property
+    def behind_service(self) -> list[Pod]:
+        """The ready pods that requests can reach."""
+        routed = self.split.revision if self.split else None
+        return [
+            it
+            for it in self.pods
+            if it.serves and (self.selected in (None, it.revision) or it.revision == routed)
+        ]
 
     @property
     def may_lift_latches(self) -> bool:

@@ -105,7 +105,7 @@ def the_release_converges(record, seen):
     _, status = record.statuses[-1]
     if status.phase not in (Phase.PROMOTED, Phase.DISABLED, Phase.ROLLED_BACK):
         yield f"it is still {status.phase}: {status.message}"
-    if status.holds("Reconciling") or status.ledger.is_descending or status.unwritten_events:
+    if status.are_pods_changing or status.ledger.is_descending or status.unwritten_events:
         yield f"it is still changing: {status.message}"
     if len(record.serving_at_end) < record.replicas:
         yield f"{len(record.serving_at_end)} pods serve"

@@ -9,7 +9,9 @@ import yaml
 from typer.testing import CliRunner
 
 from hack.support.tiny import write_checkpoint
+from specrelease_api.bundle import Bundle, release_id
 from specrelease_cli.main import app
+from specrelease_evidence.evaluation.folder import Folder
 from tests.runtime.pods import LETTERS, free_ports
 from tests.runtime.server.test_routes import KEY, serving
 
@@ -81,6 +83,11 @@ def test_a_run_measures_both_servers_and_keeps_no_text(urls, evaluate):
         assert not any(it in path.read_text() for it in ("private", KEY, "127.0.0.1"))
     assert evaluate("--report-only").exit_code == result.exit_code
     assert Path("evaluation/report.json").read_text() == written
+
+    ending = json.loads(evaluate("--report-only", "-o", "json").stdout)
+    assert ending["ranking"] == report["ranking"] and ending["next"] in result.stdout
+    bundle = Bundle.model_validate(Folder(Path("evaluation")).bundle_of("k3"))
+    assert release_id(bundle) == report["manifest"]["policies"][1]["fingerprint"]
 
     swapped = ("--baseline", urls[3].removeprefix("k3="), "--candidate", f"k3={urls[1]}")
     again = evaluate(*swapped, "--workload", "prompts.jsonl", "--api-key", KEY)

@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+from datetime import UTC, datetime
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,7 @@ import yaml
 from typer.testing import CliRunner
 
 from specrelease_cli.main import app
-from specrelease_cli.options import parse_duration
+from specrelease_cli.options import parse_duration, parse_time
 from tests.runtime.pods import free_ports
 
 
@@ -111,7 +113,13 @@ def test_a_cluster_that_is_away_is_named_and_torch_is_never_imported(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "arguments", ["why ../pods", "why chat -n ../x", "rollback chat --timeout 5", "why chat -o xml"]
+    "arguments",
+    [
+        *("why ../pods", "why chat -n ../x", "rollback chat --timeout 5", "why chat -o xml"),
+        *("stop", "stop chat -A", "stop chat --to enabled", "stop chat --to sideways"),
+        *("freeze -A --until 2001-01-01", "freeze -A --from 2999-01-02 --until 2999-01-01"),
+        *("history chat --at noon", "logs chat -f -p", f"undo chat --reason {'x' * 501}"),
+    ],
 )
 def test_wrong_usage_exits_with_2(arguments):
     assert run(*arguments.split()).exit_code == 2
@@ -119,3 +127,13 @@ def test_wrong_usage_exits_with_2(arguments):
 
 def test_durations_are_written_as_for_kubectl():
     assert [parse_duration(it) for it in ("500ms", "1.5s", "1h30m")] == [0.5, 1.5, 5400]
+
+
+def test_a_time_is_in_utc_unless_it_has_an_offset():
+    spellings = ("2027-03-01 12:29:00 UTC", "2027-03-01T13:29+01:00", "2027-03-01T12:29")
+    assert set(map(parse_time, spellings)) == {datetime(2027, 3, 1, 12, 29, tzinfo=UTC)}
+    assert f"{parse_time('13:29'):%H:%M %Z}" == "13:29 UTC"
+
+
+def test_it_prints_its_version():
+    assert run("--version").stdout == f"specrelease {version('specrelease')}\n"

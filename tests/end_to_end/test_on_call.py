@@ -137,9 +137,8 @@ def test_the_commands_of_the_other_pages_run(shell):
     pages = {"gate": 0, "install": 1, "prometheus": 0, "security": 1, "rollback": 0}
     script = "".join(blocks(f"docs/{page}.md", "sh")[index] for page, index in pages.items())
     shell(f"{dry}kubectl create namespace team-a; kubectl create namespace team-b\n{script}")
-    assert "speculativerelease.specrelease.io/assistant" in shell(
-        "".join(blocks("docs/on-call.md", "sh"))
-    )
+    script = "".join(blocks("docs/on-call.md", "sh")) + "kubectl specrelease start chat"
+    assert "speculativerelease.specrelease.io/assistant" in shell(script)
 
 
 def test_the_plugin_has_kubectls_habits(shell):
@@ -178,6 +177,8 @@ def test_the_api_server_takes_every_example(kubectl):
     for document in (yaml.safe_load(it) for page in PAGES for it in blocks(page, "yaml")):
         if (first := next(iter(document))) in parts:
             document = {"spec": {"bundle": document} if parts[first] else document}
+        if document.get("kind") == "Hold":
+            releases.append(document)
         if "spec" in document and document.get("kind", RELEASE["kind"]) == RELEASE["kind"]:
             releases.append(merge(minimal, document) | {"metadata": {"name": f"n{len(releases)}"}})
     assert len(releases) > 10

@@ -70,7 +70,7 @@ def pod_uids(kubectl):
 
 
 def is_steady(status):
-    return status.holds("Ready") and not status.holds("Reconciling")
+    return status.holds("Ready") and not status.are_pods_changing
 
 
 def promote_again(kubectl):

@@ -11,12 +11,14 @@ from threading import Event
 
 import pytest
 import requests
+from typer.testing import CliRunner
 
 from hack.support.cluster import assert_no_trouble
 from hack.support.kubectl import StepFailed, wait_for
 from hack.support.tiny import write_checkpoint
 from specrelease_api.names import PROMOTE, ROLLBACK
 from specrelease_api.status import Phase
+from specrelease_cli.main import app
 from specrelease_pod.serving.listening import QUIET_SECONDS
 from specrelease_sandbox.cluster import Sandbox
 from tests.runtime.conftest import ENDLESS_CONTEXT
@@ -80,7 +82,7 @@ def pod_uids(kubectl):
 
 
 def is_steady(status):
-    return status.holds("Ready") and not status.holds("Reconciling")
+    return status.holds("Ready") and not status.are_pods_changing
 
 
 @contextmanager
@@ -143,6 +145,14 @@ def test_helm_waits_until_a_release_serves(sandbox, kubectl, model, tmp_path):
     assert [it["manager"] for it in before["managedFields"] if "f:spec" in it["fieldsV1"]] == [
         "helm"
     ]
+
+
+def test_an_operator_that_is_confined_obeys_a_hold_on_the_cluster(sandbox):
+    for verb, held in (("stop", 1), ("start", 0)):
+        result = CliRunner().invoke(app, [verb, "-A", "-o", "json"], env=sandbox.env())
+        assert result.exit_code == 0, result.output
+        (release,) = json.loads(result.stdout)["releases"]
+        assert len(release["heldBy"]) == held
 
 
 def test_helm_fails_on_a_release_that_is_rejected(sandbox, model, tmp_path):

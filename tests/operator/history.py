@@ -7,8 +7,9 @@ from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
 
+from specrelease_api.holds import Hold
 from specrelease_api.ladder import LADDER, Rung, highest
-from specrelease_api.names import COMMANDS, FORGET, PROMOTE, RETRY, ROLLBACK
+from specrelease_api.names import COMMANDS, FORGET, PROMOTE, RESTART, RETRY, ROLLBACK, UNDO
 from specrelease_api.reasons import Reason
 from tests.api.samples import pairs
 from tests.operator.stand_in import bundle
@@ -116,6 +117,14 @@ class History:
             if runtime.hears and runtime.is_heard and not runtime.directives:
                 self.seen["stops with nothing readable"] += 1
                 assert not highest(rung, Rung.UNLOADED).is_below(runtime.rung), "the stop waits"
+
+    @operation(type_=[None, None, None, "Stop", "Freeze"])
+    def hold(self, type_):
+        self.cluster.holds = (Hold(name="Hold/it", type=type_),) if type_ else ()
+
+    @operation(command=[UNDO, UNDO, RESTART])
+    def ask(self, command):
+        self.cluster.annotations[command] = "true"
 
     @operation(5, command=[RETRY, RETRY, PROMOTE])
     def command(self, command):
@@ -271,6 +280,7 @@ class History:
         """With every fault over, it settles."""
         cluster = self.cluster
         cluster.refuses_events = cluster.is_unreadable = False
+        cluster.holds = ()
         for runtime in cluster.runtimes.values():
             runtime.hears = runtime.is_heard = True
             runtime.pace = "usual"

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from specrelease_api.bundle import Bundle, release_id
-from specrelease_api.commands import acknowledgement, given_commands
+from specrelease_api.commands import acknowledgement
 from specrelease_api.compatibility import SealResult
 from specrelease_api.control import LocalDisable, Meter, Report
+from specrelease_api.holds import Hold
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger, lowest
 from specrelease_api.names import GROUP
 from specrelease_api.release import ReleaseSpec
@@ -46,6 +47,9 @@ class Cluster:
     selected: str | None = None
     job: SealJob | None = None
     events: list = field(default_factory=list)
+    log: list = field(default_factory=list)
+    holds: tuple = ()
+    vouches: bool = True
     notices: list = field(default_factory=list)
     plans: list = field(default_factory=list)
 
@@ -79,6 +83,14 @@ class Cluster:
 
     def annotate(self, **commands):
         self.annotations |= {f"{GROUP}/{name}": str(value) for name, value in commands.items()}
+        return self.settle()
+
+    def hold(self, type_, **more):
+        self.holds += (Hold(name=f"Hold/{len(self.holds)}", type=type_, **more),)
+        return self.settle()
+
+    def lift_holds(self):
+        self.holds = ()
         return self.settle()
 
     def measure(self, count, gain, **more):
@@ -157,6 +169,8 @@ class Cluster:
             rollback_follows_edit=self.rollback_follows_edit,
             latches=tuple(self.latches.values()),
             records=self.records,
+            holds=self.holds,
+            vouches=self.vouches,
             annotations=dict(self.annotations),
             seals=self.seals,
             seal_job=self.job,
@@ -180,7 +194,11 @@ class Cluster:
         self.now += timedelta(seconds=0.5)
         plan = decide(self.world(), self.now)
         self.plans.append(plan)
-        self.status = plan.summary.status.replace(unwritten_events=())
+        ledger = plan.summary.status.ledger
+        self.log += ledger.unwritten
+        self.status = plan.summary.status.replace(
+            unwritten_events=(), ledger=ledger.replace(unwritten=())
+        )
         self.seals, self.receipts = plan.state.seals, plan.state.receipts
         self.records, self.latches = plan.desired.records, plan.state.latches
         self.replicas, self.selected = (
@@ -200,9 +218,8 @@ class Cluster:
         return plan
 
     def _remove_annotations(self, plan):
-        if given_commands(self.annotations):
-            patched = self.annotations | acknowledgement(plan.state.commands[-1], self.annotations)
-            self.annotations = {key: value for key, value in patched.items() if value is not None}
+        patched = self.annotations | acknowledgement(plan.state.commands, self.annotations)
+        self.annotations = {key: value for key, value in patched.items() if value is not None}
 
     def _run_job(self, wanted):
         if not wanted:

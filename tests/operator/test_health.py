@@ -38,3 +38,17 @@ def test_it_follows_a_release_from_its_first_apply_to_its_verdict(gain, ending):
     cluster.apply(canary=ONE_STAGE)
     cluster.measure(10, gain)
     assert health(cluster) == ending
+
+
+def test_a_release_whose_spec_is_not_what_serves_is_not_healthy():
+    cluster = Cluster()
+    cluster.promote(bundle(1), canary=ONE_STAGE | {"paused": False})
+    cluster.apply(bundle(2))
+    assert health(cluster) == "Progressing"
+    cluster.hold("Approval")
+    cluster.measure(10, 0.5)
+    assert health(cluster) == "Suspended"
+    cluster.annotate(rollback="true")
+    assert health(cluster) == "Degraded"
+    cluster.apply(bundle(1))
+    assert health(cluster) == "Healthy"

@@ -51,7 +51,7 @@ async def test_the_operators_own_write_of_status_does_not_wake_it():
     assert await wakes({"generation": 2, "annotations": {"a": "b"}}, uid="a backup's")
 
 
-@pytest.mark.parametrize("broken", ["a list", "the decision"])
+@pytest.mark.parametrize("broken", ["a list", "the Holds", "the decision"])
 async def test_a_rollback_reaches_the_pods_whatever_else_fails(monkeypatch, broken):
     cluster, obeyed, (port,) = Cluster(), asyncio.Queue(), free_ports(1)
     revision, identity = cluster.promote(bundle()), cluster.status.release_id
@@ -60,9 +60,11 @@ async def test_a_rollback_reaches_the_pods_whatever_else_fails(monkeypatch, brok
     stored = pod(RUNTIME_CONTAINER, "Running")
     stored["metadata"]["labels"][REVISION_LABEL] = revision
 
+    forbidden = ClusterError(403, "forbidden")
+
     async def find(_, kind, name):
         if broken == "a list" and kind is Kind.Job:
-            raise ClusterError(403, "forbidden")
+            raise forbidden
         return [stored] * (kind is Kind.Pod)
 
     monkeypatch.setattr(links, "CONTROL_PORT", port)
@@ -73,6 +75,7 @@ async def test_a_rollback_reaches_the_pods_whatever_else_fails(monkeypatch, brok
     async with server, aiohttp.ClientSession() as session, asyncio.timeout(60):
         shared = mock.MagicMock(session=session, key=KEY, lister=mock.Mock(find=find))
         shared.lease.term = 1
+        shared.holds.know = mock.AsyncMock(side_effect=forbidden if broken == "the Holds" else None)
         loop = Reconciler(shared, mock.Mock(get=mock.AsyncMock(return_value=release)), "chat")
         metadata["annotations"] = {ROLLBACK: "target-only"}
         await loop.hear(release, is_gone=False)

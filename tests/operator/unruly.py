@@ -159,7 +159,7 @@ class UnrulyCluster(Cluster):
         metadata = {"annotations": self.annotations, "managedFields": writes}
         self.stop = stop_of(
             {"metadata": metadata, "spec": self.spec, "status": self.status.to_json()}
-        )
+        ).under(self.holds)
         for name in self.running:
             report, ceiling = self.pods[name].report, self.stop.of(self.pods[name].revision)
             if report and ceiling.is_below(report.rung):
@@ -211,7 +211,8 @@ class UnrulyCluster(Cluster):
 
     def _empty_outbox(self, plan):
         if not self.refuses_events:
-            self.status = self.status.replace(unwritten_events=())
+            ledger = self.status.ledger.replace(unwritten=())
+            self.status = self.status.replace(unwritten_events=(), ledger=ledger)
 
     def _direct_pods(self, plan):
         for name, directive in plan.desired.directives.items():

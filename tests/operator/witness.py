@@ -101,6 +101,9 @@ class Witness:
             written = self.written[revision.name]
             if (written, revision.release_id) in self.proven:
                 continue
+            is_known = (self.status.revision(revision.name) or revision).promoted_by
+            is_frozen = any(it.type == "Freeze" for it in self.cluster.holds)
+            assert is_known or not is_frozen, "promoted in a freeze"
             if revision.promoted_by == "Hand":
                 assert written in self.hand_promoted, "promoted by hand, and nobody asked"
             else:
@@ -138,6 +141,8 @@ class Witness:
 
     def nothing_latched_is_raised(self, plan):
         for name, directive in plan.desired.directives.items():
+            is_stopped = any(it.type == "Stop" for it in self.cluster.holds)
+            assert not (is_stopped and directive.rung is Rung.ENABLED), "a stop does not hold"
             if directive.seen is None and directive.rung is not Rung.ENABLED:
                 continue  # It can only lower, and leaves no speculation.
             ceiling = highest(self.ceiling(self.cluster.pods[name].revision), Rung.UNLOADED)

@@ -174,7 +174,7 @@ def settled(kubectl, name):
             )
             for pod in kubectl.parts("pods", name)
         ]
-        return all(ready) and status.holds("Ready") and not status.holds("Reconciling")
+        return all(ready) and status.holds("Ready") and not status.are_pods_changing
 
     return kubectl.follow(name, is_settled)
 

@@ -65,6 +65,10 @@ env:
     value: {{ dig "retentionDays" 365 (.Values.latches | default dict) | int | quote }}
   - name: SPECRELEASE_KEY_SECRET
     value: {{ (.Values.controlKey).secretName | default "" | quote }}
+  - name: SPECRELEASE_WEBHOOK_EVENTS
+    value: {{ dig "events" (list "Disabled" "AwaitingApproval") .Values.webhook | toJson | quote }}
+  - name: SPECRELEASE_ADMISSION_POLICY
+    value: {{ ne (toString (.Values.admissionPolicy).enabled) "false" | quote }}
   - name: SPECRELEASE_PROMETHEUS_URL
     value: {{ quote .Values.prometheus.url }}
   - name: SPECRELEASE_PROMETHEUS_TIMEOUT

@@ -60,6 +60,25 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}-heartbeat}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ .Release.Name }}-cluster-holds
+  labels: {{- include "specrelease.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [specrelease.io]
+    resources: [clusterholds]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ .Release.Name }}-cluster-holds
+  labels: {{- include "specrelease.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .Release.Name }}-cluster-holds}
+subjects:
+  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
 {{- if has .Release.Namespace .Values.watchNamespaces }}
 {{- fail "watchNamespaces cannot hold the operator's own: a release there could take its credentials" }}
 {{- end }}
@@ -83,8 +102,11 @@ rules:
     resources: [speculativereleases/status]
     verbs: [update]
   - apiGroups: [specrelease.io]
-    resources: [disableevents]
+    resources: [disableevents, logentries]
     verbs: [list, create, delete]
+  - apiGroups: [specrelease.io]
+    resources: [holds]
+    verbs: [list, watch]
   - apiGroups: [specrelease.io]
     resources: [latches]
     verbs: [list, watch, create, patch, delete]

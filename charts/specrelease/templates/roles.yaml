@@ -2,6 +2,7 @@
 {{- $roles := dict
   "view" (dict "into" (list "view" "edit" "admin") "releases" (list "get" "list" "watch"))
   "steer" (dict "into" (list) "releases" (list "get" "list" "watch" "patch"))
+  "approve" (dict "into" (list "admin") "releases" (list "get" "list" "watch" "patch" "approve"))
   "edit" (dict "into" (list "edit" "admin") "releases" (list "get" "list" "watch" "patch" "create" "update" "delete" "deletecollection"))
 }}
 {{- range $name, $role := $roles }}
@@ -19,8 +20,17 @@ rules:
     resources: [speculativereleases]
     verbs: {{ toJson $role.releases }}
   - apiGroups: [specrelease.io]
-    resources: [disableevents, latches]
+    resources: [disableevents, logentries, latches, holds, clusterholds]
     verbs: [get, list, watch]
+  {{- if has $name (list "steer" "approve") }}
+  # Not for `edit`, so that no pipeline lifts what holds it. ClusterHolds need a ClusterRoleBinding.
+  - apiGroups: [specrelease.io]
+    resources: [holds, clusterholds]
+    verbs: [create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  {{- end }}
   {{- if eq $name "edit" }}
   - apiGroups: [specrelease.io]
     resources: [speculativereleases/scale]

@@ -1,4 +1,4 @@
-"""`diff`: the fields in which two bundles differ."""
+"""`diff`: the fields in which two bundles, and their templates, differ."""
 
 import json
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from typer import BadParameter
 
 from specrelease_api.bundle import Bundle
 from specrelease_api.validation import Problem
-from specrelease_api.wire import Json, Value, without_nulls
+from specrelease_api.wire import Json, Value, within, without_nulls
 from specrelease_cli.documents import read_documents
 from specrelease_cli.errors import CliError
 from specrelease_cli.on_call.snapshot import Snapshot, read_snapshot
@@ -20,13 +20,13 @@ from specrelease_cli.place import Place
 from specrelease_evidence.records import UnreadableData
 from specrelease_operator.cluster import Kind
 
-_LEAST_PREFIX = 4
-
 
 class Side(NamedTuple):
     label: str
     written: Json
     sealed: Json | None = None
+    template: Json | None = None
+    """None for a bundle alone, which says nothing of it."""
 
 
 class Change(Value):
@@ -62,6 +62,9 @@ def compare(before: Side, after: Side) -> list[Change]:
     old, new = (
         dict(_leaves(_filled(it, it.sealed if both else it.written))) for it in (before, after)
     )
+    if before.template is not None and after.template is not None:
+        old |= _leaves(before.template, "template.", into_lists=True)
+        new |= _leaves(after.template, "template.", into_lists=True)
     differing = (field for field in old | new if old.get(field) != new.get(field))
     return [Change(field=it, old=old.get(it), new=new.get(it)) for it in sorted(differing)]
 
@@ -74,11 +77,21 @@ def _filled(side: Side, bundle: Json | None) -> Json:
         raise CliError(*(f"{side.label}: {problem}" for problem in problems)) from None
 
 
-def _leaves(node: Json, path: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(node: Json, path: str = "", *, into_lists: bool = False) -> Iterator[tuple[str, Any]]:
     for key, value in node.items():
-        yield from (
-            _leaves(value, f"{path}{key}.") if isinstance(value, dict) else [(path + key, value)]
-        )
+        inner = _by_name(value) if into_lists else value
+        if isinstance(inner, dict) and (inner or not into_lists):
+            yield from _leaves(inner, f"{path}{key}.", into_lists=into_lists)
+        else:
+            yield path + key, inner
+
+
+def _by_name(value: Any) -> Any:
+    """A list of containers, variables or volumes, as a map."""
+    if not isinstance(value, list) or not all(isinstance(it, dict) for it in value):
+        return value
+    named = {str(it.get("name")): {k: v for k, v in it.items() if k != "name"} for it in value}
+    return named if len(named) == len(value) and all("name" in it for it in value) else value
 
 
 def _side(place: Place, text: str) -> Side:
@@ -87,7 +100,7 @@ def _side(place: Place, text: str) -> Side:
     if text == "-" or {".", "/"} & set(name):
         return _from_file(text)
     snapshot = read_snapshot(place, parse_name(name), Kind.ControllerRevision)
-    return _revision(snapshot, _find(snapshot, which) if which else None)
+    return _revision(snapshot, snapshot.revision_named(which) if which else None)
 
 
 def _latest(place: Place, name: str) -> tuple[Side, Side]:
@@ -102,31 +115,17 @@ def _latest(place: Place, name: str) -> tuple[Side, Side]:
     return _revision(snapshot, earlier[0].revision), _revision(snapshot, None)
 
 
-def _find(snapshot: Snapshot, which: str) -> str:
-    """By role, or by the start of its name or its release ID."""
-    start, revisions = which.removeprefix("sha256:"), snapshot.status.revisions
-    found = [it.name for it in revisions if which == snapshot.role_of(it.name)] or [
-        it.name
-        for it in revisions
-        if len(start) >= _LEAST_PREFIX
-        if it.name.startswith(start) or (it.release_id or "").startswith(f"sha256:{start}")
-    ]
-    if len(found) != 1:
-        known = ", ".join(f"{it.name} ({snapshot.role_of(it.name)})" for it in revisions)
-        raise CliError(f"{which} does not name one revision of {snapshot.name}, which has {known}")
-    return found[0]
-
-
 def _revision(snapshot: Snapshot, name: str | None) -> Side:
     """None is the one in `spec`."""
-    in_spec = snapshot.stored["spec"]["bundle"]
+    spec = snapshot.stored["spec"]
     name = name or snapshot.in_spec
     label = f"{snapshot.name}@{name}"
-    if seal := snapshot.seals.get(name):
-        return Side(label, seal["data"]["bundle"], seal["data"]["sealed"])
+    if written := snapshot.written_as(name):
+        template = (spec if name == snapshot.in_spec else written).get("template", {})
+        return Side(label, written["bundle"], snapshot.seals[name]["data"]["sealed"], template)
     if name != snapshot.in_spec:
         raise CliError(f"{label} was never sealed, so its bundle was not kept")
-    return Side(label, in_spec)
+    return Side(label, spec["bundle"], template=spec.get("template", {}))
 
 
 def _from_file(name: str) -> Side:
@@ -140,4 +139,5 @@ def _from_file(name: str) -> Side:
     bundles += [it for it in documents if "target" in it]
     if len(bundles) != 1 or not isinstance(bundles[0], dict):
         raise CliError(f"{name}: it must hold exactly one release with a bundle, or one bundle")
-    return Side(name, bundles[0])
+    spec = next((it for it in specs if isinstance(it, dict)), None)
+    return Side(name, bundles[0], template=None if spec is None else within(spec, "template"))

@@ -2,6 +2,7 @@
 
 from specrelease_api.compatibility import Flaw
 from specrelease_api.findings import StageOutcome, StageReport
+from specrelease_api.holds import HoldType
 from specrelease_api.ladder import Scope, Trigger
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.runbook import RUNBOOK, UNKNOWN
@@ -105,6 +106,9 @@ def _other_hold(snapshot: Snapshot, disable: Disable) -> str | None:
         return None
     if disable.reason_code == OperatorReason.MAX_STATE:
         return f"spec.maxState is still {snapshot.spec.max_state}."
+    if disable.reason_code == OperatorReason.STOPPED:
+        stops = (it for it in snapshot.status.held_by if it.type is HoldType.STOP)
+        return "; ".join(map(str, stops)) + "."
     if (pause := revision.suspension) is None:
         return None
     return f"It is suspended, and comes back by itself at {pause.until:%H:%M:%S} UTC."

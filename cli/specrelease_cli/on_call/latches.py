@@ -30,7 +30,7 @@ def show(place: Place, name: str, form: Format | None) -> None:
         typer.echo(f"{name}: nothing is latched")
 
 
-def forget(place: Place, name: str, which: str) -> None:
+def forget(place: Place, name: str, which: str, reason: str | None, form: Format | None) -> None:
     async def without_an_operator(cluster: Namespace) -> bool:
         """The operator of a release that exists would put the object back."""
         if await cluster.get(Kind.SpeculativeRelease, name):
@@ -41,12 +41,15 @@ def forget(place: Place, name: str, which: str) -> None:
             raise CliError(f"{which} does not name one latch of {name}, which has {known}")
         for item in (item for latch, item in stored if latch in named):
             await cluster.delete(item)
-        typer.echo(f"{name}: the latch on revision {named[0].revision} is forgotten")
+        answer = f"the latch on revision {named[0].revision} is forgotten"
+        typer.echo(f"{name}: {answer}", err=form is not None)
+        if form:
+            print_documents(form, {"namespace": cluster.name, "name": name, "answer": answer})
         return True
 
     if not on_cluster(place, without_an_operator):
-        order = steering.Forgetting(FORGET, which.removeprefix("sha256:")[:64])
-        steering.send(place, name, order, None, wait=False, seconds=_FORGET_SECONDS)
+        order = steering.Naming(FORGET, which.removeprefix("sha256:")[:64])
+        steering.send(place, name, order, form, reason=reason, wait=False, seconds=_FORGET_SECONDS)
 
 
 async def _stored(cluster: Namespace, name: str) -> list[tuple[Latch, Json]]:

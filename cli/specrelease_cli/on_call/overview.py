@@ -1,11 +1,13 @@
 """Where a release stands: what `status` prints, and the top of the report."""
 
-from specrelease_api.bundle import Bundle, Method
 from specrelease_api.checks import CheckStatus
-from specrelease_api.findings import Comparison, Sides, StageReport, Verdict
+from specrelease_api.findings import Comparison, Saved, Sides, StageReport, Verdict
+from specrelease_api.holds import Hold, HoldType, step_in_words
 from specrelease_api.ladder import Rung
 from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL, RUNTIME_CONTAINER
-from specrelease_api.status import Phase, ReleaseStatus
+from specrelease_api.reasons import OperatorReason
+from specrelease_api.revisions import describe
+from specrelease_api.status import Phase, ReleaseStatus, RevisionSummary
 from specrelease_api.wire import Json, Value
 from specrelease_cli.on_call.snapshot import Snapshot
 from specrelease_operator.cluster import Kind, label
@@ -29,6 +31,15 @@ class PodLine(Value):
     directed_to: Rung | None = None
 
 
+class ServingLine(RevisionSummary):
+    role: str
+    bundle: str | None
+
+    def __str__(self) -> str:
+        pods = f"{self.ready_pods}/{self.pods} ready at {self.state}"
+        return f"{self.revision} ({self.role}), {pods}{f': {self.bundle}' * bool(self.bundle)}"
+
+
 class Overview(Value):
     namespace: str
     name: str
@@ -38,10 +49,14 @@ class Overview(Value):
     release_id: str | None
     bundle: str
     serving: bool | None
+    serves: tuple[ServingLine, ...]
+    """Which need not be what is in `spec`."""
+    held_by: tuple[Hold, ...]
     message: str
     waiting_for: str | None
     next_step: str | None
     holdback_gain: float | None
+    saved: Saved | None
     stages: tuple[StageLine, ...]
     comparison: Comparison | None
     outcomes: Sides | None
@@ -66,10 +81,13 @@ def overview_of(snapshot: Snapshot) -> Overview:
         release_id=status.release_id,
         bundle=describe(snapshot.spec.bundle),
         serving=snapshot.is_serving,
+        serves=_serves(snapshot),
+        held_by=status.held_by,
         message=status.message or "",
         waiting_for=waiting_for,
         next_step=next_step,
         holdback_gain=current.holdback.recent_gain if current and current.holdback else None,
+        saved=status.saved,
         stages=tuple(_stages(snapshot)),
         comparison=stage.comparison if stage else None,
         outcomes=stage.outcomes if stage else None,
@@ -78,12 +96,14 @@ def overview_of(snapshot: Snapshot) -> Overview:
     )
 
 
-def describe(bundle: Bundle) -> str:
-    proposer, engine = bundle.proposer, bundle.runtime.engine
-    drafts = f"{proposer.model or proposer.method}, {bundle.controller.policy}"
-    drafts = f"{drafts} up to K={proposer.max_depth}" if proposer.method is not Method.NONE else ""
-    return f"{bundle.target.model} with {drafts or 'no proposer'}" + (
-        f", on {engine}" * bundle.runtime.is_stock
+def _serves(snapshot: Snapshot) -> tuple[ServingLine, ...]:
+    status = snapshot.status
+    logged = status.ledger.logged and {it.revision for it in status.ledger.logged.serving}
+    return tuple(
+        ServingLine(**dict(it), role=role, bundle=snapshot.bundle_of(it.revision))
+        for role in ("stable", "candidate", "prior")
+        if (it := getattr(status, role)) and it.ready_pods
+        if logged is None or it.revision in logged
     )
 
 
@@ -98,9 +118,11 @@ def _outlook(snapshot: Snapshot) -> tuple[str | None, str | None]:
         return f"its pods to confirm {goal}", why
     if status.phase in (Phase.DISABLED, Phase.ROLLED_BACK, Phase.REJECTED):
         return "a person: a retry, or another bundle", why
-    if stall := status.holds("Stalled"):
+    if (stall := status.holds("Stalled")) and stall.reason != OperatorReason.STOPPED:
         return f"a person: {stall.message}", None
     if setting := holding_setting(snapshot):
+        if status.progress and status.progress.awaits_approval:
+            return setting, snapshot.command("approve", status.release_id or "")
         return setting, snapshot.command("resume") if snapshot.spec.canary.paused else None
     comparison = snapshot.running_stage.comparison if snapshot.running_stage else None
     if comparison and comparison.verdict is Verdict.UNAVAILABLE:
@@ -113,12 +135,18 @@ def _outlook(snapshot: Snapshot) -> tuple[str | None, str | None]:
 
 
 def holding_setting(snapshot: Snapshot) -> str | None:
-    """What must change in `spec` for the release to go on."""
+    """What a person must change for the release to go on."""
     spec, is_promoted = snapshot.spec, snapshot.status.phase is Phase.PROMOTED
     if spec.replicas == 0:
         return "spec.replicas to be raised from 0"
     if spec.max_state is not Rung.ENABLED and spec.bundle.speculates:
         return f"spec.maxState to be raised from {spec.max_state}"
+    for hold in snapshot.status.held_by:
+        applies = spec.bundle.speculates if hold.type is HoldType.STOP else not is_promoted
+        if applies and hold.type is not HoldType.APPROVAL and not hold.is_in_spec:
+            return f"{hold.name} to {'end' if hold.ends else 'be lifted'}"
+    if step := snapshot.status.progress and snapshot.status.progress.awaits_approval:
+        return f"approval of {step_in_words(step)}"
     return "the canary to be resumed" if spec.canary.paused and not is_promoted else None
 
 
@@ -129,7 +157,7 @@ def _awaited(status: ReleaseStatus, *, is_down: bool) -> str | None:
         return "a certified pod" if status.phase is Phase.CERTIFYING else "the bundle to be sealed"
     if is_down:
         return "a suspension to end"
-    return "its pods to be replaced" if status.holds("Reconciling") else None
+    return "its pods to be replaced" if status.are_pods_changing else None
 
 
 def _stages(snapshot: Snapshot) -> list[StageLine]:

@@ -19,6 +19,8 @@ from specrelease_cli.on_call.explanation import explain
 from specrelease_cli.on_call.overview import overview_of
 from specrelease_cli.on_call.snapshot import Snapshot, read_snapshot
 from specrelease_cli.on_call.why import facts_of
+from specrelease_cli.options import Format
+from specrelease_cli.output import print_documents
 from specrelease_cli.place import Place
 from specrelease_cli.text import moment
 from specrelease_evidence.pages import templates_of
@@ -35,9 +37,17 @@ class _Span(NamedTuple):
     ended_at: datetime
 
 
-def write(place: Place, name: str, out: Path | None) -> None:
-    now = datetime.now(UTC)
-    page = page_of(read_snapshot(place, name, Kind.Pod, *history.KINDS), now)
+def write(
+    place: Place, name: str, out: Path | None, form: Format | None, at: datetime | None
+) -> None:
+    if form and out:
+        raise typer.BadParameter("--out is for the page, and -o prints")
+    now, snapshot = datetime.now(UTC), read_snapshot(place, name, Kind.Pod, *history.KINDS)
+    if form:
+        past = history.history_of(snapshot, at).to_json()
+        print_documents(form, {"overview": overview_of(snapshot).to_json()} | past)
+        return
+    page = page_of(snapshot, now, at)
     if out is None and not sys.stdout.isatty():
         typer.echo(page.encode())
         return
@@ -49,8 +59,8 @@ def write(place: Place, name: str, out: Path | None) -> None:
     typer.echo(f"wrote {out}", err=True)
 
 
-def page_of(snapshot: Snapshot, now: datetime) -> str:
-    overview, past = overview_of(snapshot), history.history_of(snapshot)
+def page_of(snapshot: Snapshot, now: datetime, at: datetime | None = None) -> str:
+    overview, past = overview_of(snapshot), history.history_of(snapshot, at)
     stages = _stages(snapshot, now)
     start = min((it.time for it in past.timeline), default=now)
     span = max(now - start, timedelta(seconds=1))
@@ -68,6 +78,7 @@ def page_of(snapshot: Snapshot, now: datetime) -> str:
         overview=overview,
         facts=[(label, str(it)) for label, it in facts_of(explain(snapshot), now) if it],
         history=past,
+        then=[it for it in history.facts_at(past.at) if it[1]] if past.at else [],
         lanes=list(dict.fromkeys(it.revision for it in past.timeline)),
         ticks=[start + span * step / _TICKS for step in range(_TICKS + 1)],
         stages=stages,
@@ -83,9 +94,9 @@ def page_of(snapshot: Snapshot, now: datetime) -> str:
 def _stages(snapshot: Snapshot, now: datetime) -> list[_Span]:
     """Those that ended, in any attempt, and the one that runs."""
     status = snapshot.status
-    spans = [
-        _Span(it.attempt, it.revision, it.stage, it.outcome, it.ended_at) for it in status.reports
-    ]
+    kept = {it.report for it in snapshot.log if it.report} | set(status.reports)
+    ended = sorted(kept, key=lambda it: it.stage.started_at)
+    spans = [_Span(it.attempt, it.revision, it.stage, it.outcome, it.ended_at) for it in ended]
     if status.progress and (stage := snapshot.running_stage):
         spans.append(_Span(status.attempt or 0, status.progress.revision, stage, "Running", now))
     return spans

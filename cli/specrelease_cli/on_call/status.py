@@ -39,7 +39,7 @@ async def _changes(cluster: Namespace, name: str, flags: str) -> AsyncIterator[O
     async def seen(it: Snapshot) -> Overview:
         return overview_of(it).replace(stale=await why_stale(cluster, it))
 
-    snapshot = await Snapshot.read(cluster, name, Kind.Pod, flags=flags)
+    snapshot = await Snapshot.read(cluster, name, Kind.Pod, Kind.ControllerRevision, flags=flags)
     yield (shown := await seen(snapshot))
     while True:
         await asyncio.sleep(_POLL_SECONDS)
@@ -72,10 +72,13 @@ def view_of(it: Overview) -> RenderableType:
             ("Out of date", it.stale and plain(it.stale, "bold red")),
             ("Bundle", it.bundle),
             ("Phase", Text.assemble(toned(it.phase or "Pending"), serving)),
+            *(("Serving", str(line)) for line in it.serves),
+            *(("Held", str(hold)) for hold in it.held_by),
             ("Rung", it.state and ladder(it.state)),
             ("Message", it.message),
             ("Comparison", it.comparison and f"{it.comparison.verdict}: {it.comparison.message}"),
             ("Holdback", gain),
+            ("Saved", it.saved and f"{it.saved} of accelerator time"),
             ("Waiting for", it.waiting_for),
             ("Next", it.next_step and plain(it.next_step, "cyan")),
         )

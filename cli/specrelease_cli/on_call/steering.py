@@ -3,36 +3,52 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import typer
 
-from specrelease_api.commands import rung_asked_for
-from specrelease_api.ladder import LADDER, Rung, highest, parse_rung
-from specrelease_api.names import ACKNOWLEDGED, PROMOTE, RETRY, ROLLBACK
+from specrelease_api.commands import given_commands, one_step_back, rung_asked_for, spelt
+from specrelease_api.ladder import LADDER, Rung, highest, lowest, parse_rung
+from specrelease_api.names import (
+    ACKNOWLEDGED,
+    COMPONENT_LABEL,
+    PROMOTE,
+    REASON,
+    RESTART,
+    RESTARTED_AT,
+    RETRY,
+    ROLLBACK,
+    RUNTIME_CONTAINER,
+    SIGNED,
+)
 from specrelease_api.status import Phase
 from specrelease_api.wire import Json
-from specrelease_cli.connection import on_cluster
+from specrelease_cli.connection import on_cluster, own_name
 from specrelease_cli.errors import CliError
 from specrelease_cli.on_call.overview import holding_setting
-from specrelease_cli.on_call.snapshot import Snapshot
+from specrelease_cli.on_call.snapshot import ANSWER_SECONDS, Snapshot
 from specrelease_cli.options import Format
 from specrelease_cli.output import print_documents
 from specrelease_cli.place import Place
 from specrelease_cli.text import printable
-from specrelease_operator.cluster import Kind, Namespace
+from specrelease_operator.cluster import Kind, Namespace, label
 
-_POLL_SECONDS = 0.2
-_LONGEST_POLL_SECONDS = 2
-_ANSWER_SECONDS = 20  # Long enough for another replica of the operator to take over.
-_NO_SPECULATION = {"spec": {"maxState": Rung.TARGET_ONLY}}
 _UNANSWERED = "the operator has not answered, so nothing has changed; it acts on this once it runs"
 
 
 class Steering(Protocol):
+    kinds: ClassVar[tuple[Kind, ...]] = ()
+    """What it reads beside the release."""
+    prints_a_file: ClassVar[bool] = False
+
     def patch(self, before: Snapshot) -> Json: ...
+
+    def spelt(self, before: Snapshot) -> str:
+        """As its signature repeats it."""
+
+    def result(self, before: Snapshot) -> Json:
+        return {}
 
     def answer(self, before: Snapshot, now: Snapshot) -> str | None:
         """None until the operator has taken it. Raises CliError if it was refused."""
@@ -51,6 +67,9 @@ class Pausing(Steering):
 
     def patch(self, before: Snapshot) -> Json:
         return {"spec": {"canary": {"paused": self.paused}}}
+
+    def spelt(self, before: Snapshot) -> str:
+        return f"paused={json.dumps(self.paused)}"
 
     def answer(self, before: Snapshot, now: Snapshot) -> str | None:
         if not now.is_observed:
@@ -77,10 +96,14 @@ class _Annotation(Steering):
     def patch(self, before: Snapshot) -> Json:
         return {"metadata": {"annotations": {self.key: self.value(before)}}}
 
+    def spelt(self, before: Snapshot) -> str:
+        return spelt(self.key, self.value(before))
+
     def answer(self, before: Snapshot, now: Snapshot) -> str | None:
-        asked, annotations = (self.key, self.value(before)), _annotations(before)
+        annotations = _annotations(before)
+        asked = self.key, given_commands({self.key: self.value(before)})[self.key]
         # The same command may have been recorded just now, and not yet removed.
-        is_pending = annotations.get(self.key) == asked[1]
+        is_pending = given_commands(annotations).get(self.key) == asked[1]
         old = {
             it.time
             for it in before.status.commands
@@ -98,15 +121,70 @@ class _Annotation(Steering):
 
 
 @dataclass(frozen=True)
-class Forgetting(_Annotation):
-    latch: str
+class Naming(_Annotation):
+    """With a value that the person gave."""
+
+    given: str
 
     def value(self, before: Snapshot) -> str:
-        return self.latch
+        return self.given
 
 
 @dataclass(frozen=True)
-class _Rollback(_Annotation):
+class _Restart(Naming):
+    kinds = (Kind.Pod,)
+
+    def is_done(self, answered: Snapshot, now: Snapshot) -> bool:
+        stall = now.status.holds("Stalled")
+        if stall and stall.reason in ("PodFailing", "PodsNotCreated", "WriteRefused"):
+            raise CliError(f"{stall.reason}: {stall.message}")
+        times = [it.restarted_at for it in now.status.revisions if it.restarted_at]
+        pods = (it["metadata"] for it in now.parts[Kind.Pod] if _is_restartable(it))
+        marks = [it.get("annotations", {}).get(RESTARTED_AT) for it in pods]
+        counts = (it for it in (now.status.stable, now.status.candidate) if it)
+        is_whole = sum(it.ready_pods for it in counts) >= now.spec.replicas
+        is_ready = is_whole and not now.status.are_pods_changing
+        return is_ready and set(marks) == {max(times).isoformat()}
+
+
+def _is_restartable(pod: Json) -> bool:
+    is_live = "deletionTimestamp" not in pod["metadata"] and pod["status"]["phase"] != "Failed"
+    return is_live and label(pod, COMPONENT_LABEL) == RUNTIME_CONTAINER
+
+
+class _Lowering(_Annotation):
+    def has_effect(self, now: Snapshot) -> bool:
+        """The pods have confirmed it, though the prior release's may still be starting."""
+        descents = now.status.ledger.descents.values()
+        return not any(highest(it.goal, Rung.UNLOADED).is_below(it.reached) for it in descents)
+
+    def is_done(self, answered: Snapshot, now: Snapshot) -> bool:
+        return not (now.status.ledger.is_descending or now.status.unwritten_events)
+
+
+@dataclass(frozen=True)
+class Undo(_Lowering):
+    to: str | None
+    kinds = (Kind.ControllerRevision,)
+    prints_a_file = True
+
+    def value(self, before: Snapshot) -> str:
+        """The revision's own name, so that the operator can take it for no other."""
+        if self.to:
+            return before.revision_named(self.to)
+        if goal := one_step_back(before.status):
+            return goal.name
+        raise CliError(
+            "the revision in spec is out of the traffic already, or has none before it; "
+            f"give --to one of those in {before.command('history')}"
+        )
+
+    def result(self, before: Snapshot) -> Json:
+        return {"spec": before.written_as(self.value(before))}
+
+
+@dataclass(frozen=True)
+class _Rollback(_Lowering):
     rung: Rung
 
     def value(self, before: Snapshot) -> str:
@@ -123,14 +201,6 @@ class _Rollback(_Annotation):
             raise CliError(refusal.args[0] + _what_goes_on(now)) from None
         return answer and answer + _what_goes_on(now)
 
-    def has_effect(self, now: Snapshot) -> bool:
-        """The pods have confirmed it, though the prior release's may still be starting."""
-        descents = now.status.ledger.descents.values()
-        return not any(highest(it.goal, Rung.UNLOADED).is_below(it.reached) for it in descents)
-
-    def is_done(self, answered: Snapshot, now: Snapshot) -> bool:
-        return not (now.status.ledger.is_descending or now.status.unwritten_events)
-
 
 def _what_goes_on(now: Snapshot) -> str:
     serving = now.status.revision(now.status.stable.revision) if now.status.stable else None
@@ -140,7 +210,7 @@ def _what_goes_on(now: Snapshot) -> str:
         or serving.state is not Rung.ENABLED
     ):
         return ""
-    stop = now.kubectl("patch specrel", f"--type=merge -p '{json.dumps(_NO_SPECULATION)}'")
+    stop = now.command("stop")
     return f"; stable revision {serving.name} goes on speculating. To stop all: {stop}"
 
 
@@ -155,16 +225,20 @@ class _Advance(_Annotation):
         if status.phase in (Phase.DISABLED, Phase.ROLLED_BACK, Phase.REJECTED):
             raise CliError(f"it is {status.phase}: {status.message}", f"see {now.command('why')}")
         is_promoting = status.progress and status.progress.skip_stages and spec.replicas
-        if status.phase is Phase.CERTIFYING and not is_promoting and (held := holding_setting(now)):
+        is_held = status.phase is Phase.CERTIFYING and not is_promoting
+        is_held |= bool(status.progress and status.progress.awaits_approval)
+        if is_held and (held := holding_setting(now)):
             raise CliError(f"it will not go on by itself, but waits for {held}")
         rises = spec.bundle.speculates and spec.replicas
-        promoted = status.holds("Promoted") and (not rises or status.state is spec.max_state)
+        ceiling = lowest(spec.max_state, *(it.rung for it in status.held_by))
+        promoted = status.holds("Promoted") and (not rises or status.state is ceiling)
         return bool(promoted or (self.stops_at_canary and status.phase is Phase.CANARY))
 
 
 BY_VERB: dict[str, Steering] = {
     "promote": _Advance(PROMOTE, stops_at_canary=False),
     "retry": _Advance(RETRY, stops_at_canary=True),
+    "restart": _Restart(RESTART, "true"),
     "pause": Pausing(True),
     "resume": Pausing(False),
 }
@@ -178,45 +252,51 @@ def rollback_to(text: str | None) -> Steering:
 
 
 def send(
-    place: Place, name: str, order: Steering, form: Format | None, *, wait: bool, seconds: float
+    place: Place,
+    name: str,
+    order: Steering,
+    form: Format | None,
+    *,
+    reason: str | None,
+    wait: bool,
+    seconds: float,
 ) -> None:
     def say(line: str) -> None:
-        typer.echo(f"{name}: {printable(line)}", err=form is not None)
+        typer.echo(f"{name}: {printable(line)}", err=form is not None or order.prints_a_file)
 
     async def steer(cluster: Namespace) -> None:
-        before = last = await Snapshot.read(cluster, name, flags=place.flags)
-        await cluster.merge(Kind.SpeculativeRelease, name, order.patch(before))
-        answer, answered, shown, asked_at = None, None, None, time.monotonic()
-        async for last in _follow(cluster, before, seconds):
+        read = Snapshot.read(cluster, name, *order.kinds, flags=place.flags)
+        before, user = await asyncio.gather(read, own_name(cluster))
+        await cluster.merge(Kind.SpeculativeRelease, name, signed(order, before, user, reason))
+        last, answer, answered, shown, asked_at = before, None, None, None, time.monotonic()
+        async for last in before.follow(cluster, seconds):
             if answered is None and (answer := order.answer(before, last)):
                 answered = last
                 say(answer)
-            if answered is None and not wait and time.monotonic() > asked_at + _ANSWER_SECONDS:
+            if answered is None and not wait and time.monotonic() > asked_at + ANSWER_SECONDS:
                 raise CliError(_unanswered(last))
-            if answered and wait and _standing(last) != shown:
-                say(shown := _standing(last))
+            if answered and wait and last.standing != shown:
+                say(shown := last.standing)
             if answered and (order.is_done(answered, last) if wait else order.has_effect(last)):
                 break
         else:
-            why = f"{_standing(last)}; it goes on" if answered else _unanswered(last)
+            why = f"{last.standing}; it goes on" if answered else _unanswered(last)
             raise CliError(f"timed out after {seconds:g} s: {why}")
+        result = order.result(before)
         if form:
-            known = {"phase", "state", "stage", "attempt", "releaseId", "message"}
-            status = {key: it for key, it in last.status.to_json().items() if key in known}
-            print_documents(form, {"name": name, "answer": answer} | status)
+            print_documents(form, last.in_brief | {"answer": answer} | result)
+        elif result:
+            say("put this in Git, in place of its bundle and template:")
+            print_documents(Format.YAML, result)
 
     on_cluster(place, steer)
 
 
-async def _follow(cluster: Namespace, start: Snapshot, seconds: float) -> AsyncIterator[Snapshot]:
-    deadline, pause = time.monotonic() + seconds, _POLL_SECONDS
-    while True:
-        if snapshot := await start.again(cluster):
-            yield snapshot
-        if (left := deadline - time.monotonic()) <= 0:
-            return
-        await asyncio.sleep(min(pause, left))
-        pause = min(1.1 * pause, _LONGEST_POLL_SECONDS)
+def signed(order: Steering, before: Snapshot, user: str | None, reason: str | None) -> Json:
+    patch, asked = order.patch(before), order.spelt(before)
+    notes = {SIGNED: f"{asked} {user}" if user and " " not in asked else None, REASON: reason}
+    notes |= patch.get("metadata", {}).get("annotations", {})
+    return patch | {"metadata": {"annotations": notes}}
 
 
 def _unanswered(snapshot: Snapshot) -> str:
@@ -224,11 +304,6 @@ def _unanswered(snapshot: Snapshot) -> str:
     if stall and stall.reason in ("Unreadable", "OperatorFailing"):
         return f"it is not confirmed: {stall.message}"
     return _UNANSWERED
-
-
-def _standing(snapshot: Snapshot) -> str:
-    status = snapshot.status
-    return f"{status.phase}{f' at {status.state}' if status.state else ''}: {status.message}"
 
 
 def _annotations(snapshot: Snapshot) -> dict[str, str]:

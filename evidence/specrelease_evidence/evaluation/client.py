@@ -5,6 +5,7 @@ import errno
 import json
 import re
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
+from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.wire import Json
 from specrelease_evidence.evaluation.design import EvaluationError
 from specrelease_evidence.evaluation.experiment import ReplyOutcome
@@ -233,3 +235,13 @@ def _logprobs_of(logprobs: Json) -> list[tuple[str, float]]:
 
 def _count(value: Any) -> int | None:
     return value if isinstance(value, int) and 0 <= value < 1 << 32 else None
+
+
+async def bundle_of(endpoint: ModelServer, fingerprint: str | None) -> Json | None:
+    """What `specrelease serve` runs, if that is what gave the replies. Other servers do not say."""
+    with suppress(aiohttp.ClientError, TimeoutError, *_MALFORMED):
+        async with endpoint.session() as session:
+            text = await get(session, endpoint.base.parent / "bundle")
+        if release_id(bundle := Bundle.model_validate_json(text)) == fingerprint:
+            return bundle.model_dump(mode="json", exclude_none=True, exclude_defaults=True)
+    return None

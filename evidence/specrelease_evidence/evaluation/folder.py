@@ -4,13 +4,15 @@ import fcntl
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from specrelease_api.bundle import digest_of
+from specrelease_api.wire import Json, within
 from specrelease_evidence.evaluation.design import EvaluationError
 from specrelease_evidence.evaluation.experiment import Manifest, PlayedBlock
 
+_BUNDLES = "bundles.json"
 MANIFEST, JOURNAL, REPORT, PAGE = "manifest.json", "trials.jsonl", "report.json", "report.html"
 
 
@@ -74,6 +76,15 @@ class Folder:
             file.write(trial.model_dump_json(exclude_defaults=True) + "\n")
             file.flush()
             os.fsync(file.fileno())
+
+    def keep_bundles(self, bundles: dict[str, Json | None]) -> None:
+        self.write(_BUNDLES, json.dumps(bundles, indent=2) + "\n")
+
+    def bundle_of(self, policy: str) -> Json | None:
+        """None where its endpoint did not say."""
+        with suppress(OSError, ValueError, AttributeError):
+            return within(json.loads((self.path / _BUNDLES).read_text()), policy) or None
+        return None
 
     def write(self, name: str, text: str) -> None:
         partial = self.path / f".{name}.partial"

@@ -18,6 +18,7 @@ from specrelease_evidence.evaluation.experiment import (
     Sample,
     rate_of,
 )
+from specrelease_evidence.evaluation.ranking import Rank, rank
 from specrelease_evidence.evaluation.verdicts import (
     Ruling,
     decide,
@@ -101,6 +102,8 @@ class EvaluationReport(Value):
     ending: Literal["complete", "stopped", "interrupted"]
     """`stopped` is by the stopping rule, or on a broken promise."""
     decisions: tuple[Ruling, ...]
+    ranking: tuple[Rank, ...]
+    """The best first."""
     warnings: tuple[str, ...]
     cells: tuple[CellReport, ...]
     """In the order of the manifest's."""
@@ -108,8 +111,7 @@ class EvaluationReport(Value):
 
     @property
     def best_verdict(self) -> Verdict:
-        order = (Verdict.PASS, Verdict.INSUFFICIENT, Verdict.UNAVAILABLE, Verdict.FAIL)
-        return min((decision.verdict for decision in self.decisions), key=order.index)
+        return self.ranking[0].verdict
 
 
 def report_of(manifest: Manifest, trials: Sequence[PlayedBlock]) -> EvaluationReport:
@@ -119,10 +121,17 @@ def report_of(manifest: Manifest, trials: Sequence[PlayedBlock]) -> EvaluationRe
     stopped = all(
         it.broken or (it.is_final and it.look != manifest.design.looks[-1]) for it in decisions
     )
+
+    def goodput(candidate: str, cell: int) -> Interval | None:
+        whole = (it for it in cells[cell].comparisons if it.segment is None)
+        return next(it for it in whole if it.candidate == candidate).effects.get(Measure.GOODPUT)
+
+    primary = (it for it, plan in zip(cells, manifest.cells, strict=True) if plan.cell.is_primary)
     return EvaluationReport(
         experiment=manifest.id,
         ending="complete" if complete else "stopped" if stopped else "interrupted",
         decisions=tuple(decisions),
+        ranking=rank(manifest, decisions, goodput, min((it.blocks for it in primary), default=0)),
         warnings=tuple(dict.fromkeys(_warnings(manifest, cells, trials))),
         cells=tuple(cells),
         manifest=manifest,

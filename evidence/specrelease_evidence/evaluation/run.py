@@ -6,7 +6,7 @@ from random import Random
 from time import monotonic
 
 from specrelease_api.wire import Json
-from specrelease_evidence.evaluation.client import ModelServer, TimedReply, with_model
+from specrelease_evidence.evaluation.client import ModelServer, TimedReply, bundle_of, with_model
 from specrelease_evidence.evaluation.design import EvaluationError, PromptState, Traffic
 from specrelease_evidence.evaluation.experiment import (
     Contender,
@@ -105,6 +105,9 @@ class Run:
                 it for key, it in _INPUTS.items() if getattr(earlier, key) != getattr(manifest, key)
             )
             raise EvaluationError(other % next(changed, "workload"))
+        named = zip(self._endpoints, policies, strict=True)
+        bundles = {it.name: await bundle_of(server, it.fingerprint) for server, it in named}
+        self._folder.keep_bundles(bundles)
         return manifest, blocks
 
     async def _probe(self, endpoint: ModelServer) -> TimedReply:

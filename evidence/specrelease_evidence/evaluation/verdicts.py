@@ -165,6 +165,8 @@ def _judge(
     ]
     verdict = found[0][0]
     reasons = tuple(reason for kind, reason in found if kind is verdict)
+    if verdict is Verdict.INSUFFICIENT:  # What is missing must not hide what is known.
+        reasons += tuple(_told(manifest, it, "is proven") for it in own if it.proven)
     return Ruling(
         candidate=candidate, verdict=verdict, reasons=reasons, look=look, alpha=alpha, claims=own
     )
@@ -187,7 +189,9 @@ def _obstacles(
             yield Verdict.UNAVAILABLE, f"{manifest.cells[claim.cell].cell}: {missing}"
     for claim in unproven:
         if claim.estimate is not None:
-            yield Verdict.INSUFFICIENT, _told(manifest, claim, "is not proven")
+            is_near = (claim.estimate > claim.margin) == claim.above
+            how = "is too uncertain so far to be proven" if is_near else "is not"
+            yield Verdict.INSUFFICIENT, _told(manifest, claim, how)
     for claim in claims:
         # Losses are too rare for proof that there are no more of them, so any excess stops a pass.
         if (

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
-from specrelease_api.commands import acknowledgement, given_commands
+from specrelease_api.commands import acknowledgement
 from specrelease_api.control import Directive
 from specrelease_api.status import ReleaseStatus
 from specrelease_api.wire import Json
@@ -98,7 +98,6 @@ class Actor:
 
     async def _remove_annotations(self, release: Json) -> None:
         state, version = self.plan.state, release["metadata"]["resourceVersion"]
-        if given_commands(state.world.annotations):
-            changes = acknowledgement(state.commands[-1], state.world.annotations)
+        if changes := acknowledgement(state.commands, state.world.annotations):
             patch = {"metadata": {"resourceVersion": version, "annotations": changes}}
             await self.namespace.merge(Kind.SpeculativeRelease, self.manifests.name, patch)

@@ -1,10 +1,11 @@
-"""The end of a disable's road: its events go from status to the cluster, and people are told."""
+"""A release's log goes from status to the cluster, and people are told."""
 
 import logging
 
 from specrelease_api.bundle import abbreviate, digest_of
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import LADDER, Scope, Trigger
+from specrelease_api.log_entry import LogEntrySpec
 from specrelease_api.names import RELEASE_LABEL, REVISION_LABEL
 from specrelease_api.status import ReleaseStatus
 from specrelease_api.wire import Json
@@ -18,19 +19,37 @@ log = logging.getLogger(__name__)
 async def flush_outbox(
     status: ReleaseStatus, release: Json, namespace: Namespace, webhook: Webhook
 ) -> tuple[ReleaseStatus, list[str]]:
-    """`status` must be stored, so that a crash loses no event. Returns what is left, and why."""
-    key = namespace.name, release["metadata"]["name"]
-    for index, event in enumerate(status.unwritten_events):
-        manifest = disable_event_manifest(release, event)
+    """It must be stored, so that a crash loses nothing. Returns it with what is left, and why."""
+    key, refusals = (namespace.name, release["metadata"]["name"]), []
+
+    async def write(manifest: Json) -> bool:
         if why := await refusal_of(manifest, namespace.create(manifest)):
-            return status.replace(unwritten_events=status.unwritten_events[index:]), [why]
+            refusals.append(why)
+        return why is None
+
+    events, entries = status.unwritten_events, status.ledger.unwritten
+    while entries and await write(log_entry_manifest(release, entries[0])):
+        webhook.offer(key, entries[0])
+        entries = entries[1:]
+    while events and await write(disable_event_manifest(release, event := events[0])):
         # Once for each disable. Readiness is none: it tells of what already ran at K=0.
         if event.trigger is not Trigger.READINESS and RELEASES.mark(key, event):
             fields = {"releaseId": event.release_id, "failureEpoch": event.failure_epoch}
             whose = {"fields": fields | {"scope": event.scope, "pod": event.pod}}
             log.warning("disabled for %s: %s", event.reason_code, event.message, extra=whose)
             webhook.offer(key, event)
-    return status.replace(unwritten_events=()), []
+        events = events[1:]
+    ledger = status.ledger.replace(unwritten=entries)
+    return status.replace(unwritten_events=events, ledger=ledger), refusals
+
+
+def log_entry_manifest(release: Json, entry: LogEntrySpec) -> Json:
+    """Like a DisableEvent, it is named by what it records and has no owner."""
+    owner = release["metadata"]
+    digest = abbreviate(digest_of([owner["uid"], entry.time.isoformat(), entry.event]))[:6]
+    labels = {RELEASE_LABEL: owner["name"], REVISION_LABEL: entry.revision}
+    metadata = {"name": f"{owner['name']}-{entry.sequence:05}-{digest}", "labels": labels}
+    return Kind.LogEntry.manifest(metadata, spec=entry.to_json())
 
 
 def disable_event_manifest(release: Json, event: DisableEventSpec) -> Json:

@@ -1,4 +1,4 @@
-"""DisableEvents and Latches have no owner to collect them, so they are deleted here in time."""
+"""The log and Latches have no owner to collect them, so they are deleted here in time."""
 
 import asyncio
 import logging
@@ -25,7 +25,7 @@ async def keep_sweeping(client: ApiClient, settings: ChartValues) -> None:
             try:
                 suspects[name] = await _sweep(client, name, settings, suspects.get(name, set()))
             except CALL_ERRORS as error:
-                log.warning("cannot delete old DisableEvents and Latches: %s", error)
+                log.warning("cannot delete old records: %s", error)
         await asyncio.sleep(_SWEEP_SECONDS)
 
 
@@ -38,9 +38,10 @@ async def _sweep(
         return [_identity(kind, it) async for it in Namespace(client, name).each(kind)]
 
     now, latches = datetime.now(UTC), await listed(Kind.Latch)
-    releases = await listed(Kind.SpeculativeRelease) if latches else []
+    releases = await listed(Kind.SpeculativeRelease)
     abandoned = {it["metadata"]["uid"]: it for it in forsaken(latches, releases, settings, now)}
     doomed = expired(await listed(Kind.DisableEvent), settings, now)
+    doomed += outdated(await listed(Kind.LogEntry), releases, settings, now)
     for item in (*doomed, *(abandoned[uid] for uid in suspects & abandoned.keys())):
         await Namespace(client, item["metadata"]["namespace"]).delete(item)
     return set(abandoned)
@@ -56,6 +57,17 @@ def expired(events: list[Json], settings: ChartValues, now: datetime) -> list[Js
         if is_old or 0 < settings.most_events < ahead[_release_of(event)]:
             doomed.append(event)
     return doomed
+
+
+def outdated(
+    entries: list[Json], releases: list[Json], settings: ChartValues, now: datetime
+) -> list[Json]:
+    """Without the last to say what served, which held until one that is kept says otherwise."""
+    doomed = expired(entries, settings, now)
+    last = {_release_of(it): it for it in sorted(doomed, key=_order) if it["tellsWhatServes"]}
+    kept = (last.get((it["metadata"]["namespace"], it["metadata"]["name"])) for it in releases)
+    spared = set(map(id, kept))
+    return [it for it in doomed if id(it) not in spared]
 
 
 def forsaken(
@@ -83,4 +95,6 @@ def _identity(kind: Kind, item: Json) -> Json:
     """All that a sweep needs of it, since there may be very many."""
     kept = ("namespace", "name", "uid", "labels", "creationTimestamp")
     metadata = {key: it for key, it in item["metadata"].items() if key in kept}
-    return kind.manifest(metadata, isOfRelease=item.get("spec", {}).get("scope") == Scope.RELEASE)
+    spec = item.get("spec", {})
+    is_of_release = spec.get("scope") == Scope.RELEASE
+    return kind.manifest(metadata, isOfRelease=is_of_release, tellsWhatServes="serving" in spec)

@@ -1,4 +1,4 @@
-"""Posts disables in Slack's format, from a queue, so that no rollback waits for a chat server."""
+"""Posts the log in Slack's format, from a queue, so that no rollback waits for a chat server."""
 
 import asyncio
 import html
@@ -10,6 +10,7 @@ import aiohttp
 
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.ladder import Scope, Trigger
+from specrelease_api.log_entry import LogEntrySpec
 from specrelease_api.runbook import RUNBOOK, UNKNOWN
 from specrelease_api.wire import Json
 from specrelease_operator.metrics import POSTS, ReleaseKey
@@ -22,17 +23,24 @@ _LONGEST_RETRY_AFTER = 60
 
 
 class Webhook:
-    def __init__(self, url_file: str, session: aiohttp.ClientSession) -> None:
+    def __init__(
+        self, url_file: str, session: aiohttp.ClientSession, events: tuple[str, ...]
+    ) -> None:
         """The URL is a secret. It is read again for each post, and never logged."""
         self._url_file = url_file
         self._session = session
+        self._events = events
         self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MOST_WAITING)
 
-    def offer(self, release: ReleaseKey, event: DisableEventSpec) -> None:
-        if not self._url_file:
+    def offer(self, release: ReleaseKey, told: DisableEventSpec | LogEntrySpec) -> None:
+        event = told.event if isinstance(told, LogEntrySpec) else "Disabled"
+        if not self._url_file or event not in self._events:
             return
+        lines = _entry(release, told) if isinstance(told, LogEntrySpec) else _disable(release, told)
+        # Slack reads <...> as a link or a mention, even where it reads no other markup.
+        text = html.escape("\n".join(lines), quote=False)
         try:
-            self._waiting.put_nowait(message_of(release, event))
+            self._waiting.put_nowait({"text": text, "mrkdwn": False})
         except asyncio.QueueFull:
             POSTS.labels("dropped").inc()
 
@@ -41,7 +49,7 @@ class Webhook:
             why = await self._deliver(await self._waiting.get())
             POSTS.labels("failed" if why else "sent").inc()
             if why:
-                log.warning("cannot post a disable to the webhook: %s", why)
+                log.warning("cannot post to the webhook: %s", why)
 
     async def _deliver(self, message: Json) -> str | None:
         """Returns why it gave up."""
@@ -67,17 +75,26 @@ class Webhook:
         return why
 
 
-def message_of(release: ReleaseKey, event: DisableEventSpec) -> Json:
+def _entry(release: ReleaseKey, it: LogEntrySpec) -> tuple[str, ...]:
+    namespace, name = release
+    lines = (
+        f"{namespace}/{name}: {it.event}{f' by {it.by}' if it.by else ''}: {it.message}",
+        it.reason and f"Reason: {it.reason}",
+        it.release_id and f"Release ID {it.release_id}",
+        f"Next: kubectl specrelease status {name} -n {namespace}",
+    )
+    return tuple(" ".join(line.split()) for line in lines if line)
+
+
+def _disable(release: ReleaseKey, event: DisableEventSpec) -> tuple[str, ...]:
     (namespace, name), entry = release, RUNBOOK.get(event.reason_code, UNKNOWN)
     where = "" if event.scope is Scope.RELEASE else f" in pod {event.pod}"
     how = "by hand" if event.trigger is Trigger.MANUAL else "automatically"
     how += " (a drill)" if event.drill else ""
-    lines = (
+    return (
         f"{namespace}/{name}: speculation was disabled{where} {how}",
         f"{event.reason_code}: {event.message}",
         entry.meaning,
         f"Release ID {event.release_id}, failure epoch {event.failure_epoch}",
         f"Next: kubectl specrelease why {name} -n {namespace}",
     )
-    # Slack reads <...> as a link or a mention, even where it reads no other markup.
-    return {"text": html.escape("\n".join(lines), quote=False), "mrkdwn": False}

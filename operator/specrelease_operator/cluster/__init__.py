@@ -6,7 +6,7 @@ from enum import Enum
 from http import HTTPStatus
 from typing import Any
 
-from aiohttp import ClientError
+from aiohttp import ClientError, ClientTimeout
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
 from pydantic_core import from_json
@@ -23,19 +23,23 @@ _QUOTED_CHARACTERS = 200
 class Kind(Enum):
     """Named as in a manifest; the value is (apiVersion, plural)."""
 
+    ClusterHold = (API_VERSION, "clusterholds")
     ConfigMap = ("v1", "configmaps")
     ControllerRevision = ("apps/v1", "controllerrevisions")
     Deployment = ("apps/v1", "deployments")
     DisableEvent = (API_VERSION, "disableevents")
     Event = ("v1", "events")
+    Hold = (API_VERSION, "holds")
     HTTPRoute = ("gateway.networking.k8s.io/v1", "httproutes")
     Job = ("batch/v1", "jobs")
     Latch = (API_VERSION, "latches")
     Lease = ("coordination.k8s.io/v1", "leases")
+    LogEntry = (API_VERSION, "logentries")
     NetworkPolicy = ("networking.k8s.io/v1", "networkpolicies")
     Pod = ("v1", "pods")
     PodDisruptionBudget = ("policy/v1", "poddisruptionbudgets")
     Secret = ("v1", "secrets")
+    SelfSubjectReview = ("authentication.k8s.io/v1", "selfsubjectreviews")
     Service = ("v1", "services")
     SpeculativeRelease = (API_VERSION, "speculativereleases")
 
@@ -172,7 +176,33 @@ class Namespace:
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.TOO_MANY_REQUESTS):
                 raise
 
-    async def _call(
+    async def user(self) -> str:
+        """Who the API server takes us for."""
+        kind = Kind.SelfSubjectReview
+        review = await self.beside(self.EVERY)._call("POST", kind, body=kind.manifest({}))
+        return str(review["status"]["userInfo"]["username"])
+
+    async def log_of(self, pod: str, query: dict[str, str]) -> AsyncIterator[str]:
+        """Line by line, for as long as they come. A pod that has gone has none."""
+        patience = ClientTimeout(sock_connect=_TIMEOUT_SECONDS)
+        reply = await self._send("GET", Kind.Pod, f"{pod}/log", query=query, patience=patience)
+        if reply.status == HTTPStatus.NOT_FOUND:
+            return
+        if reply.status >= HTTPStatus.BAD_REQUEST:
+            _document(reply.status, (await reply.read()).decode(errors="replace"))
+        rest = b""
+        async for chunk in reply.response.content.iter_any():
+            *lines, rest = (rest + chunk).split(b"\n")
+            for line in lines:
+                yield line.decode(errors="replace")
+        if rest:
+            yield rest.decode(errors="replace")
+
+    async def _call(self, method: str, kind: Kind, name: str = "", **more: Any) -> Json:
+        reply = await self._send(method, kind, name, **more)
+        return _document(reply.status, (await reply.read()).decode(errors="replace"))
+
+    async def _send(
         self,
         method: str,
         kind: Kind,
@@ -181,7 +211,8 @@ class Namespace:
         query: dict[str, str] | None = None,
         body: Json | None = None,
         content_type: str = "application/json",
-    ) -> Json:
+        patience: float | ClientTimeout = _TIMEOUT_SECONDS,
+    ) -> Any:
         root = "apis" if "/" in kind.api_version else "api"
         scope = f"/namespaces/{self.name}" if self.name != self.EVERY else ""
         path = f"/{root}/{kind.api_version}{scope}/{kind.plural}/{name}"
@@ -196,9 +227,7 @@ class Namespace:
             body=body,
             auth_settings=["BearerToken"],
         )
-        response = await client.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
-        text = (await response.read()).decode(errors="replace")
-        return _document(response.status, text)
+        return await client.call_api(*request, _request_timeout=patience)
 
 
 async def refusal_of(item: Json, write: Awaitable[object]) -> str | None:

@@ -17,8 +17,9 @@ def ceiling(state: State, revision: Revision) -> tuple[Rung, Cause | None]:
     if latch := state.latch_of(revision):
         rung = latch.rung if state.stable else highest(latch.rung, Rung.UNLOADED)
         holds.append((rung, latch.cause))
-    if (rung := state.spec.max_state) is not Rung.ENABLED:
-        holds.append((rung, OperatorReason.MAX_STATE.cause(f"spec.maxState is {rung}")))
+    if stop := state.stop:
+        reason = OperatorReason.MAX_STATE if stop.is_in_spec else OperatorReason.STOPPED
+        holds.append((stop.rung, reason.cause(str(stop))))
     if suspension := suspension_of(state, revision):
         holds.append((suspension.rung, suspension.cause))
     return max(holds, key=lambda hold: LADDER.index(hold[0]), default=(Rung.ENABLED, None))

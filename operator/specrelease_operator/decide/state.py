@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from specrelease_api.bundle import Bundle
 from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.holds import Hold, HoldType
+from specrelease_api.ladder import LADDER, Rung
 from specrelease_api.ledger import Descent, ReleaseLedger
 from specrelease_api.receipts import Receipt
 from specrelease_api.release import ReleaseSpec
@@ -97,6 +99,31 @@ class State:
         if not (stages and self.on_trial):
             return None
         return f"{self.ledger.origin or ''}{self.attempt}-{stages[-1].name}"
+
+    @cached_property
+    def holds(self) -> tuple[Hold, ...]:
+        """All that are in force, with the fields of `spec` that do the same."""
+        holds = [it for it in self.world.holds if it.is_in_force(self.now)]
+        if (rung := self.spec.max_state) is not Rung.ENABLED:
+            holds.append(Hold(name="spec.maxState", type=HoldType.STOP, max_state=rung))
+        if self.spec.canary.paused:
+            holds.append(Hold(name="spec.canary.paused", type=HoldType.PAUSE))
+        return tuple(holds)
+
+    def hold(self, *types: HoldType) -> Hold | None:
+        return next((it for it in self.holds if it.type in types), None)
+
+    @property
+    def stop(self) -> Hold | None:
+        """The lowest."""
+        stops = (it for it in self.holds if it.type is HoldType.STOP)
+        return max(stops, key=lambda it: LADDER.index(it.rung), default=None)
+
+    @property
+    def may_start_pods(self) -> bool:
+        """Whether the revision in `spec` may have its first. A freeze must leave some to serve."""
+        running = set(filter(self.world.replicas_of, self.world.deployments))
+        return self.current.name in running or not (running and self.hold(HoldType.FREEZE))
 
     def latch_of(self, revision: Revision) -> Latch | None:
         return latch_on(revision, self.latches.values())

@@ -13,6 +13,7 @@ from specrelease_api.names import (
     MANIFEST_DIGEST,
     RECORD,
     RELEASE_LABEL,
+    RESTARTED_AT,
     REVISION_LABEL,
     RUNTIME_CONTAINER,
     SPECULATIVE_LABEL,
@@ -20,14 +21,14 @@ from specrelease_api.names import (
 )
 from specrelease_api.pod import CERTIFICATE_FILE, CONTROL_PORT, HTTP_PORT, KEY_FILE
 from specrelease_api.receipts import Receipt
-from specrelease_api.release import Drafter, ReleaseSpec
+from specrelease_api.release import Drafter, ReleaseSpec, Template
 from specrelease_api.status import Latch
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind
 from specrelease_operator.credentials import Credentials
 from specrelease_operator.decide.state import Notice
 from specrelease_operator.manifests.drafter_template import drafter_template
-from specrelease_operator.manifests.pod_template import SEAL_KEY, serving_template
+from specrelease_operator.manifests.pod_template import SEAL_KEY, merge, serving_template
 from specrelease_operator.manifests.receipts import RECEIPT, receipt_data, receipt_name
 from specrelease_operator.manifests.route import CANDIDATE_SERVICE, Backends
 from specrelease_operator.manifests.sealing_job import job_spec
@@ -58,8 +59,11 @@ class Manifests:
 
     def under(self, record: SealRecord) -> Self:
         """With a revision's own templates."""
-        drafter = (self.spec.drafter or Drafter()).replace(template=record.drafter_template)
-        return replace(self, spec=self.spec.replace(template=record.template, drafter=drafter))
+        own, drafters = record.template, record.drafter_template
+        if time := record.standing.restarted_at:
+            own, drafters = _restarted(own, time), drafters and _restarted(drafters, time)
+        drafter = (self.spec.drafter or Drafter()).replace(template=drafters)
+        return replace(self, spec=self.spec.replace(template=own, drafter=drafter))
 
     def service(self, selected: str | None) -> Json:
         return self._service(Backends.of(self.release).stable, "service", selected)
@@ -243,3 +247,8 @@ class Manifests:
     def _reference(self) -> Json:
         kind, uid = Kind.SpeculativeRelease, self.release["metadata"]["uid"]
         return {"apiVersion": kind.api_version, "kind": kind.name, "name": self.name, "uid": uid}
+
+
+def _restarted(template: Template | None, time: datetime) -> Template:
+    mark = {"metadata": {"annotations": {RESTARTED_AT: time.isoformat()}}}
+    return Template.model_validate(merge(template.to_json() if template else {}, mark))

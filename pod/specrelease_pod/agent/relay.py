@@ -15,6 +15,7 @@ from specrelease_pod.agent.fairness import Fairness
 from specrelease_pod.agent.plain_text import PlainText
 from specrelease_pod.agent.relayed import Relayed, generates, infers, is_templated
 from specrelease_pod.agent.replies import Reply, as_object, choices_asked, with_usage
+from specrelease_pod.serving.access import ROUTE
 from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.errors import ApiError
 from specrelease_pod.serving.listening import QUIET_SECONDS
@@ -44,6 +45,8 @@ class Relay:
         is_alias = any(request.path == f"/v1/models/{it}" for it in self._aliases)
         named = f"/v1/models/{self._name}" if is_alias else request.path
         path = self._relayed.path_for(request.method, named)
+        if is_measured(request):
+            request[ROUTE] = path
         query = request.rel_url.raw_query_string
         url = URL(f"{self._engine.url}{path}{'?' if query else ''}{query}", encoded=True)
         if request.method != "GET":

@@ -11,6 +11,7 @@ from specrelease_api import pod
 from specrelease_pod.agent.agent import Agent
 from specrelease_pod.agent.relay import is_measured
 from specrelease_pod.agent.replies import Reply
+from specrelease_pod.serving.access import trace
 from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.errors import ApiError
 from specrelease_pod.serving.keys import Keys
@@ -52,6 +53,7 @@ def serving_app(config: Config, agent: Agent) -> web.Application:
         client_max_size=config.max_body_bytes, middlewares=[_count(agent), _guard(config)]
     )
     app.on_response_prepare.append(close_if_due)
+    trace(app, logs=config.access_log)
     app.router.add_get("/health", health)
     app.router.add_get("/metrics", metrics)
     app.router.add_route("*", "/{path:.*}", relay)

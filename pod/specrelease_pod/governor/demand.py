@@ -21,6 +21,7 @@ _MOST_CROWDING = 0.95
 @dataclass(slots=True)
 class _Sums:
     request_seconds: float = 0.0
+    seconds: float = 0.0
     weights: dict[int, float] = field(default_factory=dict)
 
     def add(self, level: int, weight: float, request_seconds: float = 0.0) -> None:
@@ -29,7 +30,8 @@ class _Sums:
 
     def close(self) -> PodDemand:
         weights = {level: round(weight, 4) for level, weight in self.weights.items()}
-        return PodDemand(request_seconds=round(self.request_seconds, 4), weights=weights)
+        requests, busy = round(self.request_seconds, 4), round(self.seconds, 4)
+        return PodDemand(request_seconds=requests, seconds=busy, weights=weights)
 
 
 class DemandMeter:
@@ -57,6 +59,7 @@ class DemandMeter:
         if not batch:
             return
         self._busy_seconds += seconds
+        self._stretch.seconds += seconds
         self._add(level_of(batch), batch * seconds, batch * seconds)
         if not progress.first_token_seconds:
             self._crowding.record(batch, seconds, progress.tokens)

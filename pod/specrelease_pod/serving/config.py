@@ -12,6 +12,7 @@ from specrelease_api.triggers import Triggers
 API_KEY_VARIABLE = "SPECRELEASE_API_KEY"
 API_KEY_FILE_VARIABLE = "SPECRELEASE_API_KEY_FILE"
 ALLOW_PRIORITY_VARIABLE = "SPECRELEASE_ALLOW_PRIORITY"
+ACCESS_LOG_VARIABLE = "SPECRELEASE_ACCESS_LOG"
 PREFIX_CACHE_VARIABLE = "SPECRELEASE_PREFIX_CACHE"
 RELAY_ROUTES_VARIABLE = "SPECRELEASE_RELAY_ROUTES"
 MAX_QUEUE_VARIABLE = "SPECRELEASE_MAX_QUEUE"
@@ -61,6 +62,7 @@ class Config:
     allow_priority: bool = False
     """Whether a client may put itself ahead of those that ask for nothing."""
     prefix_cache: bool = True
+    access_log: bool = False
     relay_routes: tuple[str, ...] = ()
     """A stock engine's routes that clients may reach, besides those of inference."""
     special_tokens: tuple[str, ...] = field(default=(), repr=False)

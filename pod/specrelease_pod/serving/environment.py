@@ -51,6 +51,7 @@ def configure(arguments: argparse.Namespace) -> config.Config:
         api_key_file=Path(key_file) if key_file else None,
         allow_priority=_switch(config.ALLOW_PRIORITY_VARIABLE, default=False),
         prefix_cache=_switch(config.PREFIX_CACHE_VARIABLE, default=True),
+        access_log=_switch(config.ACCESS_LOG_VARIABLE, default=False),
         relay_routes=tuple(filter(None, map(str.strip, routes))),
         max_queue=_count(config.MAX_QUEUE_VARIABLE, config.DEFAULT_MAX_QUEUE, least=0),
         max_body_bytes=_count(config.MAX_BODY_VARIABLE, config.DEFAULT_MAX_BODY_BYTES, least=1),

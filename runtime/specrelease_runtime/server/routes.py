@@ -13,6 +13,7 @@ from specrelease_api.wire import Json
 from specrelease_pod.control.state import PodState
 from specrelease_pod.fault import describe
 from specrelease_pod.governor.requests import RequestRecord
+from specrelease_pod.serving.access import trace
 from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.errors import ApiError
 from specrelease_pod.serving.keys import Keys
@@ -58,6 +59,7 @@ class Routes:
             client_max_size=self._config.max_body_bytes, middlewares=[self._guard]
         )
         app.on_response_prepare.append(self._close_if_due)
+        trace(app, logs=self._config.access_log)
         for path in _OPTIONS:
             app.router.add_post(path, self._complete)
         app.router.add_get("/v1/models", self._models)
@@ -67,6 +69,8 @@ class Routes:
         app.router.add_get("/disables", self._disables)
         app.router.add_get("/decisions", self._decisions)
         app.router.add_get("/decisions/{id}", self._decision)
+        if self._config.control is None:  # A release's is for those who may read the release.
+            app.router.add_get("/bundle", self._bundle)
         app.router.add_post(DRILL_PATH, self._drills.answer)
         return app
 
@@ -118,6 +122,9 @@ class Routes:
     async def _scrape(self, http: web.Request) -> web.Response:
         body = generate_latest(self._metrics.registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def _bundle(self, http: web.Request) -> web.Response:
+        return web.json_response(self._config.bundle.to_json())
 
     async def _disables(self, http: web.Request) -> web.Response:
         return web.json_response([disable.to_json() for disable in self._state.last_disables])

@@ -14,6 +14,7 @@ class Watched(Cluster):
         metadata = {"generation": 1, "uid": "1", "annotations": dict(self.annotations)}
         parts = {
             Kind.DisableEvent: [{"spec": event.to_json()} for event in self.events],
+            Kind.LogEntry: [{"spec": entry.to_json()} for entry in self.log],
             Kind.Pod: [self._stored(pod) for pod in self.pods.values()],
         }
         release = {"metadata": metadata, "spec": self.spec}

@@ -4,9 +4,11 @@ from dataclasses import replace
 import pytest
 
 from specrelease_api.compatibility import Flaw, SealResult
-from specrelease_api.findings import GainAtLoad, Interval
+from specrelease_api.findings import GainAtLoad, Interval, Saved
 from specrelease_api.ladder import Rung, Scope, Trigger
+from specrelease_api.names import APPLIED_BY, CHANGE_CAUSE
 from specrelease_api.status import ReleaseStatus
+from specrelease_cli.errors import CliError
 from specrelease_cli.on_call import status, why
 from specrelease_cli.on_call.explanation import explain
 from specrelease_cli.on_call.history import history_of
@@ -132,7 +134,26 @@ def test_history_has_one_line_for_each_descent_in_order(canary):
     canary.annotate(rollback="target-only")
     canary.annotate(rollback="true")
     events = " ".join(it.event for it in history_of(canary.snapshot()).timeline)
-    assert events == "Started Passed TookOver Started Command Stopped Disabled Command Disabled"
+    assert events == (
+        "Applied Sealed Serving Started Passed TookOver Serving "
+        "Applied Sealed Started Serving Command Stopped Disabled Serving Command Disabled"
+    )
+
+
+def test_history_says_what_served_then_and_that_a_trigger_made_it_so(serving):
+    first, began = serving.revision, serving.log[0].time
+    serving.annotations |= {APPLIED_BY: "ci", CHANGE_CAUSE: "deeper"}
+    second, promoted = serving.promote(bundle(2)), serving.now
+    serving.apply(triggers={"maxPodEventsPerHour": 9})
+    serving.disable_locally(*serving.pods.values())
+    serving.settle()
+    then, now = (history_of(serving.snapshot(), at).at for at in (promoted, serving.now))
+    assert [(it.revision, it.applied.by, it.applied.reason) for it in then.serving] == [
+        (second, "ci", "deeper")
+    ]
+    assert ([it.revision for it in now.serving], now.last_change.event) == ([first], "Disabled")
+    with pytest.raises(CliError, match="as early as"):
+        history_of(serving.snapshot(), began)
 
 
 def test_a_release_that_was_made_again_keeps_its_disables_apart(serving):
@@ -204,3 +225,11 @@ def test_a_pod_that_holds_itself_down_shows_its_own_rung(serving):
     overview = overview_of(serving.snapshot())
     assert [it.rung for it in overview.pods] == [Rung.TARGET_ONLY, Rung.ENABLED]
     assert overview.waiting_for == "a suspension to end"
+
+
+def test_status_the_list_and_the_page_say_what_it_saved(serving, shown):
+    assert "not measured enough" in page_of(serving.snapshot(), serving.now)
+    saved = Saved(seconds=5400, lower=3600, upper=7200, spent=9000, pairs=12)
+    serving.status, words = serving.status.replace(saved=saved), "1.5 h (1.0 to 2.0)"
+    assert words in shown(serving, status) and words in page_of(serving.snapshot(), serving.now)
+    assert serving.snapshot().in_brief["saved"]["lower"] == 3600

@@ -67,7 +67,7 @@ def test_a_rollback_says_when_the_stable_revision_goes_on_speculating(canary):
     order = rollback_to("target-only")
     before = give(canary, order)
     canary.step()
-    assert "kubectl patch specrel chat -n team" in order.answer(before, canary.snapshot())
+    assert "kubectl specrelease stop chat -n team" in order.answer(before, canary.snapshot())
 
 
 @pytest.mark.parametrize(

@@ -110,3 +110,29 @@ def test_a_timeout_adds_its_seconds_and_none_of_its_tokens():
 
 def test_a_run_on_the_calibration_split_proves_nothing():
     assert told(*experiment(GOOD, split="calibration")) == "Insufficient: every cell is exploratory"
+
+
+def test_the_ranking_puts_proof_first_and_then_the_surest_gain():
+    speeds = {"loss": (0.7, 1), "fair": (1.3, 1.1), "open": (3, 0.95), "best": (1.6, 1.1)}
+    ranking = report_of(*experiment(speeds, matrix=MATRIX[:2])).ranking
+    assert [it.candidate for it in ranking] == ["best", "fair", "open", "loss"]
+    gain = ranking[0].gains[0]
+    assert gain.proven and gain.goodput.lower < 60 < gain.goodput.upper + 1
+
+
+def test_what_is_not_proven_does_not_hide_what_is():
+    (decision,) = decide(*experiment({"k": (1.43, 0.94, 1)}))
+    assert decision.verdict == "Insufficient"
+    assert any("+4" in it and "is proven above +5%" in it for it in decision.reasons)
+
+
+def test_the_blocks_that_it_asks_for_are_mostly_enough_and_the_first_ten_mostly_not():
+    def ranked(seed, looks, speed=1.15):
+        settings = {"matrix": MATRIX[:1], "noise": 0.12, "seed": seed, "looks": [looks]}
+        return report_of(*experiment({"k": (speed,)}, **settings)).ranking[0]
+
+    asked = [it.more_blocks for seed in range(12) if (it := ranked(seed, 10)).more_blocks]
+    assert len(asked) >= 6
+    enough = 10 + sorted(asked)[len(asked) // 2]
+    assert sum(ranked(seed, enough).verdict == "Pass" for seed in range(20, 26)) >= 4
+    assert ranked(0, 10, speed=0.92).more_blocks is None

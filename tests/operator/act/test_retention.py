@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from specrelease_api.bundle import Bundle
 from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL
 from specrelease_api.receipts import receipt_key
-from specrelease_operator.act.retention import expired, forsaken
+from specrelease_operator.act.retention import expired, forsaken, outdated
 from specrelease_operator.manifests.receipts import outdated_receipts
 from specrelease_operator.settings import ChartValues
 from tests.api.samples import BUNDLE
@@ -48,3 +48,10 @@ def test_a_retained_bundle_keeps_its_receipt_however_old():
     ]
     receipts[12]["data"]["key"] = receipt_key(bundle)
     assert outdated_receipts([*receipts, stored(99)], [bundle]) == [receipts[11], receipts[10]]
+
+
+def test_what_served_is_known_for_as_long_as_the_log_is_kept():
+    entries = [stored(days) | {"tellsWhatServes": days > 35} for days in (1, 35, 40, 50)]
+    releases = [{"metadata": {"namespace": "a", "name": "chat"}}]
+    assert outdated(entries, releases, SETTINGS, NOW) == [entries[1], entries[3]]
+    assert outdated(entries, [], SETTINGS, NOW) == entries[1:]

@@ -8,6 +8,7 @@ from aiohttp.test_utils import TestServer
 from prometheus_client import REGISTRY
 
 from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.log_entry import LogEntrySpec
 from specrelease_api.reasons import Reason
 from specrelease_operator.act import webhook
 from tests.runtime.pods import free_ports
@@ -32,7 +33,7 @@ def count(result):
 async def post(url_file, result):
     before = count(result)
     async with aiohttp.ClientSession() as session, asyncio.timeout(30):
-        hook = webhook.Webhook(str(url_file), session)
+        hook = webhook.Webhook(str(url_file), session, ("Disabled",))
         hook.offer(("team", "chat"), EVENT)
         posting = asyncio.create_task(hook.keep_posting())
         while count(result) == before:  # noqa: ASYNC110
@@ -82,7 +83,17 @@ async def test_a_url_that_does_not_work_is_never_logged(tmp_path, caplog, url):
 
 
 async def test_a_storm_is_dropped_and_counted():
-    hook, before = webhook.Webhook("url", None), count("dropped")
+    hook, before = webhook.Webhook("url", None, ("Disabled",)), count("dropped")
     for _ in range(105):
         hook.offer(("team", "chat"), EVENT)
     assert count("dropped") - before == 5
+
+
+async def test_only_the_chosen_events_of_the_log_are_posted():
+    hook = webhook.Webhook("url", None, ("Held",))
+    entry = LogEntrySpec(time=EVENT.time, event="Held", revision="0", message="it stops", by="ann")
+    for told in (EVENT, entry.replace(event="Sealed"), entry.replace(reason="<!here>\nINC-1")):
+        hook.offer(("team", "chat"), told)
+    text = hook._waiting.get_nowait()["text"]
+    assert text.startswith("team/chat: Held by ann: it stops\nReason: &lt;!here&gt; INC-1\n")
+    assert hook._waiting.empty()

@@ -1,15 +1,16 @@
+from specrelease_api.blocks import PodDemand
 from specrelease_api.ladder import Rung, Trigger
 from specrelease_api.status import Phase
 from tests.api.samples import pairs
 from tests.operator.stand_in import ONE_STAGE, bundle
 
 
-def hold_back(cluster, count, gain):
+def hold_back(cluster, count, gain, **more):
     """As the links keep them: every pair that the pods have sent, old ones too."""
     release_id, start = cluster.status.stable.release_id, cluster.now.timestamp()
     pod = cluster.pods_of(cluster.status.stable.revision)[0].name
     cluster.pairs[release_id] = cluster.pairs.get(release_id, ()) + tuple(
-        pair.replace(ended_at=start + pair.ended_at + 1 / 3, holdback=True, pod=pod)
+        pair.replace(ended_at=start + pair.ended_at + 1 / 3, holdback=True, pod=pod, **more)
         for pair in pairs(count, gain)
     )
     return cluster.wait(count)
@@ -99,3 +100,16 @@ def test_a_suspension_that_has_lifted_does_not_come_back_with_a_later_descent(se
     assert {directive.rung for directive in serving.plan.desired.directives.values()} == {
         Rung.ENABLED
     }
+
+
+def test_what_it_saved_counts_each_accelerator_and_outlasts_the_revision(cluster):
+    gpus = {"name": "runtime", "resources": {"limits": {"nvidia.com/gpu": 2}}}
+    cluster.promote(bundle(1), template={"spec": {"containers": [gpus]}})
+    decoded = 1000 + pairs(1, 0)[0].baseline.seconds
+    demand = PodDemand(request_seconds=1, seconds=decoded, weights={0: 3})
+    assert hold_back(cluster, 9, gain=0.5, demand=demand).saved is None
+    saved = hold_back(cluster, 11, gain=0.5, demand=demand).saved
+    assert (saved.spent, saved.pairs) == (40_000, 20)
+    assert 19_000 < saved.lower < 20_000 < saved.upper < 21_000
+    cluster.promote(bundle(2))
+    assert cluster.status.saved == saved and str(saved).startswith("5.6 h (5.")

@@ -94,9 +94,9 @@ def test_zero_replicas_is_honoured(canary):
     assert canary.annotate(rollback="true").state is Rung.PRIOR_RELEASE
 
 
-def test_a_long_canary_is_not_reconciling(canary):
+def test_a_canary_is_reconciling_although_its_pods_are_steady(canary):
     assert canary.status.phase is Phase.CANARY
-    assert canary.condition("Reconciling").status == "False"
+    assert canary.status.holds("Reconciling") and not canary.status.are_pods_changing
     assert canary.condition("Promoted").status == "False"
 
 

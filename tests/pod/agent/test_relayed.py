@@ -65,7 +65,12 @@ async def pod_of(name="vllm", **settings):
                         return [it["id"] for it in json.loads(await reply.text())["data"]]
 
                 yield SimpleNamespace(
-                    status=status, relayed=relayed, metrics=metrics, models=models, seen=seen
+                    status=status,
+                    relayed=relayed,
+                    metrics=metrics,
+                    models=models,
+                    seen=seen,
+                    url=front.make_url,
                 )
 
 
@@ -198,3 +203,21 @@ async def test_sglang_answers_to_every_served_name_though_it_takes_one():
         assert await pod.relayed(model="an-adapter") == {"model": "an-adapter"}
         await pod.status("/v1/models/b:8b", "GET")
         assert pod.seen[-1].path == "/v1/models/a"
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+async def test_each_reply_has_a_request_id_and_the_access_log_no_text(caplog, is_on):
+    caplog.set_level("INFO", "specrelease_pod.serving.access")
+    asked = ((CHAT, "trace-1"), (f"{CHAT}?private", "private words"), ("/private/completions", ""))
+    async with pod_of(access_log=is_on) as pod, aiohttp.ClientSession() as session:
+        echoed = []
+        for path, given in asked:
+            sent = {"headers": {"X-Request-Id": given}, "json": {"prompt": "private"}}
+            async with session.post(pod.url(path), **sent) as reply:
+                echoed.append(reply.headers["X-Request-Id"])
+        await pod.metrics()
+    assert echoed[0] == "trace-1" and len(set(echoed)) == 3
+    lines = [it.fields for it in caplog.records if it.name.endswith("serving.access")]
+    assert [it["requestId"] for it in lines] == echoed * is_on
+    assert [(it["route"], it["status"]) for it in lines[:2]] == [(CHAT, 200)] * 2 * is_on
+    assert "private" not in f"{lines} {echoed}"

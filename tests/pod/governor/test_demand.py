@@ -44,3 +44,10 @@ def test_a_day_is_known_after_24_hours_and_forgets_the_one_before():
     assert days[23] is None
     assert (days[24].peak, days[48].peak) == (16, 2)
     assert days[48].demand.request_seconds == 24 * 2 * 3599
+
+
+def test_its_seconds_are_those_of_decoding_whatever_the_batch():
+    meter = DemandMeter()
+    for start, batch in ((0, 4), (10, 0), (20, 1)):
+        meter.record(Progress(start, start + 2, dict.fromkeys(range(batch), 1)))
+    assert (meter.pop().seconds, meter.pop().seconds) == (4, 0)

@@ -44,6 +44,9 @@ spec:
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Serving
+      type: string
+      jsonPath: .status.serving
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -1381,6 +1384,16 @@ spec:
               selector:
                 type: string
                 description: Their labels, for an autoscaler.
+              serving:
+                type: string
+                description: Each revision behind the Service, with its ready pods and all its pods.
+              heldBy:
+                description: The Holds in force, each with its `name`, and the fields of `spec` that do
+                  the same.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               stable:
                 description: The promoted revision that serves.
                 properties:
@@ -1446,6 +1459,32 @@ spec:
                     description: Those of them that can serve.
                     type: integer
                 required: *id005
+                type: object
+              saved:
+                description: What speculation has saved since promotions, by the holdback. A second is
+                  one of decoding on one of a pod's accelerators, or in a pod that has none.
+                properties:
+                  seconds:
+                    description: How many more the same tokens would have taken at K=0, in the same batches.
+                    type: number
+                  lower:
+                    description: The lower end of a 95% interval.
+                    type: number
+                  upper:
+                    description: The upper end.
+                    type: number
+                  spent:
+                    description: The seconds that they did take.
+                    type: number
+                  pairs:
+                    description: The pairs that it rests on.
+                    type: integer
+                required:
+                - seconds
+                - lower
+                - upper
+                - spent
+                - pairs
                 type: object
               route:
                 description: The HTTPRoute whose weights are ours to set.
@@ -1527,6 +1566,12 @@ spec:
                     message:
                       description: What came of it.
                       type: string
+                    by:
+                      type: string
+                      description: Who gave it, where the API server vouches for the name.
+                    reason:
+                      type: string
+                      description: Why, in their words.
                     removed:
                       description: Whether the annotation is known to have been removed since.
                       type: boolean
@@ -1565,6 +1610,12 @@ spec:
                   inconclusive:
                     type: boolean
                     description: Set once the candidate has left the traffic because it could not be judged.
+                  awaitsApproval:
+                    type: string
+                    description: The stage that waits for a person, or Promotion.
+                  approved:
+                    type: string
+                    description: The furthest such step that a person has approved.
                   stages:
                     description: The stages entered so far; the last is the current one.
                     items:
@@ -2709,6 +2760,10 @@ spec:
                       format: date-time
                       type: string
                       description: When it last did.
+                    restartedAt:
+                      format: date-time
+                      type: string
+                      description: When its pods were last asked to be replaced.
                     holdback:
                       description: The watch on a promoted revision, since it last showed harm.
                       properties:

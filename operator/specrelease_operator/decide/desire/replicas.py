@@ -96,6 +96,8 @@ def _wanted(state: State, bounds: Bounds) -> dict[str, int]:
         return _wanted_with_none_promoted(state, alone)
     if current.name == stable.name or not state.on_trial or not replicas:
         return {stable.name: alone}
+    if not state.may_start_pods:
+        return {stable.name: replicas}
 
     stages = state.progress.stages
     exact = stages[-1].intended_weight * replicas / 100 if stages else 0
@@ -128,7 +130,7 @@ def _wanted_with_none_promoted(state: State, alone: int) -> dict[str, int]:
 def holder_of(state: State) -> Revision | None:
     """With none promoted, whatever serves goes on, unless the revision in `spec` can take over."""
     world, current = state.world, state.current
-    if _is_sound(state) and not state.latch_of(current):
+    if _is_sound(state) and not state.latch_of(current) and state.may_start_pods:
         return current
     able = [
         it
@@ -211,8 +213,10 @@ def _step_toward(
 ) -> dict[str, int]:
     """One move: drop what the availability bound allows, then add what the surge bound allows."""
     world = state.world
-    # Revisions that are not wanted at all come first, to be the first to shrink.
-    replicas = {name: world.replicas_of(name) for name in world.deployments if name not in wanted}
+    # Revisions that are not wanted at all shrink first, and of those the ones that never took over.
+    proven = {name for name, it in state.revisions.items() if it.succession}
+    unwanted = sorted((it for it in world.deployments if it not in wanted), key=proven.__contains__)
+    replicas = {name: world.replicas_of(name) for name in unwanted}
     replicas |= {name: world.replicas_of(name) for name in wanted}
     serving = {name: world.serving(name) if placed.reaches(world, name) else 0 for name in replicas}
     spare = max(sum(serving.values()) - bounds.least_serving, 0)

@@ -6,22 +6,34 @@ from dataclasses import replace
 from specrelease_api.commands import (
     addressee,
     given_commands,
+    one_step_back,
     rung_asked_for,
+    signature_of,
+    spelt,
     waiting_commands,
     with_removals,
 )
-from specrelease_api.ladder import LADDER
-from specrelease_api.names import FORGET, PROMOTE, RETRY, ROLLBACK
+from specrelease_api.holds import PROMOTION, HoldType, Signature, step_in_words
+from specrelease_api.ladder import LADDER, Rung
+from specrelease_api.names import APPROVE, COMMANDS, FORGET, PROMOTE, RESTART, RETRY, ROLLBACK, UNDO
 from specrelease_api.reasons import BY_HAND
-from specrelease_api.revisions import latch_on, latches_named
-from specrelease_api.status import Command
+from specrelease_api.revisions import (
+    is_withdrawn,
+    latch_on,
+    latches_named,
+    line_of,
+    revisions_named,
+)
+from specrelease_api.status import Command, Revision
+from specrelease_operator.decide.judge.approvals import ask_approval
 from specrelease_operator.decide.judge.latches import lift, set_latch
 from specrelease_operator.decide.judge.revisions import hand_over, start_attempt
 from specrelease_operator.decide.judge.sealing import discard_seal
 from specrelease_operator.decide.receipts import passing_receipts
 from specrelease_operator.decide.state import State
 
-_REMEMBERED = 5
+_REMEMBERED = len(COMMANDS)  # One write may bring them all. The log keeps the rest.
+_LEAST_APPROVED_DIGITS = 12
 
 
 class _Refused(Exception):
@@ -52,10 +64,16 @@ def _obey(state: State, key: str, value: str, winner: str) -> State:
         time=state.now,
         accepted=accepted,
         message=message,
+        **dict(_signature(state, key)),
     )
     state = replace(state, commands=(*state.commands, command)[-_REMEMBERED:])
     reason = "CommandAccepted" if accepted else "CommandRefused"
     return state.with_notice(reason, f"{key}={value}: {message}", warning=not accepted)
+
+
+def _signature(state: State, key: str) -> Signature:
+    annotations = state.world.annotations
+    return signature_of(annotations, spelt(key, annotations[key]), is_vouched=state.world.vouches)
 
 
 def _rollback(state: State, value: str) -> tuple[State, str]:
@@ -81,6 +99,73 @@ def _rollback(state: State, value: str) -> tuple[State, str]:
     return state, f"revision {revision.name} goes down to {latch.rung}"
 
 
+def _undo(state: State, value: str) -> tuple[State, str]:
+    """It goes by the stored status, which is what the person saw."""
+    _require_attempt(state, str(state.attempt))
+    before, goal = state.before, _goal_of_undo(state, value)
+    line = line_of(before.revisions, before.latches)
+    later = line[: line.index(goal)] if goal in line else line[:1]
+    current = state.current
+    is_out = current.faults or is_withdrawn(current, before.latches)
+    named = {it.name: state.revisions[it.name] for it in (*[current] * (not is_out), *later)}
+    if not (skipped := [it for it in named.values() if not it.is_twin_of(goal)]):
+        raise _Refused(f"nothing changes: revision {goal.name} already serves alone")
+    if goal not in line:
+        state = hand_over(state, goal)
+    cause = BY_HAND.replace(message=f"undone by hand, back to revision {goal.name}")
+    for revision in skipped:
+        state = set_latch(state, revision, Rung.PRIOR_RELEASE, cause, sparing=goal)
+    latched = ", ".join(it.name for it in skipped)
+    return state, f"it goes back to revision {goal.name}, and latches {latched}"
+
+
+def _goal_of_undo(state: State, value: str) -> Revision:
+    before = state.before
+    sound = [
+        it
+        for it in before.revisions
+        if (it.succession or it.promoted_by) and state.is_sealed(it) and not state.is_withdrawn(it)
+    ]
+    if value.strip().lower() == "true":
+        found = [it for it in sound if it == one_step_back(before)]
+        problem = "the revision in spec is out of the traffic already, or has none before it"
+    else:
+        found = revisions_named(value, sound)
+        problem = f"{value} does not name one revision that was promoted and is not rolled back"
+    if len(found) != 1:
+        raise _Refused(f"{problem}; name one of: {', '.join(it.name for it in sound) or 'none'}")
+    return found[0]
+
+
+def _approve(state: State, value: str) -> tuple[State, str]:
+    """Only what the stored status showed as waiting, so none can come with what it approves."""
+    world, identity = state.world, state.current.release_id or ""
+    if not world.vouches:
+        raise _Refused("without the chart's admission policy, anyone who steers could approve")
+    _require_attempt(state, str(state.attempt))
+    if (step := state.progress.awaits_approval) is None or not state.on_trial:
+        raise _Refused("nothing waits for approval")
+    digits = value.strip().removeprefix("sha256:")
+    if len(digits) < _LEAST_APPROVED_DIGITS or not identity.startswith(f"sha256:{digits}"):
+        raise _Refused(f"give the release ID that waits, which is {identity}")
+    if world.applied_by and _signature(state, APPROVE).by == world.applied_by:
+        raise _Refused("whoever applied it cannot approve it")
+    state = state.with_progress(approved=step, awaits_approval=None)
+    return state, f"{step_in_words(step)} is approved for {identity}"
+
+
+def _restart(state: State, value: str) -> tuple[State, str]:
+    if value.strip().lower() != "true":
+        raise _Refused("give true")
+    if not (running := [it for it in state.sealed_revisions if state.world.replicas_of(it.name)]):
+        raise _Refused("nothing changes: it has no pods")
+    if state.world.out_of_reach:
+        raise _Refused(f"some of its pods have another control key; use {RETRY}")
+    for revision in running:
+        state = state.with_revision(revision, restarted_at=state.now)
+    return state, f"the pods of revision {', '.join(it.name for it in running)} are replaced"
+
+
 def _retry(state: State, value: str) -> tuple[State, str]:
     _require_attempt(state, value)
     if (revisions := state.world.out_of_reach) and not state.ledger.takes_new_key:
@@ -99,6 +184,8 @@ def _retry(state: State, value: str) -> tuple[State, str]:
         )
     if current.promoted_by and not latches:
         raise _Refused("it is promoted and not latched")
+    if current.promoted_by:
+        _require_no_freeze(state)
     has_never_run = not latches and _has_never_run(state)
     state = lift(state, latches, restored=current if current.promoted_by else None)
     state = start_attempt(state.with_revision(current, faults=()))
@@ -127,8 +214,10 @@ def _promote(state: State, value: str) -> tuple[State, str]:
         raise _Refused("it is already promoted")
     if stored is None or stored.release_id is None:
         raise _Refused("it is not sealed yet, so nobody has seen what would be promoted")
+    _require_no_freeze(state)
     state = state.with_progress(skip_stages=True, inconclusive=None)
-    return state, "the remaining stages are skipped once it is certified"
+    approved = " and approved" * bool(ask_approval(state, PROMOTION).progress.awaits_approval)
+    return state, f"the remaining stages are skipped once it is certified{approved}"
 
 
 def _forget(state: State, value: str) -> tuple[State, str]:
@@ -138,6 +227,11 @@ def _forget(state: State, value: str) -> tuple[State, str]:
         raise _Refused(f"it holds the revision in spec; use {RETRY}")
     state = lift(state, latches)
     return state, f"the latch on revision {latches[0].revision} is forgotten"
+
+
+def _require_no_freeze(state: State) -> None:
+    if freeze := state.hold(HoldType.FREEZE):
+        raise _Refused(str(freeze))
 
 
 def _require_attempt(state: State, value: str) -> None:
@@ -153,4 +247,7 @@ _ACTIONS: dict[str, Callable[[State, str], tuple[State, str]]] = {
     RETRY: _retry,
     PROMOTE: _promote,
     FORGET: _forget,
+    UNDO: _undo,
+    APPROVE: _approve,
+    RESTART: _restart,
 }

@@ -7,10 +7,10 @@ import numpy as np
 from specrelease_api.blocks import Pair
 from specrelease_api.canary import Gate
 from specrelease_api.findings import HoldbackReport
-from specrelease_api.ledger import CountedPairs, RevisionLedger
+from specrelease_api.ledger import CountedPairs, RevisionLedger, SavedSums
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.status import Revision
-from specrelease_evidence import goodput, holdback
+from specrelease_evidence import goodput, holdback, savings
 from specrelease_evidence.table import Table
 from specrelease_operator.decide.judge.disables import trip
 from specrelease_operator.decide.state import State
@@ -48,6 +48,7 @@ def _watch(state: State, revision: Revision) -> State:
         if max(began, through.get(pair.pod, 0)) < pair.ended_at <= state.now.timestamp():
             through[pair.pod] = pair.ended_at
             report, ledger = _count(report, ledger, pair, state.spec.canary.gate)
+            state = _count_saving(state, revision, pair)
         if report.evidence_of_harm >= 1:
             return _raise(state, revision, report)
     if not (through or revision.holdback):
@@ -76,6 +77,20 @@ def _count(
         evidence_of_harm=math.floor(1e4 * float(holdback.evidence_of_harm(after))) / 1e4,
     )
     return report, ledger.replace(wealth=tuple(after.tolist()), usual_load=round(float(usual), 3))
+
+
+def _count_saving(state: State, revision: Revision, pair: Pair) -> State:
+    """It is the release's, so that neither harm nor a new revision starts it afresh."""
+    (log_ratio,) = goodput.at_equal_batch(Table.of([pair]))
+    seconds = pair.demand.seconds - pair.baseline.seconds if pair.demand else 0
+    if seconds <= 0 or not np.isfinite(log_ratio):
+        return state
+    record = state.world.records.get(revision.name)
+    devices = (state.spec.replace(template=record.template) if record else state.spec).devices
+    seconds *= max(devices.values(), default=1)
+    return state.with_ledger(
+        saved=savings.add(state.ledger.saved or SavedSums(), seconds, float(log_ratio))
+    )
 
 
 def _raise(state: State, revision: Revision, report: HoldbackReport) -> State:

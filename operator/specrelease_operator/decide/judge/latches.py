@@ -9,8 +9,10 @@ from specrelease_api.status import Latch, Revision
 from specrelease_operator.decide.state import State
 
 
-def set_latch(state: State, revision: Revision, rung: Rung, cause: Cause) -> State:
-    """Hold the revision's bundle at `rung` or below."""
+def set_latch(
+    state: State, revision: Revision, rung: Rung, cause: Cause, sparing: Revision | None = None
+) -> State:
+    """Hold the revision's bundle at `rung` or below, but not under the template of `sparing`."""
     latch = Latch(
         release_id=revision.release_id,
         revision=revision.name,
@@ -20,6 +22,8 @@ def set_latch(state: State, revision: Revision, rung: Rung, cause: Cause) -> Sta
         cause=cause,
         time=state.now,
     )
+    if sparing is not None and latch.holds(sparing):
+        latch = latch.replace(only_template=revision.template_name)
     if (stable := state.stable) is not None and not latch.holds(stable):
         latch = latch.replace(was_candidate=True)
     if rung is Rung.PRIOR_RELEASE and (bar := _bar_to_prior(state, revision, latch)):

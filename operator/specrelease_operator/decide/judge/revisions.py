@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from specrelease_api.bundle import abbreviate, digest_of
+from specrelease_api.holds import Hold, HoldType
 from specrelease_api.status import AttemptProgress, Revision
 from specrelease_operator.decide.judge.latches import without
 from specrelease_operator.decide.state import State
@@ -37,9 +38,15 @@ def go_back(state: State) -> State:
     if state.is_stable(current) or state.is_withdrawn(current):
         return state
     serves = world.serving(current.name) and world.selected in (None, current.name)
-    if serves or state.stable is None or not state.spec.canary.paused:
+    if serves or state.stable is None or not hold_on_return(state):
         return hand_over(state, current)
     return state
+
+
+def hold_on_return(state: State) -> Hold | None:
+    """In a freeze `spec` may go back, which is a rollback, but not forward again."""
+    freeze = None if state.current.succession else state.hold(HoldType.FREEZE)
+    return state.hold(HoldType.PAUSE) or freeze
 
 
 def hand_over(state: State, revision: Revision) -> State:

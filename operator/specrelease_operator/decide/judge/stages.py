@@ -6,9 +6,11 @@ from typing import Literal
 from specrelease_api.blocks import MOST_PAIRS
 from specrelease_api.canary import OnInconclusive, Stage
 from specrelease_api.findings import StageReport, Verdict
+from specrelease_api.holds import PROMOTION, HoldType, step_in_words
 from specrelease_api.ladder import Rung
 from specrelease_api.reasons import OperatorReason
 from specrelease_evidence import peak
+from specrelease_operator.decide.judge.approvals import ask_approval, review_approval
 from specrelease_operator.decide.judge.assessment import assess
 from specrelease_operator.decide.judge.checks import judge_readings
 from specrelease_operator.decide.judge.exposure import count_traffic, grant_allowances
@@ -26,10 +28,13 @@ _INCONCLUSIVE_RUNGS = {
 
 
 def run_stage(state: State) -> State:
+    state = review_approval(state)
     if not state.on_trial or not passing_receipts(state, state.current):
         return state
-    if state.progress.skip_stages:
-        return _promote(state, "Hand")
+    if state.progress.skip_stages and not state.hold(HoldType.FREEZE):
+        state = _promote(state, "Hand")
+        if not state.on_trial:
+            return state
     if stage := current_stage(state):
         return _run(state, stage)
     return state if hold_on(state) else _advance(state)
@@ -76,12 +81,15 @@ def awaited_concurrency(state: State) -> float | None:
 
 
 def hold_on(state: State) -> str | None:
-    """The setting that keeps the canary where it is, if any does."""
-    if state.spec.max_state is not Rung.ENABLED and state.bundle.speculates:
-        return f"spec.maxState is {state.spec.max_state}"
+    """What keeps the canary where it is, if anything does."""
+    if state.stop and state.bundle.speculates:
+        return str(state.stop)
     if (stable := state.stable) is not None and not state.is_sealed(stable):
         return "the serving revision's seal is lost"
-    return "spec.canary.paused is set" if state.spec.canary.paused else None
+    if hold := state.hold(HoldType.FREEZE, HoldType.PAUSE):
+        return str(hold)
+    step = state.progress.awaits_approval
+    return f"{step_in_words(step)} waits for approval" if step else None
 
 
 def _run(state: State, stage: Stage) -> State:
@@ -118,6 +126,8 @@ def _advance(state: State) -> State:
     if alone or len(entered) == len(stages):
         return _promote(state, "Gate")
     stage, replay = stages[len(entered)], state.spec.canary.replay
+    if (state := ask_approval(state, stage.name)).progress.awaits_approval:
+        return state
     report = StageReport(
         name=stage.name,
         intended_weight=stage.intended_weight,
@@ -129,6 +139,8 @@ def _advance(state: State) -> State:
 
 
 def _promote(state: State, by: Literal["Gate", "Hand"]) -> State:
+    if (state := ask_approval(state, PROMOTION)).progress.awaits_approval:
+        return state
     state = state.with_revision(state.current, promoted_by=by)
     return hand_over(state, state.current).with_ledger(tallies=(), last_rise=None)
 

@@ -12,15 +12,17 @@ from specrelease_api.status import (
     RevisionSummary,
     RouteStatus,
 )
+from specrelease_evidence import savings
 from specrelease_operator.decide.desire import Desired
 from specrelease_operator.decide.judge.forecast import outlook
+from specrelease_operator.decide.judge.revisions import hold_on_return
 from specrelease_operator.decide.judge.stages import hold_on
 from specrelease_operator.decide.state import Notice, Obstacle, State
 from specrelease_operator.decide.summarise.conditions import conditions
+from specrelease_operator.decide.summarise.log import MOST_UNWRITTEN, with_log
 from specrelease_operator.decide.summarise.obstacles import MESSAGE_LIMIT, first_obstacle
 from specrelease_operator.decide.summarise.reports import kept_reports
 
-_MOST_UNWRITTEN = 200  # Status must stay small enough to store, however long events are refused.
 _ANNOUNCED = {Phase.REJECTED: True, Phase.PROMOTED: False, Phase.ROLLED_BACK: False}
 
 
@@ -45,7 +47,7 @@ def summarise(state: State, desired: Desired) -> Summary:
 
     is_waiting = phase in (Phase.PENDING, Phase.CERTIFYING, Phase.CANARY) or obstacle
     is_moving = state.ledger.is_descending or placed.is_changing or placed.standby
-    status = _status(state, desired, phase, headline, obstacle)
+    status = with_log(state, _status(state, desired, phase, headline, obstacle))
     return Summary(status, tuple(notices), is_settled=not (is_waiting or is_moving))
 
 
@@ -67,9 +69,12 @@ def _status(
         message=f"{headline}; {obstacle.message}"[:MESSAGE_LIMIT] if obstacle else headline,
         replicas=sum(pod.revision in active and not pod.stopping for pod in state.world.pods),
         selector=_selector(state, active),
+        serving=_serving(state),
+        held_by=state.holds,
         stable=_glance(state, stable),
         candidate=_glance(state, None if stable and stable.name == current.name else current),
         prior=_glance(state, prior),
+        saved=state.ledger.saved and savings.saved(state.ledger.saved),
         route=_route(state),
         conditions=conditions(state, desired, phase, headline, obstacle),
         commands=state.commands,
@@ -77,10 +82,16 @@ def _status(
         reports=kept_reports(state),
         revisions=tuple(state.revisions.values()),
         latches=tuple(state.latches.values()),
-        unwritten_events=(*state.before.unwritten_events, *state.disable_events)[:_MOST_UNWRITTEN],
+        unwritten_events=(*state.before.unwritten_events, *state.disable_events)[:MOST_UNWRITTEN],
         failure_epoch=state.failure_epoch,
         ledger=state.ledger.replace(raised_pods=desired.raised_pods),
     )
+
+
+def _serving(state: State) -> str | None:
+    names = sorted({pod.revision for pod in state.world.behind_service})
+    glances = (_glance(state, state.revisions[name]) for name in names)
+    return ", ".join(f"{it.revision} {it.ready_pods}/{it.pods}" for it in glances if it) or None
 
 
 def _route(state: State) -> RouteStatus | None:
@@ -110,17 +121,10 @@ def _phase(state: State, desired: Desired) -> tuple[Phase, str]:
     if latch := state.latch_of(current):
         return _latched_phase(state, desired, latch)
     if current.promoted_by and not state.is_stable(current):
-        return (
-            Phase.PENDING,
-            "it was promoted before, and takes over once spec.canary.paused is unset",
-        )
+        return Phase.PENDING, f"it was promoted before, and waits while {hold_on_return(state)}"
     if current.promoted_by:
         how = "by hand" if current.promoted_by == "Hand" else "through its stages"
-        capped = state.spec.max_state is not Rung.ENABLED
-        return (
-            Phase.PROMOTED,
-            f"promoted {how}" + capped * f"; spec.maxState is {state.spec.max_state}",
-        )
+        return Phase.PROMOTED, f"promoted {how}" + f"; {state.stop}" * bool(state.stop)
     held = f" (held: {hold})" if (hold := hold_on(state)) else ""
     if stages := state.progress.stages:
         traffic = ", on replayed traffic" if stages[-1].replayed else ""

@@ -2,10 +2,12 @@
 
 from typing import Literal
 
-from specrelease_api.ladder import Trigger
+from specrelease_api.holds import HoldType
+from specrelease_api.reasons import OperatorReason
 from specrelease_api.status import Condition, Phase
 from specrelease_operator.decide.control import control_of
 from specrelease_operator.decide.desire import Desired
+from specrelease_operator.decide.judge.stages import hold_on
 from specrelease_operator.decide.state import Obstacle, State
 from specrelease_operator.decide.summarise.obstacles import MESSAGE_LIMIT
 
@@ -20,7 +22,8 @@ def conditions(
     has_taken_over = servers == {world.revision} or state.spec.replicas == 0
     is_promoted = phase is Phase.PROMOTED and not state.latch_of(state.current)
     stall, weaker = _stall(state, phase, headline, obstacle), _limits(state)
-    reconciling = stall is None and (desired.placement.is_changing or phase is Phase.PENDING)
+    work = _work_left(state, desired, phase, has_taken_over=has_taken_over)
+    is_reconciling = work is not None and stall is None  # Tools would read it before Stalled.
 
     if phase is Phase.REJECTED:
         compatible = _condition(
@@ -44,7 +47,7 @@ def conditions(
         ),
         compatible,
         promoted,
-        _condition(state, "Reconciling", reconciling, "PodsChanging" if reconciling else "Steady"),
+        _condition(state, "Reconciling", is_reconciling, work or "Steady", headline * bool(work)),
         _condition(state, "Stalled", stall is not None, *(stall or ("NoObstacle", ""))),
         *([_condition(state, "Limited", True, "StockEngine", weaker)] if weaker else []),
     )
@@ -59,9 +62,31 @@ def _stall(
         return obstacle.reason, obstacle.message[:MESSAGE_LIMIT]
     if phase is Phase.REJECTED:
         return state.current.faults[0].reason, headline
-    if latch is not None and latch.cause.trigger is not Trigger.MANUAL:
+    if latch is not None:
         return latch.cause.reason_code, headline
+    stops = (it for it in state.holds if it.rung.is_below(state.spec.max_state))
+    if state.bundle.speculates and (stop := next(stops, None)):
+        return OperatorReason.STOPPED.value, str(stop)
     return None
+
+
+def _work_left(state: State, desired: Desired, phase: Phase, *, has_taken_over: bool) -> str | None:
+    """Why `spec` is not yet what serves. A first bundle serves alone while it is in its stages."""
+    # Deployments are written after status, so only the next decision can see them roll.
+    is_unwritten = state.world.generation != state.before.observed_generation or any(
+        it.restarted_at == state.now for it in state.revisions.values()
+    )
+    if desired.placement.is_changing or is_unwritten:
+        return "PodsChanging"
+    is_uncertified = phase is Phase.CERTIFYING and state.spec.replicas and not hold_on(state)
+    is_candidate = state.stable is not None and not state.is_stable(state.current)
+    if has_taken_over and not (is_candidate or is_uncertified or phase is Phase.PENDING):
+        return None
+    if phase is not Phase.PROMOTED and (state.is_sealed(state.current) or state.current.faults):
+        if hold := state.hold(HoldType.FREEZE, HoldType.PAUSE):
+            return "Frozen" if hold.type is HoldType.FREEZE else "Paused"
+        return "AwaitingApproval" if state.progress.awaits_approval else phase.value
+    return "PodsChanging"
 
 
 def _condition(

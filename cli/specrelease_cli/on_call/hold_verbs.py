@@ -1,0 +1,95 @@
+"""The flags of the verbs that hold one release, a namespace or the cluster."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import BadParameter, Option
+
+from specrelease_cli.options import (
+    AllOption,
+    EverywhereOption,
+    OptionalNameArgument,
+    OutputOption,
+    ReasonOption,
+    TimeoutOption,
+    parse_time,
+)
+from specrelease_cli.place import HERE, Place
+
+if TYPE_CHECKING:
+    from specrelease_cli.on_call.holds import Reach
+
+_TIMEOUT: Any = "15m"  # A default is parsed like what is typed.
+_TIME: dict[str, Any] = {"parser": parse_time, "metavar": "TIME"}
+
+
+def stop(
+    name: OptionalNameArgument = None,
+    all_: AllOption = False,
+    everywhere: EverywhereOption = False,
+    to: Annotated[
+        str, Option(help="draining, target-only, proposer-quiesced or unloaded.", metavar="RUNG")
+    ] = "target-only",
+    reason: ReasonOption = None,
+    timeout: TimeoutOption = _TIMEOUT,
+    place: Place = HERE,
+    output: OutputOption = None,
+) -> None:
+    """Stop speculating until `start`, also in whatever is applied meanwhile."""
+    from specrelease_api.ladder import parse_rung
+    from specrelease_cli.on_call import holds
+
+    asked = {"type": "Stop", "maxState": parse_rung(to) or to, "reason": reason}
+    holds.impose(place, _reach(name, all_, everywhere), asked, output, timeout)
+
+
+def freeze(
+    name: OptionalNameArgument = None,
+    all_: AllOption = False,
+    everywhere: EverywhereOption = False,
+    starts: Annotated[
+        datetime | None, Option("--from", help="In UTC. Unset, now.", **_TIME)
+    ] = None,
+    until: Annotated[datetime | None, Option(help="In UTC. Unset, until `thaw`.", **_TIME)] = None,
+    reason: ReasonOption = None,
+    timeout: TimeoutOption = _TIMEOUT,
+    place: Place = HERE,
+    output: OutputOption = None,
+) -> None:
+    """Let nothing start or advance. Nothing fails for waiting, and rollbacks still work."""
+    from specrelease_cli.on_call import holds
+
+    asked = {"type": "Freeze", "starts": starts, "ends": until, "reason": reason}
+    holds.impose(place, _reach(name, all_, everywhere), asked, output, timeout)
+
+
+def _lifting(verb: str, type_: str, summary: str) -> Callable[..., None]:
+    def lift(
+        name: OptionalNameArgument = None,
+        all_: AllOption = False,
+        everywhere: EverywhereOption = False,
+        reason: ReasonOption = None,
+        timeout: TimeoutOption = _TIMEOUT,
+        place: Place = HERE,
+        output: OutputOption = None,
+    ) -> None:
+        from specrelease_api.holds import HoldType
+        from specrelease_cli.on_call import holds
+
+        holds.lift(place, _reach(name, all_, everywhere), HoldType(type_), reason, output, timeout)
+
+    lift.__name__, lift.__doc__ = verb, summary
+    return lift
+
+
+def _reach(name: str | None, all_: bool, everywhere: bool) -> "Reach":
+    from specrelease_cli.on_call.holds import Reach
+
+    if bool(name) == (all_ or everywhere):
+        raise BadParameter("give a release's name, or --all for the namespace, or -A")
+    return Reach(name, everywhere)
+
+
+start = _lifting("start", "Stop", "Lift a stop, which puts back what was there before it.")
+thaw = _lifting("thaw", "Freeze", "End a freeze.")
