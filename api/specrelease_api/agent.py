@@ -20,3 +20,11 @@ class AgentReport(Value):
     """Whether the engine has loaded, and the pod is unready only to keep requests from it."""
     probe: Probe | None = None
     """Present from the end of a certification for as long as the directive asks for it."""
+
+
+class AdapterDrafts(Value):
+    """One boot's drafts for the clients of one adapter."""
+
+    name: str
+    drafted: NonNegativeInt
+    accepted: NonNegativeInt

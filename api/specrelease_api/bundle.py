@@ -8,9 +8,11 @@ from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
 
 import rfc8785
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from specrelease_api.adapters import Adapters
 from specrelease_api.wire import Digest, Input, Json, Rule, RuledInput
+from specrelease_api.words import Arguments, GgufFile, ImageName, ModelName, Variable, Word
 
 MAX_DEPTH = 16
 RNG_CONTRACT = "per_request_counter_v1"
@@ -26,20 +28,23 @@ SAMPLER_FEATURES = (
     "top_p",
 )
 
-ModelName = Annotated[str, Field(pattern=r"^(/.+|[\w.-]+(/[\w.-]+)?)$", max_length=256)]
-Word = Annotated[str, Field(min_length=1, max_length=128)]
-ImageName = Annotated[str, Field(pattern=r"^[!-~]+$", max_length=256)]
-GgufFile = Annotated[str, Field(pattern=r"^([\w-][\w.-]*/)*[\w.-]+\.gguf$", max_length=256)]
-Arguments = Annotated[tuple[Annotated[str, Field(max_length=1024)], ...], Field(max_length=64)]
-
 
 class Method(StrEnum):
+    """Those that have one name on every engine. Any other goes by the engine's own."""
+
     NONE = "none"
     NGRAM = "ngram"
     DRAFT = "draft"
     EAGLE = "eagle"
     EAGLE3 = "eagle3"
     MTP = "mtp"
+
+
+MethodName = Annotated[
+    str,
+    Field(pattern=r"^[a-z][a-z0-9_-]*$", max_length=64),
+    AfterValidator(lambda name: next((it for it in Method if it == name), name)),
+]
 
 
 class Policy(StrEnum):
@@ -59,9 +64,13 @@ class Target(Input):
     """The model whose output clients receive."""
 
     model: ModelName
-    """A Hugging Face repository, or the absolute path of a folder in the pod."""
+    """A Hugging Face repository, the absolute path of a folder in the pod, or an `s3://`, `gs://`
+    or `az://` address that a stock engine loads."""
     revision: Word | None = None
-    """A branch, tag or commit of the repository. Sealing pins it to a commit."""
+    """A branch, tag or commit of the repository. Sealing pins it to a commit. For an address,
+    your own version or digest of what is there."""
+    unchecked: bool | None = None
+    """Sealing sets it for an address, whose files it has not read."""
     file: GgufFile | None = None
     """For llama.cpp, the GGUF file within `model`, which may instead be that file's own path."""
     checkpoint: Digest | None = None
@@ -131,11 +140,14 @@ class Proposer(RuledInput):
         ),
     )
 
-    method: Method
+    method: MethodName
     """`ngram` copies from the prompt and output, `draft` runs a smaller model. `eagle`, `eagle3`
-    and `mtp` run a head on the target's hidden states, on a stock engine."""
+    and `mtp` run a head on the target's hidden states, on a stock engine, which also takes any
+    other of its methods by name, such as `suffix`. `none` never speculates."""
     model: ModelName | None = None
-    """The draft model: a Hugging Face repository, or an absolute path in the pod."""
+    """The draft model or head, named as `target.model` is."""
+    unchecked: bool | None = None
+    """Sealing sets it for an address, whose files it has not read."""
     revision: Word | None = None
     """A branch, tag or commit of the draft's repository. Sealing pins it to a commit, which for
     an `mtp` head with no `model` is the target's."""
@@ -161,6 +173,11 @@ class Proposer(RuledInput):
     """Pins the draft's weights and configuration."""
     vocabulary: Digest | None = None
     """Pins the mapping from tokens to IDs that proposals are made in."""
+
+    @property
+    def is_in_target(self) -> bool:
+        """Whether it is a head that comes with the target's own files."""
+        return self.model is None and (self.method.endswith("mtp") or self.method == "dspark")
 
 
 class Verifier(Input):
@@ -188,7 +205,7 @@ class Topology(Input):
     pp: int = Field(1, ge=1)
     """Pipeline-parallel degree."""
     ep: int = Field(1, ge=1)
-    """Expert-parallel degree."""
+    """Expert-parallel degree. On vLLM, `tp` times the data-parallel size in `args`, or 1."""
 
 
 class WantedControl(StrEnum):
@@ -212,8 +229,14 @@ class Runtime(Input):
     image_generation: int | None = Field(None, ge=2, le=1000)
     """Which commands and links our image has. The image itself writes it when it seals, and one of
     the first generation writes nothing. Remove it if you change the image."""
+    command: Arguments | None = None
+    """What starts a stock engine, such as a wrapper script. The engine's arguments follow it.
+    Unset, the engine's usual command. Empty, the image's entry point."""
     args: Arguments | None = None
     """More of a stock engine's arguments, for all of its pods."""
+    expand: tuple[Variable, ...] | None = Field(None, max_length=32)
+    """The variables of `template` that `command` and `args` may use, as `$(NAME)`. Their values are
+    not sealed. Any other `$(NAME)` is plain text."""
     control: WantedControl | None = None
     """How a stock engine's speculation is switched. `auto` does it in each running pod where
     certification shows that to be safe, and otherwise by replacing pods, as `restart` always does.
@@ -314,6 +337,7 @@ class Bundle(Input):
 
     target: Target
     proposer: Proposer
+    adapters: Adapters | None = None
     runtime: Runtime = Runtime()
     verifier: Verifier = Field(Verifier(), validate_default=True)
     controller: Controller = Field(Controller(), validate_default=True)
@@ -333,7 +357,8 @@ class Bundle(Input):
     @property
     def is_sealed_file(self) -> bool:
         """Whether `specrelease seal` wrote it. Any further pin would part it from its receipt."""
-        return bool(self.evidence and self.evidence.receipt and self.target.checkpoint)
+        is_pinned = self.target.checkpoint or self.target.unchecked
+        return bool(self.evidence and self.evidence.receipt and is_pinned)
 
     @property
     def has_shim(self) -> bool:

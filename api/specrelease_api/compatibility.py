@@ -47,6 +47,8 @@ class Facts:
     receipt: Receipt | None = None
     promoted_release_ids: tuple[str, ...] | None = None
     """The releases that a rollback would reach, nearest first."""
+    adapters: str | None = None
+    """Their digest."""
 
 
 class Flaw(Value):
@@ -67,6 +69,39 @@ class SealResult(Value):
     faults: tuple[Flaw, ...] = ()
     unavailable: str | None = None
     """Why the models' metadata could not be read this time."""
+    adapter_commits: tuple[str, ...] = ()
+    """In an abridged answer, those that sealing found, in order."""
+
+    def abridged(self, given: Bundle) -> "SealResult":
+        """Without the lists that the operator has already: a termination message holds 4 KiB."""
+        if (sealed := self.bundle) is None:
+            return self
+        before, after = ((it.adapters and it.adapters.lora) or () for it in (given, sealed))
+        commits = [new.revision for old, new in zip(before, after, strict=True) if old.can_move]
+        short = sealed.replace(
+            proposer=sealed.proposer.replace(args=None),
+            runtime=sealed.runtime.replace(args=None, command=None, expand=None),
+            adapters=sealed.adapters and sealed.adapters.replace(lora=None),
+        )
+        return self.replace(bundle=short, adapter_commits=tuple(commits))
+
+    def in_full(self, given: Bundle) -> "SealResult":
+        """An older image abridges nothing, and knows no adapters."""
+        if (sealed := self.bundle) is None:
+            return self
+        adapters, commits = sealed.adapters, iter(self.adapter_commits)
+        if adapters and given.adapters and given.adapters.lora is not None:
+            lora = (
+                it.replace(revision=next(commits, None)) if it.can_move else it
+                for it in given.adapters.lora
+            )
+            adapters = adapters.replace(lora=tuple(lora))
+        lists = {name: getattr(given.runtime, name) for name in ("args", "command", "expand")}
+        proposer = sealed.proposer.replace(args=given.proposer.args)
+        runtime = sealed.runtime.replace(**lists)
+        return SealResult(
+            bundle=sealed.replace(proposer=proposer, runtime=runtime, adapters=adapters)
+        )
 
 
 Findings = Iterator[tuple[str, str]]
@@ -126,6 +161,9 @@ def _device(bundle: Bundle, facts: Facts) -> Findings:
 
 
 def _target(bundle: Bundle, facts: Facts) -> Findings:
+    yield from _pin(
+        "adapters.digest", bundle.adapters.digest if bundle.adapters else None, facts.adapters
+    )
     if (target := facts.target) is None:
         return
     if target.unsupported:
@@ -143,7 +181,7 @@ def _target(bundle: Bundle, facts: Facts) -> Findings:
 def _proposer(bundle: Bundle, facts: Facts) -> Findings:
     proposer = bundle.proposer
     if proposer.model is None:
-        in_target = proposer.method is Method.MTP
+        in_target = proposer.is_in_target
         if in_target and proposer.revision not in (None, bundle.target.revision):
             yield "proposer.revision", "a head with no model has target.revision: leave this out"
         for field in (*(() if in_target else ("revision",)), "artifact", "prefill", "file"):

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from specrelease_api.agent import AgentReport
+from specrelease_api.agent import AdapterDrafts, AgentReport
 from specrelease_api.blocks import Counts, Day, Pace, Pair
 from specrelease_api.drafter import Drafters
 from specrelease_api.ladder import Cause, Rung, Scope, Trigger
@@ -167,5 +167,6 @@ class Report(Value):
     pairs: tuple[Pair, ...] = ()
     """Those of the meter's trial that this connection has not carried yet."""
     agent: AgentReport | None = None
+    adapters: tuple[AdapterDrafts, ...] = ()
     receipt: Receipt | None = None
     """Present from the end of a certification for as long as the directive asks for it."""

@@ -160,10 +160,15 @@ class ReleaseSpec(RuledInput):
     template: Template | None = None
 
     @property
-    def devices(self) -> dict[str, int]:
-        """The extended resources that the server's container asks for, such as GPUs."""
+    def own_container(self) -> Json:
+        """What `template` says of the server's container."""
         pod = within(self.template.to_json() if self.template else {}, "spec")
         own = (it for it in pod.get("containers", ()) if it["name"] == RUNTIME_CONTAINER)
-        limits = within(within(next(own, {}), "resources"), "limits")
+        return next(own, {})
+
+    @property
+    def devices(self) -> dict[str, int]:
+        """The extended resources that the server's container asks for, such as GPUs."""
+        limits = within(within(self.own_container, "resources"), "limits")
         counts = {name: int(it) for name, it in limits.items() if str(it).isdecimal()}
         return {name: count for name, count in counts.items() if count and "/" in name}

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, WithJsonSchema, model_validator
 
+from specrelease_api.adapters import AdapterStatus
 from specrelease_api.checks import CheckStatus
 from specrelease_api.compatibility import Flaw
 from specrelease_api.disable_event import DisableEventSpec
@@ -246,6 +247,8 @@ class ReleaseStatus(Value):
     """The revision that a rollback of the stable one would reach."""
     saved: Saved | None = None
     route: RouteStatus | None = None
+    adapters: tuple[AdapterStatus, ...] | None = None
+    """For the revision in `spec`, where it is switched live: each adapter that has had drafts."""
     conditions: tuple[Condition, ...] = Field(
         (),
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},

@@ -13,10 +13,12 @@ from pydantic_core import ErrorDetails
 from specrelease_api.checks import PLACEHOLDERS, Prometheus
 from specrelease_api.compatibility import Facts, check, check_credentials
 from specrelease_api.engines import driver_of
+from specrelease_api.engines.checks import unknown_method
 from specrelease_api.names import API_VERSION, MAX_RELEASE_NAME
 from specrelease_api.release import ReleaseSpec, Template
 from specrelease_api.schema import schema_of
 from specrelease_api.wire import DNS_LABEL, Json, without_nulls
+from specrelease_api.words import is_in_bucket
 
 Path = tuple[str | int, ...]
 
@@ -67,7 +69,9 @@ def validate(document: Json, *, warnings: bool = False) -> list[Problem]:
         problems += _pod_problems(("spec", "template"), spec.template)
         if spec.drafter is not None:
             problems += _pod_problems(("spec", "drafter", "template"), spec.drafter.template)
-        problems += _stock_problems(spec) if spec.bundle.runtime.is_stock else ()
+        if spec.bundle.runtime.is_stock:
+            faulty = {it.path for it in problems}
+            problems += (it for it in _stock_problems(spec) if it.path not in faulty)
     return [it for it in problems if warnings or not it.only_warns]
 
 
@@ -80,18 +84,23 @@ def meant(error: ErrorDetails) -> Any:
     if error["type"] in ("enum", "literal_error"):
         choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
         return next((it for it in choices if it.lower() == word), None)
+    if error["type"] == "string_pattern_mismatch" and error["loc"][-2:] == ("proposer", "method"):
+        return word if re.fullmatch(error["ctx"]["pattern"], word) else None
     pattern = _UNQUOTED.get(error["type"])
     return json.loads(word) if pattern and re.fullmatch(pattern, word, re.ASCII) else None
 
 
 def _stock_problems(spec: ReleaseSpec) -> Iterator[Problem]:
     runtime = spec.bundle.runtime
-    needed = runtime.topology.tp * runtime.topology.pp
+    copies = driver_of(spec.bundle).data_parallel(spec.bundle)
+    needed = runtime.topology.tp * runtime.topology.pp * copies
+    yield from _passed_through(spec)
     gpus = sum(count for name, count in spec.devices.items() if name.endswith("/gpu"))
     if 0 < gpus < needed:
         yield Problem(
             ("spec", "bundle", "runtime", "topology"),
-            f"tp times pp takes {needed} GPUs, but template gives a pod {gpus}",
+            f"tp times pp{' times the data-parallel size' * (copies > 1)} takes {needed} GPUs, "
+            f"but template gives a pod {gpus}",
             only_warns=not driver_of(spec.bundle).needs_every_device,
         )
     if spec.bundle.speculates and not (spec.canary.gate.peak_concurrency or runtime.max_batch):
@@ -100,6 +109,27 @@ def _stock_problems(spec: ReleaseSpec) -> Iterator[Problem]:
             "with neither this nor runtime.maxBatch, the release can be promoted only by hand",
             only_warns=True,
         )
+
+
+def _passed_through(spec: ReleaseSpec) -> Iterator[Problem]:
+    bundle, at = spec.bundle, ("spec", "bundle")
+    if why := unknown_method(bundle):
+        message = f"{why.partition(';')[0]}, so your image must"
+        yield Problem((*at, "proposer", "method"), message, only_warns=True)
+    if is_in_bucket(bundle.target.model):
+        message = "a bucket's files go unchecked, and chats are not screened for special tokens"
+        yield Problem((*at, "target", "model"), message, only_warns=True)
+    for adapter in (bundle.adapters and bundle.adapters.lora) or ():
+        if adapter.name in spec.service.served_model_names:
+            message = f"{adapter.name} is also in service.servedModelNames: rename one"
+            yield Problem((*at, "adapters", "lora"), message)
+    own = spec.own_container
+    listed = own["env"] if isinstance(own.get("env"), list) else []
+    defined = [it.get("name") for it in listed if isinstance(it, dict)]
+    for name in bundle.runtime.expand or ():
+        if name not in defined and not own.get("envFrom"):
+            message = f"template's container runtime has no variable {name}: add it to its env"
+            yield Problem((*at, "runtime", "expand"), message)
 
 
 def _query_problems(prometheus: Prometheus | None) -> Iterator[Problem]:

@@ -69,7 +69,7 @@ def flag(field: str) -> str:
 def vllm(wheel: Wheel) -> dict[str, object]:
     frontend, speculative = "vllm/entrypoints/common/cli_args.py", "vllm/config/speculative.py"
     types = wheel.assigned(speculative)
-    methods = ("SpeculativeMethod", "EagleModelTypes", "MTPModelTypes")
+    methods = [name for name in types if re.fullmatch(r"SpeculativeMethod|\w+Types", name)]
     variables = (it.id for it in wheel.nodes("vllm/envs.py") if isinstance(it, ast.Name))
     # Its counters are made in a loop over (name, help).
     listed = (

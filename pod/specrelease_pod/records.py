@@ -13,6 +13,7 @@ class Arrival(NamedTuple):
 
     request_id: int
     time: float
+    adapter: str = ""
 
 
 class Departure(NamedTuple):

@@ -31,7 +31,8 @@ SEAMS = {
     # With slots, a plan could not carry the word to skip the proposer.
     "v1/core/sched/output.py": [r"@dataclass\nclass SchedulerOutput:"],
     "v1/engine/core.py": [r"= Scheduler\(\s*vllm_config=", r"update_from_output\(\s*\w+, \w+\s*\)"],
-    "v1/request.py": [r"FINISHED_ERROR = "],
+    "v1/request.py": [r"FINISHED_ERROR = ", r"self\.lora_request = "],
+    "lora/request.py": [r"lora_name: str"],
     "v1/worker/worker_base.py": [r'"init_worker_extension"'],
     "v1/worker/gpu/model_runner.py": [
         r"self\.speculator = init_speculator\(",

@@ -1,20 +1,22 @@
 """What a bundle may ask of a stock engine. The engine itself judges whether it can run a model."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 from specrelease_api.bundle import STOCK_VERIFIER, Bundle, Method, Policy, WantedControl
 from specrelease_api.engines import driver_of
 from specrelease_api.engines.driver import Driver, Findings, settings
+from specrelease_api.words import is_in_bucket
 
-# The sealed bundle must fit in the sealing Job's termination message.
-_MOST_ARGUMENT_BYTES = 1500
+_MOST_BYTES = 60_000  # The sealing Job gets the bundle in one variable.
+_MOST_MOVING_ADAPTERS = 48  # Their commits come back in a termination message.
 _MOST_DOTS = 8
-_HEADS = (Method.EAGLE, Method.EAGLE3, Method.MTP)
+_OUR_METHODS = (Method.NONE, Method.NGRAM, Method.DRAFT)
 _RUNTIME_FIELDS = {"engine", "image", "agent_image", "image_generation", "args", "topology"}
-_RUNTIME_FIELDS |= {"max_batch", "max_context", "kv_cache_tokens", "control"}
+_RUNTIME_FIELDS |= {"max_batch", "max_context", "kv_cache_tokens", "control", "command", "expand"}
 _PROPOSER_FIELDS = {"method", "model", "file", "revision", "artifact", "vocabulary", "args"}
-_PROPOSER_FIELDS |= {"max_depth", "min_confidence"}
+_PROPOSER_FIELDS |= {"max_depth", "min_confidence", "unchecked"}
 
 
 def for_stock_engines_alone(bundle: Bundle) -> Findings:
@@ -23,7 +25,14 @@ def for_stock_engines_alone(bundle: Bundle) -> Findings:
     for field, given in (
         ("target.file", target.file),
         ("target.quantization", target.quantization != "none" and target.quantization),
-        ("proposer.method", proposer.method in _HEADS and proposer.method),
+        ("target.model", is_in_bucket(target.model) and target.model),
+        ("target.unchecked", target.unchecked),
+        ("proposer.method", proposer.method not in _OUR_METHODS and proposer.method),
+        ("proposer.model", is_in_bucket(proposer.model) and proposer.model),
+        ("proposer.unchecked", proposer.unchecked),
+        ("adapters", bundle.adapters is not None),
+        ("runtime.command", runtime.command is not None),
+        ("runtime.expand", runtime.expand),
         ("proposer.file", proposer.file),
         ("proposer.args", proposer.args),
         ("verifier.algorithm", bundle.verifier.algorithm == "engine" and "engine"),
@@ -33,12 +42,16 @@ def for_stock_engines_alone(bundle: Bundle) -> Findings:
     ):
         if given:
             value = f"'{given}'" if isinstance(given, str) else field
-            yield field, f"{value} is not supported on our own runtime: set runtime.engine"
+            is_unknown = field == "proposer.method" and not isinstance(given, Method)
+            ours = f"use {', '.join(_OUR_METHODS)}, or " * is_unknown
+            yield field, f"{value} is not supported on our own runtime: {ours}set runtime.engine"
 
 
 def target(bundle: Bundle) -> Findings:
     driver, runtime = driver_of(bundle), bundle.runtime
     yield from driver.unsupported(bundle)
+    yield from _buckets(bundle)
+    yield from _adapters(bundle)
     if runtime.control is WantedControl.LIVE and (why := _why_k_is_fixed(bundle)):
         yield "runtime.control", f"{why}: use auto or restart"
     for field, given in (
@@ -55,17 +68,89 @@ def target(bundle: Bundle) -> Findings:
 
 def proposer(bundle: Bundle) -> Findings:
     driver, proposer = driver_of(bundle), bundle.proposer
-    if proposer.method not in (Method.NONE, *driver.methods):
-        yield (
-            "proposer.method",
-            f"{bundle.runtime.engine} {driver.version} has no method {proposer.method}; "
-            f"it has {', '.join(driver.methods)}",
-        )
+    ours = {theirs.lower(): name for name, theirs in driver.methods.items()}
+    # Another image or command may have methods that this version lacks.
+    is_known = bundle.runtime.image in (None, driver.image) and bundle.runtime.command is None
+    if ours.get(proposer.method, proposer.method) != proposer.method:
+        yield "proposer.method", f"write {ours[proposer.method]}, as on every engine"
+    elif (is_known or isinstance(proposer.method, Method)) and (why := unknown_method(bundle)):
+        yield "proposer.method", why
     if proposer.method in (Method.EAGLE, Method.EAGLE3) and proposer.model is None:
         yield "proposer.model", f"method {proposer.method} needs a model"
     for name, field in type(proposer).model_fields.items():
         if name not in _PROPOSER_FIELDS and getattr(proposer, name) != field.default:
             yield _ours_alone(f"proposer.{field.alias}")
+
+
+def unknown_method(bundle: Bundle) -> str | None:
+    driver, method = driver_of(bundle), bundle.proposer.method
+    known = (*driver.methods, *driver.other_methods)
+    if method == Method.NONE or any(re.fullmatch(it, method) for it in known):
+        return None
+    names = ", ".join(known).replace(r"\w+", "*")
+    advice = "" if isinstance(method, Method) else ". Another version needs its runtime.image"
+    return (
+        f"{bundle.runtime.engine} {driver.version} has no method {method}; it has {names}{advice}"
+    )
+
+
+def _buckets(bundle: Bundle) -> Findings:
+    for role, part in (("target", bundle.target), ("proposer", bundle.proposer)):
+        if not is_in_bucket(part.model):
+            if part.unchecked:
+                yield f"{role}.unchecked", "only an address goes unchecked: leave this out"
+        elif not driver_of(bundle).reads_buckets:
+            yield f"{role}.model", f"{bundle.runtime.engine} reads no bucket: mount it as a volume"
+        elif not part.revision:
+            why = "sealing cannot read a bucket"
+            yield f"{role}.revision", f"{why}: give your own version or digest of {part.model}"
+
+
+def _adapters(bundle: Bundle) -> Findings:
+    driver, engine = driver_of(bundle), bundle.runtime.engine
+    if bundle.adapters is None:
+        return
+    if driver.adapter_flag is None:
+        yield "adapters", f"{engine} does not serve adapters by name: give its own flag in args"
+        return
+    lora, taken = bundle.adapters.lora or (), {bundle.target.model}
+    for adapter in lora:
+        if adapter.name in taken:
+            yield "adapters.lora", f"{adapter.name} names two models: rename one"
+        if is_in_bucket(adapter.model):
+            yield "adapters.lora", f"{engine} reads no adapter from a bucket: mount {adapter.name}"
+        taken.add(adapter.name)
+    if sum(it.can_move for it in lora) > _MOST_MOVING_ADAPTERS:
+        why = f"sealing finds the commits of at most {_MOST_MOVING_ADAPTERS} repositories"
+        yield "adapters.lora", f"{why}: give the others their commit as revision"
+    owned = {f"{driver.adapter_flag} --no-enable-lora": "adapters"}
+    for flag, _ in settings(bundle.runtime.args or ()):
+        if flag and driver.look_up(owned, flag):
+            yield "runtime.args", f"{flag} would contradict adapters, which decides it"
+
+
+def _command(bundle: Bundle) -> Findings:
+    """A wrapper's own flags are its business, but the baseline must not speculate."""
+    driver, command = driver_of(bundle), bundle.runtime.command or ()
+    for flag in _flags_in(command):
+        owner = driver.look_up(driver.owned, flag) if _names(driver.owned, flag) else ""
+        if flag.startswith(driver.speculative) or (owner or "").startswith("proposer"):
+            yield "runtime.command", f"{flag} belongs in proposer, or the baseline gets it too"
+    is_shell = command and re.search(r"(^|/)(ba|da|a|z)?sh$", command[0])
+    at = next((at for at, it in enumerate(command) if re.fullmatch("-[a-z]*c", it)), None)
+    if is_shell and at:
+        script, *rest = command[at + 1 :] or ("",)
+        if not (rest and re.search(r"\$\{?@", script)):
+            form = """[sh, -c, '... "$@"', sh]"""
+            yield "runtime.command", f"the script would lose the engine's arguments: write {form}"
+
+
+def _flags_in(command: Sequence[str]) -> list[str]:
+    return [it.replace("_", "-") for it in re.findall(r"(?<![\w-])--\w[\w.-]*", " ".join(command))]
+
+
+def _names(groups: Iterable[str], flag: str) -> bool:
+    return any(flag in group.split() for group in groups)
 
 
 def promise(bundle: Bundle) -> Findings:
@@ -90,8 +175,12 @@ def lossless(bundle: Bundle) -> Findings:
 
 def arguments(bundle: Bundle) -> Findings:
     driver, given = driver_of(bundle), _arguments(bundle)
-    if len(json.dumps(list(given.values()))) > _MOST_ARGUMENT_BYTES:
-        yield "runtime.args", f"the two lists of args take over {_MOST_ARGUMENT_BYTES} bytes"
+    if len(json.dumps(bundle.to_json())) > _MOST_BYTES:
+        yield (
+            "runtime.args",
+            f"the bundle takes over {_MOST_BYTES} bytes: mount long values as files",
+        )
+    yield from _command(bundle)
     for field, words in given.items():
         if "--" in words:
             yield field, "-- would hide the arguments after it"
@@ -104,7 +193,8 @@ def arguments(bundle: Bundle) -> Findings:
 
 def credentials(bundle: Bundle) -> Findings:
     driver = driver_of(bundle)
-    for field, words in _arguments(bundle).items():
+    wrapped = [it for it in _flags_in(bundle.runtime.command or ()) if _names(driver.secret, it)]
+    for field, words in (_arguments(bundle) | {"runtime.command": wrapped}).items():
         for flag, _ in settings(words):
             if flag and (variable := driver.look_up(driver.secret, flag)):
                 advice = f"set {variable} from a Secret in template"

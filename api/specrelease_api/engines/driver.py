@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
-from specrelease_api.bundle import Bundle, Method
+from specrelease_api.bundle import Bundle, Proposer, Target
 from specrelease_api.wire import Json, within
+from specrelease_api.words import is_in_bucket
 
 Findings = Iterator[tuple[str, str]]
 """Each is a field of the bundle, and what is wrong with it."""
@@ -25,8 +26,14 @@ class Driver(ABC):
     command: ClassVar[tuple[str, ...]] = ()
     """Empty for the image's own entry point."""
     env: ClassVar[Mapping[str, str]] = {}
-    methods: ClassVar[Mapping[Method, str]]
-    """The engine's own name for each."""
+    methods: ClassVar[Mapping[str, str]]
+    """The engine's own name for each of ours."""
+    other_methods: ClassVar[tuple[str, ...]] = ()
+    """Patterns for the rest of this version's, in lower case."""
+    adapter_flag: ClassVar[str | None] = None
+    """Lists the LoRA adapters, if it serves them by name."""
+    adapter_routes: ClassVar[tuple[str, ...]] = ()
+    """Those that load and unload one."""
     owned: ClassVar[Mapping[str, str]]
     """What decides each group of flags, which `args` may therefore not give."""
     secret: ClassVar[Mapping[str, str]] = {}
@@ -50,6 +57,7 @@ class Driver(ABC):
     needs_every_device: ClassVar[bool] = True
     """Whether it fails to start with fewer GPUs than its topology has."""
     reads_gguf: ClassVar[bool] = False
+    reads_buckets: ClassVar[bool] = True
     padding_gap: ClassVar[int] = 0
     """How far a draft model's `vocab_size` may be from its target's."""
 
@@ -69,6 +77,10 @@ class Driver(ABC):
     def unsupported(self, bundle: Bundle) -> Findings:
         """Settings that the engine has no flag for."""
 
+    def data_parallel(self, bundle: Bundle) -> int:
+        """How many copies of the topology `args` ask one pod for."""
+        return 1
+
     def variables(self, bundle: Bundle, *, speculative: bool) -> Mapping[str, str]:
         return self.env
 
@@ -80,6 +92,8 @@ class Driver(ABC):
         """What in the bundle rules out switching speculation while the engine runs."""
         if bundle.runtime.topology.pp > 1:
             return "runtime.topology.pp keeps several batches of drafts under way at once"
+        if bundle.speculates and bundle.proposer.method not in self.methods:
+            return f"the shim is not known to work with the method {bundle.proposer.method}"
         for flag, value in settings(bundle.runtime.args or ()):
             # One rank is no parallelism.
             if flag and value != "1" and (why := self.look_up(self.not_live, flag)):
@@ -118,6 +132,11 @@ def depths_of(bundle: Bundle) -> tuple[int, ...]:
     for step in sorted(bundle.controller.schedule or (), key=lambda step: step.up_to_batch):
         depths += [min(step.depth, bundle.proposer.max_depth)] * (step.up_to_batch - len(depths))
     return (*depths, 0) if depths else (bundle.proposer.max_depth,)
+
+
+def commit_of(part: Target | Proposer) -> str | None:
+    """The version of a model in a bucket is the user's own word, and means nothing to an engine."""
+    return None if is_in_bucket(part.model) else part.revision
 
 
 def flags(values: Mapping[str, object]) -> list[str]:

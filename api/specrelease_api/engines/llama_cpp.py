@@ -28,6 +28,7 @@ class LlamaCpp(Driver):
         Method.DRAFT: "draft-simple",
         Method.MTP: "draft-mtp",
     }
+    other_methods = ("ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache")
     owned: ClassVar = {
         "--model -m --model-url -mu --docker-repo -dr --hf-repo -hf -hfr": "target.model",
         "--models-dir --models-preset --gpt-oss-20b-default --gpt-oss-120b-default": "target.model",
@@ -57,6 +58,7 @@ class LlamaCpp(Driver):
     streams_need_usage = False
     needs_every_device = False
     reads_gguf = True
+    reads_buckets = False
     padding_gap = 128
 
     def target_arguments(self, bundle: Bundle, names: Sequence[str]) -> list[str]:
@@ -79,7 +81,7 @@ class LlamaCpp(Driver):
     def proposer_arguments(self, bundle: Bundle) -> list[str]:
         proposer = bundle.proposer
         values = {
-            "--spec-type": self.methods[proposer.method],
+            "--spec-type": self.methods.get(proposer.method, proposer.method),
             "--spec-draft-model": proposer.model and gguf_path("draft", proposer),
             "--spec-draft-n-max": proposer.max_depth,
             "--spec-draft-p-min": proposer.min_confidence,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from specrelease_api.bundle import Bundle, Method
-from specrelease_api.engines.driver import Drafts, Driver, Findings, flags
+from specrelease_api.engines.driver import Drafts, Driver, Findings, commit_of, flags
 from specrelease_api.pod import ENGINE_HOST, ENGINE_PORT
 
 _THRESHOLDS = ("--speculative-accept-threshold-single", "--speculative-accept-threshold-acc")
@@ -24,6 +24,9 @@ class Sglang(Driver):
         Method.EAGLE3: "EAGLE3",
         Method.MTP: "NEXTN",
     }
+    other_methods = ("dflash", "dfly", "dspark", "frozen_kv_mtp", "uno")
+    adapter_flag = "--lora-paths"
+    adapter_routes = ("/load_lora_adapter", "/unload_lora_adapter")
     owned: ClassVar = {
         "--model-path --model --tokenizer-path": "target.model",
         "--revision": "target.revision",
@@ -57,7 +60,7 @@ class Sglang(Driver):
             "--served-model-name": names[0],
             "--host": ENGINE_HOST,
             "--port": ENGINE_PORT,
-            "--revision": target.revision,
+            "--revision": commit_of(target),
             "--dtype": target.dtype,
             "--tp-size": runtime.topology.tp,
             "--pp-size": runtime.topology.pp,
@@ -67,17 +70,21 @@ class Sglang(Driver):
             "--context-length": runtime.max_context,
             "--max-total-tokens": runtime.kv_cache_tokens,
         }
-        return [*flags(values), "--enable-metrics"]
+        words = [*flags(values), "--enable-metrics"]
+        if bundle.adapters:
+            paths = [f"{it.name}={folder}" for it, folder in bundle.adapters.in_pod()]
+            words += ["--enable-lora", *([self.adapter_flag, *paths] if paths else [])]
+        return words
 
     def proposer_arguments(self, bundle: Bundle) -> list[str]:
         proposer = bundle.proposer
         values = {
-            "--speculative-algorithm": self.methods[proposer.method],
+            "--speculative-algorithm": self.methods.get(proposer.method, proposer.method.upper()),
             "--speculative-draft-model-path": proposer.model,
-            "--speculative-draft-model-revision": proposer.revision,
+            "--speculative-draft-model-revision": commit_of(proposer),
             "--speculative-num-draft-tokens": proposer.max_depth + 1,  # With the frontier token.
         }
-        if proposer.method is not Method.NGRAM:
+        if proposer.method in self.methods and proposer.method is not Method.NGRAM:
             values |= {"--speculative-num-steps": proposer.max_depth, "--speculative-eagle-topk": 1}
         return [*flags(values), *(proposer.args or ())]
 

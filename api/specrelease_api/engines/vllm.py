@@ -5,12 +5,24 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import ClassVar
 
+from specrelease_api.adapters import Adapter
 from specrelease_api.bundle import Bundle, Method
-from specrelease_api.engines.driver import Drafts, Driver, Findings, depths_of, flags, settings
+from specrelease_api.engines.driver import (
+    Drafts,
+    Driver,
+    Findings,
+    commit_of,
+    depths_of,
+    flags,
+    settings,
+)
 from specrelease_api.pod import ENGINE_HOST, ENGINE_PORT
 from specrelease_api.wire import Json
 
 _KEY = "--speculative-config."
+RUNTIME_LORA_VARIABLE = "VLLM_ALLOW_RUNTIME_LORA_UPDATING"
+MODULE = "vllm.entrypoints.openai.api_server"
+_DATA_PARALLEL = ("--data-parallel-size", "-dp")
 _SHIM = "specrelease_pod.shim.vllm"
 _DEFAULT_MAX_BATCHES = (128, 256, 1024)  # By the device.
 
@@ -26,6 +38,9 @@ class Vllm(Driver):
         Method.EAGLE3: "eagle3",
         Method.MTP: "mtp",
     }
+    other_methods = ("suffix", "ngram_gpu", "dflash", "dfly", "dspark", r"\w+_mtp")
+    adapter_flag = "--lora-modules"
+    adapter_routes = ("/v1/load_lora_adapter", "/v1/unload_lora_adapter")
     owned: ClassVar = {
         "--model --tokenizer --hf-config-path": "target.model",
         "--revision --tokenizer-revision": "target.revision",
@@ -65,8 +80,8 @@ class Vllm(Driver):
         values = {
             "--host": ENGINE_HOST,
             "--port": ENGINE_PORT,
-            "--revision": target.revision,
-            "--tokenizer-revision": target.revision,
+            "--revision": commit_of(target),
+            "--tokenizer-revision": commit_of(target),
             "--dtype": target.dtype,
             "--tensor-parallel-size": runtime.topology.tp,
             "--pipeline-parallel-size": runtime.topology.pp,
@@ -74,7 +89,19 @@ class Vllm(Driver):
             "--max-model-len": runtime.max_context,
         }
         experts = ["--enable-expert-parallel"] if runtime.topology.ep > 1 else []
-        return [target.model, "--served-model-name", *names, *experts, *flags(values)]
+        words = [target.model, "--served-model-name", *names, *experts, *flags(values)]
+        if bundle.adapters:
+            modules = [_module(*it) for it in bundle.adapters.in_pod()]
+            words += ["--enable-lora", *([self.adapter_flag, *modules] if modules else [])]
+        return words
+
+    def variables(self, bundle: Bundle, *, speculative: bool) -> Mapping[str, str]:
+        loads = bundle.adapters and bundle.adapters.allow_loading
+        return {**self.env, RUNTIME_LORA_VARIABLE: "1"} if loads else self.env
+
+    def data_parallel(self, bundle: Bundle) -> int:
+        local = _count(bundle, "--data-parallel-size-local", "-dpl")
+        return local or _count(bundle, *_DATA_PARALLEL) or 1
 
     def proposer_arguments(self, bundle: Bundle) -> list[str]:
         return self._speculative_config(bundle, plain_batches=())
@@ -89,9 +116,9 @@ class Vllm(Driver):
     def _speculative_config(self, bundle: Bundle, plain_batches: Collection[int]) -> list[str]:
         proposer = bundle.proposer
         config = _nested(settings(proposer.args or ())) | {
-            "method": self.methods[proposer.method],
+            "method": self.methods.get(proposer.method, proposer.method),
             "model": proposer.model,
-            "revision": proposer.revision,
+            "revision": commit_of(proposer),
             "num_speculative_tokens": proposer.max_depth,
             "num_speculative_tokens_per_batch_size": _table(depths_of(bundle), plain_batches),
         }
@@ -100,8 +127,13 @@ class Vllm(Driver):
 
     def unsupported(self, bundle: Bundle) -> Findings:
         topology = bundle.runtime.topology
-        if topology.ep not in (1, topology.tp):
-            yield "runtime.topology.ep", "vLLM splits experts over all of tp: set ep to 1 or to tp"
+        ranks = topology.tp * (_count(bundle, *_DATA_PARALLEL) or 1)
+        if topology.ep not in (1, topology.tp, ranks):
+            why = "vLLM splits experts over tp times the data-parallel size"
+            yield "runtime.topology.ep", f"{why}: set ep to 1 or to {ranks}"
+        command = " ".join(bundle.runtime.command or ())
+        if MODULE in command and "--model" not in command.partition(MODULE)[2]:
+            yield "runtime.command", "that module ignores a bare model: put --model after its name"
         if bundle.runtime.kv_cache_tokens:
             yield "runtime.kvCacheTokens", "vLLM sizes its cache in bytes: use runtime.args"
         if bundle.proposer.min_confidence is not None:
@@ -118,6 +150,18 @@ class Vllm(Driver):
             int(totals.get("vllm:spec_decode_num_draft_tokens_total", 0)),
             int(totals.get("vllm:spec_decode_num_accepted_tokens_total", 0)),
         )
+
+
+def _module(adapter: Adapter, folder: str) -> str:
+    """The short form has no place for a parent, and vLLM splits it at these signs."""
+    if not (adapter.parent or "," in folder or "=" in folder):
+        return f"{adapter.name}={folder}"
+    return json.dumps({"name": adapter.name, "path": folder, "base_model_name": adapter.parent})
+
+
+def _count(bundle: Bundle, *names: str) -> int | None:
+    given = [value for flag, value in settings(bundle.runtime.args or ()) if flag in names]
+    return int(given[-1]) if given and given[-1].isdecimal() and len(given[-1]) < 9 else None
 
 
 def _table(depths: Sequence[int], plain_batches: Collection[int]) -> list[list[int]] | None:

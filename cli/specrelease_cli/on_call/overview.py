@@ -1,5 +1,6 @@
 """Where a release stands: what `status` prints, and the top of the report."""
 
+from specrelease_api.adapters import AdapterStatus
 from specrelease_api.checks import CheckStatus
 from specrelease_api.findings import Comparison, Saved, Sides, StageReport, Verdict
 from specrelease_api.holds import Hold, HoldType, step_in_words
@@ -63,6 +64,7 @@ class Overview(Value):
     """Like `comparison`, of the last stage that was entered."""
     checks: tuple[CheckStatus, ...]
     pods: tuple[PodLine, ...]
+    adapters: tuple[AdapterStatus, ...] | None = None
     stale: str | None = None
     """Why all this may be out of date."""
 
@@ -92,6 +94,7 @@ def overview_of(snapshot: Snapshot) -> Overview:
         comparison=stage.comparison if stage else None,
         outcomes=stage.outcomes if stage else None,
         checks=status.progress.checks if status.progress and status.phase is Phase.CANARY else (),
+        adapters=status.adapters,
         pods=tuple(sorted(pods, key=lambda pod: (pod.role, pod.name))),
     )
 

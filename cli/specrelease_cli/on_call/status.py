@@ -84,11 +84,13 @@ def view_of(it: Overview) -> RenderableType:
         )
     )
     checks = ((check.name, toned(check.state), check.message) for check in it.checks)
+    adapters = ((one.name, f"{one.acceptance_percent}%") for one in it.adapters or ())
     return Group(
         summary,
         table(("Stage", "State", "Exposure", "Requests", "Pairs", "Gain"), map(_stage, it.stages)),
         table(("Requests of", "Served", "Refused", "Failed", "Abandoned"), _outcomes(it.outcomes)),
         table(("Check", "State", "Reading"), checks),
+        table(("Adapter", "Drafts accepted"), adapters),
         table(("Pod", "Role", "State", "Rung"), map(_pod, it.pods)),
     )
 

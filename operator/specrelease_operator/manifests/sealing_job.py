@@ -44,7 +44,7 @@ def job_spec(spec: ReleaseSpec, settings: ChartValues, labels: Json) -> Json:
 def read_job(job: Json, pods: list[Json]) -> SealJob:
     pod = next((pod for pod in pods if is_owned(pod, job)), None)
     ended = runtime_state(pod).get("terminated") if pod else None
-    if pod and ended and (result := _with_images(_seal_result(ended), job, pod)):
+    if pod and ended and (result := _with_images(_seal_result(ended, job), job, pod)):
         return SealJob(result=result, finished_at=_finished_at(job, ended))
     if over := condition_of(job, "Failed") or condition_of(job, "Complete"):
         why = explain("the sealing Job ended with no answer", over.get("message"))
@@ -86,14 +86,14 @@ def _finished_at(job: Json, ended: Json) -> datetime:
     return datetime.fromisoformat(ended.get("finishedAt") or job["metadata"]["creationTimestamp"])
 
 
-def _seal_result(ended: Json) -> SealResult:
+def _seal_result(ended: Json, job: Json) -> SealResult:
     message = ended.get("message", "")
     try:
         result = SealResult.model_validate_json(message)
     except ValidationError:
         result = SealResult()
     if result != SealResult():
-        return result
+        return result.in_full(_given(job))
     last_line = message.strip().rpartition("\n")[2]
     why = f"the sealing Job exited with {ended.get('exitCode')} ({ended.get('reason')})"
     return SealResult(unavailable=explain(why, last_line))

@@ -4,6 +4,8 @@ The container `runtime` keeps the user's settings and becomes the engine. The ag
 its ports, and an init container checks the models first.
 """
 
+from collections.abc import Iterable
+
 from specrelease_api import pod
 from specrelease_api.bundle import Bundle
 from specrelease_api.engines import driver_of
@@ -91,7 +93,7 @@ def with_engine_image(sealing: Json, bundle: Bundle) -> Json:
 
 
 def _engine(own: Json, sealed: Bundle, names: list[str], *, speculative: bool) -> Json:
-    driver = driver_of(sealed)
+    driver, command = driver_of(sealed), sealed.runtime.command
     arguments = [*driver.target_arguments(sealed, names), *(sealed.runtime.args or ())]
     arguments += driver.proposer_arguments(sealed) if speculative else []
     defaults = {
@@ -101,8 +103,8 @@ def _engine(own: Json, sealed: Bundle, names: list[str], *, speculative: bool) -
     }
     variables = driver.variables(sealed, speculative=speculative)
     ours = {
-        "command": list(driver.command),
-        "args": [escaped(word) for word in arguments],
+        "command": _words(driver.command if command is None else command, sealed),
+        "args": _words(arguments, sealed),
         "env": [literal(name, value) for name, value in variables.items()],
     }
     engine: Json = merge(merge(defaults, own), ours)
@@ -121,8 +123,16 @@ def _engine(own: Json, sealed: Bundle, names: list[str], *, speculative: bool) -
 def _with_shim(engine: Json, sealed: Bundle) -> Json:
     theirs = (it.get("value") for it in engine["env"] if it["name"] == "PYTHONPATH")
     path = {"name": "PYTHONPATH", "value": ":".join(filter(None, (pod.SHIM_FOLDER, *theirs)))}
-    arguments = [*engine["args"], *map(escaped, driver_of(sealed).shim_arguments(sealed))]
+    arguments = [*engine["args"], *_words(driver_of(sealed).shim_arguments(sealed), sealed)]
     return engine | {"args": arguments, "env": merge(engine["env"], [_SHIM, path])}
+
+
+def _words(given: Iterable[str], sealed: Bundle) -> list[str]:
+    """The kubelet expands only the variables that the seal names."""
+    words = [escaped(word) for word in given]
+    for name in sealed.runtime.expand or ():
+        words = [word.replace(f"$$({name})", f"$({name})") for word in words]
+    return words
 
 
 def _ask_agent(path: str, sealed: Bundle) -> Json:

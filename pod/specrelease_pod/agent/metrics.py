@@ -43,3 +43,14 @@ class AgentMetrics(Collector):
         yield from report_metrics(report)
         drafts = {"accepted": accepted, "rejected": max(proposed - accepted, 0)}
         yield family(CounterMetricFamily, "draft_tokens", "Drafts verified.", "result", drafts)
+        if report.adapters:
+            yield _by_adapter(report)
+
+
+def _by_adapter(report: Report) -> Metric:
+    name, text = "specrelease_adapter_draft_tokens", "Drafts verified for an adapter's clients."
+    metric = CounterMetricFamily(name, text, labels=["adapter", "result"])
+    for it in report.adapters:
+        metric.add_metric([it.name, "accepted"], it.accepted)
+        metric.add_metric([it.name, "rejected"], it.drafted - it.accepted)
+    return metric

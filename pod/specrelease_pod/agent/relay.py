@@ -10,6 +10,7 @@ from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from specrelease_pod.agent.adapters import Loading
 from specrelease_pod.agent.engine import UNREACHABLE, StockEngine
 from specrelease_pod.agent.fairness import Fairness
 from specrelease_pod.agent.plain_text import PlainText
@@ -27,7 +28,8 @@ class Relay:
     def __init__(self, config: Config, engine: StockEngine, on_arrival: Callable[[], None]) -> None:
         self.open_requests = 0
         self.last_arrival = -math.inf
-        self._relayed = Relayed(config.relay_routes)
+        self._loading = Loading(config)
+        self._relayed = Relayed([*config.relay_routes, *self._loading.routes])
         self._fairness = Fairness(config)
         self._plain_text = PlainText(config.special_tokens)
         self._name, *others = config.model_names
@@ -94,7 +96,10 @@ class Relay:
         if is_inference and path.endswith("/transcriptions"):
             return await self._form(request)
         body = await request.read()
-        if (asked := as_object(body)) is None:
+        asked = as_object(body)
+        if request.method == "POST":
+            self._loading.check(path, asked)
+        if asked is None:
             # llama.cpp answers this with 500, which would let any client make its pods fail.
             if is_inference:
                 raise ApiError(400, "invalid_body", "the body is not a JSON object")

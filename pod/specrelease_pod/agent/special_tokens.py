@@ -18,7 +18,9 @@ _TAG = re.compile(r"<\w{3,}>|<\|.+>")
 
 
 def special_tokens(sealed: Bundle) -> list[str]:
-    """Raises SourceError and TextError."""
+    """Raises SourceError and TextError. Those of a target in a bucket cannot be known."""
+    if sealed.target.unchecked:
+        return []
     source = locate_target(sealed)
     added, template = _of_gguf(source) if is_gguf(source) else _of_checkpoint(source)
     return sorted(

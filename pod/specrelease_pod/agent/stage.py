@@ -11,6 +11,7 @@ from specrelease_api.bundle import Bundle, Proposer, Target
 from specrelease_api.engines import driver_of
 from specrelease_api.engines.llama_cpp import CONVERTED_FILE, gguf_file
 from specrelease_pod.agent.special_tokens import special_tokens
+from specrelease_pod.sealing.adapters import fetch_adapters
 from specrelease_pod.sealing.convert import Unconvertible, write_gguf
 from specrelease_pod.sealing.sources import SourceError
 from specrelease_pod.sealing.stock import fetch_verified
@@ -28,6 +29,15 @@ def stage(sealed: Bundle, folder: Path, *, speculative: bool) -> None:
             source = fetch_verified(sealed, part)
             if reads_gguf:
                 _provide(folder / role, source, part)
+    if adapters := sealed.adapters:
+        for (adapter, path), source in zip(
+            adapters.in_pod(), fetch_adapters(adapters), strict=True
+        ):
+            if not adapter.is_local:
+                link = folder / Path(path).relative_to(pod.MODELS_FOLDER)
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.unlink(missing_ok=True)
+                link.symlink_to(source)
 
 
 def copy_shim(folder: Path) -> None:

@@ -28,6 +28,7 @@ def answer(bundle: Bundle, kernel_build: str, patience_seconds: float = _PATIENC
         # Only the image knows what it is: a bundle may name any, however old.
         runtime = sealed.runtime.replace(image_generation=IMAGE_GENERATION)
         result = result.replace(bundle=sealed.replace(runtime=runtime))
+    result = result.abridged(bundle)
     faults = [fault.replace(message=fault.message[:_SENTENCE_LIMIT]) for fault in result.faults]
     while True:
         text = result.replace(faults=tuple(faults)).model_dump_json(exclude_none=True).encode()

@@ -10,8 +10,11 @@ import gguf
 from specrelease_api.bundle import Bundle, Method, Proposer, Target, digest_of
 from specrelease_api.compatibility import Facts, ModelFacts, SealResult, check
 from specrelease_api.engines import driver_of, with_control
+from specrelease_api.engines.driver import commit_of
 from specrelease_api.engines.llama_cpp import gguf_file
 from specrelease_api.wire import Json
+from specrelease_api.words import is_in_bucket
+from specrelease_pod.sealing.adapters import seal_adapters
 from specrelease_pod.sealing.convert import Unconvertible, convertible
 from specrelease_pod.sealing.sources import (
     CONFIG_FILES,
@@ -44,29 +47,36 @@ def seal_stock(bundle: Bundle) -> SealResult:
     if faults := check(bundle, Facts()):
         return SealResult(faults=faults)
     target, proposer = bundle.target, bundle.proposer
-    source = _locate(bundle, target, locate)
-    facts = Facts(target=(read := _read_facts(bundle, source)))
-    target = target.replace(
-        revision=source.commit,
-        checkpoint=read.checkpoint,
-        config=read.config,
-        tokenizer=read.tokenizer,
-    )
-    if proposer.model is not None:
+    adapters = bundle.adapters and seal_adapters(bundle.adapters)
+    read = draft = None
+    if is_in_bucket(target.model):
+        target = target.replace(unchecked=True)
+    else:
+        source = _locate(bundle, target, locate)
+        read = _read_facts(bundle, source)
+        target = target.replace(
+            revision=source.commit,
+            checkpoint=read.checkpoint,
+            config=read.config,
+            tokenizer=read.tokenizer,
+        )
+    if is_in_bucket(proposer.model):
+        proposer = proposer.replace(unchecked=True)
+    elif proposer.model is not None:
         source = _locate(bundle, proposer, locate)
         draft = _read_facts(bundle, source)
-        if proposer.method is not Method.DRAFT or not (draft.tokens and read.tokens):
+        if read and (proposer.method is not Method.DRAFT or not (draft.tokens and read.tokens)):
             # A head has no tokenizer of its own, and one that cannot be read is left to the engine.
-            shared = {"vocabulary": read.vocabulary, "special_tokens": read.special_tokens}
-            draft = replace(draft, **shared)  # type: ignore[arg-type]
-        facts = replace(facts, draft=draft)
+            draft = replace(draft, vocabulary=read.vocabulary, special_tokens=read.special_tokens)
         proposer = proposer.replace(revision=source.commit, artifact=draft.checkpoint)
-    elif proposer.method is Method.MTP and not bundle.is_sealed_file:
+    elif proposer.is_in_target and not bundle.is_sealed_file:
         # The head is in the target's repository, where vLLM would look for it on `main`.
-        proposer = proposer.replace(revision=target.revision)
+        proposer = proposer.replace(revision=commit_of(target))
+    facts = Facts(target=read, draft=draft, adapters=adapters.digest if adapters else None)
     if faults := check(bundle, facts):
         return SealResult(faults=faults)
-    return SealResult(bundle=with_control(bundle.replace(target=target, proposer=proposer)))
+    sealed = bundle.replace(target=target, proposer=proposer, adapters=adapters)
+    return SealResult(bundle=with_control(sealed))
 
 
 def locate_target(sealed: Bundle) -> Source:

@@ -95,11 +95,11 @@ class Switch:
         finally:
             self._land(flight, tokens)
 
-    def arrive(self, name: str) -> None:
+    def arrive(self, name: str, adapter: str = "") -> None:
         if name not in self._ids:
             sign = -1 if self._mark and self._mark in name else 1
             self._ids[name] = id_ = sign * next(self._count)
-            self._send(Arrival(id_, time.monotonic()))
+            self._send(Arrival(id_, time.monotonic(), adapter))
 
     def depart(self, name: str, *, failed: bool) -> None:
         """After the record of its last step."""

@@ -122,7 +122,8 @@ class Governed:
 
     def add_request(self, inner: Callable[..., Any], request: Any) -> Any:
         with self._guard():
-            self._switch.arrive(request.request_id)
+            lora = request.lora_request
+            self._switch.arrive(request.request_id, lora.lora_name if lora else "")
         return inner(request)
 
     def _free_request(

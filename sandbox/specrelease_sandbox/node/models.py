@@ -36,8 +36,10 @@ class WantedModel:
 
 def named_models(release: Object) -> list[WantedModel]:
     bundle = release.get("spec", {}).get("bundle", {})
-    parts = (bundle.get(role) or {} for role in ("target", "proposer"))
-    return [WantedModel(part["model"], part.get("revision")) for part in parts if part.get("model")]
+    parts = [bundle.get(role) or {} for role in ("target", "proposer")]
+    parts += bundle.get("adapters", {}).get("lora", [])
+    named = (WantedModel(it["model"], it.get("revision")) for it in parts if it.get("model"))
+    return [it for it in named if "://" not in it.name]
 
 
 class Hub:

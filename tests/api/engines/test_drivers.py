@@ -164,7 +164,7 @@ def test_a_flag_is_refused_under_all_its_names_or_else_passes_through(engine):
         ("vllm", ["--seed 1"]),
         ("sglang", ["--tp", "2"]),
         ("sglang", ["--speculative-algo=EAGLE"]),
-        ("sglang", ["--log-level", "x" * 1000, "--log-level-http", "x" * 1000]),
+        ("sglang", ["--log-level", "x" * 8000] * 8),
         ("llama.cpp", ["-m", "/other.gguf"]),
         ("llama.cpp", ["--spec_type", "ngram-mod"]),
     ],

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 
-from specrelease_api.agent import Probe
+from specrelease_api.agent import AdapterDrafts, Probe
 from specrelease_api.control import Mode
 from specrelease_api.ladder import LADDER, Rung, highest
 from specrelease_api.receipts import ControlName, DrillReport, probed_receipt, refusal_receipt
@@ -117,3 +117,14 @@ def test_a_seal_that_names_no_control_has_no_shim():
     cluster = ShimCluster()
     cluster.apply(bundle(runtime={"engine": "vllm"}), replicas=1, canary=CANARY)
     assert cluster.kinds() == (1, 1) and not any(cluster.with_shim.values())
+
+
+def test_status_gives_each_adapter_s_acceptance_over_all_pods():
+    cluster, adapters = ShimCluster(), {"lora": [{"name": it, "model": "/a"} for it in "ab"]}
+    cluster.promote(shimmed() | {"adapters": adapters}, replicas=2, canary=CANARY)
+    assert cluster.status.adapters is None
+    for pod, drafted in zip(list(cluster.pods.values()), (10, 30), strict=True):
+        counts = [AdapterDrafts(name=it, drafted=drafted, accepted=10) for it in ("a", "unsealed")]
+        cluster.report(pod, adapters=tuple(counts))
+    status = cluster.apply(shimmed() | {"adapters": adapters}, replicas=2, canary=CANARY)
+    assert [(it.name, it.acceptance_percent) for it in status.adapters] == [("a", 50)]

@@ -3,6 +3,7 @@ import pytest
 from specrelease_api.bundle import Bundle
 from specrelease_api.compatibility import SealResult
 from specrelease_api.pod import BUNDLE_VARIABLE
+from specrelease_api.pod_fields import pod_findings
 from specrelease_api.release import ReleaseSpec
 from specrelease_operator.manifests.images import by_digest
 from specrelease_operator.manifests.sealing_job import job_spec, read_job
@@ -45,7 +46,7 @@ def run(job, engine=None):
     (text,) = (it["value"] for it in own["env"] if it["name"] == BUNDLE_VARIABLE)
     given = Bundle.model_validate_json(text.replace("$$", "$"))
     answer = SealResult(bundle=given.replace(target=given.target.replace(checkpoint=PIN)))
-    ended = {"terminated": {"message": answer.model_dump_json(exclude_none=True)}}
+    ended = {"terminated": {"message": answer.abridged(given).model_dump_json(exclude_none=True)}}
     failed = {"imageID": f"theirs@{THEIRS}", "state": {"terminated": {"exitCode": 127}}}
     statuses = [{"name": own["name"], "imageID": f"ours@{OURS}", "state": ended}]
     statuses += [{"name": it["name"]} | (engine or failed) for it in others]
@@ -113,3 +114,22 @@ def test_llama_cpp_s_default_image_follows_the_pod_s_devices(limits, given, tag)
     )
     pod = job_spec(spec, ChartValues("", "", "ours:1"), {})["template"]["spec"]
     assert pod["containers"][1]["image"].endswith(tag)
+
+
+def test_the_lists_that_an_answer_leaves_out_come_back_from_the_job():
+    runtime = {"engine": "vllm", "command": ["/start"], "args": ["--a=$(B)"], "expand": ["B"]}
+    adapters = {"lora": [{"name": "a", "model": "/a"}]}
+    sealed = run(job_for(runtime=runtime, adapters=adapters)).result.bundle.to_json()
+    assert runtime.items() <= sealed["runtime"].items() and sealed["adapters"] == adapters
+
+
+@pytest.mark.parametrize(
+    "source", [{"persistentVolumeClaim": {"claimName": "m"}}, {"image": {"reference": "m:1"}}]
+)
+def test_the_job_reads_a_model_from_the_volume_that_the_pods_will(source):
+    mount, volume = {"name": "m", "mountPath": "/models"}, {"name": "m"} | source
+    pod = {"volumes": [volume], "containers": [{"name": "runtime", "volumeMounts": [mount]}]}
+    spec = ReleaseSpec(bundle=Bundle.model_validate(BUNDLE), template={"spec": pod})
+    job = job_spec(spec, ChartValues("", "", "ours:1"), {})["template"]["spec"]
+    assert volume in job["volumes"] and mount in job["containers"][0]["volumeMounts"]
+    assert not list(pod_findings(spec.template.spec))

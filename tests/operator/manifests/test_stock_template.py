@@ -73,3 +73,11 @@ def test_only_a_pod_with_a_shim_is_given_it_and_its_proposer(shim):
     assert {it in every[1]["args"] for it in ("--scheduler-cls", "--speculative-config")} == {shim}
     for container in every:
         assert any(SHIM_FOLDER.startswith(it["mountPath"]) for it in container["volumeMounts"])
+
+
+def test_the_engine_starts_by_the_user_s_command_and_only_named_variables_are_expanded():
+    command, args = ["sh", "-c", 'start "$@"', "sh"], ["--at=$(IP):$(KEY)"]
+    _, engine, _ = containers(speculative=False, command=command, args=args, expand=["IP"])
+    assert engine["command"] == ["sh", "-c", 'start "$$@"', "sh"]
+    assert engine["args"][-1] == "--at=$(IP):$$(KEY)"
+    assert containers(speculative=False, command=[])[1]["command"] == []

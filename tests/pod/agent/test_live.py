@@ -32,13 +32,15 @@ PLAIN = Hello()
 
 def step(request_id, drafted=0):
     mode = PermitMode.ON if drafted else PermitMode.OFF
-    record = RoundRecord(1, mode, 0, 1, (RequestTokens(request_id, 4, drafted),), 1)
+    record = RoundRecord(
+        1, mode, 0, 1, (RequestTokens(request_id, 4, drafted, min(drafted, 1)),), 1
+    )
     return messages.encode(Step(record, request_id < 0, 0))
 
 
 @contextlib.asynccontextmanager
 async def booted(
-    folder, *, hello=PLAIN, leaks=0, records=True, skips=True, dies=False, control="auto"
+    folder, *, hello=PLAIN, leaks=0, records=True, skips=True, dies=False, control="auto", **parts
 ):
     """An agent that has judged its engine, and the shim's end of their socket."""
     counted, shim = [], asyncio.Future()
@@ -67,7 +69,9 @@ async def booted(
         (folder / messages.SKIPPED).touch()
     app = web.Application()
     app.add_routes([web.post("/v1/completions", complete), web.get("/{_}", metrics)])
-    bundle = Bundle.model_validate(BUNDLE | {"runtime": {"engine": "vllm", "control": control}})
+    bundle = Bundle.model_validate(
+        BUNDLE | parts | {"runtime": {"engine": "vllm", "control": control}}
+    )
     async with TestServer(app) as server:
         engine = StockEngine(bundle, "m", server.make_url(""))
         agent = Agent(Config(bundle, None, 0), engine, speculative=False, shim=folder)
@@ -141,3 +145,17 @@ def test_speculative_rounds_are_compared_only_with_plain_ones_of_their_size(batc
         made = tuple(RequestTokens(it, tokens, depth) for it in range(size))
         gauges.record(RoundRecord(1, PermitMode.ON, 0, 0, made, size, 0, depth, seconds))
     assert gauges.signals(5).utility == (utility and pytest.approx(utility))
+
+
+async def test_drafts_are_counted_by_sealed_adapter_and_under_no_name_that_a_client_chose(tmp_path):
+    adapters = {"lora": [{"name": "sql", "model": "/sql"}]}
+    async with booted(tmp_path, adapters=adapters) as (agent, shim):
+        direct(agent, Rung.ENABLED, grant=Grant(mode=Mode.ON))
+        for id_, name in enumerate(["sql", "mine", "yours", ""], start=1):
+            shim.write(messages.encode(Arrival(id_, 0, name)) + step(id_, drafted=3))
+        await until(lambda: len(agent.state.report.adapters) == 3)
+        report = agent.state.report
+    counts = {it.name: (it.drafted, it.accepted) for it in report.adapters}
+    assert counts == {"sql": (3, 1), "(loaded)": (6, 2), "(none)": (3, 1)}
+    line = b'specrelease_adapter_draft_tokens_total{adapter="sql",result="rejected"} 2.0'
+    assert line in agent.metrics.text(report, (0, 0))

@@ -27,7 +27,7 @@ CHAT = "/v1/chat/completions"
 
 
 @contextlib.asynccontextmanager
-async def pod_of(name="vllm", **settings):
+async def pod_of(name="vllm", adapters=None, **settings):
     """Its engine takes any request, and keeps it."""
     seen = []
 
@@ -38,7 +38,7 @@ async def pod_of(name="vllm", **settings):
 
     app = web.Application()
     app.router.add_route("*", "/{_:.*}", keep)
-    bundle = Bundle.model_validate(BUNDLE | {"runtime": {"engine": name}})
+    bundle = Bundle.model_validate(BUNDLE | {"runtime": {"engine": name}, "adapters": adapters})
     config = Config(bundle, None, 0, **settings)
     async with TestServer(app) as behind, aiohttp.ClientSession() as session:
         engine = StockEngine(bundle, "m", behind.make_url(""))
@@ -221,3 +221,17 @@ async def test_each_reply_has_a_request_id_and_the_access_log_no_text(caplog, is
     assert [it["requestId"] for it in lines] == echoed * is_on
     assert [(it["route"], it["status"]) for it in lines[:2]] == [(CHAT, 200)] * 2 * is_on
     assert "private" not in f"{lines} {echoed}"
+
+
+@pytest.mark.parametrize(("name", "prefix"), [("vllm", "/v1"), ("sglang", "")])
+@pytest.mark.parametrize("verb", ["load", "unload"])
+async def test_adapters_are_loaded_where_that_is_allowed_and_never_over_a_sealed_name(
+    name, prefix, verb
+):
+    path, lora = f"{prefix}/{verb}_lora_adapter", {"lora": [{"name": "sql", "model": "/sql"}]}
+    bodies = [json.dumps({"lora_name": it}) for it in ("new", "sql", "chat", ["sql"])] + ["["]
+    async with pod_of(name, lora) as pod:
+        assert await pod.status(path, data=bodies[0]) == 404
+    async with pod_of(name, lora | {"allowLoading": True}, served_names=("chat",)) as pod:
+        assert [await pod.status(path, data=it) for it in bodies] == [200, 403, 403, 400, 400]
+        assert len(pod.seen) == 1

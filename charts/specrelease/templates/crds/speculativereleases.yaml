@@ -80,16 +80,20 @@ spec:
                     description: The model whose output clients receive.
                     properties:
                       model:
-                        description: A Hugging Face repository, or the absolute path of a folder in the
-                          pod.
+                        description: A Hugging Face repository, the absolute path of a folder in the pod,
+                          or an `s3://`, `gs://` or `az://` address that a stock engine loads.
                         maxLength: 256
-                        pattern: ^(/.+|[\w.-]+(/[\w.-]+)?)$
+                        pattern: ^(/.+|(s3|gs|az)://[!-~]+|[\w.-]+(/[\w.-]+)?)$
                         type: string
                       revision:
                         maxLength: 128
                         minLength: 1
                         type: string
                         description: A branch, tag or commit of the repository. Sealing pins it to a commit.
+                          For an address, your own version or digest of what is there.
+                      unchecked:
+                        type: boolean
+                        description: Sealing sets it for an address, whose files it has not read.
                       file:
                         maxLength: 256
                         pattern: ^([\w-][\w.-]*/)*[\w.-]+\.gguf$
@@ -134,23 +138,21 @@ spec:
                     description: What guesses the target's next tokens.
                     properties:
                       method:
-                        enum:
-                        - none
-                        - ngram
-                        - draft
-                        - eagle
-                        - eagle3
-                        - mtp
-                        type: string
                         description: '`ngram` copies from the prompt and output, `draft` runs a smaller
                           model. `eagle`, `eagle3` and `mtp` run a head on the target''s hidden states,
-                          on a stock engine.'
+                          on a stock engine, which also takes any other of its methods by name, such as
+                          `suffix`. `none` never speculates.'
+                        maxLength: 64
+                        pattern: ^[a-z][a-z0-9_-]*$
+                        type: string
                       model:
                         maxLength: 256
-                        pattern: ^(/.+|[\w.-]+(/[\w.-]+)?)$
+                        pattern: ^(/.+|(s3|gs|az)://[!-~]+|[\w.-]+(/[\w.-]+)?)$
                         type: string
-                        description: 'The draft model: a Hugging Face repository, or an absolute path
-                          in the pod.'
+                        description: The draft model or head, named as `target.model` is.
+                      unchecked:
+                        type: boolean
+                        description: Sealing sets it for an address, whose files it has not read.
                       revision:
                         maxLength: 128
                         minLength: 1
@@ -164,9 +166,9 @@ spec:
                         description: For llama.cpp, the draft's GGUF file within `model`.
                       args:
                         items:
-                          maxLength: 1024
+                          maxLength: 8192
                           type: string
-                        maxItems: 64
+                        maxItems: 512
                         type: array
                         description: More of a stock engine's arguments, for the pods that speculate.
                       maxDepth:
@@ -254,6 +256,52 @@ spec:
                       rule: self.method == 'draft' || !has(self.placement) || self.placement != 'remote'
                     - message: only placement remote takes remote
                       rule: '!has(self.remote) || (has(self.placement) && self.placement == ''remote'')'
+                  adapters:
+                    description: LoRA adapters, on vLLM or SGLang.
+                    properties:
+                      lora:
+                        items:
+                          description: One LoRA adapter, in PEFT's layout.
+                          properties:
+                            name:
+                              description: What requests give as `model`.
+                              maxLength: 128
+                              pattern: ^\w[\w.:/@+-]*$
+                              type: string
+                            model:
+                              description: A Hugging Face repository, or the absolute path of a folder
+                                in the pod.
+                              maxLength: 256
+                              pattern: ^(/.+|(s3|gs|az)://[!-~]+|[\w.-]+(/[\w.-]+)?)$
+                              type: string
+                            revision:
+                              maxLength: 128
+                              minLength: 1
+                              type: string
+                              description: A branch, tag or commit of the repository. Sealing pins it
+                                to a commit.
+                            parent:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The base model that vLLM lists for it in /v1/models.
+                          required:
+                          - name
+                          - model
+                          type: object
+                        maxItems: 256
+                        type: array
+                        description: Those that every pod starts with.
+                      allowLoading:
+                        type: boolean
+                        description: Whether any client may load and unload others, through the engine's
+                          own routes. Those are not sealed, and last as long as the one pod that was asked.
+                      digest:
+                        maxLength: 71
+                        pattern: ^sha256:[0-9a-f]{64}$
+                        type: string
+                        description: Pins the weights and configuration of all in `lora`.
+                    type: object
                   runtime:
                     description: The server that runs the models.
                     properties:
@@ -285,13 +333,31 @@ spec:
                         description: Which commands and links our image has. The image itself writes it
                           when it seals, and one of the first generation writes nothing. Remove it if
                           you change the image.
+                      command:
+                        items:
+                          maxLength: 8192
+                          type: string
+                        maxItems: 512
+                        type: array
+                        description: What starts a stock engine, such as a wrapper script. The engine's
+                          arguments follow it. Unset, the engine's usual command. Empty, the image's entry
+                          point.
                       args:
                         items:
-                          maxLength: 1024
+                          maxLength: 8192
                           type: string
-                        maxItems: 64
+                        maxItems: 512
                         type: array
                         description: More of a stock engine's arguments, for all of its pods.
+                      expand:
+                        items:
+                          maxLength: 128
+                          pattern: ^[A-Za-z_][\w.-]*$
+                          type: string
+                        maxItems: 32
+                        type: array
+                        description: The variables of `template` that `command` and `args` may use, as
+                          `$(NAME)`. Their values are not sealed. Any other `$(NAME)` is plain text.
                       control:
                         enum:
                         - auto
@@ -325,7 +391,8 @@ spec:
                             minimum: 1
                             type: integer
                           ep:
-                            description: Expert-parallel degree. Defaults to 1.
+                            description: Expert-parallel degree. On vLLM, `tp` times the data-parallel
+                              size in `args`, or 1. Defaults to 1.
                             minimum: 1
                             type: integer
                         type: object
@@ -1500,6 +1567,24 @@ spec:
                 - name
                 - weight
                 type: object
+              adapters:
+                items:
+                  description: How well drafts do for one adapter's requests.
+                  properties:
+                    name:
+                      description: Or `(none)` for the target alone, and `(loaded)` for all that were
+                        loaded at run time.
+                      type: string
+                    acceptancePercent:
+                      description: Of the drafts that the revision's present pods have verified.
+                      type: integer
+                  required:
+                  - name
+                  - acceptancePercent
+                  type: object
+                type: array
+                description: 'For the revision in `spec`, where it is switched live: each adapter that
+                  has had drafts.'
               conditions:
                 description: Ready, Compatible, Promoted, Reconciling and Stalled, or Limited on a stock
                   engine.

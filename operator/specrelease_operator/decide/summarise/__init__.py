@@ -18,6 +18,7 @@ from specrelease_operator.decide.judge.forecast import outlook
 from specrelease_operator.decide.judge.revisions import hold_on_return
 from specrelease_operator.decide.judge.stages import hold_on
 from specrelease_operator.decide.state import Notice, Obstacle, State
+from specrelease_operator.decide.summarise.adapters import acceptance_by_adapter
 from specrelease_operator.decide.summarise.conditions import conditions
 from specrelease_operator.decide.summarise.log import MOST_UNWRITTEN, with_log
 from specrelease_operator.decide.summarise.obstacles import MESSAGE_LIMIT, first_obstacle
@@ -76,6 +77,7 @@ def _status(
         prior=_glance(state, prior),
         saved=state.ledger.saved and savings.saved(state.ledger.saved),
         route=_route(state),
+        adapters=acceptance_by_adapter(state),
         conditions=conditions(state, desired, phase, headline, obstacle),
         commands=state.commands,
         progress=state.progress,

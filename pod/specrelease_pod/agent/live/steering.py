@@ -12,6 +12,7 @@ from specrelease_api.engines.driver import depths_of
 from specrelease_api.ladder import Rung, highest
 from specrelease_api.logs import log_release
 from specrelease_api.receipts import Receipt, refusal_receipt
+from specrelease_pod.agent.adapters import Acceptance
 from specrelease_pod.agent.engine import StockEngine
 from specrelease_pod.agent.live.gauges import Gauges
 from specrelease_pod.agent.live.port import ShimPort
@@ -55,6 +56,7 @@ class LiveSteering:
         self._replayed = ReplayedBlocks()
         self._replay = StockReplay(engine, self._may_replay, self._replayed.count)
         self._gauges = Gauges(time.monotonic())
+        self._acceptance = Acceptance(sealed)
         self._open: set[int] = set()
         self._was_drafting = False
         self._lowest = Rung.UNLOADED
@@ -144,6 +146,7 @@ class LiveSteering:
     def _record_step(self, step: Step) -> None:
         record = step.record
         self._proof.count(record)
+        self._acceptance.record(record)
         self._was_drafting = any(it.drafted for it in record.requests)
         own = tuple(it for it in record.requests if it.request_id < 0)
         if own:
@@ -164,6 +167,7 @@ class LiveSteering:
         is_arrival = isinstance(event, Arrival)
         (self._open.add if is_arrival else self._open.discard)(event.request_id)
         if event.request_id > 0:
+            self._acceptance.follow(event)
             tick.arrivals += is_arrival
             tick.departures += not is_arrival
             self._record(event)
@@ -240,6 +244,7 @@ class LiveSteering:
             hardware=self._sealed.runtime.engine if self._is_loaded else None,
             obstacle=self._engine.hang or self._problem or self._replay.problem,
             disables=tuple(self._disables),
+            adapters=self._acceptance.so_far(),
             receipt=self._receipt if governor.orders.certify else None,
         )
         self._disables.clear()
