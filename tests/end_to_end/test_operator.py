@@ -103,7 +103,7 @@ def probes(sandbox):
 @pytest.mark.parametrize(
     ("document", "words"),
     [
-        (release(bundle=BUNDLE | {"proposer": {"method": "guess"}}), 'Unsupported value: "guess"'),
+        (release(bundle=BUNDLE | {"proposer": {"method": "Guess"}}), 'Invalid value: "Guess"'),
         (release(bundle=BUNDLE | {"proposer": {"method": "draft"}}), "draft needs a model"),
         (release(canary={"stages": [{"name": "a", "exposure": 0}]}), "nothing would be proven"),
         (release(canary={"stages": [{"name": "a", "exposure": 5}] * 2}), "names must differ"),
