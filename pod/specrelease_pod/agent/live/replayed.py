@@ -13,8 +13,10 @@ _OF_CLIENTS = ("tokens", "speculated_tokens")
 
 
 class ReplayedBlocks:
-    def __init__(self) -> None:
-        self.exposure = Exposure(toss, lambda at: time.time() - time.monotonic() + at)
+    def __init__(self, *, is_sliced: bool) -> None:
+        self.exposure = Exposure(
+            toss, lambda at: time.time() - time.monotonic() + at, is_sliced=is_sliced
+        )
         self._grant = Grant()
 
     @property

@@ -53,7 +53,7 @@ class LiveSteering:
         self._governor = Governor(state.boot_id, stored, is_sliced=is_stateless)
         self._port = ShimPort(folder, self._hear, self._lose_engine)
         self._proof = Proof(sealed, engine, self._port, self._steer)
-        self._replayed = ReplayedBlocks()
+        self._replayed = ReplayedBlocks(is_sliced=is_stateless)
         self._replay = StockReplay(engine, self._may_replay, self._replayed.count)
         self._gauges = Gauges(time.monotonic())
         self._acceptance = Acceptance(sealed)
