@@ -45,7 +45,7 @@ def test_it_falls_back_to_replacing_pods_and_loses_no_stream(kubectl, sandbox):
     kubectl("apply", "-f", "-", stdin=json.dumps(release))
     status = kubectl.follow("chat", lambda it: it.stage, seconds=900)
     limited = next(it.message for it in status.conditions if it.type == "Limited")
-    assert "cannot change K" in limited and limited.endswith("not 0.99.0")
+    assert "not switched live" in limited and limited.endswith("not 0.99.0")
     wait_for("a pod of each kind", lambda: kinds(kubectl) == ["false", "true"])
     url = sandbox.url("chat")
     wait_for("the proxy", lambda: requests.get(f"{url}/health", timeout=60).ok)
