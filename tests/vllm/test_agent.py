@@ -2,18 +2,22 @@
 
 import asyncio
 import itertools
+import json
+import subprocess
+import sys
 import time
 from types import SimpleNamespace
 
 import pytest
 import requests
 
-from hack.support import vllm
+from hack.support import ROOT, vllm
 from hack.support.vllm_agent import body, live_pod, stream, until
 from specrelease_api.control import Mode, Replayed
 from specrelease_api.engines import driver_of
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_api.receipts import ControlName
+from specrelease_pod.agent.probe import TEXTS
 from specrelease_pod.governor.exposure import PERMIT_SECONDS
 
 pytestmark = [pytest.mark.model, pytest.mark.timeout(1200)]
@@ -28,14 +32,26 @@ ENGINES = {
         {"VLLM_ENABLE_V1_MULTIPROCESSING": "1"},
         Rung.PROPOSER_QUIESCED,
     ),
+    "eagle3": ({}, {}, Rung.PROPOSER_QUIESCED),
 }
 ngram_alone = pytest.mark.parametrize("engine", ["ngram"], indirect=True)
-both = pytest.mark.parametrize("engine", ENGINES, indirect=True)
+each_proposer = pytest.mark.parametrize("engine", ENGINES, indirect=True)
+
+
+def trained_head(folder):
+    """On the tests' own prompts, so its drafts are accepted if vLLM reads it as it was made."""
+    lines = (json.dumps({"prompt": body(text)["prompt"]}) for text in range(len(TEXTS)))
+    (workload := folder / "prompts.jsonl").write_text("\n".join(lines))
+    tool = [sys.executable, "-m", "hack.scripts.train_eagle3", folder, "--workload", workload]
+    subprocess.run([*tool, "--tokens=48", "--epochs=20"], cwd=ROOT, check=True)
+    return {"method": "eagle3", "model": str(folder), "maxDepth": 2}
 
 
 @pytest.fixture(scope="module")
 def engine(request, tmp_path_factory):
     parts, env, floor = ENGINES[request.param]
+    if request.param == "eagle3":
+        parts = {"proposer": trained_head(tmp_path_factory.mktemp("head"))}
     bundle, folder = vllm.example_bundle(**parts), tmp_path_factory.mktemp("shim")
     added, env = driver_of(bundle).shim_arguments(bundle), vllm.environment(folder) | env
     with vllm.serving(bundle, added, env, folder / "log") as url:
@@ -48,7 +64,7 @@ async def pod(engine):
         yield pod
 
 
-@both
+@each_proposer
 async def test_certification_proves_the_shim_while_clients_stay_at_k_0(pod, engine):
     before = await pod.drafted()
     pod.direct(Rung.TARGET_ONLY, certify="1")
@@ -58,12 +74,13 @@ async def test_certification_proves_the_shim_while_clients_stay_at_k_0(pod, engi
     assert receipt and receipt.control is ControlName.LIVE, pod.report.obstacle
     assert receipt.drill.rungs == LADDER[: LADDER.index(engine.floor) + 1]
     assert (receipt.correctness.requests, receipt.correctness.differing) == (9, 0)
-    assert 0 < receipt.correctness.accepted <= await pod.drafted() - before
+    proposed, accepted = receipt.correctness.proposed, receipt.correctness.accepted
+    assert proposed / 3 < accepted <= proposed < await pod.drafted() - before
     assert pod.report.meter.tokens and not pod.report.meter.speculated_tokens
     assert pod.report.last_speculative_round is None
 
 
-@both
+@each_proposer
 async def test_streams_are_whole_and_equal_however_often_it_goes_down_the_ladder(pod, engine):
     pod.direct(Rung.TARGET_ONLY)
     before = await pod.drafted()
@@ -77,7 +94,7 @@ async def test_streams_are_whole_and_equal_however_often_it_goes_down_the_ladder
     assert await pod.drafted() > before and not pod.report.disables
 
 
-@both
+@each_proposer
 async def test_once_a_rung_is_confirmed_no_draft_follows(pod, engine):
     pod.direct(mode=Mode.ON)
     async with pod.load():
