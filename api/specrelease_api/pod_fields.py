@@ -26,7 +26,7 @@ _amount: Callable[[str], Decimal] = parse_quantity
 
 def pod_findings(pod: PodSpec) -> Findings:
     written: Json = {"containers": []} | pod.to_json()
-    yield from _shapes(written)
+    yield from shape_findings(written)
     for path, value in _walk(written, ()):
         if _holds_a_quantity(path) and (fault := _quantity_fault(value)):
             yield path, fault
@@ -42,7 +42,7 @@ def pod_findings(pod: PodSpec) -> Findings:
             yield ("containers", index, "name"), f"name it {RUNTIME_CONTAINER}, or give it an image"
 
 
-def _shapes(written: Json) -> Findings:
+def shape_findings(written: Json) -> Findings:
     try:
         V1PodSpec.model_validate(written)
     except ValidationError as failure:
@@ -56,6 +56,10 @@ def _shapes(written: Json) -> Findings:
                 yield path[:-1], f"should be a port's number or name, not {given!r:.80}"
             elif not (_holds_a_quantity(path) or path[-2:] == ("port", "str") or given is None):
                 yield path, _type_fault(error["type"], error["msg"], given)
+
+
+def empty_items(written: Json) -> Findings:
+    return ((path, "is empty") for path, value in _walk(written, ()) if value is None)
 
 
 def _type_fault(kind: str, message: str, given: object) -> str:

@@ -7,6 +7,7 @@ from typer.core import TyperGroup
 
 from specrelease_cli import drill, evaluate, init, profile, sandbox, seal, serve, validate
 from specrelease_cli.errors import CliError
+from specrelease_cli.importing.verb import import_
 from specrelease_cli.on_call import hold_verbs, verbs
 from specrelease_cli.options import PLACE_FLAGS, with_place_flags
 from specrelease_cli.text import printable
@@ -21,7 +22,7 @@ _PANELS: dict[str, tuple[Any, ...]] = {
         *(verbs.forget, verbs.pause, verbs.resume, verbs.restart),
     ),
     "Hold": (hold_verbs.stop, hold_verbs.start, hold_verbs.freeze, hold_verbs.thaw),
-    "Prepare": (init.init, validate.validate, seal.seal, drill.drill),
+    "Prepare": (init.init, import_, validate.validate, seal.seal, drill.drill),
     "Without a cluster": (serve.serve, profile.profile, evaluate.evaluate),
 }
 

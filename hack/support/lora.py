@@ -9,15 +9,15 @@ from safetensors.numpy import save_file
 _RANK = 8
 
 
-def write_adapter(folder: Path, seed: int, *, width: int = 576, layers: int = 30) -> Path:
-    """The sizes are those of SmolLM2-135M. It changes the model's output, but not to noise."""
+def write_adapter(folder: Path, seed: int, *, inputs: int, outputs: int, layers: int) -> Path:
+    """For the attention's output, and strong enough to change a tiny model's greedy text."""
     folder.mkdir(parents=True)
     config = {"peft_type": "LORA", "r": _RANK, "lora_alpha": _RANK, "target_modules": ["o_proj"]}
     (folder / "adapter_config.json").write_text(json.dumps(config))
-    random, shapes = np.random.default_rng(seed), {"A": (_RANK, width), "B": (width, _RANK)}
+    random, shapes = np.random.default_rng(seed), {"A": (_RANK, inputs), "B": (outputs, _RANK)}
     tensors = {
         f"base_model.model.model.layers.{layer}.self_attn.o_proj.lora_{half}.weight": (
-            random.normal(0, 0.08, shape).astype(np.float32)
+            random.normal(0, 0.3, shape).astype(np.float32)
         )
         for layer in range(layers)
         for half, shape in shapes.items()

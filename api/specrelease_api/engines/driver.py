@@ -144,11 +144,15 @@ def flags(values: Mapping[str, object]) -> list[str]:
     return [w for flag, value in values.items() if value is not None for w in (flag, str(value))]
 
 
+def is_flag(word: str) -> bool:
+    return word.startswith("-") and word.lstrip("-")[:1].isalpha()
+
+
 def settings(arguments: Sequence[str]) -> list[tuple[str, str]]:
     """Each flag, spelt with hyphens, and its value. Words before the first have the flag ''."""
     found: list[list[str]] = []
     for word in arguments:
-        if word.startswith("-") and word.lstrip("-")[:1].isalpha():
+        if is_flag(word):
             flag, *value = word.split("=", 1)
             found.append([flag.replace("_", "-"), *value])
         elif found:

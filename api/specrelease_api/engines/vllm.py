@@ -115,7 +115,7 @@ class Vllm(Driver):
 
     def _speculative_config(self, bundle: Bundle, plain_batches: Collection[int]) -> list[str]:
         proposer = bundle.proposer
-        config = _nested(settings(proposer.args or ())) | {
+        config = nested(settings(proposer.args or ())) | {
             "method": self.methods.get(proposer.method, proposer.method),
             "model": proposer.model,
             "revision": commit_of(proposer),
@@ -177,7 +177,7 @@ def _table(depths: Sequence[int], plain_batches: Collection[int]) -> list[list[i
     return [[run[0], run[-1], k] for k, run in rows]
 
 
-def _nested(dotted_flags: Iterable[tuple[str, str]]) -> Json:
+def nested(dotted_flags: Iterable[tuple[str, str]]) -> Json:
     """As vLLM reads them: each further dot opens an object, and the later value stands."""
     config: Json = {}
     for flag, value in dotted_flags:

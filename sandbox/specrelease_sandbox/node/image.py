@@ -50,14 +50,17 @@ def engine_of(container: dict[str, Any]) -> str | None:
     command = container.get("command") or [None]
     if "llama.cpp" in container["image"] and not command[0]:
         return programs.LLAMA_CPP[0]
-    return vllm_cpu.NAME if command[0] == "vllm" else None
+    is_in_script = any("vllm serve" in it for it in (*command, *container.get("args", ())) if it)
+    return vllm_cpu.NAME if command[0] == "vllm" or (command[0] and is_in_script) else None
 
 
 def with_entry_point(container: dict[str, Any]) -> dict[str, Any]:
     engine = engine_of(container)
     if engine == vllm_cpu.NAME:
-        command = [str(vllm_cpu.folder() / "bin/vllm"), *container["command"][1:]]
-        env = [{"name": name, "value": value} for name, value in vllm_cpu.ENV.items()]
+        folder, (program, *rest) = vllm_cpu.folder() / "bin", container["command"]
+        command = [str(folder / program) if program == "vllm" else program, *rest]
+        variables = vllm_cpu.ENV | {"PATH": f"{folder}:{_SYSTEM_PATH}"}
+        env = [{"name": name, "value": value} for name, value in variables.items()]
         return container | {"command": command, "env": env + container.get("env", [])}
     server = programs.folder(programs.LLAMA_CPP) / "bin/llama-server"
     return container | {"command": [str(server)]} if engine else container

@@ -19,7 +19,7 @@ BUCKET = {"model": "s3://bucket/model", "revision": "2026-01"}
 
 
 def adapter(folder, seed=0):
-    return write_adapter(folder, seed, width=4, layers=1)
+    return write_adapter(folder, seed, inputs=4, outputs=4, layers=1)
 
 
 def bundle(*lora, target=BUCKET, method="ngram", **runtime):

@@ -1,0 +1,1 @@
+"""Reads a service that already runs, and writes the release that would serve the same."""

@@ -1,0 +1,184 @@
+"""From a workload and what is around it to a release."""
+
+import re
+from typing import Any, NamedTuple
+
+from specrelease_api.names import API_VERSION, MAX_RELEASE_NAME, RELEASE_LABEL
+from specrelease_api.pod_fields import empty_items, shape_findings
+from specrelease_api.release import Rollout
+from specrelease_api.validation import Problem
+from specrelease_api.wire import Json, within, without_nulls
+from specrelease_cli.errors import CliError
+from specrelease_cli.importing.bundle import read_served
+from specrelease_cli.importing.launch import engine_in_image, engine_run_by
+from specrelease_cli.importing.remarks import Remarks
+from specrelease_cli.importing.template import template_of
+
+_WORKLOADS = ("Deployment", "LeaderWorkerSet")
+_DEFAULTS = Rollout()
+
+
+class Choices(NamedTuple):
+    name: str | None = None
+    workload: str | None = None
+    engine: str | None = None
+    model_version: str | None = None
+
+
+def release_of(documents: list[Any], choices: Choices, remarks: Remarks) -> Json:
+    objects = [without_nulls(it) for it in documents if isinstance(it, dict)]
+    workload, pod, container, engine = _find(objects, choices)
+    metadata, spec = within(workload, "metadata"), workload["spec"]
+    name = choices.name or _release_name(str(metadata.get("name", "")))
+    namespace = metadata.get("namespace")
+    near = [it for it in objects if _may_share(namespace, within(it, "metadata").get("namespace"))]
+    if (size := within(spec, "leaderWorkerTemplate").get("size", 1)) != 1:
+        why = f"each replica spans {size} pods, and a release's is one"
+        raise CliError(f"cannot carry over {_title(workload)}: {why}")
+    served = read_served(container, engine, choices.model_version, remarks)
+    labels = within(within(pod, "metadata"), "labels")
+    services = [it for it in near if it.get("kind") == "Service" and _selects(it, labels)]
+    service = _service(services, container, served.port, name, remarks)
+    selected = {key: it for one in services for key, it in _selector(one).items()}
+    _check_others(near, workload, labels, selected, remarks)
+    parts = {
+        "replicas": spec.get("replicas"),
+        "bundle": served.bundle,
+        "service": service | {"servedModelNames": served.names},
+        "rollout": _rollout(spec, pod["spec"], remarks) or None,
+        "disruptionBudget": _budget(near, labels, selected),
+        "template": template_of(pod, container, served, selected, remarks),
+    }
+    head = {"name": name, "namespace": namespace, "labels": metadata.get("labels")}
+    release = {"apiVersion": API_VERSION, "kind": "SpeculativeRelease", "metadata": head}
+    return dict(without_nulls(release | {"spec": parts}))
+
+
+def _find(objects: list[Json], choices: Choices) -> tuple[Json, Json, Json, str]:
+    """A router's image may have an engine's name too, so a command counts first."""
+    pods = [
+        (it, _pod_of(it))
+        for it in objects
+        if it.get("kind") in _WORKLOADS
+        if choices.workload in (None, within(it, "metadata").get("name"))
+    ]
+    if not pods:
+        named = f" {choices.workload}" if choices.workload else ""
+        kinds = ", ".join(sorted({repr(it.get("kind")) for it in objects})) or "nothing"
+        raise CliError(f"there is no Deployment or LeaderWorkerSet{named}; it holds {kinds:.200}")
+    every = [(it, pod, one) for it, pod in pods for one in pod["spec"]["containers"]]
+    found = [(*it, engine) for it in every if (engine := engine_run_by(it[2]))]
+    if not found and any("trtllm-serve" in str(one) for *_, one in every):
+        raise CliError("cannot carry over TensorRT-LLM: a release has no driver for it")
+    if not found and choices.engine:
+        found = [(it, pod, pod["spec"]["containers"][0], choices.engine) for it, pod in pods]
+    found = found or [(*it, engine) for it in every if (engine := engine_in_image(it[2]))]
+    if not found:
+        raise CliError("no container runs a known engine: if the first does, give --engine")
+    if len(found) > 1:
+        names = ", ".join(f"{_title(it)} ({one['name']})" for it, _, one, _ in found)
+        raise CliError(f"a release has one engine, and there are {names}: choose with --workload")
+    return found[0]
+
+
+def _pod_of(workload: Json) -> Json:
+    spec = within(workload, "spec")
+    group = within(spec, "leaderWorkerTemplate")
+    pod = within(group, "leaderTemplate") or within(group, "workerTemplate")
+    pod = pod or within(spec, "template")
+    written = within(pod, "spec")
+    if faults := [Problem(*it) for it in (*shape_findings(written), *empty_items(written))]:
+        raise CliError(*(f"{_title(workload)}, in its pod: {it}" for it in faults))
+    return pod
+
+
+def _service(services: list[Json], engine: Json, port: int, name: str, to: Remarks) -> Json:
+    own = (it for it in engine.get("ports", ()) if it["containerPort"] == port)
+    targets = (port, *(it["name"] for it in own if "name" in it))
+    leading = [
+        (service, it)
+        for service in sorted(services, key=lambda it: it["spec"].get("clusterIP") == "None")
+        for it in _listed(service["spec"], "ports")
+        if it.get("targetPort", it.get("port")) in targets
+    ]
+    for service in services:
+        if not leading or service is not leading[0][0]:
+            to.lose(_title(service), "a release takes over one Service, which leads to the engine")
+    if not leading:
+        to.note("the Service", f"none was given, so the release makes its own, {name}")
+        return {}
+    service, chosen = leading[0]
+    for it in (it for other, it in leading[1:] if other is service):
+        to.lose(f"port {it.get('port')} of {_title(service)}", "one port leads to the engine")
+    theirs = within(service, "metadata").get("name")
+    to.note(_title(service), f"hand it over: kubectl label service {theirs} {RELEASE_LABEL}={name}")
+    return {"name": theirs, "port": chosen.get("port")}
+
+
+def _rollout(spec: Json, pod: Json, remarks: Remarks) -> Json:
+    strategy = within(spec, "strategy")
+    pace = within(strategy, "rollingUpdate") or within(
+        within(spec, "rolloutStrategy"), "rollingUpdateConfiguration"
+    )
+    if strategy.get("type") == "Recreate":
+        pace = {"maxSurge": 0, "maxUnavailable": "100%"}
+    for key in ("minReadySeconds", "paused"):
+        if spec.get(key):
+            remarks.note(key, "left out, since spec.canary sets the pace")
+    grace = pod.get("terminationGracePeriodSeconds", 0)
+    given = {key: pace.get(key) for key in ("maxSurge", "maxUnavailable")} | {
+        "progressDeadlineSeconds": spec.get("progressDeadlineSeconds"),
+        "drainDeadlineSeconds": max(grace, _DEFAULTS.drain_deadline_seconds),
+    }
+    return {key: it for key, it in given.items() if it not in (None, _DEFAULTS.to_json()[key])}
+
+
+def _budget(near: list[Json], labels: Json, selected: Json) -> Json | None:
+    """A pod under two budgets cannot be evicted."""
+    kept = {key: it for key, it in labels.items() if key not in selected}
+    theirs = (it for it in near if it.get("kind") == "PodDisruptionBudget")
+    return {"enabled": False} if any(_selects(it, kept) for it in theirs) else None
+
+
+def _check_others(
+    near: list[Json], workload: Json, labels: Json, selected: Json, remarks: Remarks
+) -> None:
+    for it in near:
+        scaled = within(within(it, "spec"), "scaleTargetRef").get("name")
+        is_left = _selects(it, labels) and not selected.keys().isdisjoint(_selector(it))
+        if scaled and scaled == within(workload, "metadata").get("name"):
+            remarks.note(_title(it), "point its scaleTargetRef at the release")
+        elif is_left and it.get("kind") not in (*_WORKLOADS, "Service", "ServiceMonitor"):
+            matters = it.get("kind") in ("InferencePool", "NetworkPolicy")
+            why = f"it will not select the release's pods: select {RELEASE_LABEL} instead"
+            (remarks.lose if matters else remarks.note)(_title(it), why)
+
+
+def _selector(item: Json) -> Json:
+    spec = within(item, "spec")
+    selector = within(spec, "selector") or within(spec, "podSelector")
+    return within(selector, "matchLabels") or selector
+
+
+def _selects(item: Json, labels: Json) -> bool:
+    return bool(wanted := _selector(item)) and all(labels.get(k) == v for k, v in wanted.items())
+
+
+def _listed(document: Json, key: str) -> list[Json]:
+    items = document.get(key)
+    return [it for it in items if isinstance(it, dict)] if isinstance(items, list) else []
+
+
+def _may_share(ours: object, theirs: object) -> bool:
+    return ours is None or theirs is None or ours == theirs
+
+
+def _title(item: Json) -> str:
+    return f"{item.get('kind')} {within(item, 'metadata').get('name')}"
+
+
+def _release_name(workload: str) -> str:
+    if not re.fullmatch("[a-z0-9][a-z0-9.-]*", workload):
+        raise CliError(f"metadata.name: {workload!r:.80} is no workload's name; give --name")
+    name = workload.replace(".", "-")
+    return (name if name[:1].isalpha() else f"model-{name}")[:MAX_RELEASE_NAME].rstrip("-")
