@@ -66,8 +66,16 @@ class NetworkPolicy(Input):
     Prometheus. Empty admits nobody, and leaves the port to your own policies."""
 
 
-class Service(Input):
+class Service(RuledInput):
     """The Service that speaks the OpenAI API."""
+
+    rules = (
+        Rule(
+            "give httpRoute or inferencePool; a route that leads to the pool needs no naming",
+            "!has(self.httpRoute) || !has(self.inferencePool)",
+            lambda it: not (it.http_route and it.inference_pool),
+        ),
+    )
 
     name: DnsLabel | None = None
     """Unset means the release's own name."""
@@ -80,6 +88,9 @@ class Service(Input):
     http_route: Annotated[str, Field(pattern=_OBJECT_NAME, max_length=253)] | None = None
     """An HTTPRoute of yours in this namespace that has the Service as a backend. A stage's weight
     is then exact: it is set on a second backend, the Service `<release>-candidate`."""
+    inference_pool: Annotated[str, Field(pattern=_OBJECT_NAME, max_length=253)] | None = None
+    """An InferencePool of yours in this namespace. Once `replicas` pods are ready, its selector
+    and target port are kept to those of the Service."""
 
 
 class TemplateMetadata(Input):

@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1
 _IDLE_TICK_SECONDS = 5  # Well within the life of a canary's grant.
-_ROUTE_SECONDS = 60  # A route is the one thing that is not watched.
+_ROUTE_SECONDS = 60  # A route and a pool are all that is not watched.
 _RESYNC_SECONDS = (300, 600)
 _RESYNC_STEP_SECONDS = 15  # Those that fall in one step share their requests.
 _CONFLICT_SECONDS = 0.05
@@ -214,7 +214,8 @@ class Reconciler:
             return _GATHER_SECONDS  # They are reported by the next pass.
         if changed or not plan.summary.is_settled:
             return self._tick
-        return min(until_resync, _ROUTE_SECONDS) if world.route else until_resync
+        is_routed = world.route or world.spec.service.inference_pool
+        return min(until_resync, _ROUTE_SECONDS) if is_routed else until_resync
 
     async def _carry_out(
         self, world: World, objects: Objects, manifests: Manifests, links: Links

@@ -173,6 +173,22 @@ def test_a_route_that_is_no_longer_named_is_handed_back(kubectl):
     wait_for("one Service", lambda: len(kubectl.parts("services", NAME)) == 1)
 
 
+@needs_gateway_api
+def test_a_pool_is_led_to_the_pods_that_the_service_has(kubectl):
+    (crd,) = GATEWAY_CRDS.parent.glob("inference-extension-*/*.yaml")
+    kubectl("create", f"--filename={crd}")
+    kubectl("wait", "--for=condition=Established", f"--filename={crd}")
+    theirs = {"selector": {"matchLabels": {"app": "old"}}, "targetPorts": [{"number": 8080}]}
+    picker = {"endpointPickerRef": {"name": "picker", "port": {"number": 9002}}}
+    apply(kubectl, "inference.networking.k8s.io/v1", "InferencePool", "pool", **theirs, **picker)
+    kubectl.patch(NAME, {"service": {"inferencePool": "pool"}})
+    selector = {"matchLabels": kubectl.get("service", NAME)["spec"]["selector"]}
+    wait_for(
+        "the pool", lambda: kubectl.get("inferencepool", "pool")["spec"]["selector"] == selector
+    )
+    assert kubectl.get("inferencepool", "pool")["spec"]["targetPorts"] == [{"number": 8000}]
+
+
 def test_two_pods_share_a_drafter_that_fails_alone_and_follows_the_ladder(
     kubectl, sandbox, tmp_path
 ):

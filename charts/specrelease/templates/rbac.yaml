@@ -139,6 +139,10 @@ rules:
   - apiGroups: [gateway.networking.k8s.io]
     resources: [httproutes]
     verbs: [get, update]
+  # Likewise the pool that it names, in which only the selector and the target port are changed.
+  - apiGroups: [inference.networking.k8s.io]
+    resources: [inferencepools]
+    verbs: [get, update]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]

@@ -13,6 +13,7 @@ from specrelease_cli.importing.bundle import read_served
 from specrelease_cli.importing.launch import engine_in_image, engine_run_by
 from specrelease_cli.importing.remarks import Remarks
 from specrelease_cli.importing.template import template_of
+from specrelease_operator.cluster import Kind
 
 _WORKLOADS = ("Deployment", "LeaderWorkerSet")
 _DEFAULTS = Rollout()
@@ -39,8 +40,12 @@ def release_of(documents: list[Any], choices: Choices, remarks: Remarks) -> Json
     labels = within(within(pod, "metadata"), "labels")
     services = [it for it in near if it.get("kind") == "Service" and _selects(it, labels)]
     service = _service(services, container, served.port, name, remarks)
-    selected = {key: it for one in services for key, it in _selector(one).items()}
-    _check_others(near, workload, labels, selected, remarks)
+    pools = [it for it in near if it.get("kind") == "InferencePool" and _selects(it, labels)]
+    selected = {key: it for one in (*services, *pools) for key, it in _selector(one).items()}
+    known = (it for it in pools if it.get("apiVersion") == Kind.InferencePool.api_version)
+    pool: Json = next(known, {})
+    service["inferencePool"] = within(pool, "metadata").get("name")
+    _check_others([it for it in near if it is not pool], workload, labels, selected, remarks)
     parts = {
         "replicas": spec.get("replicas"),
         "bundle": served.bundle,

@@ -21,6 +21,7 @@ from specrelease_operator.decide.control import control_of
 from specrelease_operator.decide.judge.sealing import is_discarding
 from specrelease_operator.decide.placement import Placement
 from specrelease_operator.decide.state import State
+from specrelease_operator.manifests import pool as pools
 from specrelease_operator.manifests.adoption import as_patch, leads_to_release, redirected
 from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.manifests.receipts import RECEIPT, outdated_receipts
@@ -53,6 +54,7 @@ class Workloads:
         is_routed = await self._route(live)
         is_moving = (placed.selected, placed.split) != (world.selected, world.split)
         may_shrink = is_routed or not (world.has_service and is_moving)
+        may_shrink &= await self._lead_pool()
         for manifest in self._wanted():
             found = live.pop(key_of(manifest), None)
             if found and not may_shrink and found["kind"] == Kind.Deployment.name:
@@ -116,17 +118,42 @@ class Workloads:
 
     async def _redirect(self, service: Json, wanted: Json) -> list[str]:
         """Its owner's pods keep the traffic until ours can take all of it."""
-        placed, world = self._placed, self._state.world
-        port = world.spec.service.port
+        port = self._state.spec.service.port
         if (changed := redirected(service, wanted)) is None:
             return [about(service, f"it has no port {port}; set spec.service.port")]
-        ready = sum(world.serving(it) for it in placed.replicas if placed.selected in (None, it))
-        if changed == service or not (
-            leads_to_release(service) or ready >= world.spec.replicas > 0
-        ):
+        if changed == service or not (leads_to_release(service) or self._can_take_over):
             return []
         write = self.namespace.merge(Kind.Service, key_of(service)[1], as_patch(service, changed))
         return [why] if (why := await refusal_of(service, write)) else []
+
+    @property
+    def _can_take_over(self) -> bool:
+        placed, world = self._placed, self._state.world
+        ready = sum(world.serving(it) for it in placed.replicas if placed.selected in (None, it))
+        return ready >= world.spec.replicas > 0
+
+    async def _lead_pool(self) -> bool:
+        """False while it may still select pods that the Service has left, which must then stay."""
+        name = self._state.spec.service.inference_pool
+        if not (name and self._placed.replicas):
+            return True
+        named = Kind.InferencePool.manifest({"name": name})
+        try:
+            if (pool := await self.namespace.get(Kind.InferencePool, name)) is None:
+                self._refusals.append(about(named, "it does not exist in this namespace"))
+                return True
+            wanted = pools.redirected(pool, self.manifests.service(self._placed.selected))
+            if wanted != pool and (
+                pools.leads_to(pool, self.manifests.name) or self._can_take_over
+            ):
+                await self.namespace.replace(wanted)
+        except ClusterError as error:
+            if error.is_conflict:
+                self._errors.append(error)
+            else:
+                self._refusals.append(about(named, error))
+            return False
+        return True
 
     async def _set_weights(self) -> list[str]:
         if (route := self.objects.http_route) is None:

@@ -31,6 +31,7 @@ class Kind(Enum):
     Event = ("v1", "events")
     Hold = (API_VERSION, "holds")
     HTTPRoute = ("gateway.networking.k8s.io/v1", "httproutes")
+    InferencePool = ("inference.networking.k8s.io/v1", "inferencepools")
     Job = ("batch/v1", "jobs")
     Latch = (API_VERSION, "latches")
     Lease = ("coordination.k8s.io/v1", "leases")

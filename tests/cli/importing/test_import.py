@@ -149,6 +149,13 @@ def test_a_group_of_one_pod_and_a_model_in_a_bucket_are_carried():
     assert spec["bundle"]["target"] == {"model": "s3://b/m", "revision": "7"}
 
 
+def test_a_pool_is_named_and_does_not_select_the_new_pods_by_itself():
+    pool = POOL | {"apiVersion": "inference.networking.k8s.io/v1", "metadata": {"name": "p"}}
+    spec = imported(deployment(PLAIN), pool)
+    assert spec["service"]["inferencePool"] == "p"
+    assert spec["template"]["metadata"]["labels"] == {"team": "a"}
+
+
 def with_flags(*words):
     return [deployment({"args": ["org/m", *words]})]
 

@@ -24,6 +24,10 @@ from tests.api.samples import BUNDLE
 
 DEFINITIONS = Path(__file__).parents[2] / "api" / "engines"
 CHAT = "/v1/chat/completions"
+ENGINE_METRICS = """# TYPE vllm:lora_requests_info gauge
+vllm:lora_requests_info{max_lora="2",running_lora_adapters="a,b"} 1.798e+09
+vllm:num_requests_waiting{engine="0"} 3.0
+"""
 
 
 @contextlib.asynccontextmanager
@@ -34,6 +38,8 @@ async def pod_of(name="vllm", adapters=None, **settings):
     async def keep(request):
         body = await request.text()
         seen.append(SimpleNamespace(path=request.raw_path, headers=request.headers, body=body))
+        if request.path == "/metrics":
+            return web.Response(text=ENGINE_METRICS)
         return web.Response(text='{"data": [{"id": "a"}]}' * (request.path == "/v1/models"))
 
     app = web.Application()
@@ -235,3 +241,8 @@ async def test_adapters_are_loaded_where_that_is_allowed_and_never_over_a_sealed
     async with pod_of(name, lora | {"allowLoading": True}, served_names=("chat",)) as pod:
         assert [await pod.status(path, data=it) for it in bodies] == [200, 403, 403, 400, 400]
         assert len(pod.seen) == 1
+
+
+async def test_a_picker_reads_the_engine_s_metrics_unchanged_and_with_no_key():
+    async with pod_of(api_key="secret") as pod:
+        assert (await pod.metrics()).endswith(ENGINE_METRICS)

@@ -1236,7 +1236,16 @@ spec:
                     type: string
                     description: 'An HTTPRoute of yours in this namespace that has the Service as a backend.
                       A stage''s weight is then exact: it is set on a second backend, the Service `<release>-candidate`.'
+                  inferencePool:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                    description: An InferencePool of yours in this namespace. Once `replicas` pods are
+                      ready, its selector and target port are kept to those of the Service.
                 type: object
+                x-kubernetes-validations:
+                - message: give httpRoute or inferencePool; a route that leads to the pool needs no naming
+                  rule: '!has(self.httpRoute) || !has(self.inferencePool)'
                 default:
                   port: 8000
                   servedModelNames: []
