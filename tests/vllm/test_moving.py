@@ -112,4 +112,3 @@ def test_a_deployment_is_imported_moved_promoted_and_rolled_back_with_no_failed_
         go_on()
         assert answers() == before
     assert streams.failures == []
-    print(f"{len(streams.ended)} streams")
