@@ -16,6 +16,7 @@ from specrelease_cli.importing.template import template_of
 from specrelease_operator.cluster import Kind
 
 _WORKLOADS = ("Deployment", "LeaderWorkerSet")
+_OF_OWNERS = ("app.kubernetes.io/instance", "app.kubernetes.io/managed-by", "helm.sh/chart")
 _DEFAULTS = Rollout()
 
 
@@ -54,7 +55,10 @@ def release_of(documents: list[Any], choices: Choices, remarks: Remarks) -> Json
         "disruptionBudget": _budget(near, labels, selected),
         "template": template_of(pod, container, served, selected, remarks),
     }
-    head = {"name": name, "namespace": namespace, "labels": metadata.get("labels")}
+    kept = {key: it for key, it in within(metadata, "labels").items() if key not in _OF_OWNERS}
+    if len(kept) < len(within(metadata, "labels")):
+        remarks.note("the labels of Helm and Argo CD", "left off the release, or they may prune it")
+    head = {"name": name, "namespace": namespace, "labels": kept or None}
     release = {"apiVersion": API_VERSION, "kind": "SpeculativeRelease", "metadata": head}
     return dict(without_nulls(release | {"spec": parts}))
 

@@ -13,7 +13,7 @@ _OUTSIDE = re.compile(
     re.DOTALL,
 )
 _INSIDE = re.compile(rf"""\\\n|\\(?P<escaped>[$`"\\])|{_NAME}|(?P<other>`|\$[^\s"]|\$$)""")
-_END = re.compile(r"[ \t]*;?(\s+#[^\n]*|\s)*")
+_END = re.compile(r"[ \t]*;?(?:\s+(?:#[^\n]*)?)*+")
 
 
 def split(text: str, variables: Variables, *, assigned_in: str) -> list[str]:

@@ -137,6 +137,14 @@ def test_a_key_from_a_variable_goes_on_guarding_and_a_written_one_is_never_print
         assert "VLLM_API_KEY" in result.stderr and "hunter2" not in result.output
 
 
+def test_the_release_is_not_labelled_as_the_old_application_s():
+    labels = {"app.kubernetes.io/instance": "old", "team": "a"}
+    theirs = deployment(PLAIN) | {"metadata": {"name": "llm", "labels": labels}}
+    assert json.loads(run(theirs, flags=["-o", "json"]).stdout)["metadata"]["labels"] == {
+        "team": "a"
+    }
+
+
 def group(size):
     template = deployment(PLAIN)["spec"]["template"]
     spec = {"leaderWorkerTemplate": {"size": size, "workerTemplate": template}}
@@ -194,6 +202,7 @@ def test_what_cannot_be_carried_over_is_named_and_left_out_only_if_that_is_allow
         ([deployment(script("trtllm-serve org/m"))], "TensorRT-LLM"),
         ([deployment(PLAIN) | {"metadata": {}}], "give --name"),
         ([deployment({"args": ["org/m", None]})], "args[1]: is empty"),
+        ([deployment(script("vllm serve m" + "\n  # a # b" * 99 + "\nx"))], "not one plain"),
         ([group(2)], "spans 2 pods"),
         ([deployment(PLAIN)] * 2, "--workload"),
         ([deployment({"image": "nginx"})], "--engine"),
