@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from specrelease_api.ladder import Rung
 from specrelease_api.wire import DnsLabel, Input, Json, Rule, RuledInput
@@ -82,8 +82,14 @@ class Hold(HoldSpec):
 
     @classmethod
     def of(cls, stored: Json) -> Self:
-        name = f"{stored['kind']}/{stored['metadata']['name']}"
-        return cls.model_validate(stored["spec"] | {"name": name}, extra="ignore")
+        """One that cannot be read is there to hold something back, so it counts as a Stop."""
+        spec, name = stored["spec"], f"{stored['kind']}/{stored['metadata']['name']}"
+        try:
+            return cls.model_validate(spec | {"name": name}, extra="ignore")
+        except ValidationError:
+            kept = {key: spec[key] for key in ("release", "lifted") if key in spec}
+            stop = {"name": name, "type": HoldType.STOP, "reason": "it cannot be read"}
+            return cls.model_validate(kept | stop, extra="ignore")
 
     @property
     def rung(self) -> Rung:

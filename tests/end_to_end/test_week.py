@@ -1,9 +1,13 @@
 """A team's week, each part of it played with that party's own credentials. In order."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 import requests
@@ -198,7 +202,14 @@ def test_thursday_an_incident_stops_two_namespaces_until_it_is_over(
     body, headers = {"prompt": "abcd", "stream": True}, {"X-Request-Id": "ticket-7"}
     reply = requests.post(f"{clients.url}/v1/completions", json=body, headers=headers, timeout=300)
     assert reply.headers["X-Request-Id"] == "ticket-7"
-    wait_for("its line", lambda: "ticket-7" in on_call.run("logs", "chat").stdout)
+    follow = [Path(sys.executable).with_name("specrelease"), "logs", "chat", "--follow"]
+    env = os.environ | on_call.kubectl.env
+    with subprocess.Popen(follow, env=env, stdout=subprocess.PIPE, text=True) as logs:
+        try:
+            assert any("ticket-7" in line for line in logs.stdout)
+        finally:
+            logs.terminate()
+    assert "no container of chat has restarted" in on_call("logs", "chat", "--previous", code=1)
     said = on_call.run("logs", "chat", "-o", "json", "--tail", "-1").stdout
     lines = (json.loads(line) for line in said.splitlines())
     (line,) = (it for it in lines if it.get("requestId") == "ticket-7")

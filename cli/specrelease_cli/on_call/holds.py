@@ -24,6 +24,7 @@ from specrelease_cli.text import printable
 from specrelease_operator.cluster import CALL_ERRORS, Kind, Namespace
 
 _POLL_SECONDS = 0.3
+_TELL_SECONDS = 10
 _NAMED = 5
 
 
@@ -41,9 +42,8 @@ class Reach(NamedTuple):
         return cluster.beside(Namespace.EVERY) if self.is_cluster else cluster
 
     async def releases(self, cluster: Namespace) -> list[Snapshot]:
-        if self.release:
-            return [await Snapshot.read(cluster, self.release)]
-        return await snapshots_in(cluster)
+        """A hold outlives its release, and can then still be lifted."""
+        return [it for it in await snapshots_in(cluster) if self.release in (None, it.name)]
 
 
 def impose(place: Place, reach: Reach, asked: Json, form: Format | None, seconds: float) -> None:
@@ -57,7 +57,7 @@ def impose(place: Place, reach: Reach, asked: Json, form: Format | None, seconds
     async def work(cluster: Namespace) -> None:
         cluster = reach.within(cluster)
         if reach.release:  # A slip of the hand must not pass for a stop.
-            await reach.releases(cluster)
+            await Snapshot.read(cluster, reach.release)
         name = "-".join(filter(None, (spec.type.lower(), reach.release, secrets.token_hex(3))))
         signed = spec.replace(by=await own_name(cluster)).to_json()
         await cluster.create(stored := reach.kind.manifest({"name": name}, spec=signed))
@@ -130,6 +130,7 @@ async def _hear(
     seconds: float,
 ) -> list[Snapshot]:
     began, left = time.monotonic(), "the API server does not answer"
+    told = began
     while (asked := time.monotonic()) < began + seconds:
         try:
             releases = await reach.releases(cluster)
@@ -144,6 +145,9 @@ async def _hear(
                 raise CliError("the operator has not answered; it acts on this once it runs")
             late = [it for it, answer in zip(releases, answers, strict=True) if not answer]
             left = f"{_counted(late)} yet to confirm: {_named(late)}"
+            if asked > told + _TELL_SECONDS:
+                told = asked
+                typer.echo(left, err=True)
         # A list of many releases is slow, and takes from the operator's own share of the server.
         await asyncio.sleep(max(_POLL_SECONDS, 2 * (time.monotonic() - asked)))
     raise CliError(f"timed out after {seconds:g} s, and it goes on: {left}")

@@ -8,9 +8,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from kubernetes.aio.client import ApiClient
-from pydantic import ValidationError
 
-from specrelease_api.holds import Hold, HoldType
+from specrelease_api.holds import Hold
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import CALL_ERRORS, Kind, Namespace
 from specrelease_operator.settings import ChartValues
@@ -71,11 +70,7 @@ class Holds:
         self._by_namespace = found
 
     def _read(self, stored: Json) -> Hold:
-        try:
-            hold = Hold.of(stored)
-        except ValidationError:  # Of a newer CRD. It is there to hold something back.
-            named = {"release": stored["spec"].get("release"), "reason": "it cannot be read"}
-            hold = Hold.of(stored | {"spec": named | {"type": HoldType.STOP}})
+        hold = Hold.of(stored)
         if self._settings.vouches:
             return hold
         return hold.replace(by=None, lifted=hold.lifted and hold.lifted.replace(by=None))
