@@ -136,7 +136,7 @@ RUNBOOK: dict[str, Guidance] = {
     ),
     OperatorReason.MANUAL_ROLLBACK: Guidance(
         "A person or a pipeline asked for the rollback.",
-        "Ask whoever did before you undo it. The API server's audit log names them.",
+        "Ask whoever did before you undo it. `kubectl specrelease history` says who and why.",
     ),
     OperatorReason.MAX_STATE: Guidance(
         "`spec.maxState` holds every revision down.",

@@ -116,7 +116,8 @@ def test_the_tutorial_runs(shell, folder):
         r"chat: Disabled at TARGET_ONLY",
         r"chat: RolledBack at PRIOR_RELEASE",
         r"Reason: +ManualRollback(.*\n)+To undo: +kubectl specrelease retry chat -n default",
-        r"Disabled +revision \w+, from ENABLED to TARGET_ONLY: ManualRollback",
+        r"Command +admin +rollback=TARGET_ONLY",
+        r"Disabled +- +revision \w+, from ENABLED to TARGET_ONLY: ManualRollback",
         r"chat: attempt 3 starts from the first stage(.*\n)+chat: Canary",
     ):
         assert re.search(expected, output), f"{expected}\n{output}"
@@ -188,7 +189,7 @@ def test_the_api_server_takes_every_example(kubectl):
 
 def test_a_deleted_release_can_still_be_asked_why(shell):
     assert re.search(
-        r"ManualRollback(.*\n)+Now: +The release is deleted", shell("specrelease why chat")
+        r"Reason: +Stopped(.*\n)+Now: +The release is deleted", shell("specrelease why chat")
     )
 
 
