@@ -117,7 +117,7 @@ def _passed_through(spec: ReleaseSpec) -> Iterator[Problem]:
         message = f"{why.partition(';')[0]}, so your image must"
         yield Problem((*at, "proposer", "method"), message, only_warns=True)
     if is_in_bucket(bundle.target.model):
-        message = "a bucket's files go unchecked, and chats are not screened for special tokens"
+        message = "a bucket's files go unchecked, and only common families' turns are guarded"
         yield Problem((*at, "target", "model"), message, only_warns=True)
     for adapter in (bundle.adapters and bundle.adapters.lora) or ():
         if adapter.name in spec.service.served_model_names:

@@ -15,12 +15,22 @@ from specrelease_pod.serving import chat
 _BARRED = re.compile(r"<[|\uff5c].+[|\uff5c]>")
 # llama.cpp promotes some ordinary tokens of this shape, such as <end_of_turn>.
 _TAG = re.compile(r"<\w{3,}>|<\|.+>")
+_TURN_MARKS = {
+    "ChatML": "<|im_start|> <|im_end|> <|im_sep|> <|im_middle|> <|endoftext|>",
+    "Llama": "<|start_header_id|> <|end_header_id|> <|eot_id|> <|header_start|> <|eot|> <<SYS>>",
+    "Mistral": "[INST] [/INST] [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [TOOL_RESULTS] [TOOL_CALLS]",
+    "Gemma": "<start_of_turn> <end_of_turn>",
+    "Phi and GLM": "<|system|> <|user|> <|assistant|> <|end|> <|observation|>",
+    "gpt-oss": "<|start|> <|message|> <|channel|>",
+    "Granite": "<|start_of_role|> <|end_of_role|>",
+    "DeepSeek": "<\uff5cUser\uff5c> <\uff5cAssistant\uff5c>",
+}
 
 
 def special_tokens(sealed: Bundle) -> list[str]:
-    """Raises SourceError and TextError. Those of a target in a bucket cannot be known."""
+    """Raises SourceError and TextError. Those of a target in a bucket cannot be read."""
     if sealed.target.unchecked:
-        return []
+        return sorted(token for family in _TURN_MARKS.values() for token in family.split())
     source = locate_target(sealed)
     added, template = _of_gguf(source) if is_gguf(source) else _of_checkpoint(source)
     return sorted(

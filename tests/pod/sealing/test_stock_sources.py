@@ -100,6 +100,6 @@ def test_a_bucket_is_sealed_by_the_user_s_version_and_marked_as_unchecked(tmp_pa
     assert sealed.target.to_json() == BUCKET | {"unchecked": True, "quantization": "none"}
     assert sealed.proposer.revision is None and seal(sealed).bundle == sealed
     stage(sealed, tmp_path, speculative=True)
-    assert special_tokens(sealed) == []
+    assert {"<|im_start|>", "[INST]", "<start_of_turn>"} < set(special_tokens(sealed))
     later = seal(bundle(target=BUCKET | {"revision": "2026-02"}, method="mtp")).bundle
     assert release_id(later) != release_id(sealed)
