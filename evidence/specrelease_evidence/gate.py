@@ -51,7 +51,7 @@ def judge(table: Table, gate: Gate, day: Day | None = None) -> Judgement:
     measures = measure(table, gate)
     judgement = conclude(measures, harms_in(measures), doubts=())
     look = judgement.look.replace(curve=goodput.curve(table))
-    if day and look.gain and look.verdict is not Verdict.FAIL:
+    if day and look.curve is not None and look.verdict is not Verdict.FAIL:
         look = _over_the_day(look, measures, day)
     return Judgement(look, judgement.harms)
 

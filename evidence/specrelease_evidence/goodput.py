@@ -47,7 +47,7 @@ def unseen_share(table: Table, demand: PodDemand) -> float:
 
 def curve(table: Table) -> tuple[GainAtLoad, ...] | None:
     """The change at each size of batch by itself, with a 95% band."""
-    if table.weights.shape[1] == 1 or (changes := _changes(table)) is None:
+    if not table.has_levels.all() or (changes := _changes(table)) is None:
         return None
     levels = np.flatnonzero(_pairs_at_each_level(table) >= _LEAST_PAIRS)
     return tuple(

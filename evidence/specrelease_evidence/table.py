@@ -34,6 +34,8 @@ class Table:
     """[pair, level]: see `PodDemand`."""
     demand: Array
     """[pair]. The request-seconds that the weights are of."""
+    has_levels: NDArray[np.bool_]
+    """[pair]."""
 
     @classmethod
     def of(cls, pairs: Sequence[Pair]) -> Self:
@@ -53,6 +55,7 @@ class Table:
             by_level=by_level.astype(float).reshape(-1, 2, width, 2).swapaxes(2, 3),
             weights=weights.astype(float).reshape(-1, width),
             demand=np.array([it.request_seconds for it in demands], dtype=float),
+            has_levels=np.array([pair.demand is not None for pair in pairs], dtype=bool),
         )
 
     def __len__(self) -> int:

@@ -177,6 +177,7 @@ def table_of(blocks: Array) -> Table:
         by_level=by_level.reshape(-1, 2, 2, _LEVELS)[..., :used],
         weights=weights[:, 0, :used],
         demand=demand[:, 0, 0],
+        has_levels=np.full(len(blocks), True),
     )
 
 

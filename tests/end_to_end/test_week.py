@@ -160,7 +160,7 @@ def test_wednesday_a_third_version_waits_for_the_lead(team, ship, week, clients)
     hold = {"apiVersion": API_VERSION, "kind": "Hold", "metadata": {"name": "sign-off"}}
     lead.kubectl("apply", "-f", "-", stdin=json.dumps(hold | {"spec": {"type": "Approval"}}))
     status = ship(3, "deeper still", template=week["template"])
-    week["v3"], identity = status.progress.revision, status.release_id
+    week["v3"], identity = status.progress.revision, f"{status.release_id}/{status.attempt}"
     assert "nothing waits" in lead("approve", "chat", identity, code=1)
     pipeline("promote", "chat")
     pipeline.kubectl.follow("chat", lambda it: it.progress.awaits_approval)

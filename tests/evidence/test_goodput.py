@@ -8,7 +8,7 @@ from specrelease_api.canary import Gate
 from specrelease_evidence import goodput
 from specrelease_evidence.gate import judge
 from specrelease_evidence.table import Table
-from tests.api.samples import block
+from tests.api.samples import block, pairs
 
 
 def demand(*batches, knock_on=1.0):
@@ -72,3 +72,8 @@ def test_a_pair_whose_arms_never_met_the_same_batch_says_nothing_by_itself():
     pair = Pair(ended_at=0, speculative=apart[0], baseline=apart[1], demand=demand(1, 2))
     assert math.isnan(goodput.log_ratios(Table.of([pair]))[0])
     assert goodput.gain(Table.of([pair] * 10), 0.01) is None
+
+
+def test_pairs_that_know_no_levels_are_not_held_to_a_day():
+    day = Day(demand=demand(2, 32), peak=32)
+    assert judge(Table.of(pairs(20, gain=0.5)), Gate(), day).look.verdict == "Pass"

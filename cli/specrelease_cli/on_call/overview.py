@@ -125,7 +125,7 @@ def _outlook(snapshot: Snapshot) -> tuple[str | None, str | None]:
         return f"a person: {stall.message}", None
     if setting := holding_setting(snapshot):
         if status.progress and status.progress.awaits_approval:
-            return setting, snapshot.command("approve", status.release_id or "")
+            return setting, snapshot.command("approve", f"{status.release_id}/{status.attempt}")
         return setting, snapshot.command("resume") if snapshot.spec.canary.paused else None
     comparison = snapshot.running_stage.comparison if snapshot.running_stage else None
     if comparison and comparison.verdict is Verdict.UNAVAILABLE:

@@ -151,7 +151,7 @@ def undo(
 
 def approve(
     name: NameArgument,
-    release_id: Annotated[str, Argument(help="What you approve: 12 or more of its digits.")],
+    release_id: Annotated[str, Argument(help="What you approve, as ID/ATTEMPT.")],
     reason: ReasonOption = None,
     place: Place = HERE,
     output: OutputOption = None,

@@ -123,7 +123,8 @@ class State:
     def may_start_pods(self) -> bool:
         """Whether the revision in `spec` may have its first. A freeze must leave some to serve."""
         running = set(filter(self.world.replicas_of, self.world.deployments))
-        return self.current.name in running or not (running and self.hold(HoldType.FREEZE))
+        has_another = bool(running) or self.stable not in (None, self.current)
+        return self.current.name in running or not (has_another and self.hold(HoldType.FREEZE))
 
     def latch_of(self, revision: Revision) -> Latch | None:
         return latch_on(revision, self.latches.values())

@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from http import HTTPStatus
 
 from kubernetes.aio.client import ApiClient
 
 from specrelease_api.holds import Hold
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import CALL_ERRORS, Kind, Namespace
+from specrelease_operator.cluster import CALL_ERRORS, ClusterError, Kind, Namespace
 from specrelease_operator.settings import ChartValues
 
 log = logging.getLogger(__name__)
@@ -64,9 +65,14 @@ class Holds:
         places = [(Kind.Hold, it) for it in self._settings.watched or (Namespace.EVERY,)]
         found = defaultdict(list)
         for kind, name in (*places, (Kind.ClusterHold, Namespace.EVERY)):
-            async for item in Namespace(self._client, name).each(kind):
-                hold = self._read(item | {"kind": kind.name})
-                found[item["metadata"].get("namespace", Namespace.EVERY)].append(hold)
+            try:
+                async for item in Namespace(self._client, name).each(kind):
+                    hold = self._read(item | {"kind": kind.name})
+                    found[item["metadata"].get("namespace", Namespace.EVERY)].append(hold)
+            except ClusterError as error:  # With no CRD there are none, and rollbacks must go on.
+                if error.status != HTTPStatus.NOT_FOUND:
+                    raise
+                log.error("%s has no CRD: apply crds/, and restart the operator", kind.name)
         self._by_namespace = found
 
     def _read(self, stored: Json) -> Hold:

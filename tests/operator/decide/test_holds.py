@@ -16,6 +16,10 @@ TWO_STAGES = {
 A_WEEK = 7 * 86400
 
 
+def awaited_id(status):
+    return f"{status.release_id}/{status.attempt}"
+
+
 def rungs(cluster):
     return {pod.report.rung for pod in cluster.pods.values()}
 
@@ -92,14 +96,14 @@ def test_every_way_back_works_in_a_freeze(serving, how):
 def test_a_step_waits_for_an_approval_that_names_its_release_id(serving, stage, awaited):
     serving.hold("Approval", stage=stage)
     status = serving.apply(bundle(2), canary=TWO_STAGES)
-    assert not serving.annotate(approve=status.release_id).commands[-1].accepted
+    assert not serving.annotate(approve=awaited_id(status)).commands[-1].accepted
     serving.measure(10, gain=0.5)
     status = serving.measure(10, gain=0.5)
     assert status.progress.awaits_approval == awaited
     assert status.holds("Reconciling").reason == "AwaitingApproval"
     for wrong in (status.stable.release_id, status.release_id[:12], "true"):
         assert not serving.annotate(approve=wrong).commands[-1].accepted
-    status = serving.annotate(approve=status.release_id)
+    status = serving.annotate(approve=awaited_id(status))
     assert (status.phase if awaited == "Promotion" else status.stage) in (Phase.PROMOTED, "full")
 
 
@@ -112,12 +116,12 @@ def waiting(canary):
 
 def test_an_approval_does_not_come_with_an_edit_or_outlast_its_attempt(waiting):
     waiting.spec["template"] = {"spec": {"nodeSelector": {"pool": "other"}}}
-    status = waiting.annotate(approve=waiting.status.release_id)
+    status = waiting.annotate(approve=awaited_id(waiting.status))
     assert (status.commands[-1].accepted, status.progress.approved) == (False, None)
 
 
 def test_whoever_applied_it_cannot_approve_it(waiting):
-    identity = waiting.status.release_id
+    identity = awaited_id(waiting.status)
     for user, phase in (("ann", Phase.CANARY), ("bob", Phase.PROMOTED)):
         waiting.annotations |= {APPLIED_BY: "ann", SIGNED: f"approve={identity} {user}"}
         assert waiting.annotate(approve=identity).phase is phase
@@ -125,4 +129,48 @@ def test_whoever_applied_it_cannot_approve_it(waiting):
 
 def test_nothing_is_approved_where_the_api_server_checks_no_right(waiting):
     waiting.vouches = False
-    assert "admission" in waiting.annotate(approve=waiting.status.release_id).commands[-1].message
+    assert "admission" in waiting.annotate(approve=awaited_id(waiting.status)).commands[-1].message
+
+
+@pytest.mark.parametrize("stage", [None, "full"])
+def test_no_stage_takes_most_of_the_traffic_unapproved(serving, stage):
+    first = serving.revision
+    serving.hold("Approval", stage=stage)
+    stages = [{"name": "all", "exposure": 100, "weight": 100}]
+    status = serving.apply(bundle(2), canary={"stages": stages})
+    assert (status.progress.awaits_approval, status.serving) == ("all", f"{first} 1/1")
+    assert not serving.annotate(promote=status.attempt).commands[-1].accepted
+
+
+def test_an_approval_that_was_meant_for_another_template_is_refused(waiting):
+    identity, seen = waiting.status.release_id, waiting.status.attempt
+    status = waiting.apply(template={"spec": {"nodeSelector": {"pool": "other"}}})
+    assert waiting.annotate(promote=status.attempt).progress.awaits_approval
+    for stale in (identity, f"{identity}/{seen}"):
+        assert not waiting.annotate(approve=stale).commands[-1].accepted
+    assert waiting.annotate(approve=f"{identity}/{status.attempt}").phase is Phase.PROMOTED
+
+
+def test_in_a_freeze_forgetting_a_latch_turns_nothing_on(serving):
+    first = serving.revision
+    serving.annotate(rollback="target-only")
+    serving.hold("Freeze")
+    serving.apply(bundle(2))
+    assert not serving.annotate(forget=first).commands[-1].accepted
+    assert rungs(serving) == {Rung.TARGET_ONLY}
+
+
+def test_in_a_freeze_undo_does_not_go_forward(serving):
+    first, written = serving.revision, serving.spec["bundle"]
+    serving.promote(bundle(2))
+    second = serving.revision
+    serving.apply(written)
+    serving.hold("Freeze")
+    assert serving.annotate(undo=second).serving == f"{first} 1/1"
+
+
+def test_in_a_freeze_scaling_to_zero_starts_no_new_bundle(serving):
+    serving.hold("Freeze")
+    serving.apply(replicas=0)
+    serving.apply(bundle(2))
+    assert serving.apply(replicas=1).candidate.pods == 0

@@ -3,15 +3,18 @@
 from specrelease_api.holds import PROMOTION, HoldType
 from specrelease_operator.decide.state import State
 
+_MOST_UNAPPROVED_WEIGHT = 50
+
 
 def ask_approval(state: State, step: str) -> State:
     """It is awaited if a Hold names this step, or an earlier one that no approval has covered."""
     approved = _place(state, state.progress.approved) if state.progress.approved else -1
-    is_needed = any(
-        approved < _place(state, hold.stage) <= _place(state, step)
-        for hold in state.holds
-        if hold.type is HoldType.APPROVAL
-    )
+    places = [_place(state, it.stage) for it in state.holds if it.type is HoldType.APPROVAL]
+    if places and state.stable not in (None, state.current):
+        # Whoever applies writes the stages, and could else take all of the traffic in one of them.
+        weights = enumerate(it.intended_weight for it in state.spec.canary.stages)
+        places += [place for place, weight in weights if weight > _MOST_UNAPPROVED_WEIGHT][:1]
+    is_needed = any(approved < place <= _place(state, step) for place in places)
     return state.with_progress(awaits_approval=step if is_needed else None)
 
 

@@ -124,7 +124,7 @@ def _last_day(state: State, gate: Gate) -> Day | None:
     if state.spec.canary.replay or not gate.goes_by_the_day:
         return None
     days = (pod.report.meter.day for pod in state.world.pods if pod.report)
-    served = (day for day in days if day and day.peak)
+    served = (day for day in days if day and day.peak and day.demand.request_seconds)
     return max(served, key=lambda day: day.demand.request_seconds, default=None)
 
 

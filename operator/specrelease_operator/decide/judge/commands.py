@@ -111,6 +111,7 @@ def _undo(state: State, value: str) -> tuple[State, str]:
     if not (skipped := [it for it in named.values() if not it.is_twin_of(goal)]):
         raise _Refused(f"nothing changes: revision {goal.name} already serves alone")
     if goal not in line:
+        _require_no_freeze(state)
         state = hand_over(state, goal)
     cause = BY_HAND.replace(message=f"undone by hand, back to revision {goal.name}")
     for revision in skipped:
@@ -145,9 +146,11 @@ def _approve(state: State, value: str) -> tuple[State, str]:
     _require_attempt(state, str(state.attempt))
     if (step := state.progress.awaits_approval) is None or not state.on_trial:
         raise _Refused("nothing waits for approval")
-    digits = value.strip().removeprefix("sha256:")
+    digits, _, attempt = value.strip().removeprefix("sha256:").partition("/")
     if len(digits) < _LEAST_APPROVED_DIGITS or not identity.startswith(f"sha256:{digits}"):
         raise _Refused(f"give the release ID that waits, which is {identity}")
+    if attempt != str(state.attempt):  # A template's edit keeps the ID.
+        raise _Refused(f"give the attempt that waits too: {identity}/{state.attempt}")
     if world.applied_by and _signature(state, APPROVE).by == world.applied_by:
         raise _Refused("whoever applied it cannot approve it")
     state = state.with_progress(approved=step, awaits_approval=None)
@@ -215,6 +218,8 @@ def _promote(state: State, value: str) -> tuple[State, str]:
     if stored is None or stored.release_id is None:
         raise _Refused("it is not sealed yet, so nobody has seen what would be promoted")
     _require_no_freeze(state)
+    if (step := state.progress.awaits_approval) not in (None, PROMOTION):
+        raise _Refused(f"stage {step} waits for approval, which must not come to mean more")
     state = state.with_progress(skip_stages=True, inconclusive=None)
     approved = " and approved" * bool(ask_approval(state, PROMOTION).progress.awaits_approval)
     return state, f"the remaining stages are skipped once it is certified{approved}"
@@ -225,6 +230,8 @@ def _forget(state: State, value: str) -> tuple[State, str]:
         raise _Refused("give the revision or the release ID of one latch")
     if any(latch.holds(state.current) for latch in latches):
         raise _Refused(f"it holds the revision in spec; use {RETRY}")
+    if any(latch.holds(revision) for latch in latches for revision in state.line):
+        _require_no_freeze(state)
     state = lift(state, latches)
     return state, f"the latch on revision {latches[0].revision} is forgotten"
 
