@@ -73,6 +73,7 @@ async def connect(request):
                 lowered[name] = time.time()
             pods[name] = report = report.replace(
                 rung=told.rung,
+                stamp=told.stamp,
                 meter=Meter(trial=told.grant.trial),
                 receipt=receipt_for(told.release_id) if told.certify else None,
             )
