@@ -11,7 +11,7 @@ from specrelease_api.names import ACKNOWLEDGED, COMMANDS, GROUP, REASON, SIGNED
 from specrelease_api.revisions import is_withdrawn, latch_on, line_of
 from specrelease_api.status import Command, ReleaseStatus, Revision
 
-_VALUE_LIMIT = 64
+_VALUE_LIMIT = 96  # A whole release ID and an attempt fit.
 
 
 def given_commands(annotations: Mapping[str, str]) -> dict[str, str]:

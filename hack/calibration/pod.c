@@ -54,7 +54,7 @@ typedef struct {
     double held[LEVELS], last_left, busy, fit[5], spread[3];
     Visit visits[MOST_VISITS];
     int visit_count, visit[MOST_BATCH];
-    double rounds, drafted[LEVELS], drafted_rounds, speculated_share;
+    double rounds, drafted[LEVELS], drafted_rounds, speculated_share, correction;
 } Pod;
 
 static double uniform(Pod *pod) {
@@ -145,10 +145,12 @@ static void note_time(Pod *pod, double seconds, double tokens) {
 }
 
 static void note_departure(Pod *pod) {
-    double n = pod->batch, *fit = pod->fit, *spread = pod->spread, since = pod->now - pod->last_left;
+    double n = pod->batch, *fit = pod->fit, *spread = pod->spread;
+    double since = pod->now - pod->last_left;
     double mean = fit[1] / fit[0], variance = fit[2] / fit[0] - mean * mean;
     double slope = variance > 0.1 ? fmax(fit[4] - mean * fit[3], 0) / fit[0] / variance : 0;
-    double crowding = fmin(slope * n / fmax(fit[3] / fit[0] + slope * (n - mean), 1e-9), MOST_CROWDING);
+    double token_seconds = fmax(fit[3] / fit[0] + slope * (n - mean), 1e-9);
+    double crowding = fmin(slope * n / token_seconds, MOST_CROWDING);
     double openness = fmin(2 * (spread[2] / spread[1] - spread[1] / spread[0]), 1);
     int64_t second = (pod->next + 1) % pod->length;
     int queues = pod->next_arrives + pod->tape[second].gap <= pod->now;
@@ -163,7 +165,8 @@ static void note_departure(Pod *pod) {
 static void pass(Pod *pod, Block *block, int permitted, double seconds, double tokens) {
     pod->now += seconds, pod->tokens += tokens, pod->request_seconds += pod->batch * seconds;
     pod->speculated += permitted * tokens;
-    pod->speculated_share += (pod->speculated_share - permitted) * expm1(-seconds / pod->mean_decode);
+    double renewed = -expm1(-seconds / pod->mean_decode);
+    pod->speculated_share += (permitted - pod->speculated_share) * renewed;
     note_time(pod, seconds, tokens);
     if (!block) return;
     int level = level_of(pod->batch);
@@ -196,11 +199,13 @@ static void admit(Pod *pod, Block *block, int permitted) {
 static void note_drafts(Pod *pod, Block *block, double rounds, double tokens) {
     for (int i = 0; i < pod->batch; i++) {
         if (pod->visit[i] < 0 && pod->visit_count < MOST_VISITS)
-            pod->visits[pod->visit[i] = pod->visit_count++] = (Visit){pod->rounds, 0, pod->yield[i]};
+            pod->visits[pod->visit[i] = pod->visit_count++] =
+                (Visit){pod->rounds, 0, pod->yield[i]};
         if (pod->visit[i] >= 0) pod->visits[pod->visit[i]].tokens += rounds * pod->yield[i];
     }
     pod->rounds += rounds;
-    if (block) pod->drafted[level_of(pod->batch)] += tokens, pod->drafted_rounds += pod->batch * rounds;
+    if (!block) return;
+    pod->drafted[level_of(pod->batch)] += tokens, pod->drafted_rounds += pod->batch * rounds;
 }
 
 // Until `until` or the first request's end, each advances by its expected tokens in a round.
@@ -217,7 +222,8 @@ static void decode(Pod *pod, Block *block, int permitted, double until) {
         pod->left[i] -= made, tokens += made;
     }
     if (speculating) note_drafts(pod, block, rounds, tokens);
-    if (pod->paces && permitted) time_pace(pod, rounds * round, tokens, 0);
+    if (pod->paces && permitted)
+        time_pace(pod, rounds * round, tokens * (speculating ? pod->correction : 1), 0);
     pass(pod, block, permitted, rounds * round, tokens);
     if (block && pod->batch && (pod->windows += tokens / WINDOW_TOKENS) > 0)
         time_windows(pod, block, speculating, pod->windows, 0), pod->windows = 0;
@@ -260,13 +266,16 @@ static double slice_seconds(const Pod *pod) {
 }
 
 static void correct_yield(Pod *pod, Block *block, double speculated_share) {
-    double tokens = 0, rounds = 0, drafted = 0;
+    double tokens = 0, rounds = 0, drafted = 0, all_tokens = 0, all_rounds = 0;
     for (Visit *it = pod->visits; it < pod->visits + pod->visit_count; it++) {
         double quota = fmin(it->tokens, pod->rounds - it->first_round);
         tokens += quota, rounds += quota / it->yield;
+        all_tokens += it->tokens, all_rounds += it->tokens / it->yield;
     }
     for (int level = 0; level < LEVELS; level++) drafted += pod->drafted[level];
     if (!rounds || !drafted) return;
+    double whole = pow(tokens / rounds / (all_tokens / all_rounds), 1 - speculated_share);
+    pod->correction += (whole - pod->correction) / 4;
     double factor = pow(tokens / rounds / (drafted / pod->drafted_rounds), 1 - speculated_share);
     for (int level = 0; level < LEVELS; level++)
         block->tokens[level] += (factor - 1) * pod->drafted[level];
@@ -298,7 +307,7 @@ size_t pod_size(void) { return sizeof(Pod); }
 // An empty pod, which meets the tape at `next` and serves for `seconds` before anything counts.
 void start(Pod *pod, const Model *model, const Arrival *tape, int64_t length, int64_t next,
            uint64_t seed, int permitted, double seconds) {
-    *pod = (Pod){*model, tape, length, next, seed | 1, .mean_decode = 2};
+    *pod = (Pod){*model, tape, length, next, seed | 1, .mean_decode = 2, .correction = 1};
     serve(pod, NULL, permitted, seconds, INFINITY);
     pod->now -= seconds, pod->next_arrives -= seconds, pod->slowness_until -= seconds;
     for (int i = 0; i < pod->batch; i++) pod->began[i] -= seconds;

@@ -18,6 +18,7 @@ HEADROOM = 1.3
 # Assumed even where output does not rise, as under open-loop load: the reserve then covers a burst.
 _LEAST_SPEEDUP = 2.0
 _PEAK_SLICES = 200
+_CORRECTED_SLICES = 4
 
 
 class Blocks:
@@ -33,6 +34,8 @@ class Blocks:
         self.demand = DemandMeter()
         self.concurrency = 0.0
         """The mean number of requests decoding, over roughly the last two slices."""
+        self.correction = 1.0
+        """What recent slices' tokens with drafts were worth: see `Yields`."""
         self._coin = coin
         self._epoch_time = epoch_time
         self._keep = keep
@@ -140,6 +143,8 @@ class Blocks:
         self._drop_slices()
         if ended.speculative:
             self._learn_speedup(ended, now)
+            latest = ended.yields.correction(ended.speculated_share, with_washout=True)
+            self.correction += (latest - self.correction) / _CORRECTED_SLICES
         if not block.tokens:
             return
         if first is None:

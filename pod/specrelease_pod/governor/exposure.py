@@ -72,7 +72,9 @@ class Exposure:
         self._blocks.record(progress, self._block_seconds(now), self.requests.decode_seconds(now))
         self.trial.day = self._blocks.demand.day
         if (paces := self.trial.paces) and (speculated or grant.mode in (Mode.OFF, Mode.ON)):
-            paces.record_round(progress, grant.block_seconds, len(self.requests))
+            is_in_slice = grant.mode is Mode.BLOCKS and progress.has_drafts
+            worth = self._blocks.correction if is_in_slice else 1.0
+            paces.record_round(progress, grant.block_seconds, len(self.requests), worth)
         tokens = sum(it.committed for it in round_.requests)
         counts["tokens"] += tokens
         if speculated:

@@ -13,7 +13,7 @@ _SAMPLES_IN_A_BLOCK = 3
 @dataclass(slots=True)
 class _OpenSample:
     seconds: float = 0.0
-    tokens: int = 0
+    tokens: float = 0.0
     request_seconds: float = 0.0
     first_tokens: int = 0
     log_ttft: float = 0.0
@@ -30,14 +30,17 @@ class Paces:
         self.by_level: dict[tuple[int, bool], Pace] = {}
         self._open: defaultdict[tuple[int, bool], _OpenSample] = defaultdict(_OpenSample)
 
-    def record_round(self, progress: Progress, block_seconds: float, open_requests: int) -> None:
+    def record_round(
+        self, progress: Progress, block_seconds: float, open_requests: int, worth: float = 1.0
+    ) -> None:
+        """Each token counts as `worth`."""
         decoding, waits = len(progress.decoded), progress.first_token_seconds
         # In the batch that they make: a full pod spends almost no time at the size below.
         self._note_waits((level_of(decoding + len(waits)), False), waits)
         self._note_waits((level_of(open_requests), True), waits)
         waited = (open_requests - decoding) * (progress.end - progress.start)
-        self._add((level_of(decoding), False), progress, 0, block_seconds)
-        self._add((level_of(open_requests), True), progress, waited, block_seconds)
+        self._add((level_of(decoding), False), progress, 0, block_seconds, worth)
+        self._add((level_of(open_requests), True), progress, waited, block_seconds, worth)
 
     def record(self, progress: Progress, block_seconds: float) -> None:
         """For an agent, which sees a request's wait only as its time to first token."""
@@ -51,11 +54,16 @@ class Paces:
         self._open[key].log_ttft += sum(math.log(max(it, 1e-6)) for it in waits)
 
     def _add(
-        self, key: tuple[int, bool], progress: Progress, waited: float, block_seconds: float
+        self,
+        key: tuple[int, bool],
+        progress: Progress,
+        waited: float,
+        block_seconds: float,
+        worth: float = 1.0,
     ) -> None:
         sample, seconds = self._open[key], progress.end - progress.start
         sample.seconds += seconds
-        sample.tokens += sum(progress.decoded.values())
+        sample.tokens += worth * sum(progress.decoded.values())
         sample.request_seconds += len(progress.decoded) * seconds + waited
         if sample.seconds * _SAMPLES_IN_A_BLOCK >= block_seconds and sample.tokens:
             self._close(key, self._open.pop(key))

@@ -42,8 +42,8 @@ class Yields:
                 self._measured_rounds += is_measured
         self._rounds += 1
 
-    def correction(self, speculated_share: float) -> float:
-        """From the tokens that were measured to those that the same rounds would always yield.
+    def correction(self, speculated_share: float, *, with_washout: bool = False) -> float:
+        """From the tokens that were counted to those that the same rounds would always yield.
 
         The quota errs the other way as far as earlier speculation has used up the easy text.
         """
@@ -55,8 +55,11 @@ class Yields:
             last = bisect.bisect_left(made, quota)
             tokens += quota
             rounds += last - (made[last] - quota) / (made[last] - made[last - 1])
-        measured = self._measured_tokens / self._measured_rounds
-        return math.pow(tokens / rounds / measured, 1 - speculated_share)
+        counted = self._measured_tokens / self._measured_rounds
+        if with_washout:
+            every = [made for _, made in self._requests.values()]
+            counted = sum(it[-1] for it in every) / sum(len(it) - 1 for it in every)
+        return math.pow(tokens / rounds / counted, 1 - speculated_share)
 
 
 @dataclass(slots=True)
