@@ -110,7 +110,7 @@ def test_with_no_operator_a_rollback_fails_and_status_says_it_is_stale(
     kubectl, cli, probes, monkeypatch
 ):
     assert "Out of date" not in cli("status", NAME).output
-    monkeypatch.setattr(steering, "_ANSWER_SECONDS", 0)
+    monkeypatch.setattr(steering, "ANSWER_SECONDS", 0)
     monkeypatch.setattr(staleness, "_SILENT_SECONDS", 0)
     with no_operator(kubectl):
         result = cli("rollback", NAME, "--to", "target-only")
