@@ -20,6 +20,8 @@ from specrelease_evidence.intervals import LEAST_SAMPLES, Match
 Levels = dict[int, Moments]
 _UNEQUAL_LOAD = math.log(1.1)
 _CLEARLY_LARGER_LEVELS = 2
+_SLICES_FLATTER = 1.015
+"""The candidate is timed in short slices, which can still read this much too fast."""
 _QUEUES = "the first token is later than in a larger batch of the serving revision"
 
 
@@ -66,7 +68,7 @@ def _doubt(found: Comparison, matches: Sequence[Match], gate: Gate) -> str | Non
     floor, most = -gate.allowed_slowdown_percent, gate.max_ttft_increase_percent
     if found.goodput is None:
         return f"{found.samples} of {LEAST_SAMPLES} samples of each"
-    if found.goodput.lower <= floor:
+    if (100 + found.goodput.lower) / _SLICES_FLATTER - 100 <= floor:
         gap = sum(it.weight * abs(it.gap) for it in matches) / sum(it.weight for it in matches)
         hint = ", and their pods' loads differ: balance requests between them, or use canary.replay"
         hint *= gap > _UNEQUAL_LOAD
