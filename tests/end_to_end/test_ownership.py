@@ -215,6 +215,11 @@ async def test_an_eviction_waits_for_the_disruption_budget(kubectl, probes):
     assert pods and serving_pods(probes) == pods
 
 
+def stalled_for(reason):
+    """A rollback by hand stalls a release too."""
+    return lambda status: (stall := status.holds("Stalled")) and stall.reason == reason
+
+
 def test_another_control_key_is_reported_and_rolls_nothing(kubectl, sandbox, chart, probes):
     system, pods = replace(kubectl, namespace=SYSTEM), serving_pods(probes)
     system("create", "secret", "generic", "other", f"--from-literal=key={'k' * 32}")
@@ -235,7 +240,7 @@ def test_a_retry_moves_pods_to_a_new_key_and_a_lost_secret_is_made_again(
     upgrade = ("upgrade", "specrelease", chart, "--force-conflicts", "--set=operator.replicas=1")
     pods = serving_pods(probes)
     helm(sandbox, *upgrade, "--set=controlKey.secretName=other")
-    attempt = kubectl.follow(NAME, lambda status: status.holds("Stalled")).attempt
+    attempt = kubectl.follow(NAME, stalled_for("ControlKeyMismatch")).attempt
     kubectl("annotate", "specrel", NAME, f"{RETRY}={attempt}")
     wait_for("other pods", lambda: not pods & serving_pods(probes))
     settled(kubectl, Phase.DISABLED, Rung.DRAINING)
@@ -250,8 +255,8 @@ def test_a_retry_moves_pods_to_a_new_key_and_a_lost_secret_is_made_again(
 def test_a_forced_replace_brings_back_no_bundle_that_was_rolled_back(kubectl, manifest, cli):
     (bad,) = (it for it in kubectl.follow(NAME, is_steady).latches if it.rung is Rung.PRIOR_RELEASE)
     kubectl("replace", "--force", "--cascade=foreground", "-f", "-", stdin=manifest(2))
-    status = kubectl.follow(NAME, lambda status: status.release_id and status.holds("Stalled"))
-    assert (status.holds("Stalled").reason, status.candidate.pods) == ("NoPriorRelease", 0)
+    status = kubectl.follow(NAME, stalled_for("NoPriorRelease"))
+    assert status.candidate.pods == 0
 
     kubectl("delete", "specrel", NAME)
     assert f"{bad.revision}  " in cli("latches", NAME).output
