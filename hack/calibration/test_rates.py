@@ -93,7 +93,7 @@ def test_a_trace_keeps_its_bursts_at_the_pods_mean_rate(tmp_path):
 def test_pods_that_differ_by_chance_are_seldom_taken_for_a_gain_or_a_loss():
     rng = np.random.default_rng(0)
     load = loads.steady(rng, days=1)
-    idle, good = (pod.with_gain(pod.flat, gain, load) for gain in (0, 30))
+    idle, good = (pod.with_gain(pod.flat, gain, load) for gain in (0, 40))
     between, same = zip(*between_pods.canaries(idle, load, 0.02, 1, 60, rng), strict=True)
     wrong = [sum(it.promoted or it.disabled for it in endings) for endings in (between, same)]
     assert wrong[0] <= 4 and wrong[1] >= 12

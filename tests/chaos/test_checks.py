@@ -25,7 +25,7 @@ def record():
     identity = cluster.apply(bundle()).release_id
     cluster.wait(100)
     cluster.annotate(rollback="target-only")
-    record.statuses = [(plan.now.timestamp(), plan.status) for plan in cluster.plans]
+    record.statuses = [(plan.state.now.timestamp(), plan.summary.status) for plan in cluster.plans]
     record.events = cluster.events
 
     def reply(time, **more):

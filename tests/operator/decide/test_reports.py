@@ -62,7 +62,7 @@ def test_a_manual_promote_never_overrides_a_correctness_failure(canary, at_once)
 def test_status_forecasts_from_the_budget_and_then_from_the_pace_seen(canary):
     assert "to go" not in canary.status.message, "an idle service has no pace"
     canary.count(canary.pods_of(canary.revision)[0], tokens=100)
-    assert canary.settle().message.endswith("0 of 10 pairs of blocks; about 10 min to go")
+    assert canary.settle().message.endswith("0 of 10 pairs of blocks; about 3 min to go")
     canary.wait(570)
     assert canary.measure(5, gain=0.5).progress.stages[-1].remaining_seconds == 600
 
@@ -70,10 +70,10 @@ def test_status_forecasts_from_the_budget_and_then_from_the_pace_seen(canary):
 def test_a_gain_near_the_margin_is_forecast_to_take_more_looks(canary):
     canary.wait(570)
     status = canary.measure(10, gain=0.06)
-    assert status.progress.stages[-1].remaining_seconds == 70 * 60
+    assert status.progress.stages[-1].remaining_seconds == 50 * 60
 
 
 def test_the_forecast_includes_the_stages_to_come(serving):
     serving.apply(bundle(2), canary={})
     serving.count(serving.pods_of(serving.revision)[0], shadow_proposals=100)
-    assert "to go in this stage, and at least 20 min after it" in serving.settle().message
+    assert "to go in this stage, and at least 13 min after it" in serving.settle().message

@@ -21,7 +21,8 @@ def test_sealing_needs_no_torch():
     script = """
 import sys
 from specrelease_runtime.kernels import acceptance, build, noise
-from specrelease_runtime.model import batch, config
+from specrelease_runtime.model import batch
+from specrelease_pod import model_config
 print(build.kernel_build()[:7], "torch" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "sha256: False\n"
