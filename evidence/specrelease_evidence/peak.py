@@ -9,11 +9,8 @@ from specrelease_api.ladder import Cause
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.receipts import Saturation
 from specrelease_evidence import goodput
-from specrelease_evidence.gate import Judgement, due_look, look_at
+from specrelease_evidence.gate import NEAR_PEAK, Judgement, due_look, look_at
 from specrelease_evidence.table import Table
-
-NEAR = 0.8
-"""A pair is near the peak from this share of its concurrency up."""
 
 # A replay is judged once, and promotion needs the gate as well, so nothing is left to share with.
 _REPLAY_ALPHA = 0.05
@@ -45,7 +42,7 @@ def review(peak: Peak, table: Table, gate: Gate, spread: float = 0) -> tuple[Pea
     """
     if peak.concurrency is None:
         return peak, ()
-    near = table[table.concurrency >= NEAR * peak.concurrency]
+    near = table[table.concurrency >= NEAR_PEAK * peak.concurrency]
     peak = peak.replace(pairs=len(near))
     while size := due_look(gate, len(near), peak.live.pairs if peak.live else 0):
         judgement = _judge(near[:size], -gate.allowed_loss_percent, gate.alpha, spread)
@@ -72,7 +69,7 @@ def doubt(peak: Peak, gate: Gate) -> str | None:
         replayed = f"replayed at the batch cap, {peak.replay.message}"
     live = f"near the peak, {peak.live.message}" if peak.live else None
     if live is None and peak.concurrency is not None:
-        least = NEAR * peak.concurrency
+        least = NEAR_PEAK * peak.concurrency
         live = f"{peak.pairs} of {gate.looks[0]} pairs ran at a concurrency of {least:.3g} or more"
     advice = None if gate.peak_concurrency else "set gate.peakConcurrency if the peak is lower"
     return "harm at peak load is not ruled out: " + "; ".join(

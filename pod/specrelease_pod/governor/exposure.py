@@ -68,8 +68,8 @@ class Exposure:
 
     def record_round(self, round_: RoundRecord) -> None:
         grant, counts, progress = self.trial.grant, self.trial.counts, self.requests.advance(round_)
-        speculated, now = progress.speculated, round_.end
-        self._blocks.record(progress, self._block_seconds(now), self.requests.decode_seconds(now))
+        speculated, decode_seconds = progress.speculated, self.requests.decode_seconds(round_.end)
+        self._blocks.record(progress, self._block_seconds(decode_seconds), decode_seconds)
         self.trial.day = self._blocks.demand.day
         if (paces := self.trial.paces) and (speculated or grant.mode in (Mode.OFF, Mode.ON)):
             is_in_slice = grant.mode is Mode.BLOCKS and progress.has_drafts
@@ -93,19 +93,20 @@ class Exposure:
         if enabled and grant.mode is Mode.BLOCKS:
             budget = grant.allowance - self.trial.counts["speculated_tokens"]
             seconds, loaded = (
-                self._block_seconds(now),
+                self._block_seconds(self.requests.decode_seconds(now)),
                 blocks.concurrency >= grant.least_concurrency,
             )
             speculates = blocks.advance(now, seconds, budget, round_tokens, may_begin=loaded)
         elif enabled and grant.mode is Mode.ON and grant.holdback_percent:
-            seconds, percent = self._block_seconds(now), grant.holdback_percent
+            seconds = self._block_seconds(self.requests.decode_seconds(now))
+            percent = grant.holdback_percent
             speculates = blocks.hold_back(now, seconds, percent, busy=round_tokens > 0)
         else:
             self.interrupt()
             return _MODES[grant.mode] if enabled else PermitMode.OFF, None
         return (PermitMode.ON, budget) if speculates else (PermitMode.OFF, None)
 
-    def _block_seconds(self, now: float) -> float:
+    def _block_seconds(self, decode_seconds: float) -> float:
         grant = self.trial.grant
-        decoding = grant.block_decode_times * self.requests.decode_seconds(now)
+        decoding = grant.block_decode_times * decode_seconds
         return max(grant.block_seconds, self._decode_share * decoding)

@@ -47,8 +47,9 @@ def _watch(state: State, revision: Revision) -> State:
         # One from the future waits for its time.
         if max(began, through.get(pair.pod, 0)) < pair.ended_at <= state.now.timestamp():
             through[pair.pod] = pair.ended_at
-            report, ledger = _count(report, ledger, pair, state.spec.canary.gate)
-            state = _count_saving(state, revision, pair)
+            table = Table.of([pair])
+            report, ledger = _count(report, ledger, table, state.spec.canary.gate)
+            state = _count_saving(state, revision, pair, table)
         if report.evidence_of_harm >= 1:
             return _raise(state, revision, report)
     if not (through or revision.holdback):
@@ -60,9 +61,8 @@ def _watch(state: State, revision: Revision) -> State:
 
 
 def _count(
-    report: HoldbackReport, ledger: RevisionLedger, pair: Pair, gate: Gate
+    report: HoldbackReport, ledger: RevisionLedger, table: Table, gate: Gate
 ) -> tuple[HoldbackReport, RevisionLedger]:
-    table = Table.of([pair])
     (log_ratio,), (load,) = goodput.log_ratios(table), table.concurrency
     if not np.isfinite(log_ratio):
         return report, ledger
@@ -79,9 +79,9 @@ def _count(
     return report, ledger.replace(wealth=tuple(after.tolist()), usual_load=round(float(usual), 3))
 
 
-def _count_saving(state: State, revision: Revision, pair: Pair) -> State:
+def _count_saving(state: State, revision: Revision, pair: Pair, table: Table) -> State:
     """It is the release's, so that neither harm nor a new revision starts it afresh."""
-    (log_ratio,) = goodput.at_equal_batch(Table.of([pair]))
+    (log_ratio,) = goodput.at_equal_batch(table)
     seconds = pair.demand.seconds - pair.baseline.seconds if pair.demand else 0
     if seconds <= 0 or not np.isfinite(log_ratio):
         return state

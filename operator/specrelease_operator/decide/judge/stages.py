@@ -10,6 +10,7 @@ from specrelease_api.holds import PROMOTION, HoldType, step_in_words
 from specrelease_api.ladder import Rung
 from specrelease_api.reasons import OperatorReason
 from specrelease_evidence import peak
+from specrelease_evidence.gate import NEAR_PEAK
 from specrelease_operator.decide.judge.approvals import ask_approval, review_approval
 from specrelease_operator.decide.judge.assessment import assess
 from specrelease_operator.decide.judge.checks import judge_readings
@@ -77,7 +78,7 @@ def awaited_concurrency(state: State) -> float | None:
     if not report.is_proven or report.peak is None:
         return None
     wanted = peak.wants_pairs(report.peak, gate) and report.pairs < MOST_PAIRS
-    return peak.NEAR * (report.peak.concurrency or 0) if wanted else None
+    return NEAR_PEAK * (report.peak.concurrency or 0) if wanted else None
 
 
 def hold_on(state: State) -> str | None:
