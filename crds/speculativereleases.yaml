@@ -312,6 +312,7 @@ spec:
                         - vllm
                         - sglang
                         - llama.cpp
+                        - tensorrt-llm
                         type: string
                       image:
                         maxLength: 256

@@ -217,7 +217,7 @@ class WantedControl(StrEnum):
 class Runtime(Input):
     """The server that runs the models."""
 
-    engine: Literal["specrelease", "vllm", "sglang", "llama.cpp"] = "specrelease"
+    engine: Literal["specrelease", "vllm", "sglang", "llama.cpp", "tensorrt-llm"] = "specrelease"
     """The serving engine. On a stock one, the verifier is its own and promises Distribution, and
     the policy is `fixed_k`."""
     image: ImageName | None = None

@@ -27,6 +27,7 @@ ENGINE_HOST, ENGINE_PORT = "127.0.0.1", 8002
 READY_PATH, DRAINED_PATH = "/ready", "/drained"
 """On an agent's port for the kubelet. In the first generation, on its control port."""
 MODELS_FOLDER = "/tmp/specrelease-models"
+DRAFT_FOLDER = f"{MODELS_FOLDER}/draft"
 SPECIAL_TOKENS_FILE = "special-tokens.json"
 """In the state folder, from the init container to the agent."""
 

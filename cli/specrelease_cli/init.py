@@ -23,7 +23,9 @@ def init(
     ] = None,
     replicas: Annotated[int, Option(help="The pods that serve.")] = 1,
     gpus: Annotated[int, Option(min=0, help="NVIDIA GPUs for each pod.")] = 0,
-    engine: Annotated[str, Option(help="specrelease, vllm, sglang or llama.cpp.")] = "specrelease",
+    engine: Annotated[
+        str, Option(help="specrelease, vllm, sglang, llama.cpp or tensorrt-llm.")
+    ] = "specrelease",
     token_secret: Annotated[
         str | None, Option(help="A Secret whose key `token` opens a gated model.")
     ] = None,

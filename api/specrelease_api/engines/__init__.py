@@ -4,9 +4,15 @@ from specrelease_api.bundle import Bundle, WantedControl
 from specrelease_api.engines.driver import Driver
 from specrelease_api.engines.llama_cpp import LlamaCpp
 from specrelease_api.engines.sglang import Sglang
+from specrelease_api.engines.tensorrt_llm import TensorrtLlm
 from specrelease_api.engines.vllm import Vllm
 
-DRIVERS: dict[str, Driver] = {"vllm": Vllm(), "sglang": Sglang(), "llama.cpp": LlamaCpp()}
+DRIVERS: dict[str, Driver] = {
+    "vllm": Vllm(),
+    "sglang": Sglang(),
+    "llama.cpp": LlamaCpp(),
+    "tensorrt-llm": TensorrtLlm(),
+}
 
 
 def driver_of(bundle: Bundle) -> Driver:

@@ -10,6 +10,8 @@ from specrelease_api.words import is_in_bucket
 
 Findings = Iterator[tuple[str, str]]
 """Each is a field of the bundle, and what is wrong with it."""
+SET = "--set"
+"""Takes PATH=VALUE, which `settings` reads as the flag --set.PATH."""
 
 
 class Drafts(NamedTuple):
@@ -58,6 +60,8 @@ class Driver(ABC):
     """Whether it fails to start with fewer GPUs than its topology has."""
     reads_gguf: ClassVar[bool] = False
     reads_buckets: ClassVar[bool] = True
+    pins_drafts: ClassVar[bool] = True
+    """Whether it can download a proposer's model at a commit. If not, the pod fetches that."""
     padding_gap: ClassVar[int] = 0
     """How far a draft model's `vocab_size` may be from its target's."""
 
@@ -159,4 +163,9 @@ def settings(arguments: Sequence[str]) -> list[tuple[str, str]]:
             found[-1].append(word)
         else:
             found.append(["", word])
-    return [(flag, " ".join(values)) for flag, *values in found]
+    return [_setting(flag, " ".join(values)) for flag, *values in found]
+
+
+def _setting(flag: str, value: str) -> tuple[str, str]:
+    path, _, assigned = value.partition("=")
+    return (f"{SET}.{path.replace('_', '-')}", assigned) if flag == SET else (flag, value)

@@ -1,4 +1,4 @@
-"""The init container: it checks a pod's models against the seal, and gives llama.cpp its files."""
+"""The init container: it checks models against the seal, and fetches what an engine cannot."""
 
 import json
 import os
@@ -22,22 +22,20 @@ def stage(sealed: Bundle, folder: Path, *, speculative: bool) -> None:
     parts: dict[str, Target | Proposer] = {"target": sealed.target}
     if speculative and sealed.proposer.model:
         parts["draft"] = sealed.proposer
-    reads_gguf = driver_of(sealed).reads_gguf
+    driver = driver_of(sealed)
     for role, part in parts.items():
-        # The other engines download for themselves, at the commit that was sealed.
-        if reads_gguf or part.revision is None:
-            source = fetch_verified(sealed, part)
-            if reads_gguf:
-                _provide(folder / role, source, part)
+        if driver.reads_gguf:
+            _provide(folder / role, fetch_verified(sealed, part), part)
+        elif role == "draft" and not driver.pins_drafts:
+            _link(folder / role, fetch_verified(sealed, part))
+        elif part.revision is None:  # Otherwise the engine downloads the sealed commit.
+            fetch_verified(sealed, part)
     if adapters := sealed.adapters:
         for (adapter, path), source in zip(
             adapters.in_pod(), fetch_adapters(adapters), strict=True
         ):
             if not adapter.is_local:
-                link = folder / Path(path).relative_to(pod.MODELS_FOLDER)
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.unlink(missing_ok=True)
-                link.symlink_to(source)
+                _link(folder / Path(path).relative_to(pod.MODELS_FOLDER), source)
 
 
 def copy_shim(folder: Path) -> None:
@@ -53,13 +51,17 @@ def copy_shim(folder: Path) -> None:
         shutil.copyfile(package / f"{module}.py", copy / f"{module}.py")
 
 
+def _link(link: Path, source: Path) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(source)
+
+
 def _provide(folder: Path, source: Path, part: Target | Proposer) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
     if gguf_file(part):
-        folder.unlink(missing_ok=True)
-        folder.symlink_to(source)
+        _link(folder, source)
         return
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     precision = part.dtype if isinstance(part, Target) else None
     rounded = part.quantization not in (None, "none")
     write_gguf(source, folder / CONVERTED_FILE, "q8_0" if rounded else precision or "float16")

@@ -43,6 +43,21 @@ def test_a_pod_refuses_an_adapter_that_changed_and_sealing_again_gives_another_i
     assert release_id(seal(bundle(*folders)).bundle) != release_id(sealed)
 
 
+def test_a_pod_fetches_the_sealed_draft_for_an_engine_that_takes_no_commit(tmp_path):
+    first, second = (write_checkpoint(tmp_path / str(seed), seed=seed) for seed in (0, 1))
+    parts = {"target": {"model": str(first)}, "proposer": {"method": "draft", "model": NAME}}
+    given = Bundle.model_validate(parts | {"runtime": {"engine": "tensorrt-llm"}})
+    with serving_a_hub(tmp_path / "cache") as hub:
+        hub.publish(first)
+        sealed = seal(given).bundle
+        hub.publish(second)
+        stage(sealed, tmp_path / "pod", speculative=True)
+    staged, *published = (
+        it / "model.safetensors" for it in (tmp_path / "pod/draft", first, second)
+    )
+    assert [staged.read_bytes() == it.read_bytes() for it in published] == [True, False]
+
+
 def test_a_folder_that_holds_no_adapter_is_named(tmp_path):
     (adapter(tmp_path / "a") / WEIGHTS).unlink()
     with pytest.raises(SourceError, match=f"a0 has no {WEIGHTS}"):

@@ -313,6 +313,7 @@ spec:
                         - vllm
                         - sglang
                         - llama.cpp
+                        - tensorrt-llm
                         type: string
                       image:
                         maxLength: 256
