@@ -6,10 +6,12 @@ import threading
 
 from specrelease_api import pod
 from specrelease_operator.credentials import ControlKey
+from specrelease_operator.settings import ChartValues
 from specrelease_pod.control.port import listen_for_operator
 from specrelease_pod.serving.config import ControlPort
 
 KEY = ControlKey(b"k" * 32)
+CHART = ChartValues("specrelease", "specrelease-system", "ours:1")
 OURS, ANOTHER = (
     KEY.grant({"metadata": {"namespace": "a", "name": "chat", "uid": uid}}, []) for uid in "12"
 )

@@ -36,5 +36,6 @@ RESTARTED_AT = f"{GROUP}/restarted-at"
 """On the pods that a restart has made."""
 
 RUNTIME_CONTAINER = "runtime"
+AGENT_CONTAINER, STAGE_CONTAINER = "agent", "stage"
 MAX_RELEASE_NAME = 40
 """Leaves room in 63 characters for the suffixes of the objects that a release owns."""

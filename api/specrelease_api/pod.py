@@ -35,6 +35,8 @@ SEAL_FILE = "/etc/specrelease/bundle.json"
 IDENTITY_FOLDER = "/etc/specrelease-identity"
 CERTIFICATE_FILE, KEY_FILE = "tls.crt", "tls.key"
 STATE_FOLDER = "/var/run/specrelease"
+SERVING_FILE, HOOK_FILE = "serving", "hook"
+"""In the state folder: until the agent has drained, and while the user's preStop hook runs."""
 TERMINATION_FILE = "/dev/termination-log"
 
 BUNDLE_VARIABLE = "SPECRELEASE_BUNDLE"

@@ -10,7 +10,7 @@ from kubernetes.utils import parse_quantity
 from pydantic import ValidationError
 
 from specrelease_api.names import RUNTIME_CONTAINER
-from specrelease_api.release import PodSpec
+from specrelease_api.release import PodSpec, only_sizes_ours
 from specrelease_api.wire import Json
 
 Path = tuple[str | int, ...]
@@ -34,12 +34,28 @@ def pod_findings(pod: PodSpec) -> Findings:
             yield from _requests_past_limits(path, value)
         elif "_" in str(path[-1]) and _OPEN_MAPS.isdisjoint(path):
             yield path, "unknown field"  # The client's models take Python's spelling too.
+    yield from _not_theirs_to_set(written)
+
+
+def _not_theirs_to_set(written: Json) -> Findings:
     for index, container in enumerate(written["containers"]):
         if container["name"] == RUNTIME_CONTAINER:
             for field in sorted(container.keys() & {"args", "command", "image"}):
                 yield ("containers", index, field), "comes from the bundle, and cannot be set here"
-        elif "image" not in container:
+        elif "image" not in container and not only_sizes_ours(container):
             yield ("containers", index, "name"), f"name it {RUNTIME_CONTAINER}, or give it an image"
+    for kind in ("containers", "initContainers"):
+        for index, container in enumerate(written.get(kind, ())):
+            for field in sorted(container.keys() - {"name", "resources"}):
+                if only_sizes_ours(container):
+                    yield (kind, index, field), "only the resources of this container can be set"
+
+
+def resource_findings(resources: Json) -> Findings:
+    pod = PodSpec.model_validate(
+        {"containers": [{"name": RUNTIME_CONTAINER, "resources": resources}]}
+    )
+    return ((path[2:], why) for path, why in pod_findings(pod))
 
 
 def shape_findings(written: Json) -> Findings:

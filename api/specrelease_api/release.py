@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, WithJsonSchema
 from specrelease_api.bundle import Bundle
 from specrelease_api.canary import Canary
 from specrelease_api.ladder import Rung
-from specrelease_api.names import RUNTIME_CONTAINER
+from specrelease_api.names import AGENT_CONTAINER, RUNTIME_CONTAINER, STAGE_CONTAINER
 from specrelease_api.triggers import Triggers
 from specrelease_api.wire import DnsLabel, Input, Json, Rule, RuledInput, within
 
@@ -123,9 +123,11 @@ class PodSpec(Input):
     model_config = ConfigDict(extra="allow")
 
     containers: tuple[Container, ...] | None = None
-    """The one named `runtime` is merged into the server's; the others run beside it."""
+    """The one named `runtime` is merged into the server's. One named `agent`, with no image, gives
+    the `resources` of a stock engine's agent. The others run beside them."""
     init_containers: tuple[Json, ...] | None = None
-    """They also run before the sealing Job, without their resources."""
+    """They also run before the sealing Job, without their devices. One named `stage`, with no
+    image, gives the `resources` of the one that prepares a stock engine's models."""
 
 
 class Template(Input):
@@ -143,6 +145,20 @@ class Drafter(Input):
     """For each revision that has pods."""
     template: Template | None = None
     """Unset means `spec.template`, without its labels."""
+
+
+class Sealing(Input):
+    """The pod that seals a bundle. It has the rest of `spec.template`, but not its labels."""
+
+    resources: Json | None = None
+    """Of its containers. Unset, it asks for 100m of CPU and 512Mi, with limits of 2 and 1Gi."""
+    labels: dict[str, str] | None = None
+    """Those that it needs to reach the models, as for a workload identity or an egress policy."""
+
+
+def only_sizes_ours(container: Json) -> bool:
+    """Whether an entry of a template stands for a container that we add."""
+    return container.get("name") in (AGENT_CONTAINER, STAGE_CONTAINER) and "image" not in container
 
 
 class ReleaseSpec(RuledInput):
@@ -168,7 +184,15 @@ class ReleaseSpec(RuledInput):
     disruption_budget: DisruptionBudget = DisruptionBudget()
     drafter: Drafter | None = None
     network_policy: NetworkPolicy | None = None
+    sealing: Sealing | None = None
     template: Template | None = None
+
+    @property
+    def added_resources(self) -> dict[str, Json]:
+        """Those that `template` gives the containers that we add, by their names."""
+        pod = within(self.template.to_json() if self.template else {}, "spec")
+        every = (*pod.get("containers", ()), *pod.get("initContainers", ()))
+        return {it["name"]: within(it, "resources") for it in every if only_sizes_ours(it)}
 
     @property
     def own_container(self) -> Json:

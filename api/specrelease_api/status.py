@@ -232,7 +232,7 @@ class ReleaseStatus(Value):
     message: str | None = None
     """What is happening, or what is being waited for."""
     replicas: int = 0
-    """The pods that take the release's traffic, or are starting to."""
+    """The pods that take the release's traffic, or are starting to, without the surge."""
     selector: str | None = None
     """Their labels, for an autoscaler."""
     serving: str | None = None

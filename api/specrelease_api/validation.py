@@ -67,6 +67,11 @@ def validate(document: Json, *, warnings: bool = False) -> list[Problem]:
         ]
         problems += _query_problems(spec.canary.prometheus)
         problems += _pod_problems(("spec", "template"), spec.template)
+        if spec.sealing and spec.sealing.resources:
+            from specrelease_api.pod_fields import resource_findings
+
+            found = resource_findings(spec.sealing.resources)
+            problems += (Problem(("spec", "sealing", *path), why) for path, why in found)
         if spec.drafter is not None:
             problems += _pod_problems(("spec", "drafter", "template"), spec.drafter.template)
         if spec.bundle.runtime.is_stock:

@@ -58,6 +58,8 @@ class Link:
         self.peer = peer
         self.made_at = time.monotonic()
         self.report: Report | None = None
+        self.failure: tuple[str, float] | None = None
+        """How the last dial failed, and since when all have."""
         self._links = links
         self._pod = pod
         self._socket: aiohttp.ClientWebSocketResponse | None = None
@@ -115,15 +117,18 @@ class Link:
             try:
                 await self._listen()
             except aiohttp.ClientSSLError as error:
+                self._fail("something answers in its place")
                 log.warning("pod %s does not prove its key: %s", self._pod, error)
                 delay = longest
             except (aiohttp.WSServerHandshakeError, ValueError) as error:
+                self._fail("something answers in its place")
                 # A ValidationError's own words would quote the report.
                 why = error.errors()[0]["type"] if isinstance(error, ValidationError) else error
                 log.warning("pod %s does not speak our control protocol: %s", self._pod, why)
                 delay = longest
-            except (OSError, aiohttp.ClientError):
-                pass  # It is starting, stopping or cut off; having no report says so.
+            except (OSError, aiohttp.ClientError) as error:  # It is starting, stopping or cut off.
+                is_silent = isinstance(error, TimeoutError)
+                self._fail("nothing answers" if is_silent else "the connection is refused or cut")
             except Exception:
                 log.exception("the link to pod %s broke, and is made again", self._pod)
                 delay = longest
@@ -133,6 +138,9 @@ class Link:
                 self._links.wake()
             await asyncio.sleep(delay)
             delay = min(delay * 1.3, longest)
+
+    def _fail(self, how: str) -> None:
+        self.failure = how, self.failure[1] if self.failure else time.monotonic()
 
     async def _listen(self) -> None:
         credentials, is_plain = self._links.credentials, self.peer.is_first_generation
@@ -148,7 +156,7 @@ class Link:
         ) as self._socket:
             if not (is_plain or self._socket.get_extra_info("ssl_object")):
                 raise ValueError("it redirects to plain text")
-            last, credit_at = None, 0.0
+            self.failure, last, credit_at = None, None, 0.0
             async for message in self._socket:
                 # An idle pod's heartbeats are all alike.
                 if message.type is aiohttp.WSMsgType.TEXT and message.data != last:

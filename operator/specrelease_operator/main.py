@@ -1,14 +1,20 @@
 """The operator's process. kopf watches the cluster, and its handlers tell a reconciler."""
 
+import os
+import signal
+
+if __name__ == "__main__":
+    # A container's first process loses a signal that it has no handler for, and imports are slow.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+
 import asyncio
 import asyncio.sslproto
 import gc
 import itertools
 import logging
-import os
-import signal
 import uuid
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import aiohttp
@@ -46,8 +52,6 @@ class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
 
 
 async def main() -> None:
-    # As a container's first process, we would otherwise ignore SIGTERM until kopf takes it over.
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, os._exit, 0)
     # asyncio gives each TLS connection a buffer of 256 KiB, and we have one to every pod.
     asyncio.sslproto.SSLProtocol.max_size = 16 << 10
     settings = ChartValues.from_environment()
@@ -60,6 +64,7 @@ async def main() -> None:
     ):
         home = Namespace(client, settings.namespace)
         key = await _wait_for_key(home, settings)
+        settings = await _wait_for_crd(home, settings)
         lease = Lease(home, name, f"{os.environ['SPECRELEASE_POD']}_{uuid.uuid4().hex[:8]}")
         await _serve_health()
         await lease.acquire()
@@ -79,6 +84,18 @@ async def _wait_for_key(home: Namespace, settings: ChartValues) -> ControlKey:
             return await load_control_key(home, name, is_supplied=bool(settings.key_secret))
         except (KeyUnusable, *CALL_ERRORS) as error:
             log.warning("cannot read the control key yet: %r", error)
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _wait_for_crd(home: Namespace, settings: ChartValues) -> ChartValues:
+    """A watch is started only for a kind that is served by then."""
+    while True:
+        try:
+            if await home.serves(Kind.SpeculativeRelease):
+                return replace(settings, assigns_users=await home.assigns_users())
+            log.warning("the CRDs are not served yet: apply crds/, or set crds.install=true")
+        except CALL_ERRORS as error:
+            log.warning("cannot ask for the CRDs yet: %r", error)
         await asyncio.sleep(_RETRY_SECONDS)
 
 

@@ -29,6 +29,8 @@ class ChartValues:
     webhook_events: tuple[str, ...] = ("Disabled",)
     vouches: bool = False
     """Whether the admission policy checks names and approvals."""
+    assigns_users: bool = False
+    """Whether the cluster chooses each pod's user, as OpenShift does. The cluster tells this."""
 
     @classmethod
     def from_environment(cls) -> Self:

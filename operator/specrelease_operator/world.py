@@ -54,6 +54,14 @@ class Pod:
     unready_since: datetime | None = None
     problem: str | None = None
     """Why Kubernetes cannot run it."""
+    loading_seconds: float = 0
+    """Above 0 while it loads its models: how long its start-up probe allows for that."""
+    listens_since: datetime | None = None
+    unreachable: str | None = None
+    """How dialling its control port fails."""
+    unreachable_seconds: float = 0
+    template_hash: str = ""
+    """What its controller calls its template."""
     report: Report | None = None
     """None while its control port is not connected."""
     dialled_seconds: float = math.inf

@@ -36,7 +36,7 @@ from specrelease_operator.observe.snapshot import observe
 from tests.api.samples import BUNDLE
 from tests.chaos.probes import DRILL_TOKEN, UNREACHABLE, Probes
 from tests.end_to_end.stalling import StallingProxy
-from tests.links import OURS
+from tests.links import CHART, OURS
 
 pytestmark = pytest.mark.cluster
 
@@ -225,7 +225,7 @@ async def test_a_plan_made_from_a_stale_release_is_refused_before_it_has_any_eff
         world = replace(observe(objects, links, {}, ()), pods=(), annotations={ROLLBACK: "true"})
         plan, events = decide(world, datetime.now(UTC)), probes.events()
         assert plan.state.latch_of(plan.state.current) and plan.state.disable_events
-        manifests = Manifests(objects.release, world.spec, OURS, None)
+        manifests = Manifests(objects.release, world.spec, OURS, CHART)
         with pytest.raises(ClusterError, match="has been modified"):
             await Actor(
                 plan, objects, manifests, namespace, links, mock.AsyncMock(), mock.Mock()

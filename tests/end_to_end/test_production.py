@@ -19,7 +19,7 @@ from hack.support.tiny import write_checkpoint
 from specrelease_api.names import PROMOTE, ROLLBACK
 from specrelease_api.status import Phase
 from specrelease_cli.main import app
-from specrelease_pod.serving.listening import QUIET_SECONDS
+from specrelease_pod.serving.config import DEFAULT_PROXY_LAG_SECONDS
 from specrelease_sandbox.cluster import Sandbox
 from tests.runtime.conftest import ENDLESS_CONTEXT
 from tests.runtime.pods import ENDLESS
@@ -267,7 +267,7 @@ def test_deleting_a_release_drains_it_and_keeps_its_events(sandbox, kubectl):
         kubectl("delete", "specrel", NAME)
         wait_for("the pod's deletion", lambda: not pod_uids(kubectl))
         # Long enough to read what was buffered, and for an idle pod to have gone.
-        until = time.monotonic() + 2 * QUIET_SECONDS
+        until = time.monotonic() + 2 * DEFAULT_PROXY_LAG_SECONDS
         while time.monotonic() < until:
             assert b'"text"' in next(events)
         assert kubectl.parts("pods", NAME)

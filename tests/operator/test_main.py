@@ -1,4 +1,6 @@
 import base64
+import subprocess
+import sys
 from unittest import mock
 
 from aiohttp import ClientConnectionError
@@ -14,3 +16,18 @@ async def test_a_replica_that_starts_during_an_outage_waits_for_the_api_server(m
     answers = [*outage, {"data": {"key": base64.b64encode(b"k" * 16)}}]
     home = mock.Mock(get=mock.AsyncMock(side_effect=answers))
     assert (await main._wait_for_key(home, ChartValues("a", "b", "c"))).secret == b"k" * 16
+
+
+async def test_a_replica_does_not_lead_before_its_crd_is_served(monkeypatch):
+    monkeypatch.setattr(main, "_RETRY_SECONDS", 0)
+    home = mock.AsyncMock()
+    home.serves.side_effect = [False, TimeoutError(), True]
+    await main._wait_for_crd(home, ChartValues("a", "b", "c"))
+    assert home.serves.await_count == 3
+
+
+def test_sigterm_ends_it_cleanly_while_it_is_still_importing(tmp_path):
+    (tmp_path / "aiohttp.py").write_text("import signal; signal.raise_signal(signal.SIGTERM)")
+    command = [sys.executable, "-m", "specrelease_operator.main"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")

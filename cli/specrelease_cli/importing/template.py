@@ -24,14 +24,18 @@ def template_of(pod: Json, engine: Json, served: Served, selected: Json, remarks
     own = {key: it for key, it in engine.items() if key not in _FROM_THE_BUNDLE}
     own |= {"name": RUNTIME_CONTAINER, "env": [*own.get("env", ()), *served.env]}
     ports = own.get("ports", ())
-    # A template's ports are merged by name.
-    named = ({"name": f"port-{it['containerPort']}"} | it for it in ports)
-    own["ports"] = [it for it in named if it["containerPort"] != served.port]
+    own["ports"] = [it for it in ports if it["containerPort"] != served.port]
+    for it in ports:
+        if it["containerPort"] == served.port and it.get("name", "http") != "http":
+            remarks.note(f"the port {it['name']}", f"it is named http now, at {ours.HTTP_PORT}")
     _check_ports(engine["name"], own["ports"], remarks)
     if any(it.get("hostPort") for it in ports if it["containerPort"] == served.port):
         remarks.lose("hostPort", "clients reach a release through its Service")
     own |= {name: _probe(name, own[name], remarks) for name in PROBES if name in own}
-    own["lifecycle"] = _lifecycle(within(own, "lifecycle"), remarks)
+    if served.port != ours.HTTP_PORT and str(served.port) in json.dumps(own.get("lifecycle")):
+        why = f"it names port {served.port}, and the engine is reached at {ours.HTTP_PORT} now"
+        remarks.lose("lifecycle", why)
+        del own["lifecycle"]
     _keep_rights(spec, own, remarks)
     if spec.get("hostNetwork"):
         remarks.note("hostNetwork", "a node holds one pod, so a canary needs a spare node")
@@ -84,14 +88,6 @@ def _probe(name: str, probe: Json, remarks: Remarks) -> Json:
     return {key: it for key, it in probe.items() if key not in _ACTIONS}
 
 
-def _lifecycle(hooks: Json, remarks: Remarks) -> Json:
-    if hook := hooks.get("preStop"):
-        words = " ".join(within(hook, "exec").get("command", ())).split()
-        only_waits = "sleep" in hook or (len(words) <= 4 and "sleep" in " ".join(words[-2:-1]))
-        (remarks.note if only_waits else remarks.lose)("preStop", "the agent's drain replaces it")
-    return {key: it for key, it in hooks.items() if key != "preStop"}
-
-
 def _keep_rights(spec: Json, own: Json, remarks: Remarks) -> None:
     """A release's defaults are stricter than a Deployment's, and would lock it out of its cache."""
     rights = own["securityContext"] = dict(within(own, "securityContext"))
@@ -108,5 +104,9 @@ def _keep_rights(spec: Json, own: Json, remarks: Remarks) -> None:
     spec["securityContext"] = within(spec, "securityContext") | root
     if not any(it["name"] == "HOME" for it in own["env"]):
         own["env"].insert(0, {"name": "HOME", "value": "/root"})
-    why = "root, as in the engines' images, but with no capability that you do not add"
-    remarks.note("the user", f"{why}; remove runAsUser, runAsNonRoot and HOME to run as 65532")
+    remarks.note(
+        "the user",
+        "root, as in the engines' own images, but with no capability that you do not add. Pod "
+        "Security's level restricted and OpenShift refuse root: there, or if your image has "
+        "another user, set runAsUser, or remove it with runAsNonRoot and HOME",
+    )

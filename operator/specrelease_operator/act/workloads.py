@@ -103,7 +103,11 @@ class Workloads:
     def _wanted(self) -> list[Json]:
         state, desired, manifests = self._state, self.plan.desired, self.manifests
         wanted = [manifests.seal_job(state.world.revision)] if state.awaits_seal_job else []
-        wanted += manifests.guards() if self._placed.replicas else []
+        wanted += (
+            manifests.guards({it.template_hash for it in state.turn_takers})
+            if self._placed.replicas
+            else []
+        )
         wanted += manifests.drafter_policy() if desired.drafter_replicas else []
         for name in (self._placed.replicas.keys() & desired.records.keys()) - desired.only_scaled:
             own, sealed = manifests.under(desired.records[name]), state.seals[name]

@@ -1,10 +1,13 @@
 """The API server, spoken to in plain JSON through the Kubernetes client."""
 
+import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from http import HTTPStatus
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from aiohttp import ClientError, ClientTimeout
 from kubernetes.aio import config
@@ -18,6 +21,9 @@ FIELD_MANAGER = "specrelease"
 _TIMEOUT_SECONDS = 10
 _PAGE_ITEMS = 250
 _QUOTED_CHARACTERS = 200
+_LONGEST_WAIT_SECONDS = 60
+_resumes_at: WeakKeyDictionary[ApiClient, float] = WeakKeyDictionary()
+"""When each client that was told to wait may ask again."""
 
 
 class Kind(Enum):
@@ -40,6 +46,7 @@ class Kind(Enum):
     Pod = ("v1", "pods")
     PodDisruptionBudget = ("policy/v1", "poddisruptionbudgets")
     Secret = ("v1", "secrets")
+    SecurityContextConstraints = ("security.openshift.io/v1", "securitycontextconstraints")
     SelfSubjectReview = ("authentication.k8s.io/v1", "selfsubjectreviews")
     Service = ("v1", "services")
     SpeculativeRelease = (API_VERSION, "speculativereleases")
@@ -108,8 +115,8 @@ class Namespace:
                 return None
             raise
 
-    async def find(self, kind: Kind, selector: str) -> list[Json]:
-        listing = await self._call("GET", kind, query={"labelSelector": selector})
+    async def find(self, kind: Kind, selector: str, by: str = "labelSelector") -> list[Json]:
+        listing = await self._call("GET", kind, query={by: selector})
         return [kind.manifest(**item) for item in listing["items"]]
 
     async def each(self, kind: Kind) -> AsyncIterator[Json]:
@@ -177,6 +184,17 @@ class Namespace:
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.TOO_MANY_REQUESTS):
                 raise
 
+    async def serves(self, kind: Kind) -> bool:
+        """Whether the API server has that kind. Anyone may ask."""
+        reply = await self._request("GET", f"/apis/{kind.api_version}")
+        text = (await reply.read()).decode(errors="replace")
+        if reply.status == HTTPStatus.NOT_FOUND:
+            return False
+        return any(it["name"] == kind.plural for it in _document(reply.status, text)["resources"])
+
+    async def assigns_users(self) -> bool:
+        return await self.serves(Kind.SecurityContextConstraints)
+
     async def user(self) -> str:
         """Who the API server takes us for."""
         kind = Kind.SelfSubjectReview
@@ -203,32 +221,42 @@ class Namespace:
         reply = await self._send(method, kind, name, **more)
         return _document(reply.status, (await reply.read()).decode(errors="replace"))
 
-    async def _send(
+    async def _send(self, method: str, kind: Kind, name: str = "", **more: Any) -> Any:
+        root = "apis" if "/" in kind.api_version else "api"
+        scope = f"/namespaces/{self.name}" if self.name != self.EVERY else ""
+        path = f"/{root}/{kind.api_version}{scope}/{kind.plural}/{name}"
+        if method != "GET":
+            self.before_write(kind)
+        return await self._request(method, path.rstrip("/"), **more)
+
+    async def _request(
         self,
         method: str,
-        kind: Kind,
-        name: str = "",
+        path: str,
         *,
         query: dict[str, str] | None = None,
         body: Json | None = None,
         content_type: str = "application/json",
         patience: float | ClientTimeout = _TIMEOUT_SECONDS,
     ) -> Any:
-        root = "apis" if "/" in kind.api_version else "api"
-        scope = f"/namespaces/{self.name}" if self.name != self.EVERY else ""
-        path = f"/{root}/{kind.api_version}{scope}/{kind.plural}/{name}"
-        if method != "GET":
-            self.before_write(kind)
         client: Any = self._client  # Its methods carry no annotations.
+        while (wait := _resumes_at.get(client, 0) - time.monotonic()) > 0:  # noqa: ASYNC110
+            await asyncio.sleep(wait)
         request = await client.param_serialize(
             method,
-            path.rstrip("/"),
+            path,
             query_params=list((query or {}).items()),
             header_params={"Content-Type": content_type, "Accept": "application/json"},
             body=body,
             auth_settings=["BearerToken"],
         )
-        return await client.call_api(*request, _request_timeout=patience)
+        reply = await client.call_api(*request, _request_timeout=patience)
+        # To an eviction, 429 is a disruption budget's answer, and says nothing of the server.
+        if reply.status == HTTPStatus.TOO_MANY_REQUESTS and not path.endswith("/eviction"):
+            asked = reply.response.headers.get("Retry-After", "")
+            seconds = min(int(asked), _LONGEST_WAIT_SECONDS) if asked.isdecimal() else 0
+            _resumes_at[client] = max(_resumes_at.get(client, 0), time.monotonic() + seconds)
+        return reply
 
 
 async def refusal_of(item: Json, write: Awaitable[object]) -> str | None:

@@ -15,7 +15,7 @@ from specrelease_api.receipts import Receipt
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.revisions import is_withdrawn, latch_on, line_of
 from specrelease_api.status import AttemptProgress, Command, Latch, ReleaseStatus, Revision
-from specrelease_operator.world import World
+from specrelease_operator.world import Pod, World
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,12 @@ class State:
         has_another = bool(running) or self.stable not in (None, self.current)
         return self.current.name in running or not (has_another and self.hold(HoldType.FREEZE))
 
+    @property
+    def turn_takers(self) -> list[Pod]:
+        """A canary's pods that always speculate, and so are unready between their turns."""
+        proven = {name for name, it in self.revisions.items() if it.promoted_by}
+        return [it for it in self.world.pods if it.speculative and it.revision not in proven]
+
     def latch_of(self, revision: Revision) -> Latch | None:
         return latch_on(revision, self.latches.values())
 
@@ -143,6 +149,12 @@ class State:
 
     def seconds_since(self, time: datetime) -> float:
         return (self.now - time).total_seconds()
+
+    def has_waited_too_long(self, pod: Pod) -> bool:
+        """For it to be ready. Loading is progress, for as long as its start-up probe allows."""
+        patience = self.spec.rollout.progress_deadline_seconds
+        patience += 0 if pod.problem else round(pod.loading_seconds)
+        return self.seconds_since(pod.unready_since or self.now) > patience
 
     def with_progress(self, **changes: Any) -> Self:
         return replace(self, progress=self.progress.replace(**changes))

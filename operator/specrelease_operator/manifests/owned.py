@@ -1,6 +1,7 @@
 """The objects that a plan stands for."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Self
@@ -37,6 +38,7 @@ from specrelease_operator.manifests.stock_template import stock_template
 from specrelease_operator.settings import ChartValues
 from specrelease_operator.world import SealRecord
 
+TEMPLATE_HASH = "pod-template-hash"
 _EVENT_MESSAGE_LIMIT = 1000
 
 
@@ -71,10 +73,16 @@ class Manifests:
     def candidate_service(self, selected: str | None) -> Json:
         return self._service(Backends.of(self.release).candidate, CANDIDATE_SERVICE, selected)
 
-    def guards(self) -> list[Json]:
-        """The disruption budget and the network policy, where the release wants them."""
-        budget = self.spec.disruption_budget
-        pods, wanted = {"matchLabels": self._labels(RUNTIME_CONTAINER, None)}, []
+    def guards(self, resting: Collection[str] = ()) -> list[Json]:
+        """The disruption budget and the network policy, where the release wants them.
+
+        Pods of the `resting` templates are unready on purpose, and would use the budget up.
+        """
+        budget, wanted = self.spec.disruption_budget, []
+        pods: Json = {"matchLabels": self._labels(RUNTIME_CONTAINER, None)}
+        if resting:
+            others = {"key": TEMPLATE_HASH, "operator": "NotIn", "values": sorted(resting)}
+            pods["matchExpressions"] = [others]
         if budget.enabled:
             spec: Json = {
                 "selector": pods,
@@ -110,7 +118,15 @@ class Manifests:
         if has_agent:
             names = [*self.spec.service.served_model_names, self.name, sealed.target.model]
             names = list(dict.fromkeys(names))
-            template = stock_template(template, sealed, names, speculative=speculative, shim=shim)
+            template = stock_template(
+                template,
+                sealed,
+                names,
+                self.spec.added_resources,
+                speculative=speculative,
+                shim=shim,
+                assigns_users=self.settings.assigns_users,
+            )
         rollout = self.spec.rollout
         pace = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable}
         spec = {

@@ -5,9 +5,9 @@ from typing import Any
 
 from specrelease_api import pod
 from specrelease_api.bundle import Bundle
-from specrelease_api.names import RUNTIME_CONTAINER
-from specrelease_api.release import ReleaseSpec
-from specrelease_api.wire import Json
+from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL, RUNTIME_CONTAINER
+from specrelease_api.release import ReleaseSpec, Sealing, only_sizes_ours
+from specrelease_api.wire import Json, within
 from specrelease_operator.credentials import Credentials
 
 _SEAL_FOLDER, _, SEAL_KEY = pod.SEAL_FILE.rpartition("/")
@@ -15,6 +15,7 @@ IDENTITY_VOLUME = "specrelease-identity"
 _HEALTH = {"httpGet": {"path": "/health", "port": "http"}}
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 _PROBE_ACTIONS = {"exec", "grpc", "httpGet", "tcpSocket"}
+_PORTS = {"http": pod.HTTP_PORT, "control": pod.CONTROL_PORT}
 _KEYS = {"volumeMounts": "mountPath"}
 
 _POD_DEFAULTS: Json = {
@@ -39,6 +40,10 @@ _PROBE_DEFAULTS: Json = {
     "readinessProbe": {"periodSeconds": 2, "timeoutSeconds": 5},
     "livenessProbe": {"periodSeconds": 10, "timeoutSeconds": 5},
 }
+_SEALING_RESOURCES = {
+    "requests": {"cpu": "100m", "memory": "512Mi"},
+    "limits": {"cpu": "2", "memory": "1Gi"},
+}
 
 
 def serving_template(
@@ -57,6 +62,7 @@ def serving_template(
         action = {} if _PROBE_ACTIONS & given.keys() else _HEALTH
         container[probe] = _PROBE_DEFAULTS[probe] | action | given
     served_names = json.dumps([*spec.service.served_model_names, name])
+    ports = [{"name": port, "containerPort": number} for port, number in _PORTS.items()]
     if sealed.runtime.is_first_generation:
         controller = literal(pod.TOKEN_HASH_VARIABLE, pod.token_hash(credentials.token))
         mounts, volumes = [], []
@@ -66,14 +72,15 @@ def serving_template(
         mounts = [{"name": IDENTITY_VOLUME, "mountPath": pod.IDENTITY_FOLDER, "readOnly": True}]
         secret = {"secretName": credentials.secret_name(name)}
         volumes = [{"name": IDENTITY_VOLUME, "secret": secret}]
+        # They are not merged by name, since a port needs none.
+        ports = [*filter(_is_another_port, container.pop("ports", ())), *ports]
+        if not within(pod_spec, "affinity").get("podAntiAffinity"):
+            pod_spec.setdefault("topologySpreadConstraints", [_soft_spread(labels)])
     ours = {
         "image": sealed.runtime.image,
         "command": list(pod.SERVE_COMMAND),
         "env": [literal(pod.SERVED_NAMES_VARIABLE, served_names), controller],
-        "ports": [
-            {"name": "http", "containerPort": pod.HTTP_PORT},
-            {"name": "control", "containerPort": pod.CONTROL_PORT},
-        ],
+        "ports": ports,
         "volumeMounts": [
             {"name": "specrelease-seal", "mountPath": _SEAL_FOLDER, "readOnly": True},
             {"name": "specrelease-state", "mountPath": pod.STATE_FOLDER},
@@ -99,17 +106,29 @@ def serving_template(
 def sealing_template(spec: ReleaseSpec, bundle: Bundle, *, labels: Json) -> Json:
     """The serving pods' token and volumes, but not their GPUs or sidecars."""
     metadata, pod_spec, container, _ = _user_settings(spec)
+    settings = spec.sealing or Sealing()
     for serving_only in (*PROBES, "lifecycle", "ports", "resources"):
         container.pop(serving_only, None)
-    for serving_only in ("readinessGates", "resourceClaims", "resources"):
+    for serving_only in (
+        "readinessGates",
+        "resourceClaims",
+        "resources",
+        "topologySpreadConstraints",
+    ):
         pod_spec.pop(serving_only, None)
     for preparing in pod_spec.get("initContainers", []):
-        preparing.pop("resources", None)
+        preparing["resources"] = without_devices(within(preparing, "resources"))
+    if affinity := within(pod_spec, "affinity"):
+        pod_spec["affinity"] = _for_a_helper(affinity)
+    # A cluster may add these by itself, but only to pods that ask for the device.
+    taints = [{"key": it, "operator": "Exists", "effect": "NoSchedule"} for it in spec.devices]
+    if taints and isinstance(given := pod_spec.get("tolerations", []), list):
+        pod_spec["tolerations"] = given + [it for it in taints if it not in given]
     ours = {
         "image": bundle.runtime.agent_image or bundle.runtime.image,
         "command": list(pod.SEAL_COMMAND),
         "env": [literal(pod.BUNDLE_VARIABLE, json.dumps(bundle.to_json()))],
-        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}},
+        "resources": _SEALING_RESOURCES if settings.resources is None else settings.resources,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     our_pod = {
@@ -117,13 +136,54 @@ def sealing_template(spec: ReleaseSpec, bundle: Bundle, *, labels: Json) -> Json
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,  # It has nothing to finish.
     }
-    return {"metadata": merge(metadata, {"labels": labels}), "spec": merge(pod_spec, our_pod)}
+    # A Service or a disruption budget of the user's may select the serving pods' labels.
+    metadata = metadata | {"labels": (settings.labels or {}) | labels}
+    return {"metadata": metadata, "spec": merge(pod_spec, our_pod)}
+
+
+def without_devices(resources: Json) -> Json:
+    plain = ("cpu", "memory", "ephemeral-storage")
+    return {
+        bound: {name: amount for name, amount in within(resources, bound).items() if name in plain}
+        for bound in ("requests", "limits")
+        if bound in resources
+    }
+
+
+def _for_a_helper(affinity: Json) -> Json:
+    """Rules about other pods were written for those that serve, and must not keep it waiting."""
+    terms = within(affinity, "podAffinity").get("requiredDuringSchedulingIgnoredDuringExecution")
+    kept = {"nodeAffinity": affinity["nodeAffinity"]} if "nodeAffinity" in affinity else {}
+    if isinstance(terms, list):
+        wishes = [{"weight": 100, "podAffinityTerm": it} for it in terms]
+        kept["podAffinity"] = {"preferredDuringSchedulingIgnoredDuringExecution": wishes}
+    return kept
+
+
+def _is_another_port(port: object) -> bool:
+    """What is no port at all is left for the API server to refuse."""
+    given = port if isinstance(port, dict) else {}
+    return not any(
+        it == given.get("name") or n == given.get("containerPort") for it, n in _PORTS.items()
+    )
+
+
+def _soft_spread(labels: Json) -> Json:
+    peers = {key: it for key, it in labels.items() if key in (RELEASE_LABEL, COMPONENT_LABEL)}
+    return {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": peers},
+    }
 
 
 def _user_settings(spec: ReleaseSpec) -> tuple[Json, Json, Json, list[Json]]:
     """The metadata, the pod, the runtime's container and the others, over our defaults."""
     template = spec.template.to_json() if spec.template else {}
     pod_spec = merge(_POD_DEFAULTS, template.get("spec", {}))
+    for kind in pod_spec.keys() & {"containers", "initContainers"}:
+        pod_spec[kind] = [it for it in pod_spec[kind] if not only_sizes_ours(it)]
     containers = pod_spec.pop("containers", [])
     own: Json = next((c for c in containers if c["name"] == RUNTIME_CONTAINER), {})
     container = merge(_CONTAINER_DEFAULTS, own)

@@ -3,6 +3,7 @@
 The Job pins the models. The images are pinned here, to those that the node ran its pod from.
 """
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from pydantic import ValidationError
@@ -36,12 +37,12 @@ def job_spec(spec: ReleaseSpec, settings: ChartValues, labels: Json) -> Json:
     bundle = bundle.replace(runtime=runtime.replace(image=image))
     template = sealing_template(spec, bundle, labels=labels)
     if runtime.is_stock and not (has_digest(image) or bundle.is_sealed_file):
-        template = with_engine_image(template, bundle)
+        template = with_engine_image(template, bundle, assigns_users=settings.assigns_users)
     # No deadline: reading a model takes as long as it is large, and the Job ends if it is stuck.
     return {"backoffLimit": 0, "template": template}
 
 
-def read_job(job: Json, pods: list[Json]) -> SealJob:
+def read_job(job: Json, pods: list[Json], complaints: Mapping[str, str]) -> SealJob:
     pod = next((pod for pod in pods if is_owned(pod, job)), None)
     ended = runtime_state(pod).get("terminated") if pod else None
     if pod and ended and (result := _with_images(_seal_result(ended, job), job, pod)):
@@ -53,7 +54,8 @@ def read_job(job: Json, pods: list[Json]) -> SealJob:
     if pod is not None and pod["status"].get("phase") != "Pending":
         return SealJob()
     waiting_since = datetime.fromisoformat(job["metadata"]["creationTimestamp"])
-    return SealJob(waiting_since=waiting_since, problem=problem_of(pod) if pod else None)
+    problem = (problem_of(pod) if pod else None) or complaints.get((pod or job)["metadata"]["name"])
+    return SealJob(waiting_since=waiting_since, problem=problem)
 
 
 def _with_images(result: SealResult, job: Json, pod: Json) -> SealResult | None:

@@ -4,23 +4,32 @@ The container `runtime` keeps the user's settings and becomes the engine. The ag
 its ports, and an init container checks the models first.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from specrelease_api import pod
 from specrelease_api.bundle import Bundle
 from specrelease_api.engines import driver_of
-from specrelease_api.wire import Json
+from specrelease_api.names import AGENT_CONTAINER, STAGE_CONTAINER
+from specrelease_api.wire import Json, within
 from specrelease_operator.manifests.pod_template import (
     IDENTITY_VOLUME,
     PROBES,
     escaped,
     literal,
     merge,
+    without_devices,
 )
 
 ENGINE_CONTAINER = "specrelease-engine"
 """In the sealing pod."""
-_USER = 65532
+_USER = {"runAsUser": 65532}  # The engines' images run as root unless they are told otherwise.
+_AGENT_RESOURCES = {
+    "requests": {"cpu": "250m", "memory": "512Mi"},
+    "limits": {"cpu": "2", "memory": "2Gi"},
+}
+_FIRST_AGENT_RESOURCES = {"requests": {"cpu": "250m", "memory": "128Mi"}}
+_HOOK, _SERVING = (f"{pod.STATE_FOLDER}/{it}" for it in (pod.HOOK_FILE, pod.SERVING_FILE))
+_HOOK_THEN_DRAIN = f': >{_HOOK}; "$@"; rm {_HOOK}; while [ -e {_SERVING} ]; do sleep 1; done'
 _LARGEST_BODY = {"name": "SPECRELEASE_MAX_BODY_BYTES", "value": str(64 << 20)}  # For images.
 _SHARED_MEMORY = "specrelease-shm"
 _SHIM = literal(pod.SHIM_VARIABLE, pod.SHIM_FOLDER)
@@ -28,7 +37,14 @@ _KUBELET_PORT = {"name": "kubelet", "containerPort": pod.KUBELET_PORT}
 
 
 def stock_template(
-    template: Json, sealed: Bundle, names: list[str], *, speculative: bool, shim: bool = False
+    template: Json,
+    sealed: Bundle,
+    names: list[str],
+    resources: Mapping[str, Json],
+    *,
+    speculative: bool,
+    shim: bool = False,
+    assigns_users: bool = False,
 ) -> Json:
     """With a shim, the engine has its proposer, and speculates only when the agent says so."""
     spec = template["spec"]
@@ -44,22 +60,29 @@ def stock_template(
     }
     ours = {port["name"]: port for port in own["ports"] if port.get("name") in ("http", "control")}
     agent = of_agent | {
-        "name": "agent",
+        "name": AGENT_CONTAINER,
         "command": list(pod.FIRST_AGENT_COMMAND if is_first else pod.AGENT_COMMAND),
         "ports": [*ours.values(), *([] if is_first else [_KUBELET_PORT])],
-        "resources": {"requests": {"cpu": "250m", "memory": "128Mi"}},
+        "resources": _FIRST_AGENT_RESOURCES if is_first else _AGENT_RESOURCES,
         # This is what moves traffic, so it is asked often and believed at once.
         "readinessProbe": _ask_agent(pod.READY_PATH, sealed)
         | {"periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 1},
     }
     staging = pod.FIRST_STAGE_COMMAND if is_first else pod.STAGE_COMMAND
-    stage = of_agent | {"name": "stage", "command": list(staging)}
+    stage = of_agent | {"name": STAGE_CONTAINER, "command": list(staging)}
+    if not is_first:  # It ends before the engine starts, so the pod needs no more room for it.
+        stage["resources"] = without_devices(within(own, "resources"))
+    for name, added in ((AGENT_CONTAINER, agent), (STAGE_CONTAINER, stage)):
+        added |= {"resources": resources[name]} if name in resources else {}
     others = [port for port in own["ports"] if port not in ours.values()]
     mounts = [it for it in own["volumeMounts"] if it["name"] != IDENTITY_VOLUME]
     engine = _engine(
         own | {"ports": others, "volumeMounts": mounts}, sealed, names, speculative=speculative
     )
     engine = _with_shim(engine, sealed) if shim else engine
+    if not is_first and (hook := within(within(own, "lifecycle"), "preStop")):
+        engine, agent = _with_hook(engine, agent, hook)
+    user = {} if assigns_users and not is_first else _USER
     memory = {"name": _SHARED_MEMORY, "emptyDir": {"medium": "Memory"}}
     return template | {
         "spec": spec
@@ -67,13 +90,12 @@ def stock_template(
             "initContainers": [*spec.get("initContainers", []), stage],
             "containers": [engine, agent, *sidecars],
             "volumes": [*spec["volumes"], memory],
-            # The engines' images run as root unless they are told otherwise.
-            "securityContext": {"runAsUser": _USER} | spec["securityContext"],
+            "securityContext": user | spec["securityContext"],
         }
     }
 
 
-def with_engine_image(sealing: Json, bundle: Bundle) -> Json:
+def with_engine_image(sealing: Json, bundle: Bundle, *, assigns_users: bool) -> Json:
     """The sealing pod, with a container that is there only for the node to report its image.
 
     The engine's own program is the one that its image is sure to have. How it ends is no matter.
@@ -87,7 +109,7 @@ def with_engine_image(sealing: Json, bundle: Bundle) -> Json:
         "command": list(driver.command),
         "args": ["--help"],
     }
-    user = {} if "runAsUser" in spec["securityContext"] else {"runAsUser": _USER}
+    user = {} if assigns_users or "runAsUser" in spec["securityContext"] else _USER
     engine["securityContext"] = user | engine["securityContext"]
     return sealing | {"spec": spec | {"containers": [own, engine]}}
 
@@ -118,6 +140,20 @@ def _engine(own: Json, sealed: Bundle, names: list[str], *, speculative: bool) -
     # An engine that hangs ends no stream, so there is no drain to wait for.
     engine["livenessProbe"] = {"terminationGracePeriodSeconds": 10} | engine["livenessProbe"]
     return engine
+
+
+def _with_hook(engine: Json, agent: Json, hook: Json) -> tuple[Json, Json]:
+    """The user's preStop hook runs while the pod still serves, and the drain comes after it.
+
+    A container has one hook. So a command runs inside the engine's, and any other is the agent's.
+    """
+    command = within(hook, "exec").get("command", [])
+    waiting = {"exec": {"command": ["sh", "-c", _HOOK_THEN_DRAIN, "sh", *command]}}
+    if request := within(hook, "httpGet"):
+        named = (it for it in engine["ports"] if it.get("name") == request.get("port"))
+        hook = {"httpGet": request | next(({"port": it.get("containerPort")} for it in named), {})}
+    engine = engine | {"lifecycle": engine["lifecycle"] | {"preStop": waiting}}
+    return engine, agent if command else agent | {"lifecycle": {"preStop": hook}}
 
 
 def _with_shim(engine: Json, sealed: Bundle) -> Json:

@@ -1,8 +1,8 @@
 """Reads a release and what it owns from the API server."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from specrelease_api.bundle import Bundle
@@ -10,9 +10,11 @@ from specrelease_api.names import COMPONENT_LABEL, MANIFEST_DIGEST, RELEASE_LABE
 from specrelease_api.receipts import Receipt
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import ClusterError, Kind, Namespace, annotation, is_owned, label
+from specrelease_operator.cluster.conditions import waits_unexplained
 from specrelease_operator.manifests.receipts import kept_receipts, offered_evidence
 from specrelease_operator.manifests.route import Backends
 from specrelease_operator.manifests.seals import SEAL, StoredRevision, read_revisions
+from specrelease_operator.observe.complaints import Complaints
 from specrelease_operator.observe.lister import Lister
 from specrelease_operator.world import Route
 
@@ -42,6 +44,8 @@ class Objects:
     adopted: Json | None = None
     """The Service, where it is someone else's and labelled for this release."""
     latches: Sequence[Json] = ()
+    complaints: Mapping[str, str] = field(default_factory=dict)
+    """By the name of what waits."""
 
     @property
     def is_going(self) -> bool:
@@ -57,6 +61,12 @@ class Objects:
         """Without those that have ended: an evicted pod stays listed, with its last state."""
         ours = (pod for pod in self.pods if label(pod, COMPONENT_LABEL) == component)
         return [pod for pod in ours if pod["status"].get("phase") not in ("Failed", "Succeeded")]
+
+    def waiting(self) -> list[tuple[str, Json]]:
+        """What has not started, and does not say why."""
+        jobs = [it for it in self.of(Kind.Job) if not any(is_owned(pod, it) for pod in self.pods)]
+        pods = [it for it in self.pods if waits_unexplained(it)]
+        return [(it["metadata"]["name"], it) for it in (*jobs, *pods)]
 
     def seals(self) -> dict[str, Bundle]:
         return {name: stored.sealed for name, stored in self.revisions.items()}
@@ -81,6 +91,7 @@ class Reader:
         self._namespace = namespace
         self._name = name
         self._lister = lister
+        self._complaints = Complaints(namespace)
         self._listings: dict[Kind, list[Json]] = {kind: [] for kind in LISTED_KINDS}
         namespace.before_write = self.mark_stale
 
@@ -100,8 +111,10 @@ class Reader:
             return None
         http_route, route = await self._read_route(release)
         adopted = _adopted(release, self._listings[Kind.Service])
+        known = self.last_known(release)
+        complaints = await self._complaints.about(known.waiting())
         return replace(
-            self.last_known(release), http_route=http_route, route=route, adopted=adopted
+            known, http_route=http_route, route=route, adopted=adopted, complaints=complaints
         )
 
     def last_known(self, release: Json) -> Objects:

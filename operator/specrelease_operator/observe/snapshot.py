@@ -15,10 +15,18 @@ from specrelease_api.revisions import revision_in
 from specrelease_api.status import Latch, ReleaseStatus
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import Kind, label
-from specrelease_operator.cluster.conditions import condition_of, explain, is_running, problem_of
+from specrelease_operator.cluster.conditions import (
+    condition_of,
+    explain,
+    is_running,
+    listens_since,
+    loading_seconds,
+    problem_of,
+)
 from specrelease_operator.credentials import Credentials, takes_a_token
 from specrelease_operator.links import Links, Peer
 from specrelease_operator.manifests.adoption import leads_to_release
+from specrelease_operator.manifests.owned import TEMPLATE_HASH
 from specrelease_operator.manifests.route import CANDIDATE_SERVICE
 from specrelease_operator.manifests.sealing_job import read_job
 from specrelease_operator.observe.objects import Objects
@@ -50,7 +58,7 @@ def observe(
     spec = ReleaseSpec.model_validate(release["spec"])
     status = ReleaseStatus.model_validate(release.get("status", {}))
     records = {name: it.record for name, it in objects.revisions.items() if it.record}
-    pods = tuple(_pod(pod, links) for pod in objects.pods_of(RUNTIME_CONTAINER))
+    pods = tuple(_pod(pod, objects, links) for pod in objects.pods_of(RUNTIME_CONTAINER))
     known = known_revisions(status, records, objects.seals())
     in_spec = revision_in(release["spec"], known)
     revision = in_spec.name
@@ -76,12 +84,12 @@ def observe(
         latches=tuple(Latch.model_validate(item.get("spec")) for item in objects.latches),
         records=records,
         seals=objects.seals(),
-        seal_job=read_job(job, objects.pods) if job else None,
+        seal_job=read_job(job, objects.pods, objects.complaints) if job else None,
         receipts=objects.receipts(),
         evidence=objects.evidence,
         deployments=_by_revision(objects.deployments_of(RUNTIME_CONTAINER), links.credentials),
         pods=pods,
-        drafters=tuple(_pod(pod, links) for pod in objects.pods_of(DRAFTER)),
+        drafters=tuple(_pod(pod, objects, links) for pod in objects.pods_of(DRAFTER)),
         drafter_deployments=_by_revision(objects.deployments_of(DRAFTER), links.credentials),
         has_service="service" in selections,
         selected=selections.get("service"),
@@ -93,9 +101,10 @@ def observe(
     )
 
 
-def _pod(pod: Json, links: Links) -> Pod:
+def _pod(pod: Json, objects: Objects, links: Links) -> Pod:
     metadata = pod["metadata"]
     link = links.by_pod.get(metadata["name"])
+    failure = link.failure if link else None
     readiness = condition_of(pod, "Ready")
     ready = readiness.get("status") == "True"
     changed = readiness.get("lastTransitionTime") or metadata["creationTimestamp"]
@@ -107,7 +116,12 @@ def _pod(pod: Json, links: Links) -> Pod:
         ready=ready,
         stopping="deletionTimestamp" in metadata,
         unready_since=None if ready else datetime.fromisoformat(changed),
-        problem=None if ready else problem_of(pod),
+        problem=None if ready else problem_of(pod) or objects.complaints.get(metadata["name"]),
+        loading_seconds=0 if ready else loading_seconds(pod),
+        listens_since=listens_since(pod) if failure else None,
+        unreachable=failure[0] if failure else None,
+        unreachable_seconds=time.monotonic() - failure[1] if failure else 0,
+        template_hash=label(pod, TEMPLATE_HASH),
         report=link.report if link else None,
         dialled_seconds=time.monotonic() - link.made_at if link else 0,
         address=pod["status"].get("podIP", ""),

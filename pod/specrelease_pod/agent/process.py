@@ -20,6 +20,7 @@ from specrelease_pod.serving import background
 from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.listening import listen, prepare
 
+_HOOK_SECONDS = 0.1
 _log = logging.getLogger(__name__)
 
 
@@ -45,11 +46,19 @@ async def serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
 
+    # An engine whose template has a preStop hook runs that, and then waits for this file to go.
+    serving, hook = (config.control.state_folder / it for it in (pod.SERVING_FILE, pod.HOOK_FILE))
+    serving.touch()
+
     async def drain() -> None:
         await stopping.wait()
         agent.state.terminate()
         _log.info("draining %d open requests", agent.relay.open_requests)
         await agent.drained()
+        while hook.exists():
+            await asyncio.sleep(_HOOK_SECONDS)
+            await agent.drained()
+        serving.unlink(missing_ok=True)
 
     async with engine.session, contextlib.AsyncExitStack() as stack:
         await listen_for_operator(stack, config.host, config.control, agent.state, agent.obey)

@@ -19,7 +19,6 @@ from specrelease_pod.agent.replies import Reply, as_object, choices_asked, with_
 from specrelease_pod.serving.access import ROUTE
 from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.errors import ApiError
-from specrelease_pod.serving.listening import QUIET_SECONDS
 
 _OF_ONE_HOP = {"connection", "expect", "keep-alive", "te", "transfer-encoding", "upgrade"}
 
@@ -34,13 +33,14 @@ class Relay:
         self._plain_text = PlainText(config.special_tokens)
         self._name, *others = config.model_names
         self._aliases = others if engine.driver.has_one_name else []
+        self._proxy_lag = config.proxy_lag_seconds
         self._engine = engine
         self._on_arrival = on_arrival
 
     def is_quiet(self, since: float) -> bool:
         """Proxies cannot be asked whether they have stopped sending, so this waits and sees."""
         latest = max(since, self.last_arrival)
-        return not self.open_requests and time.monotonic() >= latest + QUIET_SECONDS
+        return not self.open_requests and time.monotonic() >= latest + self._proxy_lag
 
     async def handle(self, request: web.Request, reply: Reply) -> web.StreamResponse:
         """Routes that generate nothing are drained too, but not measured."""

@@ -18,7 +18,9 @@ RELAY_ROUTES_VARIABLE = "SPECRELEASE_RELAY_ROUTES"
 MAX_QUEUE_VARIABLE = "SPECRELEASE_MAX_QUEUE"
 MAX_BODY_VARIABLE = "SPECRELEASE_MAX_BODY_BYTES"
 HANG_VARIABLE = "SPECRELEASE_HANG_SECONDS"
+PROXY_LAG_VARIABLE = "SPECRELEASE_PROXY_LAG_SECONDS"
 DEFAULT_HANG_SECONDS = 30
+DEFAULT_PROXY_LAG_SECONDS = 2
 DEFAULT_MAX_QUEUE = 256
 DEFAULT_MAX_BODY_BYTES = 4 << 20
 
@@ -57,6 +59,8 @@ class Config:
     """Where there is a control port, directives bring them instead."""
     hang_seconds: float = DEFAULT_HANG_SECONDS
     """How long the engine may show no sign of life."""
+    proxy_lag_seconds: float = DEFAULT_PROXY_LAG_SECONDS
+    """Proxies learn late that a pod is going, and send it requests meanwhile."""
     api_key_file: Path | None = None
     """More keys, which may change while the server runs."""
     allow_priority: bool = False

@@ -56,6 +56,9 @@ def configure(arguments: argparse.Namespace) -> config.Config:
         max_queue=_count(config.MAX_QUEUE_VARIABLE, config.DEFAULT_MAX_QUEUE, least=0),
         max_body_bytes=_count(config.MAX_BODY_VARIABLE, config.DEFAULT_MAX_BODY_BYTES, least=1),
         hang_seconds=_count(config.HANG_VARIABLE, config.DEFAULT_HANG_SECONDS, least=1),
+        proxy_lag_seconds=_count(
+            config.PROXY_LAG_VARIABLE, config.DEFAULT_PROXY_LAG_SECONDS, least=0
+        ),
         drill_token=os.environ.get(TOKEN_VARIABLE),
     )
 

@@ -14,8 +14,6 @@ from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.errors import ApiError
 from specrelease_pod.serving.malformed import ApiRunner
 
-# Proxies learn late that a pod is going, and send it requests meanwhile.
-QUIET_SECONDS = 2.0
 LOGGED_PACKAGES = "specrelease_pod", "specrelease_runtime"
 
 

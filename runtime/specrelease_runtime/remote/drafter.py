@@ -20,7 +20,7 @@ from specrelease_pod.control.port import listen_for_operator
 from specrelease_pod.control.state import PodState
 from specrelease_pod.serving import background
 from specrelease_pod.serving.config import Config
-from specrelease_pod.serving.listening import QUIET_SECONDS, FatalError, listen, prepare
+from specrelease_pod.serving.listening import FatalError, listen, prepare
 from specrelease_runtime.kernels.memory import release_memory
 from specrelease_runtime.remote.desk import Desk
 from specrelease_runtime.remote.drafting import Drafting
@@ -42,7 +42,7 @@ async def _run(config: Config) -> None:
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGINT, stop.set)
     # The operator first moves the targets to another drafter.
-    loop.add_signal_handler(signal.SIGTERM, loop.call_later, QUIET_SECONDS, stop.set)
+    loop.add_signal_handler(signal.SIGTERM, loop.call_later, config.proxy_lag_seconds, stop.set)
     async with contextlib.AsyncExitStack() as stack:
         address = Address(host=config.host or "", port=DRAFTER_PORT)
         if control := config.control:

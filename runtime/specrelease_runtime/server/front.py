@@ -18,7 +18,7 @@ from specrelease_pod.sealing.progress import detached
 from specrelease_pod.serving import background
 from specrelease_pod.serving.chat import TextError
 from specrelease_pod.serving.config import Config
-from specrelease_pod.serving.listening import QUIET_SECONDS, FatalError, listen, prepare
+from specrelease_pod.serving.listening import FatalError, listen, prepare
 from specrelease_runtime.certify.prompts import PROMPTS
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.kernels.build import kernel_build
@@ -111,7 +111,7 @@ class _Front:
 
     async def drain(self) -> None:
         """Returns when a signal has come and clients have gone, or at a second Ctrl-C."""
-        quiet = QUIET_SECONDS if await self._signals.get() == signal.SIGTERM else 0.0
+        quiet = self._config.proxy_lag_seconds * (await self._signals.get() == signal.SIGTERM)
         self.routes.last_arrival = time.monotonic()
         self.state.terminate()
         _log.info("draining %d open requests", self.state.open_streams)

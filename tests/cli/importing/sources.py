@@ -97,9 +97,10 @@ def imported(*documents, flags=()):
 def rendered(written):
     """The engine's container, in a pod that speculates if the release does."""
     spec = ReleaseSpec.model_validate(written)
-    plain = serving_template("llm", spec, spec.bundle, labels={}, seal="s", credentials=OURS)
+    sealed = spec.bundle.replace(runtime=spec.bundle.runtime.replace(image_generation=2))
+    plain = serving_template("llm", spec, sealed, labels={}, seal="s", credentials=OURS)
     names = list(spec.service.served_model_names)
-    pod = stock_template(plain, spec.bundle, names, speculative=spec.bundle.speculates)
+    pod = stock_template(plain, spec.bundle, names, {}, speculative=spec.bundle.speculates)
     return pod["spec"]["containers"][0]
 
 

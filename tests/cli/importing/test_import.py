@@ -121,12 +121,18 @@ def test_the_pod_keeps_its_settings_and_rights_but_not_the_labels_that_bring_tra
     assert template["metadata"] == {"labels": {"team": "a"}} and spec["replicas"] == 3
     assert pod.items() <= template["spec"].items() and sidecar in template["spec"]["containers"]
     assert own.items() <= template["spec"]["containers"][0].items()
-    assert engine["ports"] == [{"name": "port-5557", "containerPort": 5557}]
+    assert engine["ports"] == [{"containerPort": 5557}]
     assert engine["livenessProbe"]["periodSeconds"] == 5
     assert template["spec"]["securityContext"]["runAsUser"] == 0
     assert started(engine)[1]["HOME"] == "/root"
     assert spec["service"] == {"name": "llm", "port": 80, "servedModelNames": ["org/m"]}
     assert spec["rollout"] == {"maxUnavailable": 0, "drainDeadlineSeconds": 900}
+
+
+@pytest.mark.parametrize(("rights", "is_root"), [({}, True), ({"runAsUser": 2000}, False)])
+def test_a_pod_that_runs_as_root_is_told_where_that_is_refused(rights, is_root):
+    result = run(deployment(PLAIN, {"securityContext": rights}))
+    assert ("Pod Security" in result.stderr, "runAsUser: 0" in result.stdout) == (is_root, is_root)
 
 
 def test_a_key_from_a_variable_goes_on_guarding_and_a_written_one_is_never_printed():
@@ -168,6 +174,7 @@ def with_flags(*words):
     return [deployment({"args": ["org/m", *words]})]
 
 
+HOOK = {"preStop": {"httpGet": {"path": "/sleep", "port": 8080}}}
 PROXY = {"name": "proxy", "image": "p", "ports": [{"containerPort": 8000}]}
 POOL = {"kind": "InferencePool", "spec": {"selector": {"matchLabels": {"app": "llm"}}}}
 TABLE = {"method": "ngram", "num_speculative_tokens": 3}
@@ -184,7 +191,7 @@ TABLE |= {"num_speculative_tokens_per_batch_size": [[1, 8, 3]]}
         ([deployment(PLAIN, {"containers": [PROXY]})], "port 8000 of proxy"),
         ([deployment(PLAIN), SERVICE, POOL], "InferencePool"),
         ([deployment(PLAIN), SERVICE, SERVICE | {"metadata": {"name": "b"}}], "Service b"),
-        ([deployment(PLAIN | {"lifecycle": {"preStop": {"exec": {"command": ["x"]}}}})], "preStop"),
+        ([deployment({"args": ["org/m", "--port=8080"], "lifecycle": HOOK})], "lifecycle"),
     ],
 )
 def test_what_cannot_be_carried_over_is_named_and_left_out_only_if_that_is_allowed(

@@ -4,7 +4,7 @@ from specrelease_operator.act.workloads import Workloads
 from specrelease_operator.cluster import ClusterError, Kind
 from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.observe.objects import Objects
-from tests.links import OURS
+from tests.links import CHART, OURS
 from tests.operator.stand_in import Cluster, bundle
 
 RELEASE = {"metadata": {"namespace": "a", "name": "chat", "uid": "1"}, "spec": {}}
@@ -19,7 +19,7 @@ async def written(plan, live, refused):
             raise ClusterError(500, "failed calling webhook")
         sizes[manifest["metadata"]["name"]] = manifest["spec"].get("replicas")
 
-    manifests = Manifests(RELEASE, plan.state.spec, OURS, None)
+    manifests = Manifests(RELEASE, plan.state.spec, OURS, CHART)
     owned = [
         manifests.deployment(name, plan.state.seals[name], count) for name, count in live.items()
     ]
@@ -57,7 +57,7 @@ POOL = {
 async def with_pool(plan, live, pool, error=None):
     """The pool afterwards, the Deployments' sizes and the refusals."""
     spec = plan.state.spec
-    manifests = Manifests(RELEASE, spec, OURS, None)
+    manifests = Manifests(RELEASE, spec, OURS, CHART)
     owned = [manifests.deployment(it, plan.state.seals[it], count) for it, count in live.items()]
     for item in owned:
         item["metadata"]["resourceVersion"] = "1"

@@ -1,17 +1,19 @@
 from contextlib import asynccontextmanager
+from unittest import mock
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from kubernetes.aio.client import ApiClient, Configuration
 
+from specrelease_operator import cluster
 from specrelease_operator.cluster import ClusterError, Kind, Namespace
 
 
 @asynccontextmanager
-async def answering(status, text):
+async def answering(status, text, headers=None):
     async def answer(_):
-        return web.Response(status=status, text=text)
+        return web.Response(status=status, text=text, headers=headers)
 
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", answer)
@@ -44,3 +46,20 @@ async def test_a_write_to_what_was_just_deleted_is_a_conflict():
             with pytest.raises(ClusterError) as caught:
                 await write
             assert caught.value.is_conflict
+
+
+async def test_after_a_429_no_call_is_made_for_as_long_as_was_asked(monkeypatch):
+    now, waits = [0.0], []
+
+    async def sleep(seconds):
+        waits.append(seconds)
+        now[0] += seconds
+
+    monkeypatch.setattr(cluster, "time", mock.Mock(monotonic=lambda: now[0]))
+    monkeypatch.setattr(cluster, "asyncio", mock.Mock(sleep=sleep))
+    async with answering(429, "slow down", {"Retry-After": "8"}) as namespace:
+        await namespace.evict({"metadata": {"name": "a", "uid": "1"}})
+        for asking in (namespace, namespace.beside("other")):
+            with pytest.raises(ClusterError):
+                await asking.get(Kind.Pod, "a")
+    assert waits == [8]

@@ -51,7 +51,16 @@ def run(job, engine=None):
     statuses = [{"name": own["name"], "imageID": f"ours@{OURS}", "state": ended}]
     statuses += [{"name": it["name"]} | (engine or failed) for it in others]
     status = {"phase": "Pending" if engine else "Failed", "containerStatuses": statuses}
-    return read_job(job, [{"metadata": {"ownerReferences": [{"uid": "job"}]}, "status": status}])
+    return read_job(
+        job,
+        [
+            {
+                "metadata": {"ownerReferences": [{"uid": "job"}], "name": "p"},
+                "status": status,
+            }
+        ],
+        {},
+    )
 
 
 def test_the_charts_tag_is_sealed_as_the_digest_that_the_job_ran():

@@ -21,7 +21,7 @@ def containers(*, speculative, shim=False, **runtime):
     sealed = Bundle.model_validate(BUNDLE | {"runtime": RUNTIME | runtime})
     spec = ReleaseSpec(bundle=sealed, template={"spec": {"containers": [THEIRS]}})
     plain = serving_template("chat", spec, sealed, labels={}, seal="s", credentials=OURS)
-    pod = stock_template(plain, sealed, ["chat"], speculative=speculative, shim=shim)["spec"]
+    pod = stock_template(plain, sealed, ["chat"], {}, speculative=speculative, shim=shim)["spec"]
     return *pod["initContainers"], *pod["containers"]
 
 

@@ -11,7 +11,7 @@ from specrelease_operator.credentials import takes_a_token
 from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.manifests.pod_template import serving_template
 from tests.api.samples import BUNDLE
-from tests.links import ANOTHER, OURS
+from tests.links import ANOTHER, CHART, OURS
 
 SEALED = Bundle.model_validate(BUNDLE | {"runtime": {"image": "frozen:1"}})
 
@@ -37,7 +37,7 @@ def rendered(kind, generation=None, template=None):
     runtime = runtime | {"image": "i", "imageGeneration": generation}
     sealed = Bundle(target={"model": "org/t"}, proposer=proposer, runtime=runtime)
     release = {"metadata": {"namespace": "a", "name": "chat", "uid": "1"}}
-    manifests = Manifests(release, ReleaseSpec(bundle=sealed, template=template), OURS, None)
+    manifests = Manifests(release, ReleaseSpec(bundle=sealed, template=template), OURS, CHART)
     if sealed.drafts_remotely:
         return manifests.drafter("r", sealed, 1)["spec"]["template"]
     return manifests.deployment("r", sealed, 1, speculative=sealed.runtime.is_stock)["spec"][

@@ -12,7 +12,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from specrelease_api.bundle import Bundle
 from specrelease_api.control import Directive, Grant, Mode, Replayed, Seen
 from specrelease_api.ladder import Rung
-from specrelease_pod.agent import probe, relay, restart, routes
+from specrelease_pod.agent import probe, restart, routes
 from specrelease_pod.agent.agent import Agent
 from specrelease_pod.agent.engine import StockEngine
 from specrelease_pod.agent.routes import serving_app
@@ -47,7 +47,6 @@ def rest_of_stream(body, choice):
 
 @pytest.fixture
 async def pod(monkeypatch):
-    monkeypatch.setattr(relay, "QUIET_SECONDS", 0)
     monkeypatch.setattr(turns, "LAG_SECONDS", 0)
     go_on, left = asyncio.Event(), asyncio.Event()
     engine_side = SimpleNamespace(statuses=[], metrics=METRICS, is_slow=False)
@@ -89,7 +88,7 @@ async def pod(monkeypatch):
     app.router.add_post("/v1/{_:.*}completions", complete)
     app.router.add_get("/{_:.*}", other)
     bundle = Bundle.model_validate(BUNDLE | {"runtime": {"engine": "vllm"}})
-    config = Config(bundle, None, 0, api_key="k", max_body_bytes=1000)
+    config = Config(bundle, None, 0, api_key="k", max_body_bytes=1000, proxy_lag_seconds=0)
     async with TestServer(app, handler_cancellation=True) as server:
         engine = StockEngine(bundle, "m", server.make_url(""))
         agent = Agent(config, engine, speculative=True)

@@ -1322,14 +1322,17 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             type: array
-                            description: The one named `runtime` is merged into the server's; the others
-                              run beside it.
+                            description: The one named `runtime` is merged into the server's. One named
+                              `agent`, with no image, gives the `resources` of a stock engine's agent.
+                              The others run beside them.
                           initContainers:
                             items:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             type: array
-                            description: They also run before the sealing Job, without their resources.
+                            description: They also run before the sealing Job, without their devices.
+                              One named `stage`, with no image, gives the `resources` of the one that
+                              prepares a stock engine's models.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
@@ -1347,6 +1350,22 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 32
                     type: array
+                type: object
+              sealing:
+                description: The pod that seals a bundle. It has the rest of `spec.template`, but not
+                  its labels.
+                properties:
+                  resources:
+                    type: object
+                    description: Of its containers. Unset, it asks for 100m of CPU and 512Mi, with limits
+                      of 2 and 1Gi.
+                    x-kubernetes-preserve-unknown-fields: true
+                  labels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                    description: Those that it needs to reach the models, as for a workload identity or
+                      an egress policy.
                 type: object
               template:
                 description: Ordinary pod settings. An edit makes a new revision, unless it is to `metadata`,
@@ -1391,14 +1410,17 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
-                        description: The one named `runtime` is merged into the server's; the others run
-                          beside it.
+                        description: The one named `runtime` is merged into the server's. One named `agent`,
+                          with no image, gives the `resources` of a stock engine's agent. The others run
+                          beside them.
                       initContainers:
                         items:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
-                        description: They also run before the sealing Job, without their resources.
+                        description: They also run before the sealing Job, without their devices. One
+                          named `stage`, with no image, gives the `resources` of the one that prepares
+                          a stock engine's models.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -1456,7 +1478,8 @@ spec:
                 type: string
                 description: What is happening, or what is being waited for.
               replicas:
-                description: The pods that take the release's traffic, or are starting to.
+                description: The pods that take the release's traffic, or are starting to, without the
+                  surge.
                 type: integer
               selector:
                 type: string

@@ -241,11 +241,9 @@ def _step_toward(
 def problem_with(state: State, pod: Pod) -> str | None:
     if pod.stopping:
         return None
-    return pod.problem or ("it does not become ready" if is_overdue(state, pod) else None)
+    late = "it does not become ready; if it is still loading, allow more in its startupProbe"
+    return pod.problem or (late if is_overdue(state, pod) else None)
 
 
 def is_overdue(state: State, pod: Pod) -> bool:
-    patience = state.spec.rollout.progress_deadline_seconds
-    if pod.unready_since is None or pod.is_between_turns:
-        return False
-    return state.seconds_since(pod.unready_since) > patience
+    return not pod.is_between_turns and state.has_waited_too_long(pod)

@@ -55,14 +55,13 @@ def _why_it_is_no_yardstick(state: State, stable: Revision) -> str | None:
 
 def _is_away_for_good(state: State, stable: Revision) -> bool:
     """And not only scaled to zero with the candidate, or having a pod replaced."""
-    world, patience = state.world, state.spec.rollout.progress_deadline_seconds
+    world = state.world
     if not world.serving(state.current.name):
         return False
     if not world.replicas_of(stable.name) or world.deployments[stable.name].problem:
         return True
     return any(
-        (pod.problem and not pod.is_unschedulable)
-        or state.seconds_since(pod.unready_since or state.now) > patience
+        (pod.problem and not pod.is_unschedulable) or state.has_waited_too_long(pod)
         for pod in world.pods_of(stable.name)
         if not pod.stopping
     )

@@ -112,6 +112,9 @@ def _note_trouble(state: State) -> State:
         name = f"{state.world.name}-seal-{state.world.revision}"
         trouble = f"its pod has not started; `kubectl describe job,pod` on {name} says why"
     if not trouble:
+        has_started = job and not job.waiting_since
+        if has_started and (progress.sealing_trouble or "").startswith("FailedCreate"):
+            return state.with_progress(sealing_trouble=None, sealing_trouble_since=None)
         return state
     since = progress.sealing_trouble_since or state.now
     return state.with_progress(sealing_trouble=trouble, sealing_trouble_since=since)

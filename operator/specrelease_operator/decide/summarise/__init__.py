@@ -24,6 +24,10 @@ from specrelease_operator.decide.summarise.log import MOST_UNWRITTEN, with_log
 from specrelease_operator.decide.summarise.obstacles import MESSAGE_LIMIT, first_obstacle
 from specrelease_operator.decide.summarise.reports import kept_reports
 
+_THEIR_BUDGET = (
+    "; a pod that rests between its turns counts against a disruption budget of your own, which "
+    "can hold a drain up: spec.disruptionBudget leaves it out"
+)
 _ANNOUNCED = {Phase.REJECTED: True, Phase.PROMOTED: False, Phase.ROLLED_BACK: False}
 
 
@@ -47,9 +51,10 @@ def summarise(state: State, desired: Desired) -> Summary:
         notices.append(Notice(obstacle.reason, obstacle.message, warning=True))
 
     is_waiting = phase in (Phase.PENDING, Phase.CERTIFYING, Phase.CANARY) or obstacle
+    is_unheard = any(pod.serves and not pod.report for pod in state.world.pods)
     is_moving = state.ledger.is_descending or placed.is_changing or placed.standby
     status = with_log(state, _status(state, desired, phase, headline, obstacle))
-    return Summary(status, tuple(notices), is_settled=not (is_waiting or is_moving))
+    return Summary(status, tuple(notices), is_settled=not (is_waiting or is_unheard or is_moving))
 
 
 def _status(
@@ -58,6 +63,7 @@ def _status(
     current, stages, placed = state.current, state.progress.stages, desired.placement
     stable, prior = _confirmed_line(state)
     active = sorted(it for it, pods in placed.replicas.items() if pods and it not in placed.standby)
+    pods = sum(pod.revision in active and not pod.stopping for pod in state.world.pods)
     return ReleaseStatus(
         observed_generation=state.world.generation,
         uid=state.world.uid,
@@ -68,7 +74,7 @@ def _status(
         attempt=state.attempt,
         release_id=current.release_id,
         message=f"{headline}; {obstacle.message}"[:MESSAGE_LIMIT] if obstacle else headline,
-        replicas=sum(pod.revision in active and not pod.stopping for pod in state.world.pods),
+        replicas=min(pods, state.spec.replicas),  # An autoscaler would adopt the surge.
         selector=_selector(state, active),
         serving=_serving(state),
         held_by=state.holds,
@@ -131,7 +137,9 @@ def _phase(state: State, desired: Desired) -> tuple[Phase, str]:
     if stages := state.progress.stages:
         traffic = ", on replayed traffic" if stages[-1].replayed else ""
         stage = f"stage {stages[-1].name}{traffic}{held}"
-        return Phase.CANARY, f"{stage}: {stages[-1].message}{outlook(state)}"
+        is_theirs = state.turn_takers and not state.spec.disruption_budget.enabled
+        drains = _THEIR_BUDGET if is_theirs else ""
+        return Phase.CANARY, f"{stage}: {stages[-1].message}{outlook(state)}{drains}"
     doing = "certifying on one pod" if desired.certifying else "waiting for a certified pod"
     return Phase.CERTIFYING, doing + held
 

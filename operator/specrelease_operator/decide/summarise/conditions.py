@@ -17,9 +17,10 @@ def conditions(
 ) -> tuple[Condition, ...]:
     world = state.world
     serving = [pod for pod in world.pods if pod.serves and world.selected in (None, pod.revision)]
-    ready = bool(serving) and world.has_service
+    is_idle = state.spec.replicas == 0
+    ready = (bool(serving) or is_idle) and world.has_service
     servers = {pod.revision for pod in serving}
-    has_taken_over = servers == {world.revision} or state.spec.replicas == 0
+    has_taken_over = servers == {world.revision} or is_idle
     is_promoted = phase is Phase.PROMOTED and not state.latch_of(state.current)
     stall, weaker = _stall(state, phase, headline, obstacle), _limits(state)
     work = _work_left(state, desired, phase, has_taken_over=has_taken_over)
@@ -42,7 +43,7 @@ def conditions(
             state,
             "Ready",
             ready,
-            "Serving" if ready else "NotServing",
+            ("Serving" if serving else "ScaledToZero") if ready else "NotServing",
             f"ready pods: {len(serving)}",
         ),
         compatible,
@@ -80,6 +81,8 @@ def _work_left(state: State, desired: Desired, phase: Phase, *, has_taken_over: 
         return "PodsChanging"
     is_uncertified = phase is Phase.CERTIFYING and state.spec.replicas and not hold_on(state)
     is_candidate = state.stable is not None and not state.is_stable(state.current)
+    if state.spec.replicas == 0 and state.is_sealed(state.current):
+        return None  # Nothing can be tried until there are pods.
     if has_taken_over and not (is_candidate or is_uncertified or phase is Phase.PENDING):
         return None
     if phase is not Phase.PROMOTED and (state.is_sealed(state.current) or state.current.faults):

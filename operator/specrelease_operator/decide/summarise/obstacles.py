@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from specrelease_api.compatibility import Facts, check
 from specrelease_api.ladder import Rung, highest
 from specrelease_api.names import RETRY
+from specrelease_api.pod import CONTROL_PORT
 from specrelease_api.status import Revision
 from specrelease_operator.decide.desire import Desired
 from specrelease_operator.decide.desire.drafters import is_drafting
@@ -21,15 +22,16 @@ from specrelease_operator.decide.judge.certification import certification_of
 from specrelease_operator.decide.judge.stages import is_inconclusive, is_stage_running
 from specrelease_operator.decide.rungs import late_pods, suspension_of
 from specrelease_operator.decide.state import Obstacle, State
+from specrelease_operator.remedies import with_remedy
 
 MESSAGE_LIMIT = 2000
+_UNREACHABLE_SECONDS = 30
 
 
 def first_obstacle(state: State, desired: Desired) -> Obstacle | None:
     """The first that needs a person, or else the first. Any keeps the reconciler awake."""
     found = (
         *_sealing(state),
-        *_suspensions(state),
         *_certification(state),
         *_stage(state),
         *_unconfirmed_rungs(state),
@@ -37,6 +39,8 @@ def first_obstacle(state: State, desired: Desired) -> Obstacle | None:
         *(() if is_leaving_the_upper_rungs(state) else (*_none_promoted(state), *_pods(state))),
         *_drafters(state, desired),
         *_route(state, desired),
+        *_control_ports(state),
+        *_suspensions(state),
     )
     return max(found, key=lambda obstacle: obstacle.stalls, default=None)
 
@@ -49,8 +53,10 @@ def _sealing(state: State) -> Iterator[Obstacle]:
         state.is_sealed(current) or current.faults
     ):
         overdue = state.seconds_since(since) > state.spec.rollout.progress_deadline_seconds
-        message = f"sealing is held up, and keeps trying: {progress.sealing_trouble}"
-        yield Obstacle("SealingFailed", message, stalls=overdue)
+        trouble = progress.sealing_trouble or ""
+        is_refused = trouble.startswith("FailedCreate") and "exceeded quota" not in trouble
+        message = f"sealing is held up, and keeps trying: {with_remedy(trouble, is_sealing=True)}"
+        yield Obstacle("SealingFailed", message, stalls=overdue or is_refused)
 
 
 def _seal_lost(revision: Revision) -> Obstacle:
@@ -145,7 +151,7 @@ def _pods(state: State) -> Iterator[Obstacle]:
     hint *= bounds_of(state).least_serving == state.spec.replicas
     for pod in state.world.pods:
         if problem := problem_with(state, pod):
-            message = f"pod {pod.name}: {problem}{hint * pod.is_unschedulable}"
+            message = f"pod {pod.name}: {with_remedy(problem)}{hint * pod.is_unschedulable}"
             yield Obstacle("PodFailing", message, is_overdue(state, pod))
         elif pod.report and pod.report.obstacle and not pod.stopping:
             message = f"pod {pod.name}: {pod.report.obstacle}"
@@ -154,9 +160,23 @@ def _pods(state: State) -> Iterator[Obstacle]:
         if deployment.problem:
             waited = state.seconds_since(deployment.problem_since or state.now)
             is_late = waited > state.spec.rollout.progress_deadline_seconds
-            message = deployment.problem + hint * deployment.is_over_quota
+            message = with_remedy(deployment.problem) + hint * deployment.is_over_quota
             yield Obstacle("PodsNotCreated", message, is_late or not deployment.is_over_quota)
-    yield from (Obstacle("WriteRefused", why, stalls=True) for why in state.world.refusals)
+    for why in state.world.refusals:
+        yield Obstacle("WriteRefused", with_remedy(why), stalls=True)
+
+
+def _control_ports(state: State) -> Iterator[Obstacle]:
+    for pod in (*state.world.pods, *state.world.drafters):
+        waited = min(pod.unreachable_seconds, state.seconds_since(pod.listens_since or state.now))
+        if waited > _UNREACHABLE_SECONDS and not pod.stopping:
+            message = (
+                f"the operator cannot reach port {CONTROL_PORT} of pod {pod.name}, where "
+                f"{pod.unreachable}: a NetworkPolicy must admit it, as spec.networkPolicy does, "
+                "and a mesh must pass that port through as TCP"
+            )
+            is_late = waited > state.spec.rollout.progress_deadline_seconds
+            yield Obstacle("ControlPortUnreachable", message, stalls=is_late)
 
 
 def _drafters(state: State, desired: Desired) -> Iterator[Obstacle]:
@@ -171,7 +191,7 @@ def _drafters(state: State, desired: Desired) -> Iterator[Obstacle]:
         why = refusal or next(filter(None, problems), "it is starting")
         overdue = any(state.seconds_since(pod.created_at) > patience for pod in present)
         is_broken = bool(refusal) or (overdue and any(problems))
-        message = f"no drafter of revision {name} is serving: {why}"
+        message = f"no drafter of revision {name} is serving: {with_remedy(str(why))}"
         yield Obstacle("DrafterUnavailable", message, stalls=is_broken)
 
 

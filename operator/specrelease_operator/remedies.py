@@ -1,0 +1,37 @@
+"""The setting to change, for what a cluster says when it refuses or starves a pod."""
+
+import re
+
+_POD = "spec.template.spec"
+_RESOURCES = "{resources}"
+_REMEDIES = {
+    "exceeded quota": f"raise the quota, or lower {_RESOURCES}",
+    r"must specify|usage per (Container|Pod)|limit to request ratio|OOMKilled": f"set {_RESOURCES}",
+    "violates PodSecurity|security context constraint|runAsNonRoot": (
+        f"change what it names in {_POD}, such as a securityContext"
+    ),
+    r"Insufficient \S+": f"add nodes, or lower {_RESOURCES}",
+    "untolerated taint": f"set {_POD}.tolerations",
+    "node affinity/selector|affinity rules|topology spread": (
+        f"check nodeSelector, affinity and topologySpreadConstraints in {_POD}"
+    ),
+    "ErrImage|ImagePullBackOff|InvalidImageName": (
+        f"check the images in spec.bundle.runtime, and {_POD}.imagePullSecrets"
+    ),
+    "(?i:persistentvolumeclaim)|FailedMount|FailedAttachVolume": f"check {_POD}.volumes",
+    "service ?account .* not found": f"check {_POD}.serviceAccountName",
+    "no PriorityClass": f"check {_POD}.priorityClassName",
+    "RuntimeClass": f"check {_POD}.runtimeClassName",
+    "CreateContainerConfigError": f"check env and envFrom in {_POD}.containers",
+    "more than one PodDisruptionBudget": "set spec.disruptionBudget.enabled to false",
+    "denied (the )?request": f"meet that policy in {_POD}",
+}
+
+
+def with_remedy(words: str, *, is_sealing: bool = False) -> str:
+    """A scheduler gives a reason for each kind of node, so there may be several."""
+    if re.search(r"exceeded quota.*requested: (count/|configmaps|secrets|services|pods)", words):
+        return f"{words} (raise the quota)"
+    resources = "spec.sealing.resources" if is_sealing else f"the resources in {_POD}.containers"
+    found = [it for pattern, it in _REMEDIES.items() if re.search(pattern, words)]
+    return f"{words} ({'; '.join(found).format(resources=resources)})" if found else words
