@@ -71,17 +71,25 @@ class PagePool:
         while len(self._idle) > self._most_idle:
             self._evict()
 
-    def adopt_prefix(self, table: PageTable, tokens: Sequence[int]) -> int:
-        """Start an empty table with the cached pages that `tokens` begins with; their length."""
+    def find_prefix(self, salt: bytes, tokens: Sequence[int]) -> PageTable:
+        """The cached pages that `tokens` begins with. The table does not hold them."""
+        table = PageTable(salt=salt)
         while (len(table.pages) + 1) * self.page_tokens <= len(tokens):
             key = self._next_key(table, tokens)
             page = self._page_of.get(key)
             if page is None:
                 break
-            self._idle.pop(page, None)
-            self._holders[page] += 1
             table.pages.append(page)
             table.keys.append(key)
+        return table
+
+    def adopt_prefix(self, table: PageTable, tokens: Sequence[int]) -> int:
+        """Start an empty table with the cached pages that `tokens` begins with; their length."""
+        found = self.find_prefix(table.salt, tokens)
+        table.pages, table.keys = found.pages, found.keys
+        for page in found.pages:
+            self._idle.pop(page, None)
+            self._holders[page] += 1
         return len(table.pages) * self.page_tokens
 
     def lend(self, table: PageTable, pages: Sequence[int]) -> None:

@@ -97,9 +97,12 @@ class Scheduler:
     def schedule(self) -> RoundPlan:
         """Every request's ordinary rows, in order of priority and then of arrival."""
         plan: list[Entry] = []
-        budget = self._prefill_rows
-        for place, ledger in enumerate(self._queue[: self._max_batch]):
+        running = self._queue[: self._max_batch]
+        shares = self._shares([it for it in running if it.state not in DECODING])
+        budget = self._prefill_rows - sum(shares.values())
+        for place, ledger in enumerate(running):
             decoding = ledger.state in DECODING
+            budget += shares.get(ledger, 0)
             if not decoding and not budget:
                 continue
             if not self._make_room(ledger, place):
@@ -159,6 +162,34 @@ class Scheduler:
     @property
     def waiting(self) -> int:
         return sum(not ledger.table.pages for ledger in self._queue)
+
+    def _shares(self, reading: Sequence[Ledger]) -> dict[Ledger, int]:
+        """Half of a round's prompt rows are kept for prompts shorter than the first in line.
+
+        Even shares would make a burst of like prompts all late, and each read their common prefix.
+        """
+        if len(reading) < 2:
+            return {}
+        first, pool = reading[0], self._pool
+        unread = {it: len(it.tokens) - self._known_rows(it) for it in reading}
+        ahead = first.tokens[: len(first.tokens) - unread[first] + pool.page_tokens]
+        shares, spare = {}, self._prefill_rows // 2
+        for ledger in sorted(reading, key=unread.__getitem__):
+            if ledger is first or not spare:
+                break
+            # It will find the first one's next page in the cache.
+            follows = ledger.table.salt == first.table.salt and ledger.tokens[: len(ahead)] == ahead
+            fits = ledger.table.pages or pool.pages_for(len(ledger.tokens)) <= pool.available
+            if fits and not follows and ledger.request.priority == first.request.priority:
+                shares[ledger] = min(unread[ledger], spare)
+                spare -= shares[ledger]
+        return shares
+
+    def _known_rows(self, ledger: Ledger) -> int:
+        if ledger.table.pages:
+            return ledger.target_length
+        cached = self._pool.find_prefix(ledger.table.salt, ledger.tokens[:-1])
+        return len(cached.pages) * self._pool.page_tokens
 
     def _ration(
         self, plan: RoundPlan, wanted: Sequence[int], room: int, chances_of: Chances | None

@@ -49,10 +49,13 @@ class Admission:
         requests: list[Request] = []
         priority = options.priority if self._config.allow_priority else max(options.priority, 0)
         salt = salt_of(options.cache_salt, options.prompt_cache_key)
+        self._check_tokens("stop_token_ids", options.stop_token_ids)
+        ends = frozenset() if options.ignore_eos else self._text.stop_tokens
+        stops = {"stop"} if options.stops or options.stop_token_ids else set()
         for prompt in prompts:
             sampling = options.sampling()
             self._check_tokens("logit_bias", [token for token, _ in sampling.logit_bias])
-            features = sampling.features | ({"stop"} if options.stops else set())
+            features = sampling.features | stops
             max_tokens, tokens = self._max_tokens(options, prompt), tuple(prompt)
             self._check_tokens("messages" if isinstance(options, ChatOptions) else "prompt", prompt)
             requests.extend(
@@ -61,7 +64,7 @@ class Admission:
                     prompt=tokens,
                     max_tokens=max_tokens,
                     sampling=sampling,
-                    stop_tokens=frozenset() if options.ignore_eos else self._text.stop_tokens,
+                    stop_tokens=ends.union(options.stop_token_ids),
                     choice=choice,
                     priority=priority,
                     cache_salt=salt if self._config.prefix_cache else None,

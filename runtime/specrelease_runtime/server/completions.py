@@ -19,7 +19,7 @@ from specrelease_runtime.server.admission import Admission
 from specrelease_runtime.server.choice import Choice, Delta
 from specrelease_runtime.server.delivery import read_body, send_events, send_json
 from specrelease_runtime.server.metrics import Metrics
-from specrelease_runtime.server.options import ChatOptions, CompletionOptions
+from specrelease_runtime.server.options import ChatOptions, CompletionOptions, StreamOptions
 from specrelease_runtime.server.process import EngineProcess
 from specrelease_runtime.server.replies import ChatFormat, CompletionFormat, ReplyFormat, usage_of
 from specrelease_runtime.server.text import Text
@@ -93,8 +93,7 @@ class Completions:
         with self._engine.submit(requests, arrived) as inbox:
             deltas = self._deltas(job, inbox)
             if options.stream:
-                with_usage = options.stream_options.include_usage
-                chunks = _chunks(reply, deltas, job, with_usage=with_usage)
+                chunks = _chunks(reply, deltas, job, options.stream_options)
                 return await send_events(http, chunks, ending)
             return await send_json(http, reply.whole([it async for it in deltas], job.usage))
 
@@ -119,8 +118,11 @@ class Completions:
     ) -> dict[int, Choice]:
         runs_on = isinstance(options, CompletionOptions)
         tokenizer, stops, least = self._text.tokenizer, options.stops, options.min_tokens
+        shown = () if options.skip_special_tokens else range(self._text.vocabulary)
         return {
-            request.id: Choice(index, tokenizer, stops, least, request.prompt if runs_on else ())
+            request.id: Choice(
+                index, tokenizer, stops, least, request.prompt if runs_on else (), shown
+            )
             for index, request in enumerate(requests)
         }
 
@@ -153,9 +155,12 @@ class Completions:
 
 
 async def _chunks(
-    reply: ReplyFormat, deltas: AsyncIterator[Delta], job: _Job, *, with_usage: bool
+    reply: ReplyFormat, deltas: AsyncIterator[Delta], job: _Job, wanted: StreamOptions
 ) -> AsyncIterator[Json]:
     async for delta in deltas:
-        yield reply.chunk(delta) | ({"usage": None} if with_usage else {})
-    if with_usage:
+        chunk = reply.chunk(delta)
+        if wanted.include_usage:
+            chunk["usage"] = job.usage if wanted.continuous_usage_stats else None
+        yield chunk
+    if wanted.include_usage:
         yield reply.usage_chunk(job.usage)

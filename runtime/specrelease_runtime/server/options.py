@@ -1,71 +1,65 @@
-"""The bodies of completion requests. What is not implemented is refused, never ignored."""
+"""The bodies of completion requests."""
 
-import re
 import secrets
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
-from pydantic_core import from_json
+from pydantic import Field, field_validator
 
-from specrelease_pod.serving.errors import ApiError, invalid, unsupported
+from specrelease_pod.serving.errors import invalid
 from specrelease_runtime.engine.request import Sampling
+from specrelease_runtime.server.body import Body, List, Neutral, is_tokens
 
 _MAX_CHOICES = 128
 MAX_LOGPROBS = 20
 _MAX_STOPS = 16
 _MAX_BIASES = 1024
-# Checking a body stops every stream meanwhile, for a time that grows with its values.
-_MAX_VALUES = 16_384
+_MAX_STOP_TOKENS = 256
 # Below this a sample is the likeliest token anyway, and dividing by it could overflow.
 _LEAST_TEMPERATURE = 1e-5
 
-# Options that we lack, with the values at which they ask for nothing.
-_NEUTRAL: dict[str, tuple[Any, ...]] = {
-    "best_of": (1,),
-    "echo": (False,),
+_Stop = Annotated[str, Field(max_length=256)]
+_TokenKey = Annotated[str, Field(pattern=r"^[0-9]{1,10}$")]
+# OpenAI's options and vLLM's that we lack.
+_OFF = (
+    *("continue_final_message", "early_stopping", "echo", "include_stop_str_in_output"),
+    *("return_mm_kwargs", "return_prompt_text", "return_token_ids", "return_token_offsets"),
+    *("return_tokens_as_token_ids", "return_weight_versions", "routed_experts_prompt_start"),
+    *("store", "use_beam_search", "watermarking"),
+)
+_ON = ("add_generation_prompt", "include_reasoning", "spaces_between_special_tokens")
+_EMPTY = (
+    *("bad_words", "documents", "functions", "logprob_token_ids", "media_io_kwargs"),
+    *("mm_processor_kwargs", "structured_outputs", "suffix", "vllm_xargs"),
+)
+_NEUTRAL: Neutral = {
+    **dict.fromkeys(_OFF, (False,)),
+    **dict.fromkeys(_ON, (True,)),
+    **dict.fromkeys(_EMPTY, ("", [], {})),
+    **dict.fromkeys(("best_of", "length_penalty", "stream_interval"), (1,)),
     "function_call": ("none", "auto"),
-    "functions": ([],),
-    "include_obfuscation": (False,),
     "modalities": (["text"],),
     "parallel_tool_calls": (False, True),
     "response_format": ({"type": "text"},),
     "service_tier": ("auto", "default"),
-    "store": (False,),
-    "suffix": ("",),
     "tool_choice": ("none", "auto"),
     "tools": ([],),
-    # What a client leaves in a reply of ours when it sends that back as history.
-    "annotations": ([],),
-    "tool_calls": ([],),
+    "verbosity": ("medium",),
 }
 
-_UNION_MEMBER = re.compile(r"(constrained-)?str|bool|int|.*\[.*\]")
 
-_Stop = Annotated[str, Field(min_length=1, max_length=256)]
-_T = TypeVar("_T")
-# Complaining of each of a million items would stall every stream.
-_List = Annotated[list[_T], Field(fail_fast=True)]
-_TokenKey = Annotated[str, Field(pattern=r"^[0-9]{1,10}$")]
+class StreamOptions(Body):
+    labels = ("include_obfuscation",)
+
+    include_usage: bool = False
+    continuous_usage_stats: bool = False
 
 
-class _Body(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", strict=True, frozen=True, allow_inf_nan=False, hide_input_in_errors=True
+class Options(Body):
+    labels = (
+        *("metadata", "mm_payload", "prediction", "prompt_cache_retention", "request_id"),
+        *("safety_identifier", "session_id", "truncation_side", "user"),
     )
 
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_what_asks_for_nothing(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        return {k: v for k, v in data.items() if v is not None and v not in _NEUTRAL.get(k, ())}
-
-
-class StreamOptions(_Body):
-    include_usage: bool = False
-
-
-class Options(_Body):
     model: str | None = None
     max_tokens: int | None = Field(None, ge=1)
     min_tokens: int = Field(0, ge=0)
@@ -83,31 +77,17 @@ class Options(_Body):
     logit_bias: dict[_TokenKey, Annotated[float, Field(ge=-100, le=100)]] = Field(
         default_factory=dict, max_length=_MAX_BIASES
     )
-    stop: _Stop | Annotated[_List[_Stop], Field(max_length=_MAX_STOPS)] = Field(
-        default_factory=list
-    )
+    stop: _Stop | Annotated[List[_Stop], Field(max_length=_MAX_STOPS)] = Field(default_factory=list)
+    stop_token_ids: List[int] = Field(default_factory=list, max_length=_MAX_STOP_TOKENS)
+    skip_special_tokens: bool = True
     ignore_eos: bool = False
     priority: int = Field(0, ge=-(2**31), lt=2**31)
     cache_salt: str | None = None
     prompt_cache_key: str | None = None
-    # Labels, which change no output.
-    user: str | None = None
-    metadata: dict[str, str] | None = None
-    safety_identifier: str | None = None
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
-        try:
-            document = from_json(body, allow_inf_nan=False)
-        except ValueError as error:
-            raise ApiError(400, "invalid_json", f"the body is not JSON: {error}") from None
-        if not isinstance(document, dict):
-            raise ApiError(400, "invalid_json", "the body must be a JSON object")
-        _check_size(document)
-        try:
-            options = cls.model_validate(document)
-        except ValidationError as error:
-            raise _explain(error) from None
+        options = super().parse(body)
         if options.choices > _MAX_CHOICES:
             raise invalid("prompt", f"prompts times n must be at most {_MAX_CHOICES}")
         return options
@@ -118,7 +98,7 @@ class Options(_Body):
 
     @property
     def stops(self) -> tuple[str, ...]:
-        return (self.stop,) if isinstance(self.stop, str) else tuple(self.stop)
+        return tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop))
 
     @property
     def output_limit(self) -> int | None:
@@ -147,8 +127,15 @@ class Options(_Body):
 
 
 class CompletionOptions(Options):
-    prompt: str | _List[int] | _List[str] | _List[_List[int]]
+    neutral: ClassVar = _NEUTRAL | {"add_special_tokens": (True,), "top_logprobs": (0,)}
+
+    prompt: str | List[int] | List[str] | List[List[int]]
     logprobs: int | None = Field(None, ge=0, le=MAX_LOGPROBS)
+
+    @field_validator("logprobs", mode="before")
+    @classmethod
+    def _false_is_none(cls, value: Any) -> Any:
+        return None if value is False else value
 
     @property
     def likeliest(self) -> int | None:
@@ -161,29 +148,42 @@ class CompletionOptions(Options):
     @property
     def prompts(self) -> list[str | list[int]]:
         prompt: Any = self.prompt
-        is_one = isinstance(prompt, str) or _is_tokens(prompt)
+        is_one = isinstance(prompt, str) or is_tokens(prompt)
         return [prompt] if is_one else prompt
 
 
-class TextPart(_Body):
+class TextPart(Body):
+    labels = ("cache_control",)
+
     type: Literal["text"]
     text: str
 
 
-class ChatMessage(_Body):
+class ChatMessage(Body):
+    # What clients leave in a reply when they send it back as history.
+    neutral: ClassVar = {"refusal": ("",), "tool_calls": ([],)}
+    labels = ("annotations", "cache_control", "parsed")
+
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | _List[TextPart]
+    content: str | List[TextPart] | None = None
     name: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
 
     def for_template(self) -> dict[str, str]:
-        content = self.content
+        if self.content is None and self.role != "assistant":
+            raise invalid("messages", f"a {self.role} message needs content")
+        content = self.content or ""
         text = content if isinstance(content, str) else "\n".join(part.text for part in content)
         role = "system" if self.role == "developer" else self.role
-        return {"role": role, "content": text} | ({"name": self.name} if self.name else {})
+        rest = {"name": self.name, "reasoning_content": self.reasoning_content or self.reasoning}
+        return {"role": role, "content": text} | {name: it for name, it in rest.items() if it}
 
 
 class ChatOptions(Options):
-    messages: _List[ChatMessage] = Field(min_length=1)
+    neutral: ClassVar = _NEUTRAL | {"add_special_tokens": (False,)}
+
+    messages: List[ChatMessage] = Field(min_length=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=MAX_LOGPROBS)
@@ -198,40 +198,3 @@ class ChatOptions(Options):
         if self.top_logprobs and not self.logprobs:
             raise invalid("top_logprobs", "top_logprobs needs logprobs to be true")
         return self.top_logprobs if self.logprobs else None
-
-
-def _check_size(document: dict[str, Any]) -> None:
-    """A list of token IDs counts as one value: it is quick to check, or fails at once."""
-    values: list[Any] = [document]
-    for value in values:
-        members = value.values() if isinstance(value, dict) else value
-        if isinstance(value, dict) or (isinstance(value, list) and not _is_tokens(value)):
-            if len(values) + len(members) > _MAX_VALUES:
-                raise invalid(None, f"the body has more than {_MAX_VALUES} values")
-            values.extend(members)
-
-
-def _is_tokens(values: list[Any]) -> bool:
-    return not values or isinstance(values[0], int)
-
-
-def _explain(error: ValidationError) -> ApiError:
-    """Of a union's complaints, the one that got furthest says the most."""
-    faults = error.errors(include_url=False)
-    first = [fault for fault in faults if fault["loc"][:1] == faults[0]["loc"][:1]]
-    fault = max(
-        first,
-        key=lambda it: (
-            len(it["loc"]),
-            it["type"] == "extra_forbidden",
-            not it["type"].endswith("_type"),
-        ),
-    )
-    # The other parts of a location name the members of unions.
-    parts = [str(part) for part in fault["loc"] if not _UNION_MEMBER.fullmatch(str(part))]
-    param = ".".join(parts)[:128]
-    if fault["type"] == "extra_forbidden":
-        return unsupported(param or "an option")
-    if fault["type"] == "too_long":
-        return invalid(param, f"{param} may have at most {fault['ctx']['max_length']} items")
-    return invalid(param, f"{param}: {fault['msg']}")

@@ -85,3 +85,30 @@ def test_the_demand_has_the_room_that_pages_leave_and_is_crowded_near_the_cap():
     assert scheduler.demand(scheduler.schedule(), 100) == (2, 5, 0, 10, False)
     scheduler.add(Request(2, (1, 2, 3), max_tokens=5))
     assert scheduler.demand(scheduler.schedule(), 4) == (2, 5, 3, 4, True)
+
+
+def test_a_short_prompt_does_not_wait_for_a_long_one_and_neither_starves():
+    scheduler = scheduler_of(60, 40, 2, prefill_rows=8)
+    assert [play(scheduler) for _ in range(2)] == [{0: 4, 1: 2, 2: 2}, {0: 4, 1: 4, 2: 1}]
+
+
+def test_prompts_of_one_length_are_read_in_turn():
+    assert play(scheduler_of(20, 20, 20, prefill_rows=8)) == {0: 8}
+
+
+def test_a_short_prompt_that_stepped_back_gets_no_share():
+    scheduler = scheduler_of(20, prefill_rows=8)
+    scheduler.add(Request(1, (1, 1), max_tokens=5, priority=1))
+    assert play(scheduler) == {0: 8}
+
+
+def test_a_prefix_is_read_once_and_a_prompt_is_as_short_as_what_the_cache_lacks():
+    pool = PagePool(100, 4)
+    scheduler = Scheduler(pool, 8, 8)
+    first = scheduler.add(Request(0, (7,) * 16 + (8,) * 20, max_tokens=5))
+    scheduler.add(Request(1, (7,) * 16 + (9,) * 2, max_tokens=5))
+    rounds = []
+    for _ in range(3):
+        rounds.append(play(scheduler))
+        pool.offer_prefix(first.table, first.tokens, first.target_length)
+    assert rounds == [{0: 8}, {0: 8}, {0: 6, 1: 2}]

@@ -49,6 +49,36 @@ def test_text_count_and_logprobs_are_cut_at_one_point_whatever_the_blocks(
     assert (choice.tokens, choice.finish) == (count, Finish.LENGTH if read is None else Finish.STOP)
     logprobs = [it.logprobs.chosen for delta in deltas for it in delta.scored]
     assert logprobs == [-place for place in range(count)]
+    for delta in deltas[:-1]:
+        assert b"".join(text.token_bytes(it.token) for it in delta.scored) == delta.text.encode()
+
+
+@pytest.mark.parametrize("size", [1, 2, 9])
+@pytest.mark.parametrize(
+    ("stops", "shown", "expected"),
+    [
+        (["<|im_start|>"], (), ("a", 2, "stop")),
+        (["a<|im_start|>b"], (), ("", 3, "stop")),
+        (["<|im_start|>b<|endoftext|>"], (), ("a", 4, "stop")),
+        (["<|im_start|>x"], (), ("abc", 5, "length")),
+        (["im_start", "<"], (), ("abc", 5, "length")),
+        (["bc"], (), ("a", 5, "stop")),
+        ([], range(3), ("a<|im_start|>b<|endoftext|>c", 5, "length")),
+        (["endof"], range(3), ("a<|im_start|>b<|", 4, "stop")),
+    ],
+)
+def test_a_stop_string_sees_the_special_tokens_that_it_spells(text, size, stops, shown, expected):
+    choice = Choice(0, text.tokenizer, stops, shown=shown)
+    tokens = text.encode("a<|im_start|>b<|endoftext|>c", add_special_tokens=False)
+    written = "".join(delta.text for delta in feed(choice, tokens, [size]))
+    assert (written, choice.tokens, choice.finish) == expected
+
+
+def test_a_token_is_not_sent_in_part_when_its_score_is_wanted():
+    tokenizer = Tokenizer(models.BPE({"Ġfour": 0, ",": 1}, []))
+    tokenizer.decoder = decoders.ByteLevel()
+    deltas = feed(Choice(0, tokenizer, ["four!"]), [0, 1, 1], [1])
+    assert [(it.text, len(it.scored)) for it in deltas] == [("", 0), (" four,", 2), (",", 1)]
 
 
 def test_drafts_past_a_stop_string_are_not_counted_as_accepted(text):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import socket
 import subprocess
@@ -149,6 +150,61 @@ async def test_content_may_be_parts_and_a_reply_may_be_sent_back_as_history(clie
     assert later.usage.completion_tokens == 3
 
 
+async def test_options_that_change_nothing_change_nothing(client):
+    defaults = {
+        "stop_token_ids": [],
+        "bad_words": [],
+        "stop": "",
+        "max_tokens": 40.0,
+        "n": 1.0,
+        **dict.fromkeys(("use_beam_search", "echo", "logprobs", "return_token_ids"), False),
+        **dict.fromkeys(("skip_special_tokens", "add_generation_prompt"), True),
+        "length_penalty": 1.0,
+        "request_id": "mine",
+        "prompt_logprobs": None,
+    }
+    turn = {"role": "assistant", "content": None, "reasoning_content": "hm", "refusal": None}
+    plainly = [*CHAT, {"role": "assistant", "content": ""}, *CHAT]
+    expected = await client.chat.completions.create(messages=plainly, **SEEDED)
+    spelt = {"messages": [*CHAT, turn, *CHAT], "extra_body": defaults}
+    assert (await client.chat.completions.create(**spelt, **SEEDED)).choices == expected.choices
+    expected = await client.completions.create(prompt="x", **SEEDED)
+    spelt = {"prompt": "x", "extra_body": defaults | {"stop": [""]}}
+    assert (await client.completions.create(**spelt, **SEEDED)).choices == expected.choices
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+async def test_usage_may_come_with_every_chunk(client, continuous):
+    wanted = {"include_usage": True, "continuous_usage_stats": continuous}
+    stream = await client.completions.create(
+        prompt="x", stream=True, stream_options=wanted, **SEEDED
+    )
+    *chunks, last = [chunk async for chunk in stream]
+    lengths = itertools.accumulate(len(chunk.choices[0].text) for chunk in chunks)
+    counts = [chunk.usage and chunk.usage.completion_tokens for chunk in chunks]
+    assert counts == [length if continuous else None for length in lengths]
+    assert last.usage.completion_tokens == 40
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"stop": "<|im_start|>"}, ("", 1, "stop")),
+        ({"stop_token_ids": [1], "ignore_eos": True}, ("", 1, "stop")),
+        ({"skip_special_tokens": False}, ("<|im_start|>" * 3, 3, "length")),
+        ({}, ("", 3, "length")),
+    ],
+)
+async def test_a_special_token_can_end_a_reply_or_be_shown(server, options, expected):
+    reply = await server.complete(prompt="x", max_tokens=3, logit_bias={"1": 100}, **options)
+    (choice,) = reply["choices"]
+    assert (
+        choice["text"],
+        reply["usage"]["completion_tokens"],
+        choice["finish_reason"],
+    ) == expected
+
+
 async def test_completion_logprobs_line_up_with_the_text(client):
     reply = await client.completions.create(prompt="x", logprobs=2, **SEEDED)
     text, logprobs = reply.choices[0].text, reply.choices[0].logprobs
@@ -207,7 +263,12 @@ async def test_no_extreme_of_sampling_fails_a_request_or_disables_speculation(se
         ({"max_tokens": 2, "min_tokens": 3}, "invalid_value", "min_tokens"),
         ({"logit_bias": {"259": 1}}, "invalid_value", "logit_bias"),
         ({"top_logprobs": 2}, "invalid_value", "top_logprobs"),
-        ({"stop": ""}, "invalid_value", "stop"),
+        ({"max_tokens": 2.5}, "invalid_value", "max_tokens"),
+        ({"stop_token_ids": [259]}, "invalid_value", "stop_token_ids"),
+        ({"use_beam_search": True}, "unsupported_parameter", "use_beam_search"),
+        ({"add_generation_prompt": False}, "unsupported_parameter", "add_generation_prompt"),
+        ({"add_special_tokens": True}, "unsupported_parameter", "add_special_tokens"),
+        ({"messages": [{"role": "user", "content": None}]}, "invalid_value", "messages"),
         ({"n": 7}, "invalid_value", "n"),
         ({"messages": []}, "invalid_value", "messages"),
         ({"messages": [{"role": "tool", "content": ""}]}, "invalid_value", "messages.0.role"),
