@@ -6,7 +6,7 @@ from specrelease_cli.errors import fail
 
 _PACKAGES = {
     "plots": ("matplotlib",),
-    "runtime": ("matplotlib", "safetensors", "tokenizers", "torch"),
+    "runtime": ("llguidance", "matplotlib", "safetensors", "tokenizers", "torch"),
     "sandbox": ("pyroute2", "rattler"),
 }
 

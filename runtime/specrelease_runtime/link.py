@@ -15,6 +15,7 @@ from specrelease_pod.governor.requests import RequestRecord
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.round import Round
 from specrelease_runtime.engine.settings import Limits
+from specrelease_runtime.grammar import Vocabulary
 from specrelease_runtime.remote.tally import LinkTally
 
 HEADER = struct.Struct("!i")
@@ -32,6 +33,7 @@ class EngineStart:
     disables: StoredDisables
     certification_prompts: tuple[tuple[int, ...], ...]
     allows_drills: bool = False
+    for_grammars: Vocabulary | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """The engine process. The front starts it, with the number of their socket as its argument."""
 
 import gc
+import logging
 import os
 import signal
 import sys
@@ -11,9 +12,11 @@ from typing import Any
 from specrelease_api.bundle import release_id
 from specrelease_api.logs import log_release, start_logging
 from specrelease_pod.fault import describe
+from specrelease_runtime.grammar import load_vocabulary
 from specrelease_runtime.link import EngineStart, Event, Fatal, Ready
 
 _IDLE_SECONDS = 0.02
+_log = logging.getLogger("specrelease_runtime.worker")
 
 
 def _serve(front: "Connection[Event, Any]") -> None:
@@ -24,6 +27,11 @@ def _serve(front: "Connection[Event, Any]") -> None:
 
     boot: EngineStart = front.recv()
     log_release(release_id(boot.bundle), boot.disables.disable_count)
+    if boot.for_grammars:
+        try:
+            load_vocabulary(boot.for_grammars)
+        except ValueError as error:
+            _log.warning("this tokenizer cannot serve tools or schemas: %s", error)
     try:
         target = load_target(boot.folder, settings_of(boot.bundle, boot.vocabulary))
     except Exception as error:  # No request has been seen, so the message is safe to show.

@@ -93,11 +93,11 @@ def decode_plainly(model, request, vocabulary=TOKENIZER_SIZE):
     """One request, one token at a time, with no scheduler, ledger, pool or verifier."""
     kernels, sampling, received = model.kernels, request.sampling, Received()
     kv = model.allocate_kv(1, len(request.prompt) + request.max_tokens)
-    tokens, read = list(request.prompt), 0
+    tokens, read, guide = list(request.prompt), 0, request.new_guide()
     while received.finish is None:
         logits = model.forward(Batch([Extent(tokens[read:], read, [0])]), kv)[:, :vocabulary]
         logprobs, read = kernels.log_softmax(logits)[0], len(tokens)
-        shape(kernels, logits, [RowContext(request, tokens)])
+        shape(kernels, logits, [RowContext(request, tokens, guide=guide)])
         draw = Draw(sampling.temperature, sampling.seed, request.choice, position=len(tokens))
         token = kernels.sample(logits, [draw]).item()
         tokens.append(token)

@@ -46,11 +46,16 @@ class ChatTemplate:
         self._template = environment.from_string(source)
         self._special_tokens = special_tokens
 
-    def render(self, messages: Sequence[Mapping[str, str]], variables: Mapping[str, Any]) -> str:
+    def render(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        variables: Mapping[str, Any],
+        tools: Sequence[Mapping[str, Any]] | None = None,
+    ) -> str:
         ours = {
             "messages": messages,
             "add_generation_prompt": True,
-            "tools": None,
+            "tools": tools,
             "documents": None,
         }
         if reserved := sorted(variables.keys() & ours.keys()):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from specrelease_pod.fault import FaultError, FaultKind
 from specrelease_runtime.engine.pages import PageTable
-from specrelease_runtime.engine.request import Finish, Logprobs, Request
+from specrelease_runtime.engine.request import Finish, Guide, Logprobs, Request
 
 
 class CacheState(StrEnum):
@@ -75,6 +75,7 @@ class Ledger:
     """The rows that its rejected drafts took."""
     arrived: float = 0.0
     first_token_at: float | None = None
+    guide: Guide | None = None
 
     def __post_init__(self) -> None:
         salt = self.request.cache_salt

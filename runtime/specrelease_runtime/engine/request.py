@@ -1,7 +1,9 @@
 """What goes into the engine and what comes out. Nothing here prints its tokens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Protocol
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +47,21 @@ class Sampling:
         return frozenset(name for name, is_used in used.items() if is_used)
 
 
+class Guide(Protocol):
+    """One reply's place in its grammar."""
+
+    def is_ready(self, seconds: float = 0.0) -> bool:
+        """Whether the grammar is compiled, after waiting at most so long."""
+
+    def allowed(self, known: Sequence[int], drafts: Sequence[int]) -> bytes | None:
+        """For each token of the vocabulary, 0 if it may not follow these; None if the drafts could
+        not all be accepted. `known` only grows from call to call, and drafts leave no trace."""
+
+
+class Grammar(Protocol):
+    def start(self, prompt_length: int) -> Guide: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     """One choice of one client request."""
@@ -65,12 +82,20 @@ class Request:
     """The release whose tokenizer made `prompt`. No other may serve it."""
     cache_salt: str | None = field(default="", repr=False)
     """Only requests with the same salt share prefixes. With None, it shares with no other."""
+    grammar: Grammar | None = field(default=None, repr=False)
+
+    def new_guide(self) -> Guide | None:
+        return self.grammar.start(len(self.prompt)) if self.grammar else None
 
 
 class Finish(StrEnum):
     STOP = "stop"
     LENGTH = "length"
     ERROR = "error"
+    DEAD_END = "dead_end"
+    """Its grammar allowed no token. That is the request's fault, where an error is ours."""
+    TOOL_CALLS = "tool_calls"
+    """What the server makes of a stop after whole calls."""
 
 
 @dataclass(frozen=True, slots=True)

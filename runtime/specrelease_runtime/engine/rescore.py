@@ -8,7 +8,7 @@ from torch import Tensor
 
 from specrelease_pod.fault import Fault, FaultKind
 from specrelease_runtime.engine.pages import PageTable
-from specrelease_runtime.engine.request import Output, Request
+from specrelease_runtime.engine.request import Guide, Output, Request
 from specrelease_runtime.engine.sampling import (
     RowContext,
     draw,
@@ -44,14 +44,17 @@ class Transcript:
 def rescore(
     target: LoadedTarget, transcript: Transcript, tolerance: float
 ) -> Generator[bool, None, Fault | None]:
-    """Yields after each forward, or False while no pages are free. Closing it returns its pages.
+    """Yields after each forward, or False while it cannot start. Closing it returns its pages.
 
     A wrong KV row seldom changes a token at once, but it nearly always moves a log-probability,
     so those are compared too. With row-invariant kernels, `tolerance` can be 0.
     """
     request, table = transcript.request, PageTable()
     tokens, first = [*request.prompt, *transcript.tokens], len(request.prompt)
+    guide = request.new_guide()
     try:
+        while guide and not guide.is_ready():
+            yield False
         while not target.pool.grow(table, len(tokens) - 1):
             yield False
         start = 0
@@ -62,8 +65,10 @@ def rescore(
             extent = Extent(tokens[start:end], start, table.pages, wanted)
             logits = target.model.forward(Batch([extent]), target.kv)
             logits = logits[:, : target.limits.vocabulary]
-            if wanted and (fault := _compare(target, transcript, tokens, logits, end, tolerance)):
-                return fault
+            if wanted:
+                fault = _compare(target, transcript, tokens, logits, end, tolerance, guide)
+                if fault:
+                    return fault
             start = end
             yield True
     finally:
@@ -78,6 +83,7 @@ def _compare(
     logits: Tensor,  # [rows, vocabulary], the last for the token at position `last`
     last: int,
     tolerance: float,
+    guide: Guide | None,
 ) -> Fault | None:
     kernels, request = target.model.kernels, transcript.request
     positions = range(last + 1 - len(logits), last + 1)
@@ -95,7 +101,7 @@ def _compare(
         return None
     for position, row in zip(positions, logits, strict=True):
         row[tokens[position]] += tolerance
-    shape(kernels, logits, [RowContext(request, tokens[:position]) for position in positions])
+    shape(kernels, logits, [RowContext(request, tokens[:at], guide=guide) for at in positions])
     if target.settings.algorithm is Algorithm.REJECTION and sampling.temperature:
         # Its noise depends on the drafts, so any token of the distribution may be right.
         wrong = int((logits[list(range(len(sent))), sent] == -math.inf).sum())

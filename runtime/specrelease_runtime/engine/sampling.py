@@ -1,6 +1,7 @@
 """From logits to the distribution that a request asked for.
 
-A row's result never depends on the rows beside it, and nothing here waits for the device.
+A row's result never depends on the rows beside it, and nothing here waits for the device
+but a grammar, which must see the drafts.
 """
 
 import math
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from specrelease_runtime.engine.request import Logprobs, Request
+from specrelease_runtime.engine.request import Guide, Logprobs, Request
 from specrelease_runtime.kernels.interface import Kernels
 from specrelease_runtime.kernels.noise import Draw
 from specrelease_runtime.kernels.shaping import Filter
@@ -25,6 +26,7 @@ class RowContext(NamedTuple):
     known: Sequence[int]
     drafts: Sequence[int] = ()
     unread: Unread | None = None
+    guide: Guide | None = None
 
 
 class Stream(IntEnum):
@@ -41,7 +43,7 @@ def draw(request: Request, position: int, stream: Stream = Stream.TARGET) -> Dra
 
 
 def shape(kernels: Kernels, logits: Tensor, places: Sequence[RowContext]) -> None:
-    """Bias, penalise and filter, in place, a row of [rows, vocabulary] logits for each place."""
+    """Bias, penalise, mask and filter [rows, vocabulary] logits in place, a row for each place."""
     filters = []
     for index, place in enumerate(places):
         request, it = place.request, place.request.sampling
@@ -53,6 +55,8 @@ def shape(kernels: Kernels, logits: Tensor, places: Sequence[RowContext]) -> Non
         if len(place.known) + len(place.drafts) - len(request.prompt) < it.min_tokens:
             stops = [token for token in request.stop_tokens if token < logits.shape[1]]
             logits[index].index_fill_(0, kernels.upload(stops), -math.inf)
+        if place.guide:
+            _mask(logits[index], place, place.guide)
         if it.filters:
             filters.append(Filter(index, it.temperature, it.top_k, it.top_p, it.min_p))
     if filters:
@@ -80,6 +84,13 @@ def read_logprobs(picked: Tensor) -> tuple[Logprobs, ...]:
         Logprobs(chosen, tuple(zip(map(int, rest[top:]), rest[:top], strict=True)))
         for chosen, *rest in picked.tolist()
     )
+
+
+def _mask(row: Tensor, place: RowContext, guide: Guide) -> None:
+    drafts = place.unread.read(place.drafts) if place.unread else place.drafts
+    if (allowed := guide.allowed(place.known, drafts)) is not None:
+        mask = torch.frombuffer(bytearray(allowed), dtype=torch.uint8)
+        row.masked_fill_(mask.to(row.device, non_blocking=True) == 0, -math.inf)
 
 
 def _penalise(kernels: Kernels, row: Tensor, place: RowContext) -> None:

@@ -16,6 +16,8 @@ from specrelease_runtime.engine.pages import PagePool
 from specrelease_runtime.engine.request import Request
 
 _NEAR_THE_CAP = 0.9
+# With nothing to do but wait for a grammar, a round that came back at once would spin.
+_COMPILING_SECONDS = 0.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +73,7 @@ class Scheduler:
 
     def add(self, request: Request) -> Ledger:
         ledger = Ledger(request, list(request.prompt), may_speculate=request.may_speculate)
-        ledger.arrived = time.monotonic()
+        ledger.arrived, ledger.guide = time.monotonic(), request.new_guide()
         self.watch.tick.arrivals += 1
         self._by_id[request.id] = ledger
         bisect.insort(self._queue, ledger, key=lambda it: (it.request.priority, it.request.id))
@@ -98,14 +100,17 @@ class Scheduler:
         """Every request's ordinary rows, in order of priority and then of arrival."""
         plan: list[Entry] = []
         running = self._queue[: self._max_batch]
+        running = [it for it in running if not it.guide or it.guide.is_ready()]
+        if not running and self._queue and (guide := self._queue[0].guide):
+            guide.is_ready(_COMPILING_SECONDS)
         shares = self._shares([it for it in running if it.state not in DECODING])
         budget = self._prefill_rows - sum(shares.values())
-        for place, ledger in enumerate(running):
+        for ledger in running:
             decoding = ledger.state in DECODING
             budget += shares.get(ledger, 0)
             if not decoding and not budget:
                 continue
-            if not self._make_room(ledger, place):
+            if not self._make_room(ledger):
                 break
             rows = len(ledger.tokens) - ledger.target_length
             if not decoding:
@@ -219,13 +224,13 @@ class Scheduler:
             pages = tuple(ledger.table.pages)
         return Entry(ledger, entry.generation, entry.start, entry.rows, pages, depth)
 
-    def _make_room(self, ledger: Ledger, place: int) -> bool:
+    def _make_room(self, ledger: Ledger) -> bool:
         """Hold pages for all of the request's tokens, at the cost of those behind it."""
         starting = not ledger.table.pages
         # The last token is always read afresh: its logits are needed.
         reused = self._pool.adopt_prefix(ledger.table, ledger.tokens[:-1]) if starting else 0
         while not self._pool.grow(ledger.table, len(ledger.tokens)):
-            behind = reversed(self._queue[place + 1 :])
+            behind = reversed(self._queue[self._queue.index(ledger) + 1 :])
             if victim := next((other for other in behind if other.table.pages), None):
                 self.preempt(victim)
                 continue

@@ -252,9 +252,9 @@ class Engine:
 
     def _commit(self, result: Result, settled: Settlement) -> Output:
         ledger = result.entry.ledger
-        # The model itself gave no finite logit, which would have happened at any depth.
+        # The model or the grammar left no finite logit, which would have happened at any depth.
         if NO_TOKEN in settled.tokens:
-            return self._fail(ledger)
+            return self._fail(ledger, Finish.DEAD_END if ledger.guide else Finish.ERROR)
         apply(ledger, settled)
         self.target.pool.offer_prefix(ledger.table, ledger.tokens, ledger.target_length)
         self.scheduler.drop_branch(ledger)
@@ -287,9 +287,9 @@ class Engine:
             if ledger.table.pages:
                 self.scheduler.preempt(ledger)
 
-    def _fail(self, ledger: Ledger) -> Output:
+    def _fail(self, ledger: Ledger, finish: Finish = Finish.ERROR) -> Output:
         self._remove(ledger)
-        return Output(ledger.request.id, finish=Finish.ERROR)
+        return Output(ledger.request.id, finish=finish)
 
     def _remove(self, ledger: Ledger) -> None:
         self.scheduler.remove(ledger)

@@ -46,7 +46,7 @@ def judge(
             rows = slice(len(draws), len(draws) + len(drafts) + 1)
             scored.append((index, rows, kernels.log_softmax(logits[rows]), top or 0))
         for depth in range(len(drafts) + 1):
-            places.append(RowContext(request, ledger.tokens, drafts[:depth], unread))
+            places.append(RowContext(request, ledger.tokens, drafts[:depth], unread, ledger.guide))
             draws.append(draw(request, entry.end + depth))
         branches.append(Branch(drafts, entry.end, ledger.remaining, request.stop_tokens, unread))
 

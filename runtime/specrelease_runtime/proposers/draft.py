@@ -136,7 +136,7 @@ class DraftProposer:
     def _extend(self, branches: list[_Branch], logits: Tensor, unread: Unread | None) -> _Work:
         kernels = self._model.kernels
         ledgers = [(branch.entry.ledger, branch.drafts) for branch in branches]
-        places = [RowContext(ledger.request, ledger.tokens, it, unread) for ledger, it in ledgers]
+        places = [RowContext(it.request, it.tokens, own, unread, it.guide) for it, own in ledgers]
         shape(kernels, logits, places)
         stream = Stream.TARGET if self._coupled else Stream.DRAFT
         draws = [draw(branch.entry.ledger.request, branch.read, stream) for branch in branches]

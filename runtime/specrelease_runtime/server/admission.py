@@ -1,17 +1,19 @@
 """From a client's options to the engine's requests, checked against this release's limits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.errors import ApiError, invalid
 from specrelease_pod.serving.salt import salt_of
 from specrelease_runtime.engine.request import Request
 from specrelease_runtime.engine.settings import Limits
+from specrelease_runtime.grammar import LarkGrammar
 from specrelease_runtime.server.options import (
     ChatOptions,
     CompletionOptions,
     Options,
 )
+from specrelease_runtime.server.schemas import Trials, source_of
 from specrelease_runtime.server.text import Text
 
 _DEFAULT_COMPLETION_TOKENS = 16
@@ -24,6 +26,7 @@ class Admission:
         self._release_id = release_id
         self._text = text
         self._limits = limits
+        self._trials = Trials()
 
     @property
     def has_chat_template(self) -> bool:
@@ -43,8 +46,27 @@ class Admission:
             self._max_tokens(options, prompts[-1])
         return prompts
 
+    def grammar(self, options: Options) -> LarkGrammar | None:
+        """It may take seconds, in which this thread only waits."""
+        if not (options.response_format or options.functions):
+            return None
+        param = "tools" if options.functions else "response_format"
+        if options.ignore_eos or options.min_tokens:
+            raise invalid(param, f"ignore_eos and min_tokens cannot go with {param}")
+        if not self._text.stop_tokens:
+            raise invalid(param, f"{param} needs a model with an end token")
+        salt = salt_of(options.cache_salt, options.prompt_cache_key)
+        # The trial knows no tokenizer, and what a client wrote is the same without one.
+        self._trials.run(param, source_of(param, self._rules(options, {})), salt)
+        source = source_of(param, self._rules(options, self._text.added_tokens))
+        return LarkGrammar(self._text.for_grammars, source, salt)
+
     def requests(
-        self, options: Options, prompts: Sequence[Sequence[int]], ids: Iterator[int]
+        self,
+        options: Options,
+        prompts: Sequence[Sequence[int]],
+        ids: Iterator[int],
+        grammar: LarkGrammar | None = None,
     ) -> list[Request]:
         requests: list[Request] = []
         priority = options.priority if self._config.allow_priority else max(options.priority, 0)
@@ -70,10 +92,23 @@ class Admission:
                     cache_salt=salt if self._config.prefix_cache else None,
                     may_speculate=features <= self._certified,
                     release_id=self._release_id,
+                    grammar=grammar,
                 )
                 for choice in range(options.n)
             )
         return requests
+
+    def _rules(self, options: Options, added: Mapping[str, int]) -> str:
+        content = options.response_format.rule() if options.response_format else None
+        if not (isinstance(options, ChatOptions) and options.functions):
+            return f"start: {content}"
+        return self._text.dialect.rules(
+            options.functions,
+            added,
+            required=options.tool_choice != "auto",
+            parallel=options.parallel_tool_calls and isinstance(options.tool_choice, str),
+            content=content,
+        )
 
     def _encode(self, prompt: str) -> list[int]:
         self._check_length("prompt", prompt)
@@ -83,10 +118,13 @@ class Admission:
         template, markup = self._text.template, self._text.markup
         if template is None or markup is None:
             raise invalid("messages", "this model has no chat template; use /v1/completions")
-        messages = [message.for_template() for message in options.messages]
-        rendered = template.render(messages, options.chat_template_kwargs)
+        messages, tools = self._text.dialect.adapt(
+            [message.for_template() for message in options.messages],
+            [tool.for_template() for tool in options.tools] if options.functions else [],
+        )
+        rendered = template.render(messages, options.chat_template_kwargs, tools)
         self._check_length("messages", rendered)
-        return markup.encode(rendered, messages, options.chat_template_kwargs)
+        return markup.encode(rendered, messages, options.chat_template_kwargs, tools)
 
     def _check_length(self, param: str, prompt: str) -> None:
         if self._text.surely_exceeds(prompt, self._limits.max_context):

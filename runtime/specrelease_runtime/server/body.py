@@ -10,7 +10,7 @@ from specrelease_pod.serving.errors import ApiError, invalid, unsupported
 
 # Checking a body stops every stream meanwhile, for a time that grows with its values.
 _MAX_VALUES = 16_384
-_UNION_MEMBER = re.compile(r"(constrained-)?str|bool|int|.*\[.*\]|[A-Z][a-z]+[A-Z]\w+")
+_UNION_MEMBER = re.compile(r"(constrained-)?str|bool|int|.*\[.*\]|Tool")
 
 _T = TypeVar("_T")
 # Complaining of each of a million items would stall every stream.

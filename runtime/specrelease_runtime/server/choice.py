@@ -29,11 +29,21 @@ class Scored:
 
 
 @dataclass(frozen=True, slots=True)
+class CallPart:
+    index: int
+    arguments: str = field(repr=False)
+    id: str | None = None
+    name: str | None = field(default=None, repr=False)
+    """With the ID, in a call's first part alone."""
+
+
+@dataclass(frozen=True, slots=True)
 class Delta:
     index: int
     text: str = field(repr=False)
     scored: tuple[Scored, ...] = ()
     finish: Finish | None = None
+    calls: tuple[CallPart, ...] = ()
 
 
 class Choice:

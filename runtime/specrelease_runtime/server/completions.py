@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Container, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from aiohttp import web
 
@@ -16,10 +17,16 @@ from specrelease_pod.serving.errors import ApiError, invalid
 from specrelease_runtime.engine.request import Finish, Output, Request
 from specrelease_runtime.engine.settings import Limits
 from specrelease_runtime.server.admission import Admission
+from specrelease_runtime.server.calls import CallReader
 from specrelease_runtime.server.choice import Choice, Delta
 from specrelease_runtime.server.delivery import read_body, send_events, send_json
 from specrelease_runtime.server.metrics import Metrics
-from specrelease_runtime.server.options import ChatOptions, CompletionOptions, StreamOptions
+from specrelease_runtime.server.options import (
+    ChatOptions,
+    CompletionOptions,
+    Options,
+    StreamOptions,
+)
 from specrelease_runtime.server.process import EngineProcess
 from specrelease_runtime.server.replies import ChatFormat, CompletionFormat, ReplyFormat, usage_of
 from specrelease_runtime.server.text import Text
@@ -27,6 +34,8 @@ from specrelease_runtime.server.text import Text
 # Tokenizing less than this takes no longer than handing it to a thread.
 _SMALL_BODY_BYTES = 4096
 _TOKENIZING_THREADS = 4
+_COMPILING_THREADS = 2
+_T = TypeVar("_T")
 
 
 def _engine_stopped() -> ApiError:
@@ -40,6 +49,8 @@ class _Job:
     prompt_tokens: int
     arrived: float
     ending: Ending
+    readers: Sequence[CallReader]
+    """For each choice, if it may call tools."""
 
     @property
     def usage(self) -> Json:
@@ -64,7 +75,8 @@ class Completions:
         self._admission = Admission(config, release_id, text, limits)
         self._capacity = limits.max_batch + config.max_queue
         self._threads = ThreadPoolExecutor(_TOKENIZING_THREADS, thread_name_prefix="tokenize")
-        self._tokenizing: dict[Future[list[list[int]]], int] = {}
+        self._compiling = ThreadPoolExecutor(_COMPILING_THREADS, thread_name_prefix="schema")
+        self._preparing: dict[Future[Any], int] = {}
         """The choices of each. They keep their place until the work ends, even with no client."""
 
     async def answer(
@@ -81,11 +93,19 @@ class Completions:
         if len(body) < _SMALL_BODY_BYTES:
             prompts = self._admission.prompts(options)
         else:
-            prompts = await self._tokenize(options)
-        requests = self._admission.requests(options, prompts, self._engine.request_ids)
+            prompts = await self._aside(
+                self._threads.submit(self._admission.prompts, options), options
+            )
+        grammar = None
+        if options.response_format or options.functions:
+            grammar = await self._aside(
+                self._compiling.submit(self._admission.grammar, options), options
+            )
+        requests = self._admission.requests(options, prompts, self._engine.request_ids, grammar)
         self._check_room(len(requests))
 
-        job = _Job(self._choices(options, requests), sum(map(len, prompts)), arrived, ending)
+        choices, readers = self._choices(options, requests), self._readers(options)
+        job = _Job(choices, sum(map(len, prompts)), arrived, ending, readers)
         self._metrics.prompt_tokens.inc(job.prompt_tokens)
         self._metrics.uncertified.inc(not requests[0].may_speculate)
         shape = ChatFormat if isinstance(options, ChatOptions) else CompletionFormat
@@ -97,11 +117,10 @@ class Completions:
                 return await send_events(http, chunks, ending)
             return await send_json(http, reply.whole([it async for it in deltas], job.usage))
 
-    async def _tokenize(self, options: CompletionOptions | ChatOptions) -> list[list[int]]:
+    async def _aside(self, work: Future[_T], options: Options) -> _T:
         loop = asyncio.get_running_loop()
-        work = self._threads.submit(self._admission.prompts, options)
-        self._tokenizing[work] = options.choices
-        work.add_done_callback(lambda _: loop.call_soon_threadsafe(self._tokenizing.pop, work))
+        self._preparing[work] = options.choices
+        work.add_done_callback(lambda _: loop.call_soon_threadsafe(self._preparing.pop, work))
         return await asyncio.wrap_future(work)
 
     def _check_room(self, choices: int) -> None:
@@ -109,8 +128,8 @@ class Completions:
             raise _engine_stopped()
         if choices > self._capacity:
             raise invalid("n", f"this server holds at most {self._capacity} choices at once")
-        tokenizing = sum(count for work, count in self._tokenizing.items() if not work.done())
-        if self._engine.open_requests + tokenizing + choices > self._capacity:
+        preparing = sum(count for work, count in self._preparing.items() if not work.done())
+        if self._engine.open_requests + preparing + choices > self._capacity:
             raise ApiError(429, "queue_full", f"the queue of {self._config.max_queue} is full")
 
     def _choices(
@@ -118,13 +137,21 @@ class Completions:
     ) -> dict[int, Choice]:
         runs_on = isinstance(options, CompletionOptions)
         tokenizer, stops, least = self._text.tokenizer, options.stops, options.min_tokens
-        shown = () if options.skip_special_tokens else range(self._text.vocabulary)
+        shown: Container[int] = () if options.skip_special_tokens else range(self._text.vocabulary)
+        if options.functions and options.skip_special_tokens:
+            shown = {self._text.added_tokens.get(self._text.dialect.marker, -1)}
         return {
             request.id: Choice(
                 index, tokenizer, stops, least, request.prompt if runs_on else (), shown
             )
             for index, request in enumerate(requests)
         }
+
+    def _readers(self, options: Options) -> list[CallReader]:
+        if not (names := [function.name for function in options.functions]):
+            return []
+        dialect, after_text = self._text.dialect, options.response_format is None
+        return [CallReader(dialect, names, after_text=after_text) for _ in range(options.n)]
 
     async def _deltas(self, job: _Job, inbox: asyncio.Queue[Output]) -> AsyncIterator[Delta]:
         unfinished, first_token = len(job.choices), None
@@ -136,6 +163,9 @@ class Completions:
             if output.finish is Finish.ERROR:
                 failed = ApiError(500, "generation_failed", "the engine failed on this request")
                 raise failed if self._engine.ready else _engine_stopped()
+            if output.finish is Finish.DEAD_END:
+                message = "the reply came to a place where its schema is too costly to follow"
+                raise ApiError(400, "schema_too_complex", message)
             if first_token is None:
                 first_token = time.monotonic()
                 self._metrics.requests.time(Latency.FIRST_TOKEN, first_token - job.arrived)
@@ -145,7 +175,7 @@ class Completions:
                 self._engine.cancel(output.request_id)
             if not unfinished:
                 self._end(job, first_token)
-            yield delta
+            yield job.readers[delta.index].read(delta) if job.readers else delta
 
     def _end(self, job: _Job, first_token: float) -> None:
         job.ending.whole, ended = True, time.monotonic()

@@ -94,6 +94,7 @@ class _Front:
             disables=self._disables.stored,
             certification_prompts=prompts,
             allows_drills=bool(self._config.drill_token),
+            for_grammars=text.for_grammars,
         )
         self._engine.boot(boot)
         async for event in self._engine.events():

@@ -12,10 +12,11 @@ from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
 
+from specrelease_api.wire import Json
 from specrelease_pod.serving.chat import ChatTemplate, any_of
 from specrelease_pod.serving.errors import ApiError, invalid
 
-Messages = Sequence[Mapping[str, str]]
+Messages = Sequence[Mapping[str, Any]]
 _TAG = re.compile(r"</?\w+>")
 _MASK = "~"
 
@@ -47,10 +48,18 @@ class Markup:
         strict.add_tokens(list(renamed.values()))
         self._true_id = {strict.token_to_id(token.content): id_ for id_, token in renamed.items()}
 
-    def encode(self, rendered: str, messages: Messages, variables: Mapping[str, Any]) -> list[int]:
-        """`rendered` is what the template makes of the other two."""
+    def encode(
+        self,
+        rendered: str,
+        messages: Messages,
+        variables: Mapping[str, Any],
+        tools: list[Json] | None = None,
+    ) -> list[int]:
+        """`rendered` is what the template makes of the others."""
         masked = self._template.render(
-            [self._masked(it) | {"role": it["role"]} for it in messages], self._masked(variables)
+            [self._masked(it) | {"role": it["role"]} for it in messages],
+            self._masked(variables),
+            self._masked(tools),
         )
         own = list(self._spelling.finditer(masked))
         if self._spelling.findall(rendered) == [it[0] for it in own]:
@@ -70,11 +79,16 @@ class Markup:
             raise _inseparable()
         return [self._true_id.get(it, it) for it in ids]
 
-    def _masked(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            name: self._opener.sub(_MASK, value) if isinstance(value, str) else value
-            for name, value in fields.items()
-        }
+    def _masked(self, value: Any, *, is_nested: bool = False) -> Any:
+        """Within a message's fields, the keys are the client's too."""
+        if isinstance(value, list):
+            return [self._masked(it, is_nested=True) for it in value]
+        if isinstance(value, Mapping):
+            return {
+                self._masked(name) if is_nested else name: self._masked(it, is_nested=True)
+                for name, it in value.items()
+            }
+        return self._opener.sub(_MASK, value) if isinstance(value, str) else value
 
 
 def _inseparable() -> ApiError:

@@ -8,12 +8,15 @@ from pydantic import Field, field_validator
 from specrelease_pod.serving.errors import invalid
 from specrelease_runtime.engine.request import Sampling
 from specrelease_runtime.server.body import Body, List, Neutral, is_tokens
+from specrelease_runtime.server.messages import ChatMessage, Function, Tool
+from specrelease_runtime.server.schemas import ResponseFormat
 
 _MAX_CHOICES = 128
 MAX_LOGPROBS = 20
 _MAX_STOPS = 16
 _MAX_BIASES = 1024
 _MAX_STOP_TOKENS = 256
+_MAX_TOOLS = 128
 # Below this a sample is the likeliest token anyway, and dividing by it could overflow.
 _LEAST_TEMPERATURE = 1e-5
 
@@ -38,11 +41,8 @@ _NEUTRAL: Neutral = {
     **dict.fromkeys(("best_of", "length_penalty", "stream_interval"), (1,)),
     "function_call": ("none", "auto"),
     "modalities": (["text"],),
-    "parallel_tool_calls": (False, True),
     "response_format": ({"type": "text"},),
     "service_tier": ("auto", "default"),
-    "tool_choice": ("none", "auto"),
-    "tools": ([],),
     "verbosity": ("medium",),
 }
 
@@ -81,6 +81,7 @@ class Options(Body):
     stop_token_ids: List[int] = Field(default_factory=list, max_length=_MAX_STOP_TOKENS)
     skip_special_tokens: bool = True
     ignore_eos: bool = False
+    response_format: ResponseFormat | None = None
     priority: int = Field(0, ge=-(2**31), lt=2**31)
     cache_salt: str | None = None
     prompt_cache_key: str | None = None
@@ -99,6 +100,11 @@ class Options(Body):
     @property
     def stops(self) -> tuple[str, ...]:
         return tuple(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop))
+
+    @property
+    def functions(self) -> list[Function]:
+        """Those that the reply may call."""
+        return []
 
     @property
     def output_limit(self) -> int | None:
@@ -127,7 +133,13 @@ class Options(Body):
 
 
 class CompletionOptions(Options):
-    neutral: ClassVar = _NEUTRAL | {"add_special_tokens": (True,), "top_logprobs": (0,)}
+    neutral: ClassVar = _NEUTRAL | {
+        "add_special_tokens": (True,),
+        "parallel_tool_calls": (False, True),
+        "tool_choice": ("none", "auto"),
+        "tools": ([],),
+        "top_logprobs": (0,),
+    }
 
     prompt: str | List[int] | List[str] | List[List[int]]
     logprobs: int | None = Field(None, ge=0, le=MAX_LOGPROBS)
@@ -152,34 +164,6 @@ class CompletionOptions(Options):
         return [prompt] if is_one else prompt
 
 
-class TextPart(Body):
-    labels = ("cache_control",)
-
-    type: Literal["text"]
-    text: str
-
-
-class ChatMessage(Body):
-    # What clients leave in a reply when they send it back as history.
-    neutral: ClassVar = {"refusal": ("",), "tool_calls": ([],)}
-    labels = ("annotations", "cache_control", "parsed")
-
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | List[TextPart] | None = None
-    name: str | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-
-    def for_template(self) -> dict[str, str]:
-        if self.content is None and self.role != "assistant":
-            raise invalid("messages", f"a {self.role} message needs content")
-        content = self.content or ""
-        text = content if isinstance(content, str) else "\n".join(part.text for part in content)
-        role = "system" if self.role == "developer" else self.role
-        rest = {"name": self.name, "reasoning_content": self.reasoning_content or self.reasoning}
-        return {"role": role, "content": text} | {name: it for name, it in rest.items() if it}
-
-
 class ChatOptions(Options):
     neutral: ClassVar = _NEUTRAL | {"add_special_tokens": (False,)}
 
@@ -188,6 +172,20 @@ class ChatOptions(Options):
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=MAX_LOGPROBS)
     chat_template_kwargs: dict[str, bool | int | str] = Field(default_factory=dict)
+    tools: List[Tool] = Field(default_factory=list, max_length=_MAX_TOOLS)
+    tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
+    parallel_tool_calls: bool = True
+
+    @property
+    def functions(self) -> list[Function]:
+        functions, choice = [tool.function for tool in self.tools], self.tool_choice
+        if len({it.name for it in functions}) < len(functions):
+            raise invalid("tools", "two tools have the same name")
+        if isinstance(choice, Tool):
+            functions = [it for it in functions if it.name == choice.function.name]
+        if not functions and choice not in ("none", "auto"):
+            raise invalid("tool_choice", "tool_choice asks for a tool that is not among tools")
+        return [] if choice == "none" else functions
 
     @property
     def output_limit(self) -> int | None:

@@ -7,9 +7,11 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
 
 from specrelease_api.wire import Json
-from specrelease_runtime.server.choice import Choice, Delta, Scored
+from specrelease_runtime.server.choice import CallPart, Choice, Delta, Scored
 from specrelease_runtime.server.text import Text
 
 # JSON has no minus infinity.
@@ -101,7 +103,11 @@ class ChatFormat(ReplyFormat):
     def _content(self, delta: Delta, *, whole: bool) -> Json:
         role = {} if delta.index in self._begun else {"role": "assistant"}
         self._begun.add(delta.index)
-        return {"message" if whole else "delta": {**role, "content": delta.text}}
+        message: Json = {**role, "content": delta.text}
+        if delta.calls:
+            calls = [_call(part) | ({} if whole else {"index": part.index}) for part in delta.calls]
+            message |= {"content": delta.text or None, "tool_calls": calls}
+        return {"message" if whole else "delta": message}
 
     def _logprobs(self, scored: Sequence[Scored]) -> Json:
         return {
@@ -133,7 +139,18 @@ def usage_of(prompt_tokens: int, choices: Sequence[Choice]) -> Json:
 def _joined(deltas: Sequence[Delta]) -> Delta:
     text = "".join(delta.text for delta in deltas)
     scored = tuple(it for delta in deltas for it in delta.scored)
-    return Delta(deltas[0].index, text, scored, deltas[-1].finish)
+    calls = []
+    for _, group in groupby((it for delta in deltas for it in delta.calls), lambda it: it.index):
+        parts = list(group)
+        calls.append(replace(parts[0], arguments="".join(it.arguments for it in parts)))
+    return Delta(deltas[0].index, text, scored, deltas[-1].finish, tuple(calls))
+
+
+def _call(part: CallPart) -> Json:
+    if part.id is None:
+        return {"function": {"arguments": part.arguments}}
+    function = {"name": part.name, "arguments": part.arguments}
+    return {"id": part.id, "type": "function", "function": function}
 
 
 def _finite(logprob: float) -> float:

@@ -12,6 +12,8 @@ from specrelease_pod.serving.chat import (
     read_settings,
     read_template,
 )
+from specrelease_runtime.grammar import Vocabulary
+from specrelease_runtime.server.dialects import dialect_of
 from specrelease_runtime.server.markup import Markup
 
 _PIECE_CHARACTERS = 8192
@@ -42,6 +44,12 @@ class Text:
         self.template = read_template(folder, settings)
         self.markup = Markup(self.tokenizer, self.template) if self.template else None
         self.stop_tokens = self._stop_tokens(folder, named_tokens(settings).get("eos_token"))
+        self.for_grammars = Vocabulary(folder, self.vocabulary, self.stop_tokens)
+        self.dialect = dialect_of(self.template.source if self.template else "")
+        self.added_tokens = {
+            token.content: id_ for id_, token in self._added.items() if id_ not in self.stop_tokens
+        }
+        """Those that a reply may hold before its end."""
 
     def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
         # Only the batch form lets other threads run meanwhile.

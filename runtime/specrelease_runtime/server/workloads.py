@@ -74,7 +74,8 @@ def _admit(
         output = {"max_tokens": min(_OUTPUT_TOKENS, admission.max_context // 2)}
         try:
             options = kind.parse(json.dumps(output | defaults | body | {**prompt.options}).encode())
-            requests += admission.requests(options, admission.prompts(options), itertools.count())
+            encoded, grammar = admission.prompts(options), admission.grammar(options)
+            requests += admission.requests(options, encoded, itertools.count(), grammar)
         except ApiError as error:  # Its message could quote the prompt.
             refusals.append(f"{error.code} in {error.param}")
     return requests, refusals

@@ -7,7 +7,10 @@ import pytest
 @pytest.mark.parametrize(
     ("modules", "absent"),
     [
-        ("engine.step engine.rescore proposers.draft proposers.ngram", "pydantic specrelease_api"),
+        (
+            "engine.step engine.rescore proposers.draft proposers.ngram",
+            "llguidance pydantic specrelease_api",
+        ),
         ("server.front engine.scheduler", "torch transformers"),
     ],
 )

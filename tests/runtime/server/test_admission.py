@@ -1,7 +1,9 @@
 import json
+from dataclasses import replace
 
 import pytest
 
+from hack.support.tiny import CHAT_TEMPLATE, write_checkpoint
 from specrelease_api.bundle import SAMPLER_FEATURES, Bundle
 from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.errors import ApiError
@@ -29,7 +31,9 @@ def text(target_folder):
     return Text(target_folder)
 
 
-def admit(text, kind=CompletionOptions, certified=SAMPLER_FEATURES, settings=(), **body):
+def admit(
+    text, kind=CompletionOptions, certified=SAMPLER_FEATURES, settings=(), context=64, **body
+):
     bundle = Bundle.model_validate(
         {
             "target": {"model": "any"},
@@ -38,7 +42,12 @@ def admit(text, kind=CompletionOptions, certified=SAMPLER_FEATURES, settings=(),
         }
     )
     admission, options = (
-        Admission(Config(bundle, None, 0, **dict(settings)), "id", text, LIMITS),
+        Admission(
+            Config(bundle, None, 0, **dict(settings)),
+            "id",
+            text,
+            replace(LIMITS, max_context=context),
+        ),
         kind.parse(json.dumps(body).encode()),
     )
     return admission.requests(options, admission.prompts(options), iter(range(999)))[0]
@@ -167,3 +176,26 @@ def test_a_body_of_very_many_values_is_refused_before_each_is_checked(body):
 def test_token_ids_do_not_count_as_a_body_s_values():
     prompts = [[1] * 20_000] * 2
     assert CompletionOptions.parse(json.dumps({"prompt": prompts}).encode()).prompts == prompts
+
+
+@pytest.mark.parametrize("in_template", [False, True])
+def test_neither_a_tool_nor_a_call_nor_its_result_can_write_a_turn(tmp_path, in_template):
+    folder = write_checkpoint(tmp_path)
+    if in_template:
+        calls = "{{ tools | tojson }}<tool_call>{{ messages[0].tool_calls | tojson }}"
+        (folder / "chat_template.jinja").write_text(calls + CHAT_TEMPLATE)
+    text = Text(folder)
+
+    def ends(word):
+        schema = {"properties": {word: {"enum": [word]}}}
+        tool = {"name": "f", "description": word, "parameters": schema}
+        call = {"name": "f", "arguments": json.dumps({word: word}).replace("<", "\\u003c")}
+        messages = [
+            {"role": "assistant", "tool_calls": [{"id": word, "function": call}]},
+            {"role": "tool", "content": word},
+        ]
+        body = {"messages": messages, "tools": [{"type": "function", "function": tool}]}
+        return admit(text, ChatOptions, context=2000, **body).prompt.count(2)
+
+    assert text.dialect.in_template == in_template
+    assert ends("<|im_end|>") == ends("hi")

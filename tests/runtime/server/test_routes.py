@@ -7,9 +7,12 @@ import json
 import socket
 import subprocess
 import sys
+from typing import Literal
 
 import aiohttp
+import jsonschema
 import openai
+import pydantic
 import pytest
 
 from hack.support.tiny import EOS_TOKEN, write_checkpoint, write_tokenizer
@@ -117,6 +120,104 @@ async def test_a_seeded_chat_is_the_same_with_speculation_without_and_streamed(
         for it in chunk.choices[0].logprobs.content
     ]
     assert logprobs == reply.choices[0].logprobs.content
+
+
+class Order(pydantic.BaseModel):
+    dish: Literal["soup", "salad"]
+    spicy: bool
+    note: str = pydantic.Field(max_length=5)
+
+
+TOOLS = [openai.pydantic_function_tool(Order), {"type": "function", "function": {"name": "wait"}}]
+SAMPLED = [{"temperature": 0}, {"seed": 5, "n": 2}]
+GUIDED = {"model": "tiny", "messages": CHAT, "max_tokens": 300}
+
+
+@pytest.mark.parametrize("sampling", SAMPLED, ids=json.dumps)
+async def test_a_reply_keeps_to_its_schema_with_speculation_without_and_streamed(
+    client, plain, sampling
+):
+    options = GUIDED | sampling | {"response_format": Order}
+    expected = await plain.chat.completions.parse(**options)
+    reply = await client.chat.completions.parse(**options)
+    async with client.chat.completions.stream(**options) as stream:
+        streamed = await stream.get_final_completion()
+    orders = [[it.message.parsed for it in one.choices] for one in (expected, reply, streamed)]
+    assert orders[0] == orders[1] == orders[2] and all(orders[0])
+    assert reply.usage.speculation["accepted"] > 0
+
+
+def calls_in(reply):
+    return [
+        (choice.finish_reason, [(it.function.name, it.function.arguments) for it in calls or ()])
+        for choice in reply.choices
+        for calls in [choice.message.tool_calls]
+    ]
+
+
+@pytest.mark.parametrize("sampling", SAMPLED, ids=json.dumps)
+@pytest.mark.parametrize(
+    "choice", ["required", {"type": "function", "function": {"name": "Order"}}]
+)
+async def test_a_tool_is_called_alike_with_speculation_without_and_streamed(
+    client, plain, sampling, choice
+):
+    options = GUIDED | sampling | {"tools": TOOLS, "tool_choice": choice}
+    options["logit_bias"] = {str(EOS_TOKEN): 100}
+    reply = await client.chat.completions.create(**options)
+    async with client.chat.completions.stream(**options) as stream:
+        streamed = await stream.get_final_completion()
+    assert calls_in(reply) == calls_in(streamed)
+    assert calls_in(reply) == calls_in(await plain.chat.completions.create(**options))
+    for finish, ((name, arguments),) in calls_in(reply):
+        assert finish == "tool_calls" and (name == "Order" or choice == "required")
+        schema = Order.model_json_schema() if name == "Order" else {"const": {}}
+        jsonschema.validate(json.loads(arguments), schema)
+
+    asked = streamed.choices[0].message
+    assert asked.content in (None, "")
+    result = {"role": "tool", "tool_call_id": asked.tool_calls[0].id, "content": "done"}
+    history = [*CHAT, asked.model_dump(), result]
+    later = await client.chat.completions.create(messages=history, tools=TOOLS, **SEEDED)
+    assert later.usage.prompt_tokens > reply.usage.prompt_tokens + reply.usage.completion_tokens / 2
+
+
+async def test_with_tool_choice_auto_a_reply_may_be_text_and_with_none_no_tool_is_named(client):
+    options = SEEDED | {"messages": CHAT}
+    auto = await client.chat.completions.create(tools=TOOLS, **options)
+    assert (len(auto.choices[0].message.content), calls_in(auto)) == (40, [("length", [])])
+    none = await client.chat.completions.create(tools=TOOLS, tool_choice="none", **options)
+    assert none.choices == (await client.chat.completions.create(**options)).choices
+
+
+def nested(depth):
+    return {"type": "array", "items": nested(depth - 1)} if depth else {}
+
+
+CHAIN = {
+    str(it): {"allOf": [{"$ref": f"#/$defs/{it + 1}"}, {"type": "object"}]} for it in range(1200)
+}
+
+
+@pytest.mark.parametrize(
+    ("schema", "said"),
+    [
+        (nested(48), "48 levels deep"),
+        ({"enum": [0] * 20_000}, "16384 values"),
+        ({"const": "é" * 30_000}, "131072 bytes"),
+        ({"type": "integer", "multipleOf": 99400891, "maximum": 10**17}, "within 2 seconds"),
+        ({"$ref": "#/$defs/0", "$defs": CHAIN | {"1200": {}}}, "within 2 seconds"),
+        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"$ref": "other.json"}, "other.json"),
+        ({"$ref": "#"}, "no value satisfies it"),
+    ],
+    ids=range(8),
+)
+async def test_a_schema_that_cannot_be_enforced_is_refused_by_its_cause(server, schema, said):
+    wanted = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+    body = json.dumps({"prompt": "x", "response_format": wanted}, ensure_ascii=False).encode()
+    async with aiohttp.request("POST", f"{server.url}/v1/completions", data=body) as response:
+        assert response.status == 400 and said in (await response.json())["error"]["message"]
 
 
 async def test_choices_and_unseeded_requests_differ_from_each_other(client):
@@ -246,13 +347,9 @@ async def test_no_extreme_of_sampling_fails_a_request_or_disables_speculation(se
 @pytest.mark.parametrize(
     ("options", "code", "param"),
     [
-        (
-            {"tools": [{"type": "function", "function": {"name": "f"}}]},
-            "unsupported_parameter",
-            "tools",
-        ),
-        ({"response_format": {"type": "json_object"}}, "unsupported_parameter", "response_format"),
-        ({"tool_choice": "required"}, "unsupported_parameter", "tool_choice"),
+        ({"functions": [{"name": "f"}]}, "unsupported_parameter", "functions"),
+        ({"response_format": {"type": "yaml"}}, "invalid_value", "response_format.type"),
+        ({"tool_choice": "required"}, "invalid_value", "tool_choice"),
         ({"temprature": 1}, "unsupported_parameter", "temprature"),
         ({"top-p": 1}, "unsupported_parameter", "top-p"),
         ({"chat_template_kwargs": {"a": []}}, "invalid_value", "chat_template_kwargs.a"),
@@ -271,7 +368,7 @@ async def test_no_extreme_of_sampling_fails_a_request_or_disables_speculation(se
         ({"messages": [{"role": "user", "content": None}]}, "invalid_value", "messages"),
         ({"n": 7}, "invalid_value", "n"),
         ({"messages": []}, "invalid_value", "messages"),
-        ({"messages": [{"role": "tool", "content": ""}]}, "invalid_value", "messages.0.role"),
+        ({"messages": [{"role": "robot", "content": ""}]}, "invalid_value", "messages.0.role"),
         (
             {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]},
             "unsupported_parameter",
