@@ -7,6 +7,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import aiohttp
@@ -29,6 +30,12 @@ class Page(NamedTuple):
     text: str
 
 
+@dataclass(slots=True)
+class Wait:
+    for_tokens: bool
+    """False while a stream waits for its client, which is no work of the engine's."""
+
+
 class StockEngine:
     def __init__(self, bundle: Bundle, model: str, url: URL) -> None:
         self.driver = driver_of(bundle)
@@ -45,7 +52,7 @@ class StockEngine:
         """Why it was given up on, until it answers again."""
         self.mark: str | None = None
         """By which a shim knows the agent's own requests."""
-        self._waits: dict[asyncio.Timeout, bool] = {}
+        self._waits: dict[asyncio.Timeout, Wait] = {}
         self._progressed = False
         self._bundle = bundle
         self._model = model
@@ -58,17 +65,17 @@ class StockEngine:
 
     @property
     def has_work(self) -> bool:
-        return any(self._waits.values())
+        return any(it.for_tokens for it in self._waits.values())
 
     @contextlib.asynccontextmanager
-    async def waiting(self, *, for_tokens: bool = True) -> AsyncIterator[None]:
-        """Around a wait for the engine, and none for a client. A hang makes it UNREACHABLE."""
-        async with asyncio.timeout(None) as wait:
-            self._waits[wait] = for_tokens
+    async def waiting(self, *, for_tokens: bool = True) -> AsyncIterator[Wait]:
+        """Around a wait for the engine. A hang makes it UNREACHABLE."""
+        async with asyncio.timeout(None) as limit:
+            wait = self._waits[limit] = Wait(for_tokens)
             try:
-                yield
+                yield wait
             finally:
-                self._waits.pop(wait, None)
+                self._waits.pop(limit, None)
 
     def give_up(self, why: str) -> None:
         self.hang = why

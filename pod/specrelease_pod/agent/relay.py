@@ -1,9 +1,10 @@
 """The serving port: a request goes to the engine, and its reply comes back as it is made."""
 
+import contextlib
 import json
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import aiohttp
 from aiohttp import web
@@ -167,35 +168,37 @@ async def _stream(
     headers = _end_to_end(answer.headers, "content-length")
     measured = is_measured(request)
     response = web.StreamResponse(status=answer.status, headers=headers)
-    try:
-        await response.prepare(request)
-        while chunk := await _next_chunk(engine, answer, measured=measured):
-            events = reply.pass_on(chunk, time.time())
-            engine.follow(reply)
-            if events:
-                await response.write(events)
-        await response.write(reply.rest())
-    except ConnectionError:
-        return response  # The client has left.
-    if chunk is None:
-        # The client must see it cut short, and not take it for whole.
-        reply.ending.fail()
-        if request.transport:
-            request.transport.close()
-    else:
-        reply.end_stream()
+    with contextlib.suppress(_ClientLeft):
+        await _to_client(response.prepare(request))
+        try:
+            async with engine.waiting(for_tokens=measured) as wait:
+                while chunk := await answer.content.readany():
+                    events = reply.pass_on(chunk, time.time())
+                    engine.follow(reply)
+                    if events:
+                        wait.for_tokens = False
+                        await _to_client(response.write(events))
+                        wait.for_tokens = measured
+        except UNREACHABLE:
+            # The client must see it cut short, and not take it for whole.
+            reply.ending.fail()
+            if request.transport:
+                request.transport.close()
+        else:
+            await _to_client(response.write(reply.rest()))
+            reply.end_stream()
     return response
 
 
-async def _next_chunk(
-    engine: StockEngine, answer: aiohttp.ClientResponse, *, measured: bool
-) -> bytes | None:
-    """Empty at the end, and None if the engine broke off."""
+class _ClientLeft(Exception):
+    """Apart from the same errors of the engine's connection."""
+
+
+async def _to_client(write: Awaitable[object]) -> None:
     try:
-        async with engine.waiting(for_tokens=measured):
-            return await answer.content.readany()
-    except UNREACHABLE:
-        return None
+        await write
+    except ConnectionError:
+        raise _ClientLeft from None
 
 
 def _unreachable() -> ApiError:
