@@ -18,6 +18,7 @@ CONTROL_PATH = "/control/v1"
 each side skips those that it does not know, and PROTOCOL counts the additions that matter."""
 PROTOCOL = 3
 HEARTBEAT_SECONDS = 1.0
+_RESTING_HEARTBEAT_SECONDS = 4.0  # An operator hangs up after 10.
 # A pod's count of its own disables, as every image spells it. A release's failure epoch counts
 # descents, and is another thing.
 POD_COUNT = "failureEpoch"
@@ -170,3 +171,9 @@ class Report(Value):
     adapters: tuple[AdapterDrafts, ...] = ()
     receipt: Receipt | None = None
     """Present from the end of a certification for as long as the directive asks for it."""
+
+    @property
+    def heartbeat_seconds(self) -> float:
+        """Outside a trial nothing waits for a pod's counts, and an operator has thousands."""
+        is_resting = self.rung is Rung.ENABLED and self.meter.trial is None
+        return _RESTING_HEARTBEAT_SECONDS if is_resting else HEARTBEAT_SECONDS

@@ -20,7 +20,6 @@ from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.compatibility import SealResult
 from specrelease_api.control import (
     CONTROL_PATH,
-    HEARTBEAT_SECONDS,
     Directive,
     Meter,
     Report,
@@ -67,7 +66,7 @@ async def connect(request):
         report = report.replace(meter=report.meter.replace(tokens=report.meter.tokens + 50))
         with contextlib.suppress(TimeoutError, TypeError):
             told = Directive.model_validate_json(
-                await socket.receive_str(timeout=HEARTBEAT_SECONDS)
+                await socket.receive_str(timeout=report.heartbeat_seconds)
             )
             if report.rung is Rung.ENABLED and told.rung is not Rung.ENABLED:
                 lowered[name] = time.time()

@@ -160,10 +160,8 @@ async def start_watching(
             hold_changed
         )
 
-    async def part_changed(
-        namespace: str | None, labels: kopf.Labels, param: Any = None, **_: Any
-    ) -> None:
-        reconcilers.wake(namespace or "", labels[RELEASE_LABEL], changed=param)
+    async def part_changed(event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
+        reconcilers.hear_of_part(param, dict(event["object"]), is_gone=event["type"] == "DELETED")
 
     for kind in LISTED_KINDS:
         settings.watching.label_selectors[kind.api_version, kind.plural] = RELEASE_LABEL

@@ -14,13 +14,15 @@ from pydantic import ValidationError
 
 from specrelease_api.holds import Hold
 from specrelease_api.logs import log_release, own_log_fields
+from specrelease_api.names import RELEASE_LABEL
 from specrelease_api.status import Condition, ReleaseStatus
 from specrelease_api.wire import Json
 from specrelease_operator.act.actor import Actor
+from specrelease_operator.act.outbox import Outbox
 from specrelease_operator.act.pod_secret import PodSecret
 from specrelease_operator.act.records import Records
 from specrelease_operator.act.webhook import Webhook
-from specrelease_operator.cluster import CALL_ERRORS, ClusterError, Kind, Namespace
+from specrelease_operator.cluster import CALL_ERRORS, ClusterError, Kind, Namespace, label
 from specrelease_operator.cluster.lease import LeadershipLost, Lease
 from specrelease_operator.credentials import ControlKey
 from specrelease_operator.decide import Plan, decide
@@ -42,7 +44,7 @@ _TICK_SECONDS = 1
 _IDLE_TICK_SECONDS = 5  # Well within the life of a canary's grant.
 _ROUTE_SECONDS = 60  # A route and a pool are all that is not watched.
 _RESYNC_SECONDS = (300, 600)
-_RESYNC_STEP_SECONDS = 15  # Those that fall in one step share their requests.
+_RESYNC_STEP_SECONDS = 30  # Those that fall in one step share their requests.
 _CONFLICT_SECONDS = 0.05
 _GATHER_SECONDS = 0.1  # One change of a Deployment comes as a burst of events.
 _LONGEST_BACKOFF_SECONDS = 10
@@ -65,10 +67,10 @@ class Reconcilers:
     lister: Lister = field(default_factory=Lister)
     running: dict[tuple[str, str], "Reconciler"] = field(default_factory=dict)
 
-    def wake(self, namespace: str, name: str, changed: Kind) -> None:
-        reconciler = self._of(namespace, name)
-        reconciler.reader.mark_stale(changed)
-        asyncio.get_running_loop().call_later(_GATHER_SECONDS, reconciler.look_if_stale)
+    def hear_of_part(self, kind: Kind, item: Json, *, is_gone: bool) -> None:
+        reconciler = self._of(item["metadata"]["namespace"], label(item, RELEASE_LABEL))
+        reconciler.reader.hear(kind, item, is_gone=is_gone)
+        asyncio.get_running_loop().call_later(_GATHER_SECONDS, reconciler.look_at_news)
 
     async def hear(self, release: Json, *, is_gone: bool) -> None:
         metadata = release["metadata"]
@@ -95,6 +97,7 @@ class Reconciler:
         self._key = namespace.name, name
         self._links: Links | None = None
         self._secret = PodSecret(namespace)
+        self._outbox = Outbox(namespace, shared.webhook)
         self._stop = Stop()
         self._holds: tuple[Hold, ...] = ()
         """Those in force."""
@@ -128,8 +131,8 @@ class Reconciler:
         if self._links is not None:
             await self._links.hold(self._stop.under(self._holds), self._shared.lease.term)
 
-    def look_if_stale(self) -> None:
-        if self.reader.stale:
+    def look_at_news(self) -> None:
+        if self.reader.has_news:
             self.woken.set()
 
     async def _run(self) -> None:
@@ -165,7 +168,7 @@ class Reconciler:
         if time.monotonic() >= self._resync_at:
             due = time.monotonic() + random.uniform(*_RESYNC_SECONDS)
             self._resync_at = due - due % _RESYNC_STEP_SECONDS
-            self.reader.stale.update(LISTED_KINDS)
+            self.reader.unlisted.update(LISTED_KINDS)
         try:
             objects = await self.reader.read()
             await self._shared.holds.know()
@@ -212,7 +215,7 @@ class Reconciler:
         self._tick = _TICK_SECONDS if changed else min(2 * self._tick, _IDLE_TICK_SECONDS)
         if self._refusals != world.refusals:
             return _GATHER_SECONDS  # They are reported by the next pass.
-        if changed or not plan.summary.is_settled:
+        if changed or self._outbox.is_untidy or not plan.summary.is_settled:
             return self._tick
         is_routed = world.route or world.spec.service.inference_pool
         return min(until_resync, _ROUTE_SECONDS) if is_routed else until_resync
@@ -226,7 +229,7 @@ class Reconciler:
             plan = decide(world, now)
             log_release(plan.summary.status.release_id, plan.state.failure_epoch)
             actor = Actor(
-                plan, objects, manifests, self._namespace, links, shared.lease, shared.webhook
+                plan, objects, manifests, self._namespace, links, shared.lease, self._outbox
             )
             lesser, refused = await actor.begin()
             refusals += refused

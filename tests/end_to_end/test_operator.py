@@ -26,6 +26,7 @@ from specrelease_api.status import Phase
 from specrelease_cli.main import app
 from specrelease_operator import main
 from specrelease_operator.act.actor import Actor
+from specrelease_operator.act.outbox import Outbox
 from specrelease_operator.cluster import ClusterError, Namespace
 from specrelease_operator.decide import decide
 from specrelease_operator.links import Links
@@ -228,7 +229,13 @@ async def test_a_plan_made_from_a_stale_release_is_refused_before_it_has_any_eff
         manifests = Manifests(objects.release, world.spec, OURS, CHART)
         with pytest.raises(ClusterError, match="has been modified"):
             await Actor(
-                plan, objects, manifests, namespace, links, mock.AsyncMock(), mock.Mock()
+                plan,
+                objects,
+                manifests,
+                namespace,
+                links,
+                mock.AsyncMock(),
+                Outbox(namespace, None),
             ).finish()
     assert probes.events() == events
     assert probes.stored()["status"]["latches"] == objects.release["status"]["latches"]

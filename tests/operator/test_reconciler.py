@@ -59,13 +59,14 @@ async def test_a_rollback_reaches_the_pods_whatever_else_fails(monkeypatch, brok
     release = {"metadata": metadata, "spec": cluster.spec, "status": cluster.status.to_json()}
     stored = pod(RUNTIME_CONTAINER, "Running")
     stored["metadata"]["labels"][REVISION_LABEL] = revision
+    stored["metadata"]["resourceVersion"] = "1"
 
     forbidden = ClusterError(403, "forbidden")
 
     async def find(_, kind, name):
         if broken == "a list" and kind is Kind.Job:
             raise forbidden
-        return [stored] * (kind is Kind.Pod)
+        return [stored] * (kind is Kind.Pod), 1
 
     monkeypatch.setattr(links, "CONTROL_PORT", port)
     monkeypatch.setattr(reconciler, "decide", mock.Mock(side_effect=KeyError))

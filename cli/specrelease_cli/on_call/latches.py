@@ -53,7 +53,7 @@ def forget(place: Place, name: str, which: str, reason: str | None, form: Format
 
 
 async def _stored(cluster: Namespace, name: str) -> list[tuple[Latch, Json]]:
-    items = await cluster.find(Kind.Latch, f"{RELEASE_LABEL}={name}")
+    items, _ = await cluster.find(Kind.Latch, f"{RELEASE_LABEL}={name}")
     stored = ((Latch.model_validate(item["spec"]), item) for item in items)
     return sorted(stored, key=lambda it: it[0].time)
 

@@ -66,7 +66,8 @@ class Snapshot:
     async def read(cls, cluster: Namespace, name: str, *kinds: Kind, flags: str = "") -> Self:
         release = await cluster.get(Kind.SpeculativeRelease, name)
         listings = (cluster.find(kind, f"{RELEASE_LABEL}={name}") for kind in kinds)
-        parts = dict(zip(kinds, await asyncio.gather(*listings), strict=True))
+        found = zip(kinds, await asyncio.gather(*listings), strict=True)
+        parts = {kind: listing.items for kind, listing in found}
         if release is None and not (parts.get(Kind.DisableEvent) or parts.get(Kind.LogEntry)):
             raise CliError(await _not_found(cluster, name))
         return cls(cluster.name, name, release, _status_of(release), parts, flags)

@@ -8,9 +8,8 @@ from specrelease_api.commands import acknowledgement
 from specrelease_api.control import Directive
 from specrelease_api.status import ReleaseStatus
 from specrelease_api.wire import Json
-from specrelease_operator.act.outbox import flush_outbox
+from specrelease_operator.act.outbox import Outbox
 from specrelease_operator.act.records import Records
-from specrelease_operator.act.webhook import Webhook
 from specrelease_operator.act.workloads import Workloads
 from specrelease_operator.cluster import ClusterError, Kind, Namespace
 from specrelease_operator.cluster.lease import Lease
@@ -31,7 +30,7 @@ class Actor:
     namespace: Namespace
     links: Links
     lease: Lease
-    webhook: Webhook
+    outbox: Outbox
 
     async def begin(self) -> tuple[World | None, list[str]]:
         """What comes before status, and why any of it was refused.
@@ -52,14 +51,15 @@ class Actor:
 
     async def finish(self) -> list[str]:
         """Returns why any object could not be written, for the next plan to report."""
-        release, status = self.objects.release, self.plan.summary.status
+        release, status = self.objects.release, self.outbox.tidy(self.plan.summary.status)
         if status != self.plan.state.world.status:
             release = await self._store_status(release, status)
         await self._direct_pods()
-        await self._announce()
-        flushed, refusals = await flush_outbox(status, release, self.namespace, self.webhook)
+        _, (flushed, refusals) = await asyncio.gather(
+            self._announce(), self.outbox.flush(status, release)
+        )
         if flushed != status:
-            release = await self._store_status(release, flushed)
+            release = await self._store_status(release, self.outbox.tidy(flushed))
         await self._remove_annotations(release)
         workloads = Workloads(self.plan, self.objects, self.manifests, self.namespace)
         return refusals + await workloads.converge()

@@ -1,6 +1,7 @@
-"""A release's log goes from status to the cluster, and people are told."""
+"""A release's log goes from status, where a crash cannot lose it, to the cluster and to people."""
 
 import logging
+from datetime import datetime
 
 from specrelease_api.bundle import abbreviate, digest_of
 from specrelease_api.disable_event import DisableEventSpec
@@ -16,31 +17,47 @@ from specrelease_operator.metrics import RELEASES
 log = logging.getLogger(__name__)
 
 
-async def flush_outbox(
-    status: ReleaseStatus, release: Json, namespace: Namespace, webhook: Webhook
-) -> tuple[ReleaseStatus, list[str]]:
-    """It must be stored, so that a crash loses nothing. Returns it with what is left, and why."""
-    key, refusals = (namespace.name, release["metadata"]["name"]), []
+class Outbox:
+    def __init__(self, namespace: Namespace, webhook: Webhook) -> None:
+        self._namespace = namespace
+        self._webhook = webhook
+        self._written: set[tuple[int, datetime]] = set()
+        """Status still has these entries. They leave it with its next write, which saves one."""
 
-    async def write(manifest: Json) -> bool:
-        if why := await refusal_of(manifest, namespace.create(manifest)):
-            refusals.append(why)
-        return why is None
+    @property
+    def is_untidy(self) -> bool:
+        return bool(self._written)
 
-    events, entries = status.unwritten_events, status.ledger.unwritten
-    while entries and await write(log_entry_manifest(release, entries[0])):
-        webhook.offer(key, entries[0])
-        entries = entries[1:]
-    while events and await write(disable_event_manifest(release, event := events[0])):
-        # Once for each disable. Readiness is none: it tells of what already ran at K=0.
-        if event.trigger is not Trigger.READINESS and RELEASES.mark(key, event):
-            fields = {"releaseId": event.release_id, "failureEpoch": event.failure_epoch}
-            whose = {"fields": fields | {"scope": event.scope, "pod": event.pod}}
-            log.warning("disabled for %s: %s", event.reason_code, event.message, extra=whose)
-            webhook.offer(key, event)
-        events = events[1:]
-    ledger = status.ledger.replace(unwritten=entries)
-    return status.replace(unwritten_events=events, ledger=ledger), refusals
+    def tidy(self, status: ReleaseStatus) -> ReleaseStatus:
+        entries = status.ledger.unwritten
+        left = tuple(it for it in entries if (it.sequence, it.time) not in self._written)
+        return status.replace(ledger=status.ledger.replace(unwritten=left))
+
+    async def flush(self, stored: ReleaseStatus, release: Json) -> tuple[ReleaseStatus, list[str]]:
+        """Returns it with the DisableEvents that are left, and why anything was refused."""
+        key, refusals = (self._namespace.name, release["metadata"]["name"]), []
+
+        async def write(manifest: Json) -> bool:
+            if why := await refusal_of(manifest, self._namespace.create(manifest)):
+                refusals.append(why)
+            return why is None
+
+        self._written.clear()
+        for entry in stored.ledger.unwritten:
+            if not await write(log_entry_manifest(release, entry)):
+                break
+            self._written.add((entry.sequence, entry.time))
+            self._webhook.offer(key, entry)
+        events = stored.unwritten_events
+        while events and await write(disable_event_manifest(release, event := events[0])):
+            # Once for each disable. Readiness is none: it tells of what already ran at K=0.
+            if event.trigger is not Trigger.READINESS and RELEASES.mark(key, event):
+                fields = {"releaseId": event.release_id, "failureEpoch": event.failure_epoch}
+                whose = {"fields": fields | {"scope": event.scope, "pod": event.pod}}
+                log.warning("disabled for %s: %s", event.reason_code, event.message, extra=whose)
+                self._webhook.offer(key, event)
+            events = events[1:]
+        return stored.replace(unwritten_events=events), refusals
 
 
 def log_entry_manifest(release: Json, entry: LogEntrySpec) -> Json:

@@ -17,7 +17,8 @@ from specrelease_operator.metrics import POSTS, ReleaseKey
 
 log = logging.getLogger(__name__)
 
-_MOST_WAITING = 100
+_MOST_WAITING = 10_000
+_MOST_IN_A_POST = 25
 _RETRY_SECONDS = (1.0, 5.0, 25.0)
 _LONGEST_RETRY_AFTER = 60
 
@@ -30,7 +31,7 @@ class Webhook:
         self._url_file = url_file
         self._session = session
         self._events = events
-        self._waiting: asyncio.Queue[Json] = asyncio.Queue(_MOST_WAITING)
+        self._waiting: asyncio.Queue[str] = asyncio.Queue(_MOST_WAITING)
 
     def offer(self, release: ReleaseKey, told: DisableEventSpec | LogEntrySpec) -> None:
         event = told.event if isinstance(told, LogEntrySpec) else "Disabled"
@@ -40,14 +41,18 @@ class Webhook:
         # Slack reads <...> as a link or a mention, even where it reads no other markup.
         text = html.escape("\n".join(lines), quote=False)
         try:
-            self._waiting.put_nowait({"text": text, "mrkdwn": False})
+            self._waiting.put_nowait(text)
         except asyncio.QueueFull:
             POSTS.labels("dropped").inc()
 
     async def keep_posting(self) -> None:
         while True:
-            why = await self._deliver(await self._waiting.get())
-            POSTS.labels("failed" if why else "sent").inc()
+            texts = [await self._waiting.get()]
+            # Slack takes about one post a second, and a stop of the cluster makes thousands.
+            if self._waiting.qsize() + 1 >= _MOST_IN_A_POST:
+                texts += [self._waiting.get_nowait() for _ in range(_MOST_IN_A_POST - 1)]
+            why = await self._deliver({"text": "\n\n".join(texts), "mrkdwn": False})
+            POSTS.labels("failed" if why else "sent").inc(len(texts))
             if why:
                 log.warning("cannot post to the webhook: %s", why)
 

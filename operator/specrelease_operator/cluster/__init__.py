@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from aiohttp import ClientError, ClientTimeout
@@ -91,7 +91,14 @@ CALL_ERRORS = (ClusterError, ClientError, TimeoutError)
 def in_cluster() -> Configuration:
     configuration = Configuration()
     config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
+    # Or each request would look for a .netrc, on a thread.
+    configuration.client_session_kwargs = {"trust_env": False}
     return configuration
+
+
+class Listing(NamedTuple):
+    items: list[Json]
+    version: int
 
 
 class Namespace:
@@ -102,7 +109,8 @@ class Namespace:
     def __init__(self, client: ApiClient, name: str) -> None:
         self._client = client
         self.name = name
-        self.before_write: Callable[[Kind], None] = lambda _: None
+        self.after_write: Callable[[Kind, str, Json | None], None] = lambda *_: None
+        """Is told the name, and the object as it now is, if that is known."""
 
     def beside(self, name: str) -> "Namespace":
         return Namespace(self._client, name)
@@ -115,9 +123,11 @@ class Namespace:
                 return None
             raise
 
-    async def find(self, kind: Kind, selector: str, by: str = "labelSelector") -> list[Json]:
-        listing = await self._call("GET", kind, query={by: selector})
-        return [kind.manifest(**item) for item in listing["items"]]
+    async def find(self, kind: Kind, labels: str = "", fields: str = "") -> Listing:
+        query = {"labelSelector": labels, "fieldSelector": fields}
+        listing = await self._call("GET", kind, query={key: it for key, it in query.items() if it})
+        items = [kind.manifest(**item) for item in listing["items"]]
+        return Listing(items, int(listing["metadata"]["resourceVersion"]))
 
     async def each(self, kind: Kind) -> AsyncIterator[Json]:
         """Page by page, however many there are."""
@@ -218,15 +228,21 @@ class Namespace:
             yield rest.decode(errors="replace")
 
     async def _call(self, method: str, kind: Kind, name: str = "", **more: Any) -> Json:
-        reply = await self._send(method, kind, name, **more)
-        return _document(reply.status, (await reply.read()).decode(errors="replace"))
+        answer: Json = {}
+        try:
+            reply = await self._send(method, kind, name, **more)
+            answer = _document(reply.status, (await reply.read()).decode(errors="replace"))
+            return answer
+        finally:
+            if method != "GET":
+                written = name.partition("/")[0] or more["body"]["metadata"].get("name", "")
+                is_stored = method != "DELETE" and answer.get("kind") == kind.name
+                self.after_write(kind, written, answer if is_stored else None)
 
     async def _send(self, method: str, kind: Kind, name: str = "", **more: Any) -> Any:
         root = "apis" if "/" in kind.api_version else "api"
         scope = f"/namespaces/{self.name}" if self.name != self.EVERY else ""
         path = f"/{root}/{kind.api_version}{scope}/{kind.plural}/{name}"
-        if method != "GET":
-            self.before_write(kind)
         return await self._request(method, path.rstrip("/"), **more)
 
     async def _request(

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import lru_cache
 
 from specrelease_api.bundle import Bundle, abbreviate, digest_of
 from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL
@@ -32,8 +33,7 @@ def kept_receipts(release: str, config_maps: Iterable[Json]) -> tuple[tuple[str,
     return tuple(
         (key, receipt)
         for item in config_maps
-        if (receipt := _read(item)) is not None
-        and item["metadata"]["name"] == receipt_name(release, key := _key(item), receipt)
+        if (receipt := _kept(release, item["metadata"]["name"], key := _key(item), _text(item)))
     )
 
 
@@ -57,7 +57,7 @@ def evidence_manifest(release: str, receipt: Receipt) -> Json:
 def offered_evidence(config_maps: Iterable[Json]) -> dict[str, Receipt | None]:
     """By name, with None for one that holds no receipt."""
     return {
-        item["metadata"]["name"]: _read(item)
+        item["metadata"]["name"]: _read(_text(item))
         for item in config_maps
         if item["metadata"]["labels"].get(COMPONENT_LABEL) == EVIDENCE
     }
@@ -67,9 +67,19 @@ def _key(config_map: Json) -> str:
     return str(config_map.get("data", {}).get("key"))
 
 
-def _read(config_map: Json) -> Receipt | None:
+def _text(config_map: Json) -> str:
+    return str(config_map.get("data", {}).get(_FILE, ""))
+
+
+@lru_cache(maxsize=256)  # Every pass asks, and the digest of a profile takes milliseconds.
+def _kept(release: str, name: str, key: str, text: str) -> Receipt | None:
+    receipt = _read(text)
+    return receipt if receipt and name == receipt_name(release, key, receipt) else None
+
+
+def _read(text: str) -> Receipt | None:
     try:
-        receipt = Receipt.model_validate_json(config_map.get("data", {}).get(_FILE, ""))
+        receipt = Receipt.model_validate_json(text)
         digest_of(receipt.to_json())  # Canonical JSON has no room for some numbers.
     except ValueError:
         return None

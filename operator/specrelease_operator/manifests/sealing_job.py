@@ -47,7 +47,7 @@ def read_job(job: Json, pods: list[Json], complaints: Mapping[str, str]) -> Seal
     ended = runtime_state(pod).get("terminated") if pod else None
     if pod and ended and (result := _with_images(_seal_result(ended, job), job, pod)):
         return SealJob(result=result, finished_at=_finished_at(job, ended))
-    if over := condition_of(job, "Failed") or condition_of(job, "Complete"):
+    if over := ending_of(job):
         why = explain("the sealing Job ended with no answer", over.get("message"))
         ended_at = datetime.fromisoformat(over["lastTransitionTime"])
         return SealJob(result=SealResult(unavailable=why), finished_at=ended_at)
@@ -56,6 +56,10 @@ def read_job(job: Json, pods: list[Json], complaints: Mapping[str, str]) -> Seal
     waiting_since = datetime.fromisoformat(job["metadata"]["creationTimestamp"])
     problem = (problem_of(pod) if pod else None) or complaints.get((pod or job)["metadata"]["name"])
     return SealJob(waiting_since=waiting_since, problem=problem)
+
+
+def ending_of(job: Json) -> Json:
+    return condition_of(job, "Failed") or condition_of(job, "Complete")
 
 
 def _with_images(result: SealResult, job: Json, pod: Json) -> SealResult | None:

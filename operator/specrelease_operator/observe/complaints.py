@@ -37,7 +37,7 @@ class Complaints:
 
     async def _latest(self, name: str, since: str) -> str:
         fields = f"type=Warning,involvedObject.name={name}"
-        events = await self._namespace.find(Kind.Event, fields, by="fieldSelector")
+        events, _ = await self._namespace.find(Kind.Event, fields=fields)
         told = [
             (at, explain(it["reason"], it.get("message")))
             for it in events

@@ -9,13 +9,12 @@ from collections import defaultdict
 from itertools import islice
 
 from specrelease_api.names import RELEASE_LABEL
-from specrelease_api.wire import Json
-from specrelease_operator.cluster import Kind, Namespace
+from specrelease_operator.cluster import Kind, Listing, Namespace
 
-_RELEASES_IN_A_REQUEST = 50
+_RELEASES_IN_A_REQUEST = 100
 _REQUESTS_AT_ONCE = 32
 
-_Waiting = dict[asyncio.Future[list[Json]], str]
+_Waiting = dict[asyncio.Future[Listing], str]
 
 
 class Lister:
@@ -23,12 +22,12 @@ class Lister:
         self._slots = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._queues: dict[tuple[str, Kind], tuple[_Waiting, asyncio.Task[None]]] = {}
 
-    async def find(self, namespace: Namespace, kind: Kind, release: str) -> list[Json]:
+    async def find(self, namespace: Namespace, kind: Kind, release: str) -> Listing:
         """From a request that is sent after this call, so it misses no earlier write."""
         if (key := (namespace.name, kind)) not in self._queues:
             waiting: _Waiting = {}
             self._queues[key] = waiting, asyncio.create_task(self._serve(namespace, kind, waiting))
-        answer: asyncio.Future[list[Json]] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[Listing] = asyncio.get_running_loop().create_future()
         self._queues[key][0][answer] = release
         return await answer
 
@@ -45,8 +44,8 @@ class Lister:
 async def _answer(namespace: Namespace, kind: Kind, batch: _Waiting) -> None:
     names, found = ",".join(sorted(set(batch.values()))), defaultdict(list)
     try:
-        for item in await namespace.find(kind, f"{RELEASE_LABEL} in ({names})"):
-            item["metadata"].pop("managedFields", None)  # Over half of what would be kept.
+        items, version = await namespace.find(kind, f"{RELEASE_LABEL} in ({names})")
+        for item in items:
             found[item["metadata"]["labels"][RELEASE_LABEL]].append(item)
     except Exception as error:  # Each reconciler deals with it.
         for answer in batch:
@@ -54,4 +53,4 @@ async def _answer(namespace: Namespace, kind: Kind, batch: _Waiting) -> None:
                 answer.set_exception(error)
     for answer, release in batch.items():
         if not answer.done():
-            answer.set_result(found[release])
+            answer.set_result(Listing(found[release], version))

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import starmap
 
 from specrelease_api.bundle import Bundle
 from specrelease_api.names import COMPONENT_LABEL, MANIFEST_DIGEST, RELEASE_LABEL
@@ -13,9 +14,11 @@ from specrelease_operator.cluster import ClusterError, Kind, Namespace, annotati
 from specrelease_operator.cluster.conditions import waits_unexplained
 from specrelease_operator.manifests.receipts import kept_receipts, offered_evidence
 from specrelease_operator.manifests.route import Backends
+from specrelease_operator.manifests.sealing_job import ending_of
 from specrelease_operator.manifests.seals import SEAL, StoredRevision, read_revisions
 from specrelease_operator.observe.complaints import Complaints
 from specrelease_operator.observe.lister import Lister
+from specrelease_operator.observe.mirror import Mirror
 from specrelease_operator.world import Route
 
 OWNED_KINDS = (
@@ -60,7 +63,7 @@ class Objects:
     def pods_of(self, component: str) -> list[Json]:
         """Without those that have ended: an evicted pod stays listed, with its last state."""
         ours = (pod for pod in self.pods if label(pod, COMPONENT_LABEL) == component)
-        return [pod for pod in ours if pod["status"].get("phase") not in ("Failed", "Succeeded")]
+        return [pod for pod in ours if not _has_ended(pod)]
 
     def waiting(self) -> list[tuple[str, Json]]:
         """What has not started, and does not say why."""
@@ -81,45 +84,55 @@ class Objects:
 
 
 class Reader:
-    """The release is read afresh each time, and a kind is listed again once it is stale.
+    """The release is read afresh each time. What it owns is listed once, and then watched.
 
-    Our own write makes its kind stale before it is sent, so nothing older than it is ever seen.
+    An answer to our own write is taken in, and an object whose write had none is read again. So
+    nothing older than that write is ever seen.
     """
 
     def __init__(self, namespace: Namespace, name: str, lister: Lister) -> None:
-        self.stale = set(LISTED_KINDS)
+        self.unlisted = set(LISTED_KINDS)
+        self.has_news = False
         self._namespace = namespace
         self._name = name
         self._lister = lister
         self._complaints = Complaints(namespace)
-        self._listings: dict[Kind, list[Json]] = {kind: [] for kind in LISTED_KINDS}
-        namespace.before_write = self.mark_stale
+        self._mirrors = {kind: Mirror() for kind in LISTED_KINDS}
+        self._in_doubt: set[tuple[Kind, str]] = set()
+        namespace.after_write = self._written
 
-    def mark_stale(self, kind: Kind) -> None:
-        if kind in LISTED_KINDS:
-            self.stale.add(kind)
+    def hear(self, kind: Kind, item: Json, *, is_gone: bool = False) -> None:
+        mirror, metadata = self._mirrors[kind], item["metadata"]
+        if is_gone or label(item, RELEASE_LABEL) != self._name:
+            self.has_news |= mirror.drop(metadata["name"], int(metadata["resourceVersion"]))
+            return
+        self.has_news |= mirror.take(kind.manifest(**item))
+        if kind is Kind.Job and ending_of(item):
+            # Its answer is in its pod, of which another watch tells.
+            own = [pod for pod in self._mirrors[Kind.Pod].items if is_owned(pod, item)]
+            if not own or not all(map(_has_ended, own)):
+                self.unlisted.add(Kind.Pod)
 
     async def read(self) -> Objects | None:
-        """None once the release is gone. Whatever fails, all else is listed."""
-        if Kind.Job in self.stale:
-            self.stale.add(Kind.Pod)  # A Job's answer is in its pod.
-        lists = [self._list(kind) for kind in tuple(self.stale)]
-        for error in await asyncio.gather(*lists, return_exceptions=True):
+        """None once the release is gone. Whatever fails, all else is read."""
+        reads = [*map(self._list, self.unlisted), *starmap(self._read_again, self._in_doubt)]
+        for error in await asyncio.gather(*reads, return_exceptions=True):
             if error is not None:
                 raise error
         if (release := await self._namespace.get(Kind.SpeculativeRelease, self._name)) is None:
             return None
         http_route, route = await self._read_route(release)
-        adopted = _adopted(release, self._listings[Kind.Service])
-        known = self.last_known(release)
+        while Kind.Pod in self.unlisted:
+            await self._list(Kind.Pod)
+        known, self.has_news = self.last_known(release), False
+        adopted = _adopted(release, self._mirrors[Kind.Service].items)
         complaints = await self._complaints.about(known.waiting())
         return replace(
             known, http_route=http_route, route=route, adopted=adopted, complaints=complaints
         )
 
     def last_known(self, release: Json) -> Objects:
-        """From the latest list of each kind that has succeeded."""
-        listings = self._listings
+        listings = {kind: mirror.items for kind, mirror in self._mirrors.items()}
         return Objects(
             release,
             [item for kind in OWNED_KINDS for item in listings[kind] if belongs_to(item, release)],
@@ -128,13 +141,34 @@ class Reader:
             latches=listings[Kind.Latch],
         )
 
+    def _written(self, kind: Kind, name: str, stored: Json | None) -> None:
+        if kind not in LISTED_KINDS:
+            return
+        if stored is None:
+            self._in_doubt.add((kind, name))
+        else:
+            self.hear(kind, stored)
+
     async def _list(self, kind: Kind) -> None:
-        self.stale.discard(kind)  # First, so that a change in the meantime is not lost.
+        self.unlisted.discard(kind)  # First, so that a call for another is not lost.
         try:
-            self._listings[kind] = await self._lister.find(self._namespace, kind, self._name)
+            self._mirrors[kind].take_list(
+                *await self._lister.find(self._namespace, kind, self._name)
+            )
         except BaseException:
-            self.stale.add(kind)
+            self.unlisted.add(kind)
             raise
+        if kind is Kind.Job and any(map(ending_of, self._mirrors[kind].items)):
+            self.unlisted.add(Kind.Pod)
+
+    async def _read_again(self, kind: Kind, name: str) -> None:
+        """As a list, which dates an absence too."""
+        items, version = await self._namespace.find(kind, RELEASE_LABEL, f"metadata.name={name}")
+        if items:
+            self.hear(kind, items[0])
+        else:
+            self._mirrors[kind].drop(name, version)
+        self._in_doubt.discard((kind, name))
 
     async def _read_route(self, release: Json) -> tuple[Json | None, Route | None]:
         """The route in status comes first: one that `spec` has left is handed back first."""
@@ -148,6 +182,10 @@ class Reader:
         if stored is None:
             return None, Route(name, "it does not exist in this namespace")
         return stored, Backends.of(release).read(stored)
+
+
+def _has_ended(pod: Json) -> bool:
+    return pod["status"].get("phase") in ("Failed", "Succeeded")
 
 
 def _adopted(release: Json, labelled: list[Json]) -> Json | None:

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 
 from specrelease_api.blocks import Pair
-from specrelease_api.control import HEARTBEAT_SECONDS, Directive, LocalDisable, Report
+from specrelease_api.control import Directive, LocalDisable, Report
 from specrelease_api.ladder import Rung
 from specrelease_api.outcomes import RequestOutcome, counts_of
 from specrelease_pod.control.disables import Disables
@@ -113,7 +113,7 @@ class Feed:
         self._pushed.clear()
         if not self._unsent:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(HEARTBEAT_SECONDS):
+                async with asyncio.timeout(self._state.report.heartbeat_seconds):
                     await self._pushed.wait()
         current = self._state.report
         report = self._unsent.popleft() if self._unsent else current
@@ -133,6 +133,7 @@ def _news(report: Report) -> object:
         report.stamp,
         report.suspended_for,
         report.receipt,
+        report.agent,
         report.profile_generation,
         report.meter.trial,
     )

@@ -84,9 +84,29 @@ async def test_a_url_that_does_not_work_is_never_logged(tmp_path, caplog, url):
 
 async def test_a_storm_is_dropped_and_counted():
     hook, before = webhook.Webhook("url", None, ("Disabled",)), count("dropped")
-    for _ in range(105):
+    for _ in range(10_005):
         hook.offer(("team", "chat"), EVENT)
     assert count("dropped") - before == 5
+
+
+async def test_a_stop_of_a_thousand_releases_is_told_whole_in_forty_posts(tmp_path):
+    received = asyncio.Queue()
+
+    async def answer(request):
+        received.put_nowait((await request.json())["text"])
+        return web.Response()
+
+    app = web.Application()
+    app.router.add_post("/hook", answer)
+    async with TestServer(app) as server, aiohttp.ClientSession() as session, asyncio.timeout(30):
+        (tmp_path / "url").write_text(str(server.make_url("/hook")))
+        hook = webhook.Webhook(str(tmp_path / "url"), session, ("Disabled",))
+        for number in range(1000):
+            hook.offer(("team", f"r{number}"), EVENT)
+        posting = asyncio.create_task(hook.keep_posting())
+        told = "".join([await received.get() for _ in range(40)])
+        posting.cancel()
+    assert all(f"team/r{number}:" in told for number in range(1000))
 
 
 async def test_only_the_chosen_events_of_the_log_are_posted():
@@ -94,6 +114,6 @@ async def test_only_the_chosen_events_of_the_log_are_posted():
     entry = LogEntrySpec(time=EVENT.time, event="Held", revision="0", message="it stops", by="ann")
     for told in (EVENT, entry.replace(event="Sealed"), entry.replace(reason="<!here>\nINC-1")):
         hook.offer(("team", "chat"), told)
-    text = hook._waiting.get_nowait()["text"]
+    text = hook._waiting.get_nowait()
     assert text.startswith("team/chat: Held by ann: it stops\nReason: &lt;!here&gt; INC-1\n")
     assert hook._waiting.empty()

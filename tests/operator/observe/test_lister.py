@@ -19,23 +19,21 @@ class Listed:
         if self.error:
             raise self.error
         names = re.fullmatch(rf"{RELEASE_LABEL} in \((.+)\)", selector)[1].split(",")
-        return [
-            {"metadata": {"labels": {RELEASE_LABEL: it}}, "request": self.requests} for it in names
-        ]
+        return [{"metadata": {"labels": {RELEASE_LABEL: it}}} for it in names], self.requests
 
 
 def ask(lister, namespace, release):
     return asyncio.create_task(lister.find(namespace, Kind.Pod, release))
 
 
-async def test_a_thousand_releases_share_twenty_requests_and_each_gets_its_own():
+async def test_a_thousand_releases_share_ten_requests_and_each_gets_its_own():
     lister, namespace = Lister(), Listed()
     namespace.may_answer.set()
     found = await asyncio.gather(*(ask(lister, namespace, f"r{n}") for n in range(1000)))
-    assert [it["metadata"]["labels"][RELEASE_LABEL] for (it,) in found] == [
+    assert [it["metadata"]["labels"][RELEASE_LABEL] for (it,), _ in found] == [
         f"r{n}" for n in range(1000)
     ]
-    assert namespace.requests == 20
+    assert namespace.requests == 10
 
 
 async def test_nobody_gets_the_answer_to_a_request_that_was_already_under_way():
@@ -46,7 +44,7 @@ async def test_nobody_gets_the_answer_to_a_request_that_was_already_under_way():
     await asyncio.sleep(0)
     early.cancel()
     namespace.may_answer.set()
-    assert (await late)[0]["request"] == 2
+    assert (await late).version == 2
 
 
 async def test_an_error_reaches_all_who_asked_and_nobody_later():
@@ -56,4 +54,4 @@ async def test_an_error_reaches_all_who_asked_and_nobody_later():
     asked = ask(lister, namespace, "a"), ask(lister, namespace, "b")
     assert await asyncio.gather(*asked, return_exceptions=True) == [namespace.error] * 2
     namespace.error = None
-    assert await ask(lister, namespace, "a")
+    assert (await ask(lister, namespace, "a")).items

@@ -1,0 +1,53 @@
+"""One release's objects of one kind, as lists, watches and answers have told of them.
+
+Those three arrive in any order, so the highest resource version of each name wins.
+"""
+
+from pydantic_core import from_json, to_json
+
+from specrelease_api.wire import Json
+
+
+class Mirror:
+    def __init__(self) -> None:
+        self._items: dict[str, Json] = {}
+        self._versions: dict[str, int] = {}
+        """Also of those that have gone."""
+        self._listed_at = 0
+
+    @property
+    def items(self) -> list[Json]:
+        return [item for _, item in sorted(self._items.items())]
+
+    def take(self, item: Json) -> bool:
+        """Whether it is news."""
+        name, version = item["metadata"]["name"], int(item["metadata"]["resourceVersion"])
+        if version <= self._known_at(name):
+            return False
+        self._items[name], self._versions[name] = _slim(item), version
+        return True
+
+    def drop(self, name: str, version: int) -> bool:
+        """Likewise. The answer to a write that ends an object may have this same version."""
+        if version < self._known_at(name):
+            return False
+        self._versions[name] = version
+        return self._items.pop(name, None) is not None
+
+    def take_list(self, items: list[Json], version: int) -> None:
+        later = {name: it for name, it in self._versions.items() if it > version}
+        listed = {it["metadata"]["name"]: it for it in items if it["metadata"]["name"] not in later}
+        kept = {name: it for name, it in self._items.items() if name in later}
+        self._items = {name: _slim(it) for name, it in listed.items()} | kept
+        self._versions = {n: int(it["metadata"]["resourceVersion"]) for n, it in listed.items()}
+        self._versions |= later
+        self._listed_at = version
+
+    def _known_at(self, name: str) -> int:
+        return max(self._listed_at, self._versions.get(name, 0))
+
+
+def _slim(item: Json) -> Json:
+    """Managed fields are over half of an object, and this parser shares equal strings."""
+    metadata = {key: it for key, it in item["metadata"].items() if key != "managedFields"}
+    return dict(from_json(to_json(item | {"metadata": metadata})))
