@@ -1,6 +1,6 @@
 """How soon a rollback takes hold, alone and among many releases, and what the operator costs.
 
-    python -m hack.benchmarks.rollback [--releases 100 1000]
+    python -m hack.benchmarks.rollback [--releases 100 1000 2000]
 
 One real release of two pods streams to two clients throughout. The others are promoted releases
 of one stand-in pod each. Every figure is from one run in one sandbox, and is a median but for the
@@ -182,7 +182,8 @@ def fill(fleet, have, want):
     def settle(wave):
         def is_promoted():
             time.sleep(1)
-            listing = fleet.get("specrel", "-l", f"wave={wave.start}")["items"]
+            # By name: to answer a selector, the API server would read every release.
+            listing = fleet.get("specrel", *(f"r{number}" for number in wave))["items"]
             waiting = (it for it in listing if it["status"].get("phase") == "Canary")
             if names := [it["metadata"]["name"] for it in waiting]:
                 fleet("annotate", "--overwrite", "specrel", *names, f"{PROMOTE}=1")
@@ -193,10 +194,7 @@ def fill(fleet, have, want):
         wait_for(f"releases {wave}", is_promoted)
 
     for before, wave in zip([None, *waves], waves, strict=False):
-        documents = [release(f"r{number}", "/none", template=template) for number in wave]
-        for document in documents:
-            document["metadata"]["labels"] = {"wave": str(wave.start)}
-        create(fleet, *documents)
+        create(fleet, *(release(f"r{number}", "/none", template=template) for number in wave))
         if before:
             settle(before)
     settle(waves[-1])
@@ -280,7 +278,7 @@ def measure(sandbox, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--releases", type=int, nargs="*", default=[100, 1000])
+    parser.add_argument("--releases", type=int, nargs="*", default=[100, 1000, 2000])
     parser.add_argument("--trials", type=int, default=9)
     parser.add_argument("--idle-seconds", type=float, default=30)
     options = parser.parse_args()
