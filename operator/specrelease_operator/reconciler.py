@@ -48,6 +48,7 @@ _RESYNC_STEP_SECONDS = 30  # Those that fall in one step share their requests.
 _CONFLICT_SECONDS = 0.05
 _GATHER_SECONDS = 0.1  # One change of a Deployment comes as a burst of events.
 _LONGEST_BACKOFF_SECONDS = 10
+_TURNS_AT_ONCE = 64  # A stop of the cluster wakes thousands, whose requests would time out.
 _NEWS = {"namespace", "name", "uid", "generation", "annotations", "deletionTimestamp"}
 _OWN_NAMESPACE = (
     "a release cannot run in the operator's namespace, where its pods could take the operator's "
@@ -65,6 +66,7 @@ class Reconcilers:
     webhook: Webhook
     holds: Holds
     lister: Lister = field(default_factory=Lister)
+    turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_TURNS_AT_ONCE))
     running: dict[tuple[str, str], "Reconciler"] = field(default_factory=dict)
 
     def hear_of_part(self, kind: Kind, item: Json, *, is_gone: bool) -> None:
@@ -140,13 +142,9 @@ class Reconciler:
         backoff = 0.0
         try:
             while True:
-                self.woken.clear()
                 try:
-                    with RECONCILE_SECONDS.time():
-                        objects = await self._read()
-                        if objects is None and not self.woken.is_set():
-                            return
-                        pause = await self._reconcile(objects) if objects else 0
+                    if (pause := await self._take_turn()) is None:
+                        return
                     backoff = 0
                     RECONCILES.labels("done").inc()
                 except Exception as error:  # One release's trouble must not stop the others.
@@ -163,22 +161,34 @@ class Reconciler:
             RELEASES.forget(self._key)
             del self._shared.running[self._key]
 
-    async def _read(self) -> Objects | None:
-        """Now and then all is read again, in case a watch has missed something."""
-        if time.monotonic() >= self._resync_at:
+    async def _take_turn(self) -> float | None:
+        """Returns the seconds until the next, or None once the release is gone."""
+        self.woken.clear()
+        if time.monotonic() >= self._resync_at:  # In case a watch has missed something.
             due = time.monotonic() + random.uniform(*_RESYNC_SECONDS)
             self._resync_at = due - due % _RESYNC_STEP_SECONDS
             self.reader.unlisted.update(LISTED_KINDS)
         try:
-            objects = await self.reader.read()
+            await self.reader.catch_up()  # Before the queue, so that many share each list.
             await self._shared.holds.know()
+            if self.take_holds():
+                await self.stop_pods()
+            if self._links is None:
+                self._link_unread()
+            async with self._shared.turns:
+                self.woken.clear()
+                with RECONCILE_SECONDS.time():
+                    if objects := await self.reader.read():
+                        return await self._reconcile(objects)
+                    return 0 if self.woken.is_set() else None
         except Exception:
-            if self._heard is not None:  # The stop needs links, whatever else cannot be read.
-                self._links_for(self.reader.last_known(self._heard))
+            self._link_unread()
             raise
-        if self.take_holds():
-            await self.stop_pods()
-        return objects
+
+    def _link_unread(self) -> None:
+        """The stop needs links, and waits neither for a turn nor for what cannot be read."""
+        if self._heard is not None:
+            self._links_for(self.reader.last_known(self._heard))
 
     async def _reconcile(self, objects: Objects) -> float:
         """Returns the seconds until the next look."""

@@ -113,12 +113,16 @@ class Reader:
             if not own or not all(map(_has_ended, own)):
                 self.unlisted.add(Kind.Pod)
 
-    async def read(self) -> Objects | None:
-        """None once the release is gone. Whatever fails, all else is read."""
+    async def catch_up(self) -> None:
+        """Whatever fails, all else is read."""
         reads = [*map(self._list, self.unlisted), *starmap(self._read_again, self._in_doubt)]
         for error in await asyncio.gather(*reads, return_exceptions=True):
             if error is not None:
                 raise error
+
+    async def read(self) -> Objects | None:
+        """None once the release is gone."""
+        await self.catch_up()
         if (release := await self._namespace.get(Kind.SpeculativeRelease, self._name)) is None:
             return None
         http_route, route = await self._read_route(release)
