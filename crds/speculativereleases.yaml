@@ -1595,6 +1595,10 @@ spec:
                     description: The candidate's percent of the release's requests, as the route has it
                       now.
                     type: number
+                  warning:
+                    type: string
+                    description: 'What may fail requests: a backend that a gateway cannot resolve, or
+                      a missing timeout.'
                 required:
                 - name
                 - weight

@@ -28,7 +28,7 @@ spec:
     servedModelNames: [llama]
   template:
     spec:
-      securityContext: {fsGroup: 65532}
+      securityContext: {fsGroup: 65532}  # Leave it out on OpenShift.
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       volumes:

@@ -34,6 +34,8 @@ RECORD, WRITTEN, SEALED_AT = f"{GROUP}/record", f"{GROUP}/bundle", f"{GROUP}/sea
 """On the two copies of a seal."""
 RESTARTED_AT = f"{GROUP}/restarted-at"
 """On the pods that a restart has made."""
+WRITTEN_WEIGHTS, ROUTE_FINALIZER = f"{GROUP}/written-weights", f"{GROUP}/route"
+"""On an HTTPRoute and on its release, while the route's weights are a canary's."""
 
 RUNTIME_CONTAINER = "runtime"
 AGENT_CONTAINER, STAGE_CONTAINER = "agent", "stage"

@@ -185,6 +185,8 @@ class RouteStatus(Value):
     """The route's name."""
     weight: float
     """The candidate's percent of the release's requests, as the route has it now."""
+    warning: str | None = None
+    """What may fail requests: a backend that a gateway cannot resolve, or a missing timeout."""
 
 
 class Command(Value):

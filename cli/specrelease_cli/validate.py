@@ -1,9 +1,10 @@
-"""`specrelease validate`: check releases with no cluster."""
+"""`specrelease validate`: check releases before they are applied."""
 
 from typing import Annotated, Any
 
 import typer
 
+from specrelease_cli.place import HERE, Place
 from specrelease_cli.text import printable
 
 
@@ -12,13 +13,17 @@ def validate(
     models: Annotated[
         bool, typer.Option("--models", help="Also fetch the models' metadata and check it.")
     ] = False,
+    cluster: Annotated[
+        bool, typer.Option("--cluster", help="Also try all that it would make, as a dry run.")
+    ] = False,
+    place: Place = HERE,
 ) -> None:
     """Report every fault in each release, by field path. Exits with 1 if there is any."""
-    sound = [_validate_file(name, models) for name in files]
+    sound = [_validate_file(name, models, place if cluster else None) for name in files]
     raise typer.Exit(0 if all(sound) else 1)
 
 
-def _validate_file(name: str, models: bool) -> bool:
+def _validate_file(name: str, models: bool, place: Place | None) -> bool:
     from specrelease_api.validation import validate
     from specrelease_cli.documents import read_documents
     from specrelease_evidence.records import UnreadableData
@@ -40,12 +45,25 @@ def _validate_file(name: str, models: bool) -> bool:
         faults = [str(it) for it in problems if not it.only_warns]
         if models and not faults:
             faults = _model_faults(release["spec"]["bundle"])
+        if place and not faults:
+            faults = _cluster_faults(release, label, place)
         for fault in faults:
             typer.echo(printable(f"{label}: {fault}"), err=True)
         if not faults:
             typer.echo(printable(f"{label}: {release['metadata']['name']} is valid"))
         sound = sound and not faults
     return sound
+
+
+def _cluster_faults(release: Any, label: str, place: Place) -> list[str]:
+    from specrelease_cli.connection import on_cluster
+    from specrelease_cli.dry_run import dry_run
+
+    place = place._replace(namespace=place.namespace or release["metadata"].get("namespace"))
+    remarks = on_cluster(place, lambda cluster: dry_run(cluster, release))
+    for warning in (it.text for it in remarks if it.only_warns):
+        typer.echo(printable(f"{label}: warning: {warning}"), err=True)
+    return [it.text for it in remarks if not it.only_warns]
 
 
 def _is_ours(document: Any) -> bool:

@@ -36,13 +36,14 @@ from specrelease_operator.observe.snapshot import control_peers, observe
 from specrelease_operator.prometheus import Readings
 from specrelease_operator.settings import ChartValues
 from specrelease_operator.stop import Stop, stop_of
+from specrelease_operator.traffic.http_route import hand_back
 from specrelease_operator.world import World
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1
 _IDLE_TICK_SECONDS = 5  # Well within the life of a canary's grant.
-_ROUTE_SECONDS = 60  # A route and a pool are all that is not watched.
+_ROUTE_SECONDS = 45  # A route and a pool are all that is not watched.
 _RESYNC_SECONDS = (300, 600)
 _RESYNC_STEP_SECONDS = 30  # Those that fall in one step share their requests.
 _CONFLICT_SECONDS = 0.05
@@ -197,6 +198,8 @@ class Reconciler:
         if self._namespace.name == shared.settings.namespace:
             await self._stall(objects.release, "OperatorNamespace", _OWN_NAMESPACE)
             return until_resync
+        if objects.is_going:
+            await hand_back(self._namespace, objects.release)
         if objects.is_going and "orphan" not in objects.release["metadata"].get("finalizers", ()):
             return until_resync  # The garbage collector drains its pods.
         links = self._links_for(objects)

@@ -150,6 +150,7 @@ class Route:
     percent: float = 0
     least_percent: float = 0
     """The smallest share above 0 that its weights can express."""
+    warning: str | None = None
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ RESTRICTED = {
     "runAsNonRoot": True,
     "seccompProfile": {"type": "RuntimeDefault"},
 }
+HOOK = {"exec": {"command": ["sleep", "3"]}}
 BODY = {"prompt": "one two three " * 3, "max_tokens": 100, "temperature": 0}
 
 
@@ -73,6 +74,12 @@ def promote_and_roll_back(kubectl, url):
         pod = deployment["spec"]["template"]["spec"]
         assert all("@sha256:" in it["image"] for it in pod["initContainers"] + pod["containers"])
 
+    def may_drain():
+        budget = kubectl.get("pdb", "tiny")["status"]
+        return (budget["expectedPods"], budget["disruptionsAllowed"]) == (1, 1)
+
+    wait_for("a budget without the pod that rests", may_drain)
+
     kubectl("annotate", "specrel", "tiny", f"{PROMOTE}={status.attempt}")
     wait_for("only a pod that speculates", lambda: kinds(kubectl) == ["true"])
     metrics = requests.get(f"{url}/metrics", timeout=60).text
@@ -101,6 +108,7 @@ def test_no_stream_fails_on_the_way_in_through_a_canary_down_the_ladder_and_out(
             "runtime": {"engine": "llama.cpp", "args": ONE_THREAD},
         },
         service={"name": "llm", "port": 80},
+        template={"spec": {"containers": [{"name": "runtime", "lifecycle": {"preStop": HOOK}}]}},
         # No look is reached, so that no timing decides anything.
         canary={
             "stages": [{"name": "full", "exposure": 90}],

@@ -323,6 +323,7 @@ def test_a_pod_that_is_cut_off_holds_a_rollback_back_until_it_is_replaced(kubect
     promote_again(kubectl)
     (pod,) = (it["metadata"]["name"] for it in probes.pods())
     with sandbox.faults.cut(f"default/{pod}", CONTROL_PORT):
+        kubectl.follow(NAME, lambda status: f"port {CONTROL_PORT} of pod {pod}" in status.message)
         kubectl("annotate", "specrel", NAME, f"{ROLLBACK}=target-only")
         kubectl.follow(NAME, lambda status: status.state is not Rung.ENABLED)
         with pytest.raises(UNREACHABLE):

@@ -14,13 +14,14 @@ import requests
 from typer.testing import CliRunner
 
 from hack.support.cluster import assert_no_trouble
-from hack.support.kubectl import StepFailed, wait_for
+from hack.support.kubectl import Kubectl, StepFailed, wait_for
 from hack.support.tiny import write_checkpoint
 from specrelease_api.names import PROMOTE, ROLLBACK
 from specrelease_api.status import Phase
 from specrelease_cli.main import app
 from specrelease_pod.serving.config import DEFAULT_PROXY_LAG_SECONDS
 from specrelease_sandbox.cluster import Sandbox
+from tests.end_to_end.conftest import restrict
 from tests.runtime.conftest import ENDLESS_CONTEXT
 from tests.runtime.pods import ENDLESS
 
@@ -49,6 +50,7 @@ def sandbox(tmp_path_factory, chart):
     sandbox.up(None, detach=False)
     try:
         install(sandbox, chart, "--set=operator.replicas=1")
+        restrict(Kubectl(sandbox.env()))
         yield sandbox
     finally:
         sandbox.down()

@@ -39,6 +39,14 @@ def apply(kubectl, api_version, kind, name, **spec):
     kubectl("apply", "-f", "-", stdin=json.dumps(document))
 
 
+def write_route(kubectl, rules):
+    """As Helm does it: on the server, and without forcing a conflict."""
+    spec = {"parentRefs": [{"name": "edge"}], "rules": rules}
+    route = {"apiVersion": GATEWAY_API, "kind": "HTTPRoute", "metadata": {"name": "public"}}
+    as_helm = ("--server-side", "--field-manager=helm")
+    kubectl("apply", *as_helm, "-f", "-", stdin=json.dumps(route | {"spec": spec}))
+
+
 def seal(sandbox, *arguments):
     command = [Path(sys.executable).with_name("specrelease"), "seal", *arguments]
     return subprocess.run(command, env=os.environ | sandbox.env(), capture_output=True, text=True)
@@ -122,7 +130,7 @@ def test_a_route_gives_the_candidate_exactly_its_weight(kubectl, sandbox):
         "backendRefs": [{"name": "docs", "port": 80}],
     }
     rules = [{"backendRefs": [{"name": NAME, "port": 8000}]}, theirs]
-    apply(kubectl, GATEWAY_API, "HTTPRoute", "public", parentRefs=[{"name": "edge"}], rules=rules)
+    write_route(kubectl, rules)
     slo = {"maxTtftSeconds": 100, "maxTpotSeconds": 2, "maxRequestSeconds": 100}
     prometheus = {"slo": slo | {"maxErrorPercent": 0, "windowSeconds": 60}}
     canary = {"stages": [LAST_STAGE], "replay": None, "prometheus": prometheus}
@@ -161,14 +169,24 @@ def test_a_failed_check_takes_the_weight_back_and_fails_no_request(kubectl, sand
     assert answers <= {status.stable.release_id, status.release_id}
     event = kubectl.disable_events(NAME, status.release_id)[-1]
     assert (event.reason_code, event.observed_value, event.threshold) == ("CheckFailed", 1, 2)
-    assert backends(kubectl)[0] == [(NAME, 10), (f"{NAME}-candidate", 0)]
+    assert backends(kubectl)[0] == [(NAME, 1)]
+    wait_for("no finalizer", lambda: "finalizers" not in kubectl.get("specrel", NAME)["metadata"])
+
+
+@needs_gateway_api
+def test_a_route_takes_its_owners_next_write_and_status_says_what_is_wrong_with_it(kubectl):
+    kubectl.follow(NAME, lambda status: "ResolvedRefs: False" in status.message)
+    rule = {"backendRefs": [{"name": NAME, "port": 8000, "weight": 10}]}
+    write_route(kubectl, [rule])
+    kubectl.patch(NAME, {"rollout": {"historyLimit": 6}})  # Or the route is read only in a while.
+    kubectl.follow(NAME, lambda status: "timeouts.request" in status.message)
 
 
 @needs_gateway_api
 def test_a_route_that_is_no_longer_named_is_handed_back(kubectl):
     kubectl.patch(NAME, {"service": {"httpRoute": "missing"}})
     assert "does not exist" in kubectl.follow(NAME, lambda s: "missing" in s.message).message
-    assert backends(kubectl) == [[(NAME, 10)], [("docs", 1)]]
+    assert backends(kubectl) == [[(NAME, 10)]]
     kubectl.patch(NAME, {"service": {"httpRoute": None}})
     wait_for("one Service", lambda: len(kubectl.parts("services", NAME)) == 1)
 
@@ -187,6 +205,20 @@ def test_a_pool_is_led_to_the_pods_that_the_service_has(kubectl):
         "the pool", lambda: kubectl.get("inferencepool", "pool")["spec"]["selector"] == selector
     )
     assert kubectl.get("inferencepool", "pool")["spec"]["targetPorts"] == [{"number": 8000}]
+
+
+@needs_gateway_api
+def test_a_release_that_is_deleted_in_mid_canary_leaves_its_route_as_it_was_written(kubectl):
+    written = backends(kubectl)
+    service = {"httpRoute": "public", "inferencePool": None}
+    canary = {"stages": [LAST_STAGE | {"weight": 25}], "prometheus": None}
+    kubectl.patch(
+        NAME, {"bundle": {"proposer": {"maxDepth": 3}}, "service": service, "canary": canary}
+    )
+    kubectl.follow(NAME, lambda status: status.route and status.route.weight)
+    assert backends(kubectl) == [[(NAME, 75), (f"{NAME}-candidate", 25)]]
+    kubectl("delete", "specrel", NAME, "--timeout=120s")
+    assert backends(kubectl) == written
 
 
 def test_two_pods_share_a_drafter_that_fails_alone_and_follows_the_ladder(

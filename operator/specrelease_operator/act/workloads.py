@@ -1,7 +1,7 @@
 """Brings Services, Deployments and the rest in line with a plan. No failure blocks the others."""
 
 from collections.abc import Awaitable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from specrelease_api.drafter import DRAFTER
 from specrelease_api.names import COMPONENT_LABEL, REVISION_LABEL, SPECULATIVE_LABEL
@@ -21,12 +21,11 @@ from specrelease_operator.decide.control import control_of
 from specrelease_operator.decide.judge.sealing import is_discarding
 from specrelease_operator.decide.placement import Placement
 from specrelease_operator.decide.state import State
-from specrelease_operator.manifests import pool as pools
-from specrelease_operator.manifests.adoption import as_patch, leads_to_release, redirected
 from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.manifests.receipts import RECEIPT, outdated_receipts
-from specrelease_operator.manifests.route import Backends
 from specrelease_operator.observe.objects import Objects, belongs_to
+from specrelease_operator.traffic import PROVIDERS
+from specrelease_operator.traffic.interface import Course, Led
 
 
 @dataclass(frozen=True)
@@ -48,13 +47,9 @@ class Workloads:
 
     async def converge(self) -> list[str]:
         """Returns why any object was refused. Other errors are raised once all have been tried."""
-        placed, world = self._placed, self._state.world
         live = {key_of(item): item for item in self.objects.owned}
         # Traffic comes first, so that no Service selects a pod by accident or loses its last one.
-        is_routed = await self._route(live)
-        is_moving = (placed.selected, placed.split) != (world.selected, world.split)
-        may_shrink = is_routed or not (world.has_service and is_moving)
-        may_shrink &= await self._lead_pool()
+        may_shrink = not self._placed.replicas or await self._lead_traffic(live)
         for manifest in self._wanted():
             found = live.pop(key_of(manifest), None)
             if found and not may_shrink and found["kind"] == Kind.Deployment.name:
@@ -82,23 +77,37 @@ class Workloads:
         except ClusterError as error:
             self._errors.append(error)
 
-    async def _route(self, live: dict[tuple[str, str], Json]) -> bool:
-        """Takes the Services out of `live`. False if any was refused."""
-        placed, manifests = self._placed, self.manifests
-        if not placed.replicas:
-            return True
-        services = [manifests.service(placed.selected)]
-        if self.plan.summary.status.route:
-            selected = placed.split.revision if placed.split else placed.selected
-            services.append(manifests.candidate_service(selected))
-        if adopted := self.objects.adopted:
-            self._refusals.extend(await self._redirect(adopted, services.pop(0)))
-        for service in services:
-            if why := await self._ensure(service, live.pop(key_of(service), None)):
-                self._refusals.append(why)
-        if not self._refusals or placed.split is None:  # Taking a share away needs no Service.
-            self._refusals.extend(await self._set_weights())
-        return not self._refusals
+    async def _lead_traffic(self, live: dict[tuple[str, str], Json]) -> bool:
+        """Takes the Services out of `live`. False while pods that traffic has left must stay."""
+        placed, world, manifests = self._placed, self._state.world, self.manifests
+        candidate = placed.split.revision if placed.split else placed.selected
+        ready = sum(world.serving(it) for it in placed.replicas if placed.selected in (None, it))
+        is_routed = self.plan.summary.status.route is not None
+        is_moving = (placed.selected, placed.split) != (world.selected, world.split)
+        course = Course(
+            self.namespace,
+            self.objects.release,
+            world.spec.service,
+            service=manifests.service(placed.selected),
+            candidate=manifests.candidate_service(candidate) if is_routed else None,
+            percent=placed.split.percent if placed.split else 0,
+            can_take_over=ready >= world.spec.replicas > 0,
+            is_moving=world.has_service and is_moving,
+            adopted=self.objects.adopted,
+            http_route=self.objects.http_route,
+            ensure=lambda manifest: self._ensure(manifest, live.pop(key_of(manifest), None)),
+        )
+        may_shrink = True
+        for provider in PROVIDERS:
+            try:
+                is_blocked = bool(self._refusals or self._errors)
+                led = await provider.lead(replace(course, is_blocked=is_blocked))
+            except ClusterError as error:
+                self._errors.append(error)
+                led = Led(holds_pods=True)
+            self._refusals.extend(led.refusals)
+            may_shrink &= not led.holds_pods
+        return may_shrink
 
     def _wanted(self) -> list[Json]:
         state, desired, manifests = self._state, self.plan.desired, self.manifests
@@ -119,60 +128,6 @@ class Workloads:
             if name in desired.drafter_replicas:
                 wanted.append(own.drafter(name, sealed, desired.drafter_replicas[name]))
         return wanted
-
-    async def _redirect(self, service: Json, wanted: Json) -> list[str]:
-        """Its owner's pods keep the traffic until ours can take all of it."""
-        port = self._state.spec.service.port
-        if (changed := redirected(service, wanted)) is None:
-            return [about(service, f"it has no port {port}; set spec.service.port")]
-        if changed == service or not (leads_to_release(service) or self._can_take_over):
-            return []
-        write = self.namespace.merge(Kind.Service, key_of(service)[1], as_patch(service, changed))
-        return [why] if (why := await refusal_of(service, write)) else []
-
-    @property
-    def _can_take_over(self) -> bool:
-        placed, world = self._placed, self._state.world
-        ready = sum(world.serving(it) for it in placed.replicas if placed.selected in (None, it))
-        return ready >= world.spec.replicas > 0
-
-    async def _lead_pool(self) -> bool:
-        """False while it may still select pods that the Service has left, which must then stay."""
-        name = self._state.spec.service.inference_pool
-        if not (name and self._placed.replicas):
-            return True
-        named = Kind.InferencePool.manifest({"name": name})
-        try:
-            if (pool := await self.namespace.get(Kind.InferencePool, name)) is None:
-                self._refusals.append(about(named, "it does not exist in this namespace"))
-                return True
-            wanted = pools.redirected(pool, self.manifests.service(self._placed.selected))
-            if wanted != pool and (
-                pools.leads_to(pool, self.manifests.name) or self._can_take_over
-            ):
-                await self.namespace.replace(wanted)
-        except ClusterError as error:
-            if error.is_conflict:
-                self._errors.append(error)
-            else:
-                self._refusals.append(about(named, error))
-            return False
-        return True
-
-    async def _set_weights(self) -> list[str]:
-        if (route := self.objects.http_route) is None:
-            return []
-        percent = self._placed.split.percent if self._placed.split else 0
-        is_ours = route["metadata"]["name"] == self._state.spec.service.http_route
-        wanted = Backends.of(self.objects.release).split(route, percent if is_ours else None)
-        try:
-            if wanted != route:
-                await self.namespace.replace(wanted)
-        except ClusterError as error:
-            if error.is_conflict:
-                raise
-            return [about(route, error)]
-        return []
 
     async def _ensure(self, manifest: Json, live: Json | None) -> str | None:
         kind, name = key_of(manifest)

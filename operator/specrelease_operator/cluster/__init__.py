@@ -45,6 +45,7 @@ class Kind(Enum):
     NetworkPolicy = ("networking.k8s.io/v1", "networkpolicies")
     Pod = ("v1", "pods")
     PodDisruptionBudget = ("policy/v1", "poddisruptionbudgets")
+    ResourceQuota = ("v1", "resourcequotas")
     Secret = ("v1", "secrets")
     SecurityContextConstraints = ("security.openshift.io/v1", "securitycontextconstraints")
     SelfSubjectReview = ("authentication.k8s.io/v1", "selfsubjectreviews")
@@ -148,11 +149,12 @@ class Namespace:
             raise
         return True
 
-    async def replace(self, manifest: Json, subresource: str = "") -> Json:
+    async def replace(self, manifest: Json, subresource: str = "", *, manager: str = "") -> Json:
         """Fails with a conflict unless the manifest's resource version is the latest."""
         path = f"{manifest['metadata']['name']}/{subresource}".rstrip("/")
         with _gone_as_conflict():
-            return await self._call("PUT", Kind[manifest["kind"]], path, body=manifest)
+            query = {"fieldManager": manager} if manager else None
+            return await self._call("PUT", Kind[manifest["kind"]], path, body=manifest, query=query)
 
     async def apply(self, manifest: Json) -> None:
         await self._call(
@@ -163,6 +165,14 @@ class Namespace:
             body=manifest,
             content_type="application/apply-patch+yaml",
         )
+
+    async def rehearse(self, manifest: Json) -> Json:
+        """What would be stored, by a dry run. A pod that has no name yet is created."""
+        kind, query = Kind[manifest["kind"]], {"dryRun": "All", "fieldManager": FIELD_MANAGER}
+        if not (name := manifest["metadata"].get("name")):
+            return await self._call("POST", kind, query=query, body=manifest)
+        more = {"body": manifest, "content_type": "application/apply-patch+yaml"}
+        return await self._call("PATCH", kind, name, query=query | {"force": "true"}, **more)
 
     async def merge(self, kind: Kind, name: str, patch: Json) -> Json:
         content_type = "application/merge-patch+json"

@@ -31,13 +31,14 @@ from specrelease_operator.decide.state import Notice
 from specrelease_operator.manifests.drafter_template import drafter_template
 from specrelease_operator.manifests.pod_template import SEAL_KEY, merge, serving_template
 from specrelease_operator.manifests.receipts import RECEIPT, receipt_data, receipt_name
-from specrelease_operator.manifests.route import CANDIDATE_SERVICE, Backends
 from specrelease_operator.manifests.sealing_job import job_spec
 from specrelease_operator.manifests.seals import SEAL
 from specrelease_operator.manifests.stock_template import stock_template
 from specrelease_operator.settings import ChartValues
 from specrelease_operator.world import SealRecord
 
+CANDIDATE_SERVICE = "candidate-service"
+"""The value of its component label."""
 TEMPLATE_HASH = "pod-template-hash"
 _EVENT_MESSAGE_LIMIT = 1000
 
@@ -68,10 +69,10 @@ class Manifests:
         return replace(self, spec=self.spec.replace(template=own, drafter=drafter))
 
     def service(self, selected: str | None) -> Json:
-        return self._service(Backends.of(self.release).stable, "service", selected)
+        return self._service(service_names(self.release)[0], "service", selected)
 
     def candidate_service(self, selected: str | None) -> Json:
-        return self._service(Backends.of(self.release).candidate, CANDIDATE_SERVICE, selected)
+        return self._service(service_names(self.release)[1], CANDIDATE_SERVICE, selected)
 
     def guards(self, resting: Collection[str] = ()) -> list[Json]:
         """The disruption budget and the network policy, where the release wants them.
@@ -263,6 +264,12 @@ class Manifests:
     def _reference(self) -> Json:
         kind, uid = Kind.SpeculativeRelease, self.release["metadata"]["uid"]
         return {"apiVersion": kind.api_version, "kind": kind.name, "name": self.name, "uid": uid}
+
+
+def service_names(release: Json) -> tuple[str, str]:
+    """Of the one that clients use, and of the candidate's."""
+    name = release["metadata"]["name"]
+    return release["spec"].get("service", {}).get("name", name), f"{name}-candidate"
 
 
 def _restarted(template: Template | None, time: datetime) -> Template:

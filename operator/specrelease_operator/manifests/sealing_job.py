@@ -64,7 +64,7 @@ def ending_of(job: Json) -> Json:
 
 def _with_images(result: SealResult, job: Json, pod: Json) -> SealResult | None:
     """None until the node has reported each image."""
-    if (sealed := result.bundle) is None or _given(job).is_sealed_file:
+    if (sealed := result.bundle) is None or given_bundle(job).is_sealed_file:
         return result
     reported = {it["name"]: it.get("imageID") for it in pod["status"]["containerStatuses"]}
     containers = {"image": RUNTIME_CONTAINER}
@@ -82,7 +82,7 @@ def _with_images(result: SealResult, job: Json, pod: Json) -> SealResult | None:
         return SealResult(unavailable="the image's name leaves no room for its digest")
 
 
-def _given(job: Json) -> Bundle:
+def given_bundle(job: Json) -> Bundle:
     env = job["spec"]["template"]["spec"]["containers"][0]["env"]
     text = next(it["value"] for it in env if it["name"] == BUNDLE_VARIABLE)
     return Bundle.model_validate_json(text.replace("$$", "$"))
@@ -99,7 +99,7 @@ def _seal_result(ended: Json, job: Json) -> SealResult:
     except ValidationError:
         result = SealResult()
     if result != SealResult():
-        return result.in_full(_given(job))
+        return result.in_full(given_bundle(job))
     last_line = message.strip().rpartition("\n")[2]
     why = f"the sealing Job exited with {ended.get('exitCode')} ({ended.get('reason')})"
     return SealResult(unavailable=explain(why, last_line))

@@ -10,15 +10,16 @@ from specrelease_api.bundle import Bundle
 from specrelease_api.names import COMPONENT_LABEL, MANIFEST_DIGEST, RELEASE_LABEL
 from specrelease_api.receipts import Receipt
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import ClusterError, Kind, Namespace, annotation, is_owned, label
+from specrelease_operator.cluster import Kind, Namespace, annotation, is_owned, label
 from specrelease_operator.cluster.conditions import waits_unexplained
+from specrelease_operator.manifests.owned import service_names
 from specrelease_operator.manifests.receipts import kept_receipts, offered_evidence
-from specrelease_operator.manifests.route import Backends
 from specrelease_operator.manifests.sealing_job import ending_of
 from specrelease_operator.manifests.seals import SEAL, StoredRevision, read_revisions
 from specrelease_operator.observe.complaints import Complaints
 from specrelease_operator.observe.lister import Lister
 from specrelease_operator.observe.mirror import Mirror
+from specrelease_operator.traffic import http_route as routes
 from specrelease_operator.world import Route
 
 OWNED_KINDS = (
@@ -125,7 +126,7 @@ class Reader:
         await self.catch_up()
         if (release := await self._namespace.get(Kind.SpeculativeRelease, self._name)) is None:
             return None
-        http_route, route = await self._read_route(release)
+        http_route, route = await routes.read(self._namespace, release)
         while Kind.Pod in self.unlisted:
             await self._list(Kind.Pod)
         known, self.has_news = self.last_known(release), False
@@ -174,26 +175,13 @@ class Reader:
             self._mirrors[kind].drop(name, version)
         self._in_doubt.discard((kind, name))
 
-    async def _read_route(self, release: Json) -> tuple[Json | None, Route | None]:
-        """The route in status comes first: one that `spec` has left is handed back first."""
-        remembered = release.get("status", {}).get("route", {}).get("name")
-        if not (name := remembered or release["spec"].get("service", {}).get("httpRoute")):
-            return None, None
-        try:
-            stored = await self._namespace.get(Kind.HTTPRoute, name)
-        except ClusterError as error:  # No trouble with a route may keep a rollback from the pods.
-            return None, Route(name, f"it cannot be read: {error}", bool(remembered))
-        if stored is None:
-            return None, Route(name, "it does not exist in this namespace")
-        return stored, Backends.of(release).read(stored)
-
 
 def _has_ended(pod: Json) -> bool:
     return pod["status"].get("phase") in ("Failed", "Succeeded")
 
 
 def _adopted(release: Json, labelled: list[Json]) -> Json | None:
-    named = (it for it in labelled if it["metadata"]["name"] == Backends.of(release).stable)
+    named = (it for it in labelled if it["metadata"]["name"] == service_names(release)[0])
     return next((service for service in named if not belongs_to(service, release)), None)
 
 

@@ -25,12 +25,11 @@ from specrelease_operator.cluster.conditions import (
 )
 from specrelease_operator.credentials import Credentials, takes_a_token
 from specrelease_operator.links import Links, Peer
-from specrelease_operator.manifests.adoption import leads_to_release
-from specrelease_operator.manifests.owned import TEMPLATE_HASH
-from specrelease_operator.manifests.route import CANDIDATE_SERVICE
+from specrelease_operator.manifests.owned import CANDIDATE_SERVICE, TEMPLATE_HASH
 from specrelease_operator.manifests.sealing_job import read_job
 from specrelease_operator.observe.objects import Objects
 from specrelease_operator.stop import rollback_follows_edit
+from specrelease_operator.traffic.service import leads_to_release
 from specrelease_operator.world import Deployment, Pod, QueryResult, Split, World, known_revisions
 
 

@@ -3,9 +3,9 @@ import pytest
 from specrelease_api.bundle import Bundle
 from specrelease_api.pod import SHIM_FOLDER, SHIM_VARIABLE
 from specrelease_api.release import ReleaseSpec
-from specrelease_operator.manifests.adoption import leads_to_release, redirected
 from specrelease_operator.manifests.pod_template import serving_template
 from specrelease_operator.manifests.stock_template import stock_template
+from specrelease_operator.traffic.service import leads_to_release, redirected
 from tests.api.samples import BUNDLE
 from tests.links import OURS
 

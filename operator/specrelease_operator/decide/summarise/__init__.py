@@ -64,6 +64,9 @@ def _status(
     stable, prior = _confirmed_line(state)
     active = sorted(it for it, pods in placed.replicas.items() if pods and it not in placed.standby)
     pods = sum(pod.revision in active and not pod.stopping for pod in state.world.pods)
+    route = _route(state)
+    warning = route and route.warning and f"HTTPRoute {route.name}: {route.warning}"
+    remark = obstacle.message if obstacle else warning
     return ReleaseStatus(
         observed_generation=state.world.generation,
         uid=state.world.uid,
@@ -73,7 +76,7 @@ def _status(
         stage=stages[-1].name if stages and not current.promoted_by else None,
         attempt=state.attempt,
         release_id=current.release_id,
-        message=f"{headline}; {obstacle.message}"[:MESSAGE_LIMIT] if obstacle else headline,
+        message=f"{headline}; {remark}"[:MESSAGE_LIMIT] if remark else headline,
         replicas=min(pods, state.spec.replicas),  # An autoscaler would adopt the surge.
         selector=_selector(state, active),
         serving=_serving(state),
@@ -82,7 +85,7 @@ def _status(
         candidate=_glance(state, None if stable and stable.name == current.name else current),
         prior=_glance(state, prior),
         saved=state.ledger.saved and savings.saved(state.ledger.saved),
-        route=_route(state),
+        route=route,
         adapters=acceptance_by_adapter(state),
         conditions=conditions(state, desired, phase, headline, obstacle),
         commands=state.commands,
@@ -107,7 +110,7 @@ def _route(state: State) -> RouteStatus | None:
     route = state.world.route
     if route is None or not (route.has_candidate or route.name == state.spec.service.http_route):
         return None
-    return RouteStatus(name=route.name, weight=route.percent)
+    return RouteStatus(name=route.name, weight=route.percent, warning=route.warning)
 
 
 def _rung(state: State) -> Rung | None:

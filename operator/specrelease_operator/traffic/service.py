@@ -1,10 +1,29 @@
-"""A Service that was there before the release, and that its owner has labelled for it.
+"""The release's Services. The first may have been there before it, and labelled for it.
 
-It stays theirs, and outlives the release. Only where it leads is ours to set.
+That one stays its owner's, and outlives the release. Only where it leads is ours to set.
 """
 
 from specrelease_api.names import RELEASE_LABEL
 from specrelease_api.wire import Json
+from specrelease_operator.cluster import Kind, about, key_of, refusal_of
+from specrelease_operator.traffic.interface import Course, Led
+
+
+async def lead(course: Course) -> Led:
+    first = _redirect(course.adopted, course) if course.adopted else course.ensure(course.service)
+    answers = [await first, await course.ensure(course.candidate) if course.candidate else None]
+    refusals = tuple(filter(None, answers))
+    return Led(refusals, holds_pods=bool(refusals) and course.is_moving)
+
+
+async def _redirect(service: Json, course: Course) -> str | None:
+    """Its owner's pods keep the traffic until ours can take all of it."""
+    if (changed := redirected(service, course.service)) is None:
+        return about(service, f"it has no port {course.settings.port}; set spec.service.port")
+    if changed == service or not (leads_to_release(service) or course.can_take_over):
+        return None
+    write = course.namespace.merge(Kind.Service, key_of(service)[1], _as_patch(service, changed))
+    return await refusal_of(service, write)
 
 
 def leads_to_release(service: Json) -> bool:
@@ -26,7 +45,7 @@ def redirected(service: Json, wanted: Json) -> Json | None:
     return service | {"spec": service["spec"] | changes}
 
 
-def as_patch(service: Json, changed: Json) -> Json:
+def _as_patch(service: Json, changed: Json) -> Json:
     """The operator may patch a Service, but not replace one."""
     selector = dict.fromkeys(service["spec"].get("selector", {})) | changed["spec"]["selector"]
     return {

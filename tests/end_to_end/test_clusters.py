@@ -1,0 +1,108 @@
+"""Namespaces that refuse and starve a release, on the real API server and scheduler. In order."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from typer.testing import CliRunner
+
+from hack.support.kubectl import wait_for
+from hack.support.tiny import write_checkpoint
+from specrelease_cli.main import app
+from tests.end_to_end.conftest import BUDGETED, create
+from tests.end_to_end.test_operator import NAME, release
+
+pytestmark = pytest.mark.cluster
+
+SIZED = {"requests": {"cpu": 1, "memory": "1Gi"}, "limits": {"cpu": 1, "memory": "1Gi"}}
+EVERYTHING = dict.fromkeys(("requests.cpu", "limits.cpu"), 8)
+EVERYTHING |= dict.fromkeys(("requests.memory", "limits.memory"), "8Gi")
+STOCK = {
+    "target": {"model": "org/m"},
+    "proposer": {"method": "ngram"},
+    "runtime": {"engine": "vllm"},
+}
+
+
+def template(resources=SIZED, labels=None, **pod):
+    spec = {"containers": [{"name": "runtime", "resources": resources}]} | pod
+    return {"metadata": {"labels": labels or {}}, "spec": spec}
+
+
+@pytest.fixture(scope="module")
+def strict(kubectl):
+    """Its quota wants requests and limits of every container, and nothing fills them in."""
+    kubectl("create", "namespace", "strict")
+    strict = replace(kubectl, namespace="strict")
+    create(strict, "ResourceQuota", "all", hard=EVERYTHING)
+    wait_for("the quota", lambda: strict.get("quota", "all")["status"])
+    return strict
+
+
+def validate(sandbox, namespace, **spec):
+    words = ["validate", "--cluster", "-n", namespace, "-"]
+    return CliRunner().invoke(
+        app, words, input=release(**{"bundle": STOCK} | spec), env=sandbox.env()
+    )
+
+
+def test_a_stock_releases_pods_pass_a_quota_and_the_dry_run_stores_nothing(sandbox, strict):
+    result = validate(sandbox, "strict", template=template(), networkPolicy={})
+    assert result.exit_code == 0 and "operator" not in result.stderr, result.output
+    assert not strict.get("specrel,jobs,pods,deployments,services,secrets,pdb")["items"]
+
+
+@pytest.mark.parametrize(
+    ("namespace", "spec", "words"),
+    [
+        ("strict", {}, ("must specify limits.cpu", "resources in spec.template")),
+        ("strict", {"template": template(), "replicas": 3}, ("9 of limits.cpu", "spec.replicas")),
+        (
+            "default",
+            {"template": template(hostPID=True)},
+            ("violates PodSecurity", "spec.template"),
+        ),
+        ("default", {"template": template(serviceAccountName="x")}, ("serviceAccountName",)),
+        ("default", {"template": template(labels=BUDGETED)}, ("spec.disruptionBudget.enabled",)),
+        ("default", {"service": {"name": "kubernetes"}}, ("it exists", "spec.service.name")),
+        (
+            "default",
+            {"sealing": {"resources": {"requests": {"memory": "1Mi"}}}},
+            ("minimum memory usage per Container is 512Mi", "spec.sealing.resources"),
+        ),
+    ],
+)
+def test_validate_quotes_the_cluster_and_names_the_setting(sandbox, strict, namespace, spec, words):
+    result = validate(sandbox, namespace, **spec)
+    assert result.exit_code == 1 and all(it in result.stderr for it in words), result.output
+
+
+def says(kubectl, *words):
+    return kubectl.follow(
+        NAME, lambda status: all(it in status.message for it in words), seconds=120
+    )
+
+
+def test_status_quotes_a_limit_range_that_refuses_the_sealing_pod(strict, tmp_path_factory):
+    model = write_checkpoint(tmp_path_factory.mktemp("model") / "tiny")
+    create(strict, "LimitRange", "large", limits=[{"type": "Container", "min": {"memory": "1Gi"}}])
+    bundle = {"target": {"model": str(model)}, "proposer": {"method": "none"}}
+    with_gpu = SIZED | {"limits": SIZED["limits"] | {"nvidia.com/gpu": 1}}
+    strict("apply", "-f", "-", stdin=release(bundle=bundle, template=template(with_gpu)))
+    assert says(strict, "per Container is 1Gi", "spec.sealing.resources").holds("Stalled")
+
+
+def test_the_sealing_pod_runs_on_a_node_that_is_tainted_for_its_gpus(strict):
+    gpus = {"nvidia.com/gpu": "1"}
+    patch = json.dumps({"status": {"capacity": gpus, "allocatable": gpus}})
+    strict("patch", "node", "sandbox", "--subresource=status", "--type=merge", "-p", patch)
+    strict("taint", "node", "sandbox", "nvidia.com/gpu=present:NoSchedule")
+    strict.patch(NAME, {"sealing": {"resources": SIZED}})
+    # This cluster adds no toleration to the pod that asks for the GPU.
+    assert says(strict, "untolerated taint", "spec.template.spec.tolerations").release_id
+    strict("taint", "node", "sandbox", "nvidia.com/gpu-")
+
+
+def test_a_release_that_is_scaled_to_zero_is_ready(strict):
+    strict.patch(NAME, {"replicas": 0})
+    strict.follow(NAME, lambda status: status.holds("Ready") and not status.holds("Reconciling"))
