@@ -342,6 +342,15 @@ spec:
                         description: What starts a stock engine, such as a wrapper script. The engine's
                           arguments follow it. Unset, the engine's usual command. Empty, the image's entry
                           point.
+                      workerCommand:
+                        items:
+                          maxLength: 8192
+                          type: string
+                        maxItems: 512
+                        type: array
+                        description: With `topology.nodes`, all that a group's workers run, such as Ray.
+                          Unset, they run the engine as the leader does, and all join by the engine's
+                          own flags.
                       args:
                         items:
                           maxLength: 8192
@@ -395,6 +404,12 @@ spec:
                               size in `args`, or 1. Defaults to 1.
                             minimum: 1
                             type: integer
+                          nodes:
+                            maximum: 256
+                            minimum: 2
+                            type: integer
+                            description: The pods that those devices are spread over, as a group of a
+                              LeaderWorkerSet. Unset, one.
                         type: object
                       maxBatch:
                         maximum: 1024

@@ -206,6 +206,8 @@ class Topology(Input):
     """Pipeline-parallel degree."""
     ep: int = Field(1, ge=1)
     """Expert-parallel degree. On vLLM, `tp` times the data-parallel size in `args`, or 1."""
+    nodes: int | None = Field(None, ge=2, le=256)
+    """The pods that those devices are spread over, as a group of a LeaderWorkerSet. Unset, one."""
 
 
 class WantedControl(StrEnum):
@@ -232,6 +234,9 @@ class Runtime(Input):
     command: Arguments | None = None
     """What starts a stock engine, such as a wrapper script. The engine's arguments follow it.
     Unset, the engine's usual command. Empty, the image's entry point."""
+    worker_command: Arguments | None = None
+    """With `topology.nodes`, all that a group's workers run, such as Ray. Unset, they run the
+    engine as the leader does, and all join by the engine's own flags."""
     args: Arguments | None = None
     """More of a stock engine's arguments, for all of its pods."""
     expand: tuple[Variable, ...] | None = Field(None, max_length=32)

@@ -62,6 +62,9 @@ class Flaw(Value):
     """The fault in words."""
 
 
+_RUNTIME_LISTS = ("args", "command", "worker_command", "expand")
+
+
 class SealResult(Value):
     """What the sealing Job answers: exactly one of the three is set."""
 
@@ -80,7 +83,7 @@ class SealResult(Value):
         commits = [new.revision for old, new in zip(before, after, strict=True) if old.can_move]
         short = sealed.replace(
             proposer=sealed.proposer.replace(args=None),
-            runtime=sealed.runtime.replace(args=None, command=None, expand=None),
+            runtime=sealed.runtime.replace(**dict.fromkeys(_RUNTIME_LISTS)),
             adapters=sealed.adapters and sealed.adapters.replace(lora=None),
         )
         return self.replace(bundle=short, adapter_commits=tuple(commits))
@@ -96,7 +99,7 @@ class SealResult(Value):
                 for it in given.adapters.lora
             )
             adapters = adapters.replace(lora=tuple(lora))
-        lists = {name: getattr(given.runtime, name) for name in ("args", "command", "expand")}
+        lists = {name: getattr(given.runtime, name) for name in _RUNTIME_LISTS}
         proposer = sealed.proposer.replace(args=given.proposer.args)
         runtime = sealed.runtime.replace(**lists)
         return SealResult(
@@ -152,7 +155,7 @@ def _padding(bundle: Bundle, facts: Facts) -> Findings:
 def _device(bundle: Bundle, facts: Facts) -> Findings:
     yield from stock.for_stock_engines_alone(bundle)
     for axis, degree in bundle.runtime.topology:
-        if degree != 1:
+        if degree not in (1, None):
             yield (
                 f"runtime.topology.{axis}",
                 f"topology {axis}={degree} is not supported: a replica runs on one device",

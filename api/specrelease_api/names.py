@@ -39,5 +39,10 @@ WRITTEN_WEIGHTS, ROUTE_FINALIZER = f"{GROUP}/written-weights", f"{GROUP}/route"
 
 RUNTIME_CONTAINER = "runtime"
 AGENT_CONTAINER, STAGE_CONTAINER = "agent", "stage"
+WORKER = "worker"
+"""The component of a group's pods beside its leader."""
+EXCLUSIVE_TOPOLOGY = "leaderworkerset.sigs.k8s.io/exclusive-topology"
+MAX_GROUPED_NAME = 32
+"""For a release that spans nodes, whose StatefulSets' names must leave room for a hash."""
 MAX_RELEASE_NAME = 40
 """Leaves room in 63 characters for the suffixes of the objects that a release owns."""

@@ -14,7 +14,8 @@ from specrelease_api.checks import PLACEHOLDERS, Prometheus
 from specrelease_api.compatibility import Facts, check, check_credentials
 from specrelease_api.engines import driver_of
 from specrelease_api.engines.checks import unknown_method
-from specrelease_api.names import API_VERSION, MAX_RELEASE_NAME
+from specrelease_api.names import API_VERSION, MAX_GROUPED_NAME, MAX_RELEASE_NAME
+from specrelease_api.pod import GROUP_VARIABLES
 from specrelease_api.release import ReleaseSpec, Template
 from specrelease_api.schema import schema_of
 from specrelease_api.wire import DNS_LABEL, Json, without_nulls
@@ -67,6 +68,10 @@ def validate(document: Json, *, warnings: bool = False) -> list[Problem]:
         ]
         problems += _query_problems(spec.canary.prometheus)
         problems += _pod_problems(("spec", "template"), spec.template)
+        name = str(value_at(document, ("metadata", "name")))
+        if spec.bundle.runtime.topology.nodes and len(name) > MAX_GROUPED_NAME:
+            why = f"a release that spans nodes takes at most {MAX_GROUPED_NAME} characters"
+            problems.append(Problem(("metadata", "name"), why))
         if spec.sealing and spec.sealing.resources:
             from specrelease_api.pod_fields import resource_findings
 
@@ -101,11 +106,12 @@ def _stock_problems(spec: ReleaseSpec) -> Iterator[Problem]:
     needed = runtime.topology.tp * runtime.topology.pp * copies
     yield from _passed_through(spec)
     gpus = sum(count for name, count in spec.devices.items() if name.endswith("/gpu"))
-    if 0 < gpus < needed:
+    nodes = runtime.topology.nodes or 1
+    if 0 < gpus * nodes < needed:
         yield Problem(
             ("spec", "bundle", "runtime", "topology"),
             f"tp times pp{' times the data-parallel size' * (copies > 1)} takes {needed} GPUs, "
-            f"but template gives a pod {gpus}",
+            f"but template gives {f'each of {nodes} pods' if nodes > 1 else 'a pod'} {gpus}",
             only_warns=not driver_of(spec.bundle).needs_every_device,
         )
     if spec.bundle.speculates and not (spec.canary.gate.peak_concurrency or runtime.max_batch):
@@ -131,6 +137,7 @@ def _passed_through(spec: ReleaseSpec) -> Iterator[Problem]:
     own = spec.own_container
     listed = own["env"] if isinstance(own.get("env"), list) else []
     defined = [it.get("name") for it in listed if isinstance(it, dict)]
+    defined += GROUP_VARIABLES if bundle.runtime.topology.nodes else ()
     for name in bundle.runtime.expand or ():
         if name not in defined and not own.get("envFrom"):
             message = f"template's container runtime has no variable {name}: add it to its env"

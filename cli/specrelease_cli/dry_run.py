@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from decimal import Decimal
+from itertools import product
 from typing import Any, NamedTuple
 
 from kubernetes.utils import parse_quantity
@@ -16,11 +17,12 @@ from specrelease_api.pod import IMAGE_GENERATION
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.revisions import revision_in
 from specrelease_api.status import Revision
-from specrelease_api.wire import Json, within, without_nulls
+from specrelease_api.wire import Json, without_nulls
 from specrelease_operator.cluster import ClusterError, Kind, Namespace, about, key_of, label
 from specrelease_operator.credentials import ControlKey
 from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.manifests.sealing_job import given_bundle
+from specrelease_operator.manifests.workloads import WORKLOADS
 from specrelease_operator.observe.objects import belongs_to
 from specrelease_operator.remedies import with_remedy
 from specrelease_operator.settings import ChartValues
@@ -86,7 +88,7 @@ def _objects(manifests: Manifests, revision: Revision) -> Iterator[Json]:
     record = SealRecord(standing=revision.replace(release_id=release_id(sealed)))
     for kind in (Kind.ConfigMap, Kind.ControllerRevision):
         yield manifests.seal_copy(kind, sealed, manifests.release["spec"]["bundle"], record)
-    yield from (manifests.pod_secret(), manifests.service(name), *manifests.guards())
+    yield from (manifests.pod_secret(), manifests.service(name), *manifests.guards([sealed]))
     if spec.service.http_route:
         yield manifests.candidate_service(name)
     yield manifests.deployment(name, sealed, spec.replicas)
@@ -116,18 +118,18 @@ async def _try(cluster: Namespace, item: Json, manifests: Manifests) -> AsyncIte
             yield Remark(about(item, "it exists, and belongs to something else"))
     except ClusterError as error:
         yield _refusal(about(item, error), is_sealing=is_sealing)
-    if template := within(item, "spec").get("template"):
+    templates = WORKLOADS[kind].templates(item) if kind in WORKLOADS else []
+    pods = []
+    for template, count in [(item["spec"]["template"], 1)] if is_sealing else templates:
         metadata = template["metadata"] | {"generateName": f"{name}-"}
         try:
             pod = await cluster.rehearse(Kind.Pod.manifest(metadata, spec=template["spec"]))
+            pods.append((pod, count * item["spec"].get("replicas", 1)))
         except ClusterError as error:
             yield _refusal(f"a pod of {about(item, error)}", is_sealing=is_sealing)
-            return
-        with suppress(ClusterError):  # These two need rights that a dry run does not.
-            for remark in await _beside_others(
-                cluster, pod, item["spec"].get("replicas", 1), manifests.spec
-            ):
-                yield remark
+    with suppress(ClusterError):  # These need rights that a dry run does not.
+        for remark in await _beside_others(cluster, pods, manifests.spec) if pods else ():
+            yield remark
 
 
 def _refusal(words: str, *, is_sealing: bool) -> Remark:
@@ -139,22 +141,22 @@ def _refusal(words: str, *, is_sealing: bool) -> Remark:
 
 
 async def _beside_others(
-    cluster: Namespace, pod: Json, count: int, spec: ReleaseSpec
+    cluster: Namespace, pods: list[tuple[Json, int]], spec: ReleaseSpec
 ) -> list[Remark]:
-    """What the dry run of one pod does not show."""
-    remarks, needs = [], Counter[str]({"pods": count})
-    for container in pod["spec"]["containers"]:
-        for bound in ("requests", "limits"):
+    """What the dry run of one pod does not show. Each comes with how many there will be."""
+    remarks, needs = [], Counter[str](pods=(total := sum(count for _, count in pods)))
+    for pod, count in pods:
+        for container, bound in product(pod["spec"]["containers"], ("requests", "limits")):
             for name, amount in container["resources"].get(bound, {}).items():
                 needs[f"{bound}.{name}"] += count * _amount(amount)
     for quota in (await cluster.find(Kind.ResourceQuota, "")).items:
         is_scoped = quota["spec"].keys() & {"scopes", "scopeSelector"}
         for name, most in quota["spec"].get("hard", {}).items():
             if (need := Decimal(needs[name] or needs[f"requests.{name}"])) > _amount(most):
-                why = f"{count} pods take {need.normalize():f} of {name}, and it allows {most}"
+                why = f"{total} pods take {need.normalize():f} of {name}, and it allows {most}"
                 advice = "raise it, or lower spec.replicas or the resources in spec.template"
                 remarks.append(Remark(about(quota, f"{why} ({advice})"), bool(is_scoped)))
-    labels = pod["metadata"]["labels"]
+    labels = pods[0][0]["metadata"]["labels"]
     if spec.disruption_budget.enabled and labels[COMPONENT_LABEL] == RUNTIME_CONTAINER:
         for budget in (await cluster.find(Kind.PodDisruptionBudget, f"!{RELEASE_LABEL}")).items:
             if _selects(budget["spec"].get("selector"), labels):

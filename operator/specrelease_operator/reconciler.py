@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1
 _IDLE_TICK_SECONDS = 5  # Well within the life of a canary's grant.
-_ROUTE_SECONDS = 45  # A route and a pool are all that is not watched.
+_ROUTE_SECONDS = 45  # A route, a pool and a LeaderWorkerSet are all that is not watched.
 _RESYNC_SECONDS = (300, 600)
 _RESYNC_STEP_SECONDS = 30  # Those that fall in one step share their requests.
 _CONFLICT_SECONDS = 0.05
@@ -230,7 +230,7 @@ class Reconciler:
             return _GATHER_SECONDS  # They are reported by the next pass.
         if changed or self._outbox.is_untidy or not plan.summary.is_settled:
             return self._tick
-        is_routed = world.route or world.spec.service.inference_pool
+        is_routed = world.route or world.spec.service.inference_pool or objects.spans_nodes
         return min(until_resync, _ROUTE_SECONDS) if is_routed else until_resync
 
     async def _carry_out(

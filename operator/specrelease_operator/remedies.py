@@ -24,6 +24,9 @@ _REMEDIES = {
     "RuntimeClass": f"check {_POD}.runtimeClassName",
     "CreateContainerConfigError": f"check env and envFrom in {_POD}.containers",
     "more than one PodDisruptionBudget": "set spec.disruptionBudget.enabled to false",
+    "^LeaderWorkerSet .*(404|could not find the requested resource)": (
+        "install LeaderWorkerSet, or unset spec.bundle.runtime.topology.nodes"
+    ),
     "denied (the )?request": f"meet that policy in {_POD}",
 }
 

@@ -60,8 +60,6 @@ class Pod:
     unreachable: str | None = None
     """How dialling its control port fails."""
     unreachable_seconds: float = 0
-    template_hash: str = ""
-    """What its controller calls its template."""
     report: Report | None = None
     """None while its control port is not connected."""
     dialled_seconds: float = math.inf
@@ -99,7 +97,7 @@ class Pod:
 
 @dataclass(frozen=True)
 class Deployment:
-    """A revision's Deployment, or its two under the Restart control."""
+    """A revision's workload, or its two under the Restart control."""
 
     replicas: int
     rolling: bool = False

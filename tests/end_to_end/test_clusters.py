@@ -6,9 +6,12 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
+from hack.support import ROOT
 from hack.support.kubectl import wait_for
 from hack.support.tiny import write_checkpoint
 from specrelease_cli.main import app
+from tests.api.samples import DIGEST
+from tests.cli.importing.sources import GROUPS, group
 from tests.end_to_end.conftest import BUDGETED, create
 from tests.end_to_end.test_operator import NAME, release
 
@@ -106,3 +109,68 @@ def test_the_sealing_pod_runs_on_a_node_that_is_tainted_for_its_gpus(strict):
 def test_a_release_that_is_scaled_to_zero_is_ready(strict):
     strict.patch(NAME, {"replicas": 0})
     strict.follow(NAME, lambda status: status.holds("Ready") and not status.holds("Reconciling"))
+
+
+GROUP_CRDS = ROOT.parent / "shared/crds/lws-v0.10.0"
+GROUP = "leaderworkerset.sigs.k8s.io"
+SPANNING = {"engine": "sglang", "image": f"e@{DIGEST}", "topology": {"tp": 4, "nodes": 2}}
+needs_groups = pytest.mark.skipif(
+    not GROUP_CRDS.exists(), reason="LeaderWorkerSet's CRD is not beside the project"
+)
+
+
+def act_as_the_controller(kubectl, stored):
+    """Its two StatefulSets for the first group. The leader is left unscheduled."""
+    name, group = stored["metadata"]["name"], stored["spec"]["leaderWorkerTemplate"]
+    group["leaderTemplate"]["spec"]["schedulerName"] = "none"
+    for start, (title, role) in enumerate(((name, "leader"), (f"{name}-0", "worker"))):
+        pod = group[f"{role}Template"]
+        pod["metadata"]["labels"] |= {f"{GROUP}/name": name, f"{GROUP}/worker-index": str(start)}
+        spec = {"selector": {"matchLabels": pod["metadata"]["labels"]}, "template": pod}
+        create(kubectl, "StatefulSet", title, "apps/v1", ordinals={"start": start}, **spec)
+
+
+@needs_groups
+def test_a_replica_that_spans_nodes_is_a_leader_worker_set_once_there_are_such(sandbox, strict):
+    model = strict.get("specrel", NAME)["spec"]["bundle"]["target"]
+    strict("delete", "specrel", NAME)
+    strict("delete", "limitrange", "large")
+    large = {"limits": {"cpu": 4, "memory": "1Gi", "nvidia.com/gpu": 2}}
+    bundle = {"target": model, "proposer": {"method": "none"}, "runtime": SPANNING}
+    spec = {"bundle": bundle, "template": template(large), "networkPolicy": {}}
+    strict("apply", "-f", "-", stdin=release(**spec))
+    says(strict, "install LeaderWorkerSet")
+    strict("create", *(f"--filename={it}" for it in GROUP_CRDS.glob("*.yaml")))
+    strict("wait", "--for=condition=Established", "crd", "--all")
+    (stored,) = wait_for("the set", lambda: strict.parts("leaderworkersets", NAME))
+    assert stored["spec"]["leaderWorkerTemplate"]["size"] == 2 and not strict.parts("deploy", NAME)
+    assert "2 pods take 10 of limits.cpu" in validate(sandbox, "strict", **spec).stderr
+    # Were the API server to respell or prune any of it, the operator would write it for ever.
+    assert strict.parts("leaderworkersets", NAME)[0]["metadata"] == stored["metadata"]
+
+
+@needs_groups
+def test_a_group_is_one_replica_whose_workers_troubles_are_its_own(strict):
+    (stored,) = strict.parts("leaderworkersets", NAME)
+    leader = stored["metadata"]["name"] + "-0"
+    act_as_the_controller(strict, stored)
+    says(strict, f"{leader}-1", "exceeded quota")
+    strict("delete", "quota", "all")
+    strict("annotate", "statefulset", leader, "again=now")
+    status = says(strict, "Insufficient nvidia.com/gpu", f"in its worker {leader}-1")
+    assert (status.replicas, (status.stable or status.candidate).pods) == (1, 1)
+    selector = ",".join(map("=".join, strict.get("service", NAME)["spec"]["selector"].items()))
+    assert strict("get", "pods", "-l", selector, "-o", "name").split() == [f"pod/{leader}"]
+    wait_for("the budget", lambda: strict.get("pdb", NAME)["status"]["expectedPods"] == 2)
+
+
+@needs_groups
+def test_a_set_is_imported_from_the_cluster_and_goes_with_its_release(sandbox, strict):
+    theirs = group(*GROUPS["ray"]) | {"apiVersion": "leaderworkerset.x-k8s.io/v1"}
+    strict("create", "-f", "-", stdin=json.dumps(theirs))
+    result = CliRunner().invoke(app, ["import", "lws/llm", "-n", "strict"], env=sandbox.env())
+    assert "workerCommand" in result.stdout, result.output
+    strict.patch(NAME, {"replicas": 0})
+    wait_for("no group", lambda: strict.parts("lws", NAME)[0]["spec"]["replicas"] == 0)
+    strict("delete", "specrel", NAME)
+    wait_for("the garbage collector", lambda: not strict.parts("lws", NAME))

@@ -7,7 +7,16 @@ import subprocess
 import pytest
 
 from hack.support.vllm import environment
-from tests.cli.importing.sources import VLLM, deployment, imported, rendered, started
+from tests.cli.importing.sources import (
+    GROUPS,
+    VLLM,
+    deployment,
+    group,
+    imported,
+    rendered,
+    rendered_group,
+    started,
+)
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -49,12 +58,14 @@ def arguments(container, folder):
 
 def test_each_form_means_the_same_after_the_round_trip(vllm, tmp_path):
     pairs = [(it, rendered(imported(deployment(it)))) for it in VLLM.values()]
+    pairs += zip(GROUPS["vllm"], rendered_group(imported(group(*GROUPS["vllm"]))), strict=True)
+    forms = [*VLLM, "a leader", "a worker"]
     lines = json.dumps([arguments(it, tmp_path) for pair in pairs for it in pair])
     output = subprocess.check_output(
         [vllm / "python", "-c", PARSE], input=lines, env=environment(), text=True
     )
     parsed = json.loads(output.splitlines()[-1])
-    theirs, ours = (dict(zip(VLLM, parsed[at::2], strict=True)) for at in (0, 1))
+    theirs, ours = (dict(zip(forms, parsed[at::2], strict=True)) for at in (0, 1))
     for form, wanted in theirs.items():
         assert ours[form] == wanted, form
     assert len(ours["adapters"]["lora_modules"]) == 101 and ours["a head"]["speculative_config"]

@@ -15,6 +15,7 @@ _MOST_DOTS = 8
 _OUR_METHODS = (Method.NONE, Method.NGRAM, Method.DRAFT)
 _RUNTIME_FIELDS = {"engine", "image", "agent_image", "image_generation", "args", "topology"}
 _RUNTIME_FIELDS |= {"max_batch", "max_context", "kv_cache_tokens", "control", "command", "expand"}
+_RUNTIME_FIELDS |= {"worker_command"}
 _PROPOSER_FIELDS = {"method", "model", "file", "revision", "artifact", "vocabulary", "args"}
 _PROPOSER_FIELDS |= {"max_depth", "min_confidence", "unchecked"}
 
@@ -32,6 +33,7 @@ def for_stock_engines_alone(bundle: Bundle) -> Findings:
         ("proposer.unchecked", proposer.unchecked),
         ("adapters", bundle.adapters is not None),
         ("runtime.command", runtime.command is not None),
+        ("runtime.workerCommand", runtime.worker_command is not None),
         ("runtime.expand", runtime.expand),
         ("proposer.file", proposer.file),
         ("proposer.args", proposer.args),
@@ -52,6 +54,7 @@ def target(bundle: Bundle) -> Findings:
     yield from driver.unsupported(bundle)
     yield from _buckets(bundle)
     yield from _adapters(bundle)
+    yield from _group(bundle)
     if runtime.control is WantedControl.LIVE and (why := _why_k_is_fixed(bundle)):
         yield "runtime.control", f"{why}: use auto or restart"
     for field, given in (
@@ -104,6 +107,27 @@ def _buckets(bundle: Bundle) -> Findings:
         elif not part.revision:
             why = "sealing cannot read a bucket"
             yield f"{role}.revision", f"{why}: give your own version or digest of {part.model}"
+
+
+def _group(bundle: Bundle) -> Findings:
+    driver, runtime = driver_of(bundle), bundle.runtime
+    topology, command = runtime.topology, runtime.worker_command
+    if command is not None and not (topology.nodes and command):
+        yield "runtime.workerCommand", "it needs a program, and runtime.topology.nodes"
+    if not topology.nodes:
+        return
+    devices = topology.tp * topology.pp * driver.data_parallel(bundle)
+    if not driver.group:
+        yield "runtime.topology.nodes", f"a replica of {runtime.engine} is one pod: leave it out"
+    elif devices % topology.nodes:
+        why = f"{devices} devices cannot be spread evenly over {topology.nodes} pods"
+        yield "runtime.topology.nodes", f"{why}: change it, tp or pp"
+    for flag, _ in settings(runtime.args or ()) if command is None else ():
+        if _names(driver.group, flag):
+            yield (
+                "runtime.args",
+                f"{flag} would contradict runtime.topology.nodes, which decides it",
+            )
 
 
 def _adapters(bundle: Bundle) -> Findings:
@@ -193,8 +217,12 @@ def arguments(bundle: Bundle) -> Findings:
 
 def credentials(bundle: Bundle) -> Findings:
     driver = driver_of(bundle)
-    wrapped = [it for it in _flags_in(bundle.runtime.command or ()) if _names(driver.secret, it)]
-    for field, words in (_arguments(bundle) | {"runtime.command": wrapped}).items():
+    commands = {"command": bundle.runtime.command, "workerCommand": bundle.runtime.worker_command}
+    wrapped = {
+        f"runtime.{field}": [it for it in _flags_in(words or ()) if _names(driver.secret, it)]
+        for field, words in commands.items()
+    }
+    for field, words in {**_arguments(bundle), **wrapped}.items():
         for flag, _ in settings(words):
             if flag and (variable := driver.look_up(driver.secret, flag)):
                 advice = f"set {variable} from a Secret in template"

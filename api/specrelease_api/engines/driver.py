@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from specrelease_api.bundle import Bundle, Proposer, Target
+from specrelease_api.pod import LEADER_VARIABLE, RANK_VARIABLE
 from specrelease_api.wire import Json, within
 from specrelease_api.words import is_in_bucket
 
@@ -44,6 +45,10 @@ class Driver(ABC):
     """The arguments that load our shim, if there is one for it."""
     not_live: ClassVar[Mapping[str, str]] = {}
     """Why each group of flags rules out switching speculation while the engine runs."""
+    group: ClassVar[Mapping[str, str]] = {}
+    """The value of each group of flags by which its pods on several nodes join, if they can."""
+    worker_flags: ClassVar[tuple[str, ...]] = ()
+    """What all but the first of those pods add."""
     speculative: ClassVar[tuple[str, ...]]
     """The beginnings of the flags that concern speculation."""
     abbreviates: ClassVar[bool] = True
@@ -81,8 +86,14 @@ class Driver(ABC):
     def unsupported(self, bundle: Bundle) -> Findings:
         """Settings that the engine has no flag for."""
 
+    def group_arguments(self, bundle: Bundle) -> list[str]:
+        """With references that the kubelet fills in."""
+        nodes = bundle.runtime.topology.nodes
+        place = {"nodes": nodes, "rank": f"$({RANK_VARIABLE})", "leader": f"$({LEADER_VARIABLE})"}
+        return flags({names.split()[0]: it.format(**place) for names, it in self.group.items()})
+
     def data_parallel(self, bundle: Bundle) -> int:
-        """How many copies of the topology `args` ask one pod for."""
+        """How many copies of the topology `args` ask one replica for."""
         return 1
 
     def variables(self, bundle: Bundle, *, speculative: bool) -> Mapping[str, str]:
@@ -94,6 +105,8 @@ class Driver(ABC):
 
     def why_not_live(self, bundle: Bundle) -> str | None:
         """What in the bundle rules out switching speculation while the engine runs."""
+        if bundle.runtime.topology.nodes:
+            return "runtime.topology.nodes puts workers where the shim does not reach"
         if bundle.runtime.topology.pp > 1:
             return "runtime.topology.pp keeps several batches of drafts under way at once"
         if bundle.speculates and bundle.proposer.method not in self.methods:

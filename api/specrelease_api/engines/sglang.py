@@ -49,6 +49,11 @@ class Sglang(Driver):
     secret: ClassVar = {
         "--api-key --admin-api-key": "SPECRELEASE_API_KEY",
     }
+    group: ClassVar = {
+        "--nnodes": "{nodes}",
+        "--node-rank": "{rank}",
+        "--dist-init-addr --nccl-init-addr": "{leader}:20000",
+    }
     speculative = ("--speculative-", "--no-speculative-", "--enable-multi-layer-eagle")
     has_one_name = True
 

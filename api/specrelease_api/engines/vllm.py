@@ -72,6 +72,12 @@ class Vllm(Driver):
             "runs several schedulers, which can deadlock if they disagree on K"
         ),
     }
+    group: ClassVar = {
+        "--nnodes -n": "{nodes}",
+        "--node-rank -r": "{rank}",
+        "--master-addr": "{leader}",
+    }
+    worker_flags = ("--headless",)
     speculative = (_KEY,)
     key_variable = "VLLM_API_KEY"
 
@@ -101,7 +107,8 @@ class Vllm(Driver):
 
     def data_parallel(self, bundle: Bundle) -> int:
         local = _count(bundle, "--data-parallel-size-local", "-dpl")
-        return local or _count(bundle, *_DATA_PARALLEL) or 1
+        whole = _count(bundle, *_DATA_PARALLEL) or 1
+        return whole if bundle.runtime.topology.nodes else local or whole
 
     def proposer_arguments(self, bundle: Bundle) -> list[str]:
         return self._speculative_config(bundle, plain_batches=())

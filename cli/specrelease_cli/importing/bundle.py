@@ -25,11 +25,15 @@ class Served:
     names: list[str]
     env: list[Json]
     """The variables that take the place of flags with credentials."""
+    joins_itself: bool
+    """Whether it has the engine's own flags for a group."""
 
 
-def read_served(container: Json, engine: str, version: str | None, remarks: Remarks) -> Served:
-    """`version` is of the models that are in a bucket."""
-    driver, variables = DRIVERS[engine], Variables(container)
+def read_served(
+    container: Json, engine: str, version: str | None, remarks: Remarks, size: int
+) -> Served:
+    """`version` is of the models that are in a bucket, and `size` is a replica's pods."""
+    driver, variables = DRIVERS[engine], Variables(container, size)
     launch = read_launch(container, engine, variables)
     flags = Flags(driver, launch.arguments)
     reading = READERS[engine](flags, remarks)
@@ -38,6 +42,7 @@ def read_served(container: Json, engine: str, version: str | None, remarks: Rema
     if flags.leading:
         raise CliError(f"{len(flags.leading)} of the arguments follow no flag: check their quotes")
     flags.take_all("--host")
+    joining = flags.take_all(" ".join((*driver.group, *driver.worker_flags))) if size > 1 else []
     env = _credentials(flags, driver, variables, remarks)
     for part in (reading.target, reading.proposer):
         if is_in_bucket(part.get("model")):
@@ -66,7 +71,7 @@ def read_served(container: Json, engine: str, version: str | None, remarks: Rema
     if command is not None:
         bundle["runtime"]["command"] = [spelt(it) for it in command]
     # Replies give the first name, which was the model's own unless it had others.
-    return Served(bundle, reading.port, reading.names or [model], env)
+    return Served(bundle, reading.port, reading.names or [model], env, bool(joining))
 
 
 def _credentials(flags: Flags, driver: Driver, variables: Variables, to: Remarks) -> list[Json]:

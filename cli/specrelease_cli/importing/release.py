@@ -10,6 +10,7 @@ from specrelease_api.validation import Problem
 from specrelease_api.wire import Json, within, without_nulls
 from specrelease_cli.errors import CliError
 from specrelease_cli.importing.bundle import read_served
+from specrelease_cli.importing.group import read_workers, size_of, with_leaders_marks
 from specrelease_cli.importing.launch import engine_in_image, engine_run_by
 from specrelease_cli.importing.remarks import Remarks
 from specrelease_cli.importing.template import template_of
@@ -34,12 +35,17 @@ def release_of(documents: list[Any], choices: Choices, remarks: Remarks) -> Json
     name = choices.name or _release_name(str(metadata.get("name", "")))
     namespace = metadata.get("namespace")
     near = [it for it in objects if _may_share(namespace, within(it, "metadata").get("namespace"))]
-    if (size := within(spec, "leaderWorkerTemplate").get("size", 1)) != 1:
-        why = f"each replica spans {size} pods, and a release's is one"
-        raise CliError(f"cannot carry over {_title(workload)}: {why}")
-    served = read_served(container, engine, choices.model_version, remarks)
+    size, version = size_of(workload), choices.model_version
+    served = read_served(container, engine, version, remarks, size)
+    if size > 1:
+        pods = pod, _pod_of(workload, "workerTemplate")
+        served.bundle["runtime"] |= read_workers(
+            workload, pods, container, served, version, remarks
+        )
+    pod = with_leaders_marks(workload, pod)
     labels = within(within(pod, "metadata"), "labels")
     services = [it for it in near if it.get("kind") == "Service" and _selects(it, labels)]
+    services = [it for it in services if not _is_a_sets_own(it)]
     service = _service(services, container, served.port, name, remarks)
     pools = [it for it in near if it.get("kind") == "InferencePool" and _selects(it, labels)]
     selected = {key: it for one in (*services, *pools) for key, it in _selector(one).items()}
@@ -90,10 +96,10 @@ def _find(objects: list[Json], choices: Choices) -> tuple[Json, Json, Json, str]
     return found[0]
 
 
-def _pod_of(workload: Json) -> Json:
+def _pod_of(workload: Json, role: str = "leaderTemplate") -> Json:
     spec = within(workload, "spec")
     group = within(spec, "leaderWorkerTemplate")
-    pod = within(group, "leaderTemplate") or within(group, "workerTemplate")
+    pod = within(group, role) or within(group, "workerTemplate")
     pod = pod or within(spec, "template")
     written = within(pod, "spec")
     if faults := [Problem(*it) for it in (*shape_findings(written), *empty_items(written))]:
@@ -161,6 +167,11 @@ def _check_others(
             matters = it.get("kind") in ("InferencePool", "NetworkPolicy")
             why = f"it will not select the release's pods: select {RELEASE_LABEL} instead"
             (remarks.lose if matters else remarks.note)(_title(it), why)
+
+
+def _is_a_sets_own(service: Json) -> bool:
+    owners = _listed(within(service, "metadata"), "ownerReferences")
+    return any(it.get("kind") in ("LeaderWorkerSet", "Pod") for it in owners)
 
 
 def _selector(item: Json) -> Json:

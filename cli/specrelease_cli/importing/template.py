@@ -53,6 +53,7 @@ def template_of(pod: Json, engine: Json, served: Served, selected: Json, remarks
 
 def _metadata(given: Json, selected: Json, remarks: Remarks) -> Json:
     labels = {key: it for key, it in within(given, "labels").items() if key not in selected}
+    labels = {key: it for key, it in labels.items() if not key.startswith("leaderworkerset.")}
     if dropped := [key for key in within(given, "labels") if key in selected]:
         why = "left out, or new pods would get traffic before they are ready for all of it"
         remarks.note(f"the labels {', '.join(dropped)}", f"{why}; see to what else selects them")

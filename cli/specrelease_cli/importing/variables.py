@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from specrelease_api.pod import GROUP_SIZE_VARIABLE, GROUP_VARIABLES
 from specrelease_api.wire import Json
 
 _MARK = "\0"  # No argument can hold it.
@@ -13,8 +14,11 @@ _KUBELETS = re.compile(r"\$\$|\$\(([A-Za-z_][\w.-]*)\)")
 class Variables:
     """One whose value is in the manifest becomes that value. Any other stays a reference."""
 
-    def __init__(self, container: Json) -> None:
+    def __init__(self, container: Json, group_size: int = 0) -> None:
         self._values: dict[str, str] = {}
+        if group_size > 1:
+            self._values = {it: _reference(it) for it in GROUP_VARIABLES}
+            self._values[GROUP_SIZE_VARIABLE] = str(group_size)
         self._has_more = bool(container.get("envFrom"))
         for it in container.get("env", ()):
             is_known = "valueFrom" not in it

@@ -14,11 +14,15 @@ from specrelease_cli.text import printable
 if TYPE_CHECKING:
     from specrelease_operator.cluster import Namespace
 
-_IN_CLUSTER = re.compile(r"deploy(?:ments?(?:\.apps)?)?/([a-z0-9][a-z0-9.-]*)")
+_IN_CLUSTER = re.compile(
+    r"(?:(deploy(?:ments?(?:\.apps)?)?)|lws|leaderworkersets?)/([a-z0-9][a-z0-9.-]*)"
+)
 
 
 def import_(
-    source: Annotated[str, Argument(help="A file, - for standard input, or deployment/NAME.")],
+    source: Annotated[
+        str, Argument(help="A file, - for standard input, deployment/NAME or lws/NAME.")
+    ],
     name: Annotated[str | None, Option(help="The release's name. Unset, the workload's.")] = None,
     workload: Annotated[str | None, Option(help="Which one, if the file has several.")] = None,
     engine: Annotated[
@@ -66,18 +70,23 @@ def _read(source: str, place: Place) -> list[Any]:
     if found and not (source.endswith((".yaml", ".yml", ".json")) or Path(source).is_file()):
         from specrelease_cli.connection import on_cluster
 
-        return on_cluster(place, lambda cluster: _in_cluster(cluster, found[1]))
+        return on_cluster(
+            place,
+            lambda cluster: _in_cluster(
+                cluster, "Deployment" if found[1] else "LeaderWorkerSet", found[2]
+            ),
+        )
     try:
         return read_documents(source)
     except UnreadableData as error:
         raise CliError(f"{source}: {error}") from None
 
 
-async def _in_cluster(cluster: "Namespace", name: str) -> list[Any]:
+async def _in_cluster(cluster: "Namespace", workload: str, name: str) -> list[Any]:
     from specrelease_operator.cluster import Kind
 
-    if (deployment := await cluster.get(Kind.Deployment, name)) is None:
-        raise CliError(f"namespace {cluster.name} has no Deployment {name}")
+    if (deployment := await cluster.get(Kind[workload], name)) is None:
+        raise CliError(f"namespace {cluster.name} has no {workload} {name}")
     kinds = Kind.Service, Kind.NetworkPolicy, Kind.PodDisruptionBudget
     around = [it | {"kind": kind.name} for kind in kinds async for it in cluster.each(kind)]
     return [deployment, *around]

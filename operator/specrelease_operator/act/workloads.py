@@ -23,6 +23,7 @@ from specrelease_operator.decide.placement import Placement
 from specrelease_operator.decide.state import State
 from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.manifests.receipts import RECEIPT, outdated_receipts
+from specrelease_operator.manifests.workloads import WORKLOADS
 from specrelease_operator.observe.objects import Objects, belongs_to
 from specrelease_operator.traffic import PROVIDERS
 from specrelease_operator.traffic.interface import Course, Led
@@ -52,14 +53,14 @@ class Workloads:
         may_shrink = not self._placed.replicas or await self._lead_traffic(live)
         for manifest in self._wanted():
             found = live.pop(key_of(manifest), None)
-            if found and not may_shrink and found["kind"] == Kind.Deployment.name:
-                replicas = max(found["spec"]["replicas"], manifest["spec"]["replicas"])
-                manifest["spec"]["replicas"] = replicas
+            if found and found["kind"] in WORKLOADS:
+                size = self._size(found, manifest["spec"]["replicas"], may_shrink=may_shrink)
+                manifest["spec"]["replicas"] = size
             await self._try(self._ensure(manifest, found))
         for item in live.values():
             if self._is_obsolete(item):
                 await self._try(refusal_of(item, self.namespace.delete(item)))
-            elif item["kind"] == Kind.Deployment.name and may_shrink:
+            elif item["kind"] in WORKLOADS and may_shrink:
                 await self._try(refusal_of(item, self._scale(item)))
         for item in outdated_receipts(self.objects.of(Kind.ConfigMap), self._state.seals.values()):
             await self._try(refusal_of(item, self.namespace.delete(item)))
@@ -112,11 +113,11 @@ class Workloads:
     def _wanted(self) -> list[Json]:
         state, desired, manifests = self._state, self.plan.desired, self.manifests
         wanted = [manifests.seal_job(state.world.revision)] if state.awaits_seal_job else []
-        wanted += (
-            manifests.guards({it.template_hash for it in state.turn_takers})
-            if self._placed.replicas
-            else []
-        )
+        if self._placed.replicas:
+            names = {it.name for it in state.turn_takers}
+            resting = [it for it in self.objects.pods if it["metadata"]["name"] in names]
+            running = (it for name, it in state.seals.items() if self._placed.replicas.get(name))
+            wanted += manifests.guards(running, resting)
         wanted += manifests.drafter_policy() if desired.drafter_replicas else []
         for name in (self._placed.replicas.keys() & desired.records.keys()) - desired.only_scaled:
             own, sealed = manifests.under(desired.records[name]), state.seals[name]
@@ -145,6 +146,11 @@ class Workloads:
             manifest["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"]
         return await refusal_of(manifest, self.namespace.apply(manifest))
 
+    def _size(self, stored: Json, wanted: int, *, may_shrink: bool) -> int:
+        if not may_shrink:
+            return max(int(stored["spec"]["replicas"]), wanted)
+        return WORKLOADS[stored["kind"]].least_size(stored, self.objects.pods, wanted)
+
     async def _scale(self, deployment: Json) -> None:
         """Of a revision whose pods must stay as they are."""
         name, kind = label(deployment, REVISION_LABEL), label(deployment, SPECULATIVE_LABEL)
@@ -152,9 +158,10 @@ class Workloads:
         if label(deployment, COMPONENT_LABEL) == DRAFTER:
             kept = deployment["spec"]["replicas"] if replicas else 0
             replicas = self.plan.desired.drafter_replicas.get(name, kept)
+        replicas = self._size(deployment, replicas, may_shrink=True)
         if replicas != deployment["spec"]["replicas"]:
             patch = {"spec": {"replicas": replicas}}
-            await self.namespace.merge(Kind.Deployment, deployment["metadata"]["name"], patch)
+            await self.namespace.merge(Kind[deployment["kind"]], key_of(deployment)[1], patch)
 
     def _is_obsolete(self, item: Json) -> bool:
         """Of the objects that the plan has no manifest for."""

@@ -40,6 +40,7 @@ class Kind(Enum):
     InferencePool = ("inference.networking.k8s.io/v1", "inferencepools")
     Job = ("batch/v1", "jobs")
     Latch = (API_VERSION, "latches")
+    LeaderWorkerSet = ("leaderworkerset.x-k8s.io/v1", "leaderworkersets")
     Lease = ("coordination.k8s.io/v1", "leases")
     LogEntry = (API_VERSION, "logentries")
     NetworkPolicy = ("networking.k8s.io/v1", "networkpolicies")

@@ -1,7 +1,8 @@
 """The objects that a plan stands for."""
 
 import json
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Self
@@ -18,6 +19,7 @@ from specrelease_api.names import (
     REVISION_LABEL,
     RUNTIME_CONTAINER,
     SPECULATIVE_LABEL,
+    WORKER,
     WRITTEN,
 )
 from specrelease_api.pod import CERTIFICATE_FILE, CONTROL_PORT, HTTP_PORT, KEY_FILE
@@ -25,7 +27,7 @@ from specrelease_api.receipts import Receipt
 from specrelease_api.release import Drafter, ReleaseSpec, Template
 from specrelease_api.status import Latch
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import Kind
+from specrelease_operator.cluster import Kind, label
 from specrelease_operator.credentials import Credentials
 from specrelease_operator.decide.state import Notice
 from specrelease_operator.manifests.drafter_template import drafter_template
@@ -34,12 +36,12 @@ from specrelease_operator.manifests.receipts import RECEIPT, receipt_data, recei
 from specrelease_operator.manifests.sealing_job import job_spec
 from specrelease_operator.manifests.seals import SEAL
 from specrelease_operator.manifests.stock_template import stock_template
+from specrelease_operator.manifests.workloads import WORKLOADS, workload_of
 from specrelease_operator.settings import ChartValues
 from specrelease_operator.world import SealRecord
 
 CANDIDATE_SERVICE = "candidate-service"
 """The value of its component label."""
-TEMPLATE_HASH = "pod-template-hash"
 _EVENT_MESSAGE_LIMIT = 1000
 
 
@@ -74,26 +76,37 @@ class Manifests:
     def candidate_service(self, selected: str | None) -> Json:
         return self._service(service_names(self.release)[1], CANDIDATE_SERVICE, selected)
 
-    def guards(self, resting: Collection[str] = ()) -> list[Json]:
-        """The disruption budget and the network policy, where the release wants them.
+    def guards(self, sealed: Iterable[Bundle] = (), resting: Collection[Json] = ()) -> list[Json]:
+        """The disruption budget and the network policies, where the release wants them.
 
-        Pods of the `resting` templates are unready on purpose, and would use the budget up.
+        The `resting` pods are unready on purpose, and would use the budget up.
         """
         budget, wanted = self.spec.disruption_budget, []
+        amount, rules, peers = budget.max_unavailable, [], []
         pods: Json = {"matchLabels": self._labels(RUNTIME_CONTAINER, None)}
-        if resting:
-            others = {"key": TEMPLATE_HASH, "operator": "NotIn", "values": sorted(resting)}
-            pods["matchExpressions"] = [others]
+        if any(it.runtime.topology.nodes for it in sealed):
+            # Any pod takes its group with it, so a percentage is of the groups.
+            if isinstance(amount, str):
+                amount = math.ceil(int(amount[:-1]) * self.spec.replicas / 100)
+            pods = {"matchLabels": {RELEASE_LABEL: self.name}}
+            rules = [
+                {"key": COMPONENT_LABEL, "operator": "In", "values": [RUNTIME_CONTAINER, WORKER]}
+            ]
+            peers = [{"from": [{"podSelector": pods | {"matchExpressions": list(rules)}}]}]
+            wanted += self._network_policy(f"{self.name}-{WORKER}", "guard", WORKER, *peers)
+        for key in (it.template_label for it in WORKLOADS.values()):
+            if hashes := sorted({label(pod, key) for pod in resting} - {""}):
+                rules.append({"key": key, "operator": "NotIn", "values": hashes})
         if budget.enabled:
             spec: Json = {
-                "selector": pods,
-                "maxUnavailable": budget.max_unavailable,
+                "selector": pods | {"matchExpressions": rules} if rules else pods,
+                "maxUnavailable": amount,
                 "unhealthyPodEvictionPolicy": "AlwaysAllow",
             }
             wanted.append(
                 self._owned(Kind.PodDisruptionBudget, self.name, "guard", None, spec=spec)
             )
-        return wanted + self._network_policy(self.name, "guard", RUNTIME_CONTAINER)
+        return wanted + self._network_policy(self.name, "guard", RUNTIME_CONTAINER, *peers)
 
     def deployment(
         self,
@@ -104,7 +117,7 @@ class Manifests:
         speculative: bool = False,
         shim: bool = False,
     ) -> Json:
-        """The engine decides the pod's template, and the control which Deployments there are."""
+        """Or whichever workload suits the seal. The control decides how many there are."""
         name, labels = f"{self.name}-{revision}", self._labels(RUNTIME_CONTAINER, revision)
         has_agent = sealed.runtime.is_stock
         kind = {SPECULATIVE_LABEL: json.dumps(speculative)} if has_agent else {}
@@ -128,18 +141,12 @@ class Manifests:
                 shim=shim,
                 assigns_users=self.settings.assigns_users,
             )
-        rollout = self.spec.rollout
-        pace = {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable}
-        spec = {
-            "replicas": replicas,
-            "revisionHistoryLimit": 0,
-            "selector": {"matchLabels": labels | kind},
-            "strategy": {"type": "RollingUpdate", "rollingUpdate": pace},
-            "template": template,
-        }
+        workload = workload_of(sealed)
+        spec = workload.spec(template, labels | kind, sealed, replicas, self.spec)
         name += "-spec" * speculative
-        manifest = self._owned(Kind.Deployment, name, RUNTIME_CONTAINER, revision, spec=spec)
+        manifest = self._owned(workload.kind, name, RUNTIME_CONTAINER, revision, spec=spec)
         manifest["metadata"]["labels"] |= kind
+        manifest["metadata"]["annotations"] |= workload.annotations(template)
         return manifest
 
     def drafter_policy(self) -> list[Json]:

@@ -125,8 +125,8 @@ def _engine(own: Json, sealed: Bundle, names: list[str], *, speculative: bool) -
     }
     variables = driver.variables(sealed, speculative=speculative)
     ours = {
-        "command": _words(driver.command if command is None else command, sealed),
-        "args": _words(arguments, sealed),
+        "command": expandable(driver.command if command is None else command, sealed),
+        "args": expandable(arguments, sealed),
         "env": [literal(name, value) for name, value in variables.items()],
     }
     engine: Json = merge(merge(defaults, own), ours)
@@ -159,11 +159,11 @@ def _with_hook(engine: Json, agent: Json, hook: Json) -> tuple[Json, Json]:
 def _with_shim(engine: Json, sealed: Bundle) -> Json:
     theirs = (it.get("value") for it in engine["env"] if it["name"] == "PYTHONPATH")
     path = {"name": "PYTHONPATH", "value": ":".join(filter(None, (pod.SHIM_FOLDER, *theirs)))}
-    arguments = [*engine["args"], *_words(driver_of(sealed).shim_arguments(sealed), sealed)]
+    arguments = [*engine["args"], *expandable(driver_of(sealed).shim_arguments(sealed), sealed)]
     return engine | {"args": arguments, "env": merge(engine["env"], [_SHIM, path])}
 
 
-def _words(given: Iterable[str], sealed: Bundle) -> list[str]:
+def expandable(given: Iterable[str], sealed: Bundle) -> list[str]:
     """The kubelet expands only the variables that the seal names."""
     words = [escaped(word) for word in given]
     for name in sealed.runtime.expand or ():

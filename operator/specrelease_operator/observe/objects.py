@@ -4,18 +4,21 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from http import HTTPStatus
 from itertools import starmap
 
 from specrelease_api.bundle import Bundle
-from specrelease_api.names import COMPONENT_LABEL, MANIFEST_DIGEST, RELEASE_LABEL
+from specrelease_api.names import COMPONENT_LABEL, MANIFEST_DIGEST, RELEASE_LABEL, RUNTIME_CONTAINER
 from specrelease_api.receipts import Receipt
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import Kind, Namespace, annotation, is_owned, label
+from specrelease_operator.cluster import ClusterError, Kind, Namespace, annotation, is_owned, label
 from specrelease_operator.cluster.conditions import waits_unexplained
 from specrelease_operator.manifests.owned import service_names
 from specrelease_operator.manifests.receipts import kept_receipts, offered_evidence
 from specrelease_operator.manifests.sealing_job import ending_of
 from specrelease_operator.manifests.seals import SEAL, StoredRevision, read_revisions
+from specrelease_operator.manifests.workloads import WORKLOADS
+from specrelease_operator.manifests.workloads.leader_worker_set import set_of
 from specrelease_operator.observe.complaints import Complaints
 from specrelease_operator.observe.lister import Lister
 from specrelease_operator.observe.mirror import Mirror
@@ -58,8 +61,14 @@ class Objects:
     def of(self, kind: Kind) -> list[Json]:
         return [item for item in self.owned if item["kind"] == kind.name]
 
-    def deployments_of(self, component: str) -> list[Json]:
-        return [it for it in self.of(Kind.Deployment) if label(it, COMPONENT_LABEL) == component]
+    def workloads_of(self, component: str) -> list[Json]:
+        every = (it for it in self.owned if it["kind"] in WORKLOADS)
+        return [it for it in every if label(it, COMPONENT_LABEL) == component]
+
+    @property
+    def spans_nodes(self) -> bool:
+        has_groups = any(it.runtime.topology.nodes for it in self.seals().values())
+        return has_groups or any(map(set_of, self.pods))
 
     def pods_of(self, component: str) -> list[Json]:
         """Without those that have ended: an evicted pod stays listed, with its last state."""
@@ -70,7 +79,9 @@ class Objects:
         """What has not started, and does not say why."""
         jobs = [it for it in self.of(Kind.Job) if not any(is_owned(pod, it) for pod in self.pods)]
         pods = [it for it in self.pods if waits_unexplained(it)]
-        return [(it["metadata"]["name"], it) for it in (*jobs, *pods)]
+        sets = ((WORKLOADS[it["kind"]], it) for it in self.workloads_of(RUNTIME_CONTAINER))
+        short = [(name, it) for kind, it in sets for name in kind.awaited(it, self.pods)]
+        return short + [(it["metadata"]["name"], it) for it in (*jobs, *pods)]
 
     def seals(self) -> dict[str, Bundle]:
         return {name: stored.sealed for name, stored in self.revisions.items()}
@@ -131,10 +142,23 @@ class Reader:
             await self._list(Kind.Pod)
         known, self.has_news = self.last_known(release), False
         adopted = _adopted(release, self._mirrors[Kind.Service].items)
+        if known.spans_nodes:
+            known = replace(known, owned=known.owned + await self._read_groups(release))
         complaints = await self._complaints.about(known.waiting())
         return replace(
             known, http_route=http_route, route=route, adopted=adopted, complaints=complaints
         )
+
+    async def _read_groups(self, release: Json) -> list[Json]:
+        """They are not watched, since their CRD may come later or never. Their pods are."""
+        kind, ours = Kind.LeaderWorkerSet, f"{RELEASE_LABEL}={self._name}"
+        try:
+            found = await self._namespace.find(kind, ours)
+        except ClusterError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return []
+        return [it for it in found.items if belongs_to(it, release)]
 
     def last_known(self, release: Json) -> Objects:
         listings = {kind: mirror.items for kind, mirror in self._mirrors.items()}

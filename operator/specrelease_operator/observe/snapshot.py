@@ -14,10 +14,9 @@ from specrelease_api.release import ReleaseSpec
 from specrelease_api.revisions import revision_in
 from specrelease_api.status import Latch, ReleaseStatus
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import Kind, label
+from specrelease_operator.cluster import Kind, key_of, label
 from specrelease_operator.cluster.conditions import (
     condition_of,
-    explain,
     is_running,
     listens_since,
     loading_seconds,
@@ -25,8 +24,10 @@ from specrelease_operator.cluster.conditions import (
 )
 from specrelease_operator.credentials import Credentials, takes_a_token
 from specrelease_operator.links import Links, Peer
-from specrelease_operator.manifests.owned import CANDIDATE_SERVICE, TEMPLATE_HASH
+from specrelease_operator.manifests.owned import CANDIDATE_SERVICE
 from specrelease_operator.manifests.sealing_job import read_job
+from specrelease_operator.manifests.workloads import WORKLOADS
+from specrelease_operator.manifests.workloads import leader_worker_set as groups
 from specrelease_operator.observe.objects import Objects
 from specrelease_operator.stop import rollback_follows_edit
 from specrelease_operator.traffic.service import leads_to_release
@@ -86,10 +87,10 @@ def observe(
         seal_job=read_job(job, objects.pods, objects.complaints) if job else None,
         receipts=objects.receipts(),
         evidence=objects.evidence,
-        deployments=_by_revision(objects.deployments_of(RUNTIME_CONTAINER), links.credentials),
+        deployments=_by_revision(objects, RUNTIME_CONTAINER, links.credentials),
         pods=pods,
         drafters=tuple(_pod(pod, objects, links) for pod in objects.pods_of(DRAFTER)),
-        drafter_deployments=_by_revision(objects.deployments_of(DRAFTER), links.credentials),
+        drafter_deployments=_by_revision(objects, DRAFTER, links.credentials),
         has_service="service" in selections,
         selected=selections.get("service"),
         route=objects.route,
@@ -114,13 +115,14 @@ def _pod(pod: Json, objects: Objects, links: Links) -> Pod:
         running=is_running(pod),
         ready=ready,
         stopping="deletionTimestamp" in metadata,
-        unready_since=None if ready else datetime.fromisoformat(changed),
-        problem=None if ready else problem_of(pod) or objects.complaints.get(metadata["name"]),
+        unready_since=None
+        if ready
+        else _unready_since(pod, datetime.fromisoformat(changed), objects),
+        problem=None if ready else _problem(pod, objects),
         loading_seconds=0 if ready else loading_seconds(pod),
         listens_since=listens_since(pod) if failure else None,
         unreachable=failure[0] if failure else None,
         unreachable_seconds=time.monotonic() - failure[1] if failure else 0,
-        template_hash=label(pod, TEMPLATE_HASH),
         report=link.report if link else None,
         dialled_seconds=time.monotonic() - link.made_at if link else 0,
         address=pod["status"].get("podIP", ""),
@@ -128,13 +130,30 @@ def _pod(pod: Json, objects: Objects, links: Links) -> Pod:
     )
 
 
-def _by_revision(stored: list[Json], credentials: Credentials) -> dict[str, Deployment]:
+def _problem(pod: Json, objects: Objects) -> str | None:
+    """Its own, or that of a worker in its group."""
+    for it in (pod, *groups.workers_of(pod, objects.pods)):
+        name = it["metadata"]["name"]
+        if problem := problem_of(it) or objects.complaints.get(name):
+            return problem if it is pod else f"{problem}, in its worker {name}"
+    return None
+
+
+def _unready_since(pod: Json, changed: datetime, objects: Objects) -> datetime:
+    sets = (it for it in objects.of(Kind.LeaderWorkerSet) if key_of(it)[1] == groups.set_of(pod))
+    return min([changed, *filter(None, map(groups.incomplete_since, sets))])
+
+
+def _by_revision(
+    objects: Objects, component: str, credentials: Credentials
+) -> dict[str, Deployment]:
     deployments: dict[str, Deployment] = {}
-    for deployment in stored:
-        revision, own = label(deployment, REVISION_LABEL), _deployment(deployment)
+    for deployment in objects.workloads_of(component):
+        revision, own = label(deployment, REVISION_LABEL), _deployment(deployment, objects)
         other = deployments.get(revision, Deployment(0))
         speculates = label(deployment, SPECULATIVE_LABEL) == "true"
-        is_ours = credentials.can_direct(deployment["spec"]["template"]["spec"])
+        (template, _), *_ = WORKLOADS[deployment["kind"]].templates(deployment)
+        is_ours = credentials.can_direct(template["spec"])
         deployments[revision] = Deployment(
             replicas=own.replicas + other.replicas,
             rolling=own.rolling or other.rolling,
@@ -146,12 +165,15 @@ def _by_revision(stored: list[Json], credentials: Credentials) -> dict[str, Depl
     return deployments
 
 
-def _deployment(deployment: Json) -> Deployment:
-    status, failure = deployment.get("status", {}), condition_of(deployment, "ReplicaFailure")
+def _deployment(deployment: Json, objects: Objects) -> Deployment:
+    status = deployment.get("status", {})
+    failure = WORKLOADS[deployment["kind"]].failure(deployment, objects.complaints)
+    generation = deployment["metadata"]["generation"]
     return Deployment(
         replicas=deployment["spec"]["replicas"],
-        rolling=status.get("observedGeneration") != deployment["metadata"]["generation"]
+        rolling=not status
+        or status.get("observedGeneration", generation) != generation
         or status.get("updatedReplicas", 0) != status.get("replicas", 0),
-        problem=explain(failure["reason"], failure.get("message")) if failure else None,
-        problem_since=datetime.fromisoformat(failure["lastTransitionTime"]) if failure else None,
+        problem=failure[0] if failure else None,
+        problem_since=failure[1] if failure else None,
     )

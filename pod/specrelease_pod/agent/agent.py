@@ -7,6 +7,7 @@ from pathlib import Path
 
 from specrelease_api.bundle import release_id
 from specrelease_api.control import Directive
+from specrelease_api.pod import HOOK_FILE
 from specrelease_pod.agent.engine import StockEngine
 from specrelease_pod.agent.live.steering import LiveSteering
 from specrelease_pod.agent.metrics import AgentMetrics
@@ -39,6 +40,7 @@ class Agent:
             if shim
             else RestartSteering(*parts, speculative=speculative)
         )
+        self._control = config.control
         self._watchdog = Watchdog(engine, config.hang_seconds)
 
     @property
@@ -65,8 +67,11 @@ class Agent:
 
     async def drained(self) -> None:
         began = time.monotonic()
-        while not self.relay.is_quiet(since=began):  # noqa: ASYNC110
+        while not self.relay.is_quiet(since=began) or self._is_in_hook():  # noqa: ASYNC110
             await asyncio.sleep(_TICK_SECONDS)
+
+    def _is_in_hook(self) -> bool:
+        return self._control is not None and (self._control.state_folder / HOOK_FILE).exists()
 
     def count(self, reply: Reply) -> None:
         self.engine.note(reply)

@@ -21,7 +21,6 @@ from specrelease_pod.serving import background
 from specrelease_pod.serving.config import Config
 from specrelease_pod.serving.listening import listen, prepare
 
-_HOOK_SECONDS = 0.1
 _log = logging.getLogger(__name__)
 
 
@@ -48,7 +47,7 @@ async def serve(
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
 
     # An engine whose template has a preStop hook runs that, and then waits for this file to go.
-    serving, hook = (config.control.state_folder / it for it in (pod.SERVING_FILE, pod.HOOK_FILE))
+    serving = config.control.state_folder / pod.SERVING_FILE
     serving.touch()
 
     async def drain() -> None:
@@ -56,9 +55,6 @@ async def serve(
         agent.state.terminate()
         _log.info("draining %d open requests", agent.relay.open_requests)
         await agent.drained()
-        while hook.exists():
-            await asyncio.sleep(_HOOK_SECONDS)
-            await agent.drained()
         serving.unlink(missing_ok=True)
 
     async with engine.session, contextlib.AsyncExitStack() as stack:

@@ -10,6 +10,7 @@ from specrelease_api.release import ReleaseSpec
 from specrelease_cli.main import app
 from specrelease_operator.manifests.pod_template import serving_template
 from specrelease_operator.manifests.stock_template import stock_template
+from specrelease_operator.manifests.workloads import workload_of
 from specrelease_sandbox.node.environment import expand
 from tests.links import OURS
 
@@ -72,6 +73,27 @@ VLLM = {
         ]
     },
 }
+_SPLIT = ["org/m", "-tp", "8", "-pp", "2", "--nnodes=2", "--master-addr", "$(LWS_LEADER_ADDRESS)"]
+_SPLIT += ["--node-rank", "$(LWS_WORKER_INDEX)", "--speculative-config", _EAGLE]
+_SGLANG = "python3 -m sglang.launch_server --model-path org/m --tp 16 --nnodes $(LWS_GROUP_SIZE)"
+_SGLANG += " --node-rank $(LWS_WORKER_INDEX) --dist-init-addr $(LWS_LEADER_ADDRESS):5000"
+_RAY = "/ray.sh leader --ray_cluster_size=$(LWS_GROUP_SIZE); vllm serve org/m -tp 8 -pp 2"
+GROUPS = {
+    "vllm": ({"args": _SPLIT}, {"args": [*_SPLIT, "--headless"]}),
+    "sglang": ({"command": [*_SGLANG.split(), "--port=40000"]}, {"command": _SGLANG.split()}),
+    "ray": (
+        {"command": ["sh", "-c", _RAY]},
+        {"command": ["sh", "-c", "/ray.sh worker --ray_address=$(LWS_LEADER_ADDRESS)"]},
+    ),
+}
+"""The engines' containers in a leader and in a worker."""
+
+
+def group(leader, worker, of_group=(), **spec):
+    leader, worker = (deployment(it)["spec"]["template"] for it in (leader, worker))
+    pods = {"size": 2, "leaderTemplate": leader, "workerTemplate": worker} | dict(of_group)
+    head = {"kind": "LeaderWorkerSet", "metadata": {"name": "llm"}}
+    return head | {"spec": {"leaderWorkerTemplate": pods} | spec}
 
 
 def deployment(container, pod=(), **spec):
@@ -94,19 +116,31 @@ def imported(*documents, flags=()):
     return yaml.safe_load(result.stdout)["spec"]
 
 
-def rendered(written):
-    """The engine's container, in a pod that speculates if the release does."""
+def _pod(written):
+    """One that speculates if the release does."""
     spec = ReleaseSpec.model_validate(written)
     sealed = spec.bundle.replace(runtime=spec.bundle.runtime.replace(image_generation=2))
     plain = serving_template("llm", spec, sealed, labels={}, seal="s", credentials=OURS)
     names = list(spec.service.served_model_names)
     pod = stock_template(plain, spec.bundle, names, {}, speculative=spec.bundle.speculates)
-    return pod["spec"]["containers"][0]
+    return pod, spec
+
+
+def rendered(written):
+    """The engine's container."""
+    return _pod(written)[0]["spec"]["containers"][0]
+
+
+def rendered_group(written):
+    pod, spec = _pod(written)
+    workload = workload_of(spec.bundle)
+    stored = {"spec": workload.spec(pod, {}, spec.bundle, 1, spec)}
+    return [template["spec"]["containers"][0] for template, _ in workload.templates(stored)]
 
 
 def started(container):
     """Its command line and variables, as the sandbox's kubelet would make them."""
-    env = {}
+    env = {"LWS_LEADER_ADDRESS": "the-leader", "LWS_WORKER_INDEX": "1", "LWS_GROUP_SIZE": "2"}
     for it in container.get("env", ()):
         env[it["name"]] = expand(it["value"], env) if "value" in it else f"the-{it['name']}"
     words = [*container.get("command", ("vllm", "serve")), *container.get("args", ())]

@@ -10,6 +10,7 @@ from tests.cli.importing.sources import (
     SERVICE,
     VLLM,
     deployment,
+    group,
     imported,
     rendered,
     run,
@@ -151,14 +152,8 @@ def test_the_release_is_not_labelled_as_the_old_application_s():
     }
 
 
-def group(size):
-    template = deployment(PLAIN)["spec"]["template"]
-    spec = {"leaderWorkerTemplate": {"size": size, "workerTemplate": template}}
-    return {"kind": "LeaderWorkerSet", "metadata": {"name": "llm"}, "spec": spec}
-
-
 def test_a_group_of_one_pod_and_a_model_in_a_bucket_are_carried():
-    assert imported(group(1)) == imported(deployment(PLAIN))
+    assert imported(group(PLAIN, PLAIN, {"size": 1})) == imported(deployment(PLAIN))
     spec = imported(deployment({"args": ["s3://b/m"]}), flags=["--model-version", "7"])
     assert spec["bundle"]["target"] == {"model": "s3://b/m", "revision": "7"}
 
@@ -210,7 +205,6 @@ def test_what_cannot_be_carried_over_is_named_and_left_out_only_if_that_is_allow
         ([deployment(PLAIN) | {"metadata": {}}], "give --name"),
         ([deployment({"args": ["org/m", None]})], "args[1]: is empty"),
         ([deployment(script("vllm serve m" + "\n  # a # b" * 99 + "\nx"))], "not one plain"),
-        ([group(2)], "spans 2 pods"),
         ([deployment(PLAIN)] * 2, "--workload"),
         ([deployment({"image": "nginx"})], "--engine"),
         ([deployment({"args": ["--seed", "1"]})], "name no model"),

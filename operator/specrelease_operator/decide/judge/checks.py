@@ -19,9 +19,9 @@ _FIELDS = {
     Latency.DURATION: "maxRequestSeconds",
 }
 _FIRST_PROTOCOL_WITH_LIMITS = 3
-# After the revision comes `spec-` or a ReplicaSet's hash, which has no r, or else `drafter-`.
-# Kubernetes may cut that word short, and PromQL has no lookahead.
-_NOT_A_DRAFTER = ".[^r].*"
+# After the revision comes `spec-`, a number or a ReplicaSet's hash, which has no r, or else
+# `drafter-`. Kubernetes may cut that word short, and PromQL has no lookahead.
+_NOT_A_DRAFTER = ".([^r].*)?"
 _QUOTED_CHARACTERS = 300
 # A share that is exactly at its limit must not pass it by rounding.
 _DIGITS = 6
