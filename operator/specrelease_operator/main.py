@@ -29,6 +29,7 @@ from specrelease_operator.act.retention import keep_sweeping
 from specrelease_operator.act.webhook import Webhook
 from specrelease_operator.cluster import CALL_ERRORS, Kind, Namespace, in_cluster
 from specrelease_operator.cluster.lease import LeadersClient, LeadershipLost, Lease
+from specrelease_operator.cluster.lost_rights import LostRights
 from specrelease_operator.credentials import ControlKey, KeyUnusable, load_control_key
 from specrelease_operator.metrics import LEADER
 from specrelease_operator.observe.holds import Holds
@@ -201,6 +202,8 @@ async def _serve_health() -> None:
 
 if __name__ == "__main__":
     start_logging("specrelease_operator")
+    for retrying in (Lease.__module__, "kopf._cogs.clients.watching"):
+        logging.getLogger(retrying).addFilter(LostRights())
     # A full collection over a thousand releases would hold a rollback up, so make them rare.
     gc.freeze()
     gc.set_threshold(20_000, 20, 50)

@@ -345,10 +345,8 @@ def test_disable_events_cannot_be_edited_and_outlive_their_release(kubectl):
 def test_the_crds_and_their_objects_survive_an_uninstall(kubectl, sandbox):
     events = kubectl.parts("disableevents", NAME)
     system = replace(kubectl, namespace=SYSTEM)
-    # Helm takes the operator's rights before its pods end, and they would rightly complain.
-    system("scale", "deployment", "specrelease", "--replicas=0")
-    wait_for("the operator to end", lambda: not system.get("pods")["items"])
     helm(sandbox, "uninstall", "specrelease", "--wait")
-    assert not system.get("deployments")["items"]
+    # Its rights go before its pods do. The sandbox's fixture checks that they end without a fuss.
+    wait_for("the operator to end", lambda: not system.get("deployments,pods")["items"])
     assert events and kubectl.parts("disableevents", NAME) == events
     assert kubectl.get("specrel")["items"] == []

@@ -1,4 +1,5 @@
 import base64
+import logging
 import subprocess
 import sys
 from unittest import mock
@@ -7,6 +8,7 @@ from aiohttp import ClientConnectionError
 
 from specrelease_operator import main
 from specrelease_operator.cluster import ClusterError
+from specrelease_operator.cluster.lost_rights import LostRights
 from specrelease_operator.settings import ChartValues
 
 
@@ -31,3 +33,13 @@ def test_sigterm_ends_it_cleanly_while_it_is_still_importing(tmp_path):
     command = [sys.executable, "-m", "specrelease_operator.main"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_refusal_is_logged_only_if_it_outlasts_an_uninstall():
+    lost = LostRights()
+
+    def is_logged(created, msg='leases "a" is forbidden: User "b" cannot get'):
+        return lost.filter(logging.makeLogRecord({"created": created, "msg": msg}))
+
+    assert [is_logged(it) for it in (0, 6, 12, 100)] == [False, False, True, False]
+    assert is_logged(101, "TimeoutError()")
