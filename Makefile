@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 KERNEL_SOURCES := $(wildcard runtime/specrelease_runtime/kernels/c/*.[ch])
 
 .PHONY: setup demo test lint generate engine-definitions test-gpu test-upgrade test-vllm check-images check-install
-.PHONY: bench bench-depth bench-gpu bench-llama-cpp bench-remote bench-rollback bench-vllm
+.PHONY: bench bench-depth bench-head bench-gpu bench-llama-cpp bench-remote bench-rollback bench-vllm
 .PHONY: calibrate calibrate-evaluate calibrate-real chaos exactness histories soak
 
 setup: $(INSTALLED)
@@ -77,6 +77,10 @@ histories: setup
 chaos: setup
 	$(BIN)/python -m tests.chaos --seed $(or $(SEEDS),1 2 3 4 5) --faults 40
 	$(BIN)/python -m tests.chaos.takeover
+
+# Trains a head into the cache, the first time.
+bench-head: setup
+	$(BIN)/python -m hack.benchmarks.eagle3
 
 bench-llama-cpp: setup
 	$(BIN)/python -m hack.benchmarks.llama_cpp

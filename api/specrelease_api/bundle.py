@@ -141,9 +141,9 @@ class Proposer(RuledInput):
     )
 
     method: MethodName
-    """`ngram` copies from the prompt and output, `draft` runs a smaller model. `eagle`, `eagle3`
-    and `mtp` run a head on the target's hidden states, on a stock engine, which also takes any
-    other of its methods by name, such as `suffix`. `none` never speculates."""
+    """`ngram` copies from the prompt and output, `draft` runs a smaller model, and `eagle3` a
+    head on the target's hidden states. A stock engine also takes `eagle`, `mtp` and any other of
+    its methods by name, such as `suffix`. `none` never speculates."""
     model: ModelName | None = None
     """The draft model or head, named as `target.model` is."""
     unchecked: bool | None = None
@@ -168,7 +168,8 @@ class Proposer(RuledInput):
     remote: Remote | None = None
     prefill: Literal["always", "eligible", "lazy"] | None = None
     """When a draft model reads a prompt: for every request, only for those that arrive while
-    speculation is on, or on a request's first speculative round. Unset means `lazy`."""
+    speculation is on, or on a request's first speculative round. Unset means `lazy`, but an
+    `eagle3` head then also reads prompts while the depth is not 0."""
     artifact: Digest | None = None
     """Pins the draft's weights and configuration."""
     vocabulary: Digest | None = None

@@ -35,6 +35,8 @@ class ModelFacts:
     max_context: int | None = None
     padded_tokens: int | None = None
     """The vocabulary's size as a stock engine sees it."""
+    misfits: tuple[str, ...] = ()
+    """For a head, what it was made for that the target is not."""
 
 
 @dataclass(frozen=True)
@@ -184,6 +186,9 @@ def _target(bundle: Bundle, facts: Facts) -> Findings:
 def _proposer(bundle: Bundle, facts: Facts) -> Findings:
     proposer = bundle.proposer
     if proposer.model is None:
+        heads = (Method.EAGLE, Method.EAGLE3) if bundle.runtime.is_stock else (Method.EAGLE3,)
+        if proposer.method in heads:
+            yield "proposer.model", f"method {proposer.method} needs a model"
         in_target = proposer.is_in_target
         if in_target and proposer.revision not in (None, bundle.target.revision):
             yield "proposer.revision", "a head with no model has target.revision: leave this out"
@@ -194,6 +199,9 @@ def _proposer(bundle: Bundle, facts: Facts) -> Findings:
         return
     if draft.unsupported:
         yield "proposer.model", f"the draft {draft.name} cannot run: {draft.unsupported}"
+    if draft.misfits:
+        made_for = "; ".join(draft.misfits)
+        yield "proposer.model", f"the head {draft.name} was made for another target: {made_for}"
     # More rows than tokens is only padding.
     if draft.output_rows is not None and draft.output_rows < draft.tokens:
         yield (

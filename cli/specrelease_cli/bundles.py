@@ -40,7 +40,7 @@ def target_of(model: str, revision: str | None) -> dict[str, Any]:
 def proposer_of(
     name: str, max_depth: int | None, min_confidence: float | None, quantize: bool
 ) -> dict[str, Any]:
-    model = {} if name in ("none", "ngram") else {"method": "draft", "model": _locate(name)}
+    model = {} if name in ("none", "ngram") else _drafter(_locate(name))
     depth = {} if max_depth is None else {"maxDepth": max_depth}
     rest = {"minConfidence": min_confidence, "quantization": "int8" if quantize else None}
     return {"method": name} | model | depth | rest
@@ -77,6 +77,17 @@ def sealed(document: dict[str, Any]) -> "Bundle":
     except SourceError as error:
         fail(str(error))
     return result.bundle or fail(*(f"{it.reason}: {it.message}" for it in result.faults))
+
+
+def _drafter(model: str) -> dict[str, str]:
+    from specrelease_pod.head_config import is_head
+    from specrelease_pod.sealing.sources import SourceError, locate
+
+    try:
+        config = locate(model, None).read_json("config.json")
+    except SourceError:  # Sealing says why.
+        config = {}
+    return {"method": "eagle3" if is_head(config) else "draft", "model": model}
 
 
 def _locate(model: str) -> str:

@@ -14,7 +14,9 @@ from specrelease_cli.profile import read_profile_file
 
 def serve(
     target: bundles.TargetOption,
-    proposer: Annotated[str, Option(help="none, ngram, or a draft model.")] = "none",
+    proposer: Annotated[
+        str, Option(help="none, ngram, a draft model or an EAGLE-3 head.")
+    ] = "none",
     depth: Annotated[
         int | None,
         Option(min=0, help="Fix K, the drafts in a round. Unset, it adapts."),

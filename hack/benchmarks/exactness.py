@@ -5,6 +5,7 @@
 The file is Spec-Bench's: JSON Lines, each with a list of `turns`. The baseline answers each first
 turn alone at K=0. Every other arm starts from an empty cache, and must give the same tokens, text,
 log-probabilities, finish reason and token counts, bit for bit. The exit status says if all did.
+The arms under a schema have a baseline of their own.
 """
 
 import argparse
@@ -16,19 +17,23 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hack.support.heads import trained_head
 from hack.support.hub import fetch
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_pod.depth.policies import Fixed
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.engine.request import Request, Sampling
-from specrelease_runtime.engine.settings import Settings
+from specrelease_runtime.engine.settings import Prefill, Settings
 from specrelease_runtime.engine.step import Engine
 from specrelease_runtime.engine.target import place_target
+from specrelease_runtime.grammar import LarkGrammar
 from specrelease_runtime.ladder import Ladder
 from specrelease_runtime.model.decoder import load_model
 from specrelease_runtime.proposers.draft import DraftProposer
+from specrelease_runtime.proposers.eagle3 import Eagle3Proposer, Head
 from specrelease_runtime.proposers.ngram import NgramProposer
 from specrelease_runtime.server.choice import Choice
+from specrelease_runtime.server.schemas import json_rule, source_of
 from specrelease_runtime.server.text import Text
 
 MAX_DEPTH = 8
@@ -39,6 +44,16 @@ SAMPLINGS = (
     Sampling(temperature=0.8, frequency_penalty=0.3, repetition_penalty=1.1, min_tokens=8),
 )
 STOPS = ((), (), (), (), (". ", " of the"))
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "topic": {"type": "string", "maxLength": 20},
+        "words": {"type": "array", "items": {"type": ["string", "integer"]}, "maxItems": 2},
+        "hard": {"type": "boolean"},
+    },
+    "required": ["topic", "hard"],
+    "additionalProperties": False,
+}
 
 
 @dataclass(frozen=True)
@@ -48,14 +63,21 @@ class Arm:
     batch: int
     turbulent: bool = False
     """Requests are preempted, and the ladder moves, at random rounds."""
+    schema: bool = False
 
 
-BASELINE = Arm("K=0, alone", "none", batch=1)
 ARMS = (
+    Arm("K=0, alone", "none", batch=1),
     Arm("n-gram, batch of 8", "ngram", batch=8),
     Arm("draft, batch of 8", "draft", batch=8),
+    Arm("EAGLE-3, batch of 8", "eagle3", batch=8),
     Arm("n-gram, preempted and rolled back", "ngram", batch=3, turbulent=True),
     Arm("draft, preempted and rolled back", "draft", batch=5, turbulent=True),
+    Arm("EAGLE-3, preempted and rolled back", "eagle3", batch=4, turbulent=True),
+    Arm("under a schema, K=0, alone", "none", batch=1, schema=True),
+    Arm("under a schema, n-gram", "ngram", batch=3, turbulent=True, schema=True),
+    Arm("under a schema, draft", "draft", batch=5, turbulent=True, schema=True),
+    Arm("under a schema, EAGLE-3", "eagle3", batch=4, turbulent=True, schema=True),
 )
 
 
@@ -79,13 +101,27 @@ def read_requests(arguments, text):
     return requests
 
 
-def answer(arm, requests, text, model, draft):
+def under_schema(requests, text):
+    rules = source_of("", f"start: {json_rule('', SCHEMA, strict=True)}")
+    grammar = LarkGrammar(text.for_grammars, rules)
+    return [
+        replace(it, sampling=replace(it.sampling, min_tokens=0), grammar=grammar) for it in requests
+    ]
+
+
+def answer(arm, requests, text, model, draft, head):
     context = max(len(it.prompt) + it.max_tokens for it in requests)
     settings = Settings(
         text.vocabulary, MAX_DEPTH, max_batch=arm.batch, kv_tokens=(arm.batch + 1) * context
     )
-    engine = Engine(place_target(model, settings), Fixed(0))
-    loaders = {"ngram": NgramProposer, "draft": lambda: DraftProposer(draft, engine.target)}
+    if arm.proposer == "eagle3":
+        settings = replace(settings, prefill=Prefill.PROMPTS)
+    engine = Engine(target := place_target(model, settings), Fixed(0))
+    loaders = {
+        "ngram": NgramProposer,
+        "draft": lambda: DraftProposer(draft, target),
+        "eagle3": lambda: Eagle3Proposer(Head(head, target), target),
+    }
     ladder, goal = Ladder(engine, loaders.get(arm.proposer, lambda: None)), Rung.ENABLED
     chance, counts, replies = random.Random(arm.name), Counter(), {}
     for request in requests:
@@ -133,6 +169,7 @@ def main():
     parser.add_argument("prompts", type=Path)
     parser.add_argument("--target", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--draft", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--head", type=Path, help="EAGLE-3; unset, one is trained and cached")
     parser.add_argument("--every", type=int, default=5, help="take every Nth prompt")
     parser.add_argument("--characters", type=int, default=160, help="cut prompts here; 0 for never")
     parser.add_argument("--tokens", type=int, default=24, help="the most in each reply")
@@ -141,19 +178,23 @@ def main():
     folder = fetch(arguments.target)
     text, model = Text(folder), load_model(folder)
     draft = load_model(fetch(arguments.draft), kernels=model.kernels)
+    head = arguments.head or trained_head(arguments.target)
     requests = read_requests(arguments, text)
     longest = max(len(request.prompt) for request in requests)
     print(f"{len(requests)} prompts of up to {longest} tokens, on {model.kernels.hardware_class}")
     expected, exact = None, True
-    for arm in (BASELINE, *ARMS):
+    for arm in ARMS:
         started = time.monotonic()
-        replies, counts = answer(arm, requests, text, model, draft)
-        expected = expected or replies
+        asked = under_schema(requests, text) if arm.schema else requests
+        replies, counts = answer(arm, asked, text, model, draft, head)
+        if is_baseline := arm.proposer == "none":
+            expected = replies
         equal = sum(replies[id_] == reply for id_, reply in expected.items())
         exact &= equal == len(requests) and not counts["failed rounds"]
-        if arm is BASELINE:
+        exact &= is_baseline or counts["accepted"] > 0
+        if is_baseline:
             counts.update(reply.ending[0].value for reply in replies.values())
-        verdict = "baseline" if arm is BASELINE else f"{equal}/{len(requests)} equal"
+        verdict = "baseline" if is_baseline else f"{equal}/{len(requests)} equal"
         details = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
         print(f"{arm.name}: {verdict}; {details}; {time.monotonic() - started:.0f} s", flush=True)
     sys.exit(not exact)

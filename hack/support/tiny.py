@@ -84,6 +84,58 @@ def write_checkpoint(
     return folder
 
 
+def write_head(
+    folder: Path | str, target: Path, layout: str = "original", words: int = 0, **overrides: Any
+) -> Path:
+    """An EAGLE-3 head with random weights, that drafts only `words` even tokens if given.
+
+    `original` is as EAGLE and SpecForge publish it, `pickled` the same in torch's format, and
+    `speculators` has an embedding of its own. `overrides` go into `config.json`.
+    """
+    folder, config = Path(folder), json.loads((target / "config.json").read_text())
+    folder.mkdir(parents=True, exist_ok=True)
+    layer = config | {"num_hidden_layers": 1, "tie_word_embeddings": False}
+    width, size = layer["hidden_size"], words or layer["vocab_size"]
+    document = layer | {"architectures": ["LlamaForCausalLMEagle3"], "draft_vocab_size": size}
+    at, shapes = "midlayer", _shapes(parse_config(layer))
+    if layout == "speculators":
+        method = {"proposal_type": "greedy", "speculative_tokens": 3}
+        verifier = {"name_or_path": str(target), "architectures": config["architectures"]}
+        at, document = (
+            "layers.0",
+            {
+                "architectures": ["Eagle3Speculator"],
+                "speculators_model_type": "eagle3",
+                "speculators_config": {"proposal_methods": [method], "verifier": verifier},
+                "transformer_layer_config": layer,
+                "draft_vocab_size": size,
+            },
+        )
+    else:
+        del shapes["model.embed_tokens.weight"]
+    _write_json(folder / "config.json", document | overrides)
+    shapes = {k.removeprefix("model.").replace("layers.0", at): v for k, v in shapes.items()}
+    for name in (f"{at}.self_attn.{it}_proj.weight" for it in "qkv"):
+        shapes[name] = (shapes[name][0], 2 * width)
+    shapes |= {"lm_head.weight": (size, width), "fc.weight": (width, 3 * width)}
+    shapes[f"{at}.hidden_norm.weight"] = (width,)
+    if overrides.get("norm_before_fc"):
+        shapes["input_norm.weight"] = (3 * width,)
+    dtype = getattr(torch, config["dtype"])
+    tensors = {name: _random(name, shape, 7, 0).to(dtype) for name, shape in shapes.items()}
+    if overrides.get("fc_norm"):
+        tensors |= {
+            f"fc_norm.{it}.weight": _random(f"{it}norm.weight", (width,), 7, 0) for it in range(3)
+        }
+    if words:
+        tensors["d2t"] = torch.arange(words)
+    if layout == "pickled":
+        torch.save(tensors, folder / "pytorch_model.bin")
+    else:
+        _write_tensors(folder, tensors, 1)
+    return folder
+
+
 def write_tokenizer(folder: Path | str, special_tokens: Sequence[str] = SPECIAL_TOKENS) -> None:
     """Write the byte-level tokenizer. Other `special_tokens` make one that is incompatible."""
     symbols = [*special_tokens, *sorted(pre_tokenizers.ByteLevel.alphabet())]

@@ -92,11 +92,11 @@ def parse_config(document: Mapping[str, Any]) -> ModelConfig:
     architecture = _architecture(document)
     _refuse_unsupported(document)
     fields = {**_DEFAULTS[architecture], **document}
-    hidden_size = _count(fields, "hidden_size")
-    layers = _count(fields, "num_hidden_layers")
-    heads = _count(fields, "num_attention_heads")
-    kv_heads = _count(fields, "num_key_value_heads", heads)
-    head_dim = _count(fields, "head_dim", hidden_size // heads)
+    hidden_size = count_in(fields, "hidden_size")
+    layers = count_in(fields, "num_hidden_layers")
+    heads = count_in(fields, "num_attention_heads")
+    kv_heads = count_in(fields, "num_key_value_heads", heads)
+    head_dim = count_in(fields, "head_dim", hidden_size // heads)
     if heads % kv_heads:
         raise ModelConfigError(f"num_key_value_heads ({kv_heads}) must divide the {heads} heads")
     if head_dim % 2 or head_dim > _MAX_HEAD_DIM:
@@ -106,7 +106,7 @@ def parse_config(document: Mapping[str, Any]) -> ModelConfig:
     if layers > _MAX_LAYERS:
         raise UnsupportedModelError(f"num_hidden_layers must be at most {_MAX_LAYERS}")
     rope = _rope(fields)
-    max_positions = _count(fields, "max_position_embeddings")
+    max_positions = count_in(fields, "max_position_embeddings")
     if rope.type is RopeType.YARN:
         max_positions = max(max_positions, int(rope.original_positions * rope.factor))
     attention_bias = architecture in (Architecture.LLAMA, Architecture.QWEN3) and bool(
@@ -114,15 +114,15 @@ def parse_config(document: Mapping[str, Any]) -> ModelConfig:
     )
     return ModelConfig(
         architecture=architecture,
-        vocab_size=_count(fields, "vocab_size"),
+        vocab_size=count_in(fields, "vocab_size"),
         hidden_size=hidden_size,
-        intermediate_size=_count(fields, "intermediate_size"),
+        intermediate_size=count_in(fields, "intermediate_size"),
         layers=layers,
         heads=heads,
         kv_heads=kv_heads,
         head_dim=head_dim,
         max_positions=max_positions,
-        norm_epsilon=_number(fields, "rms_norm_eps", 1e-6),
+        norm_epsilon=number_in(fields, "rms_norm_eps", 1e-6),
         rope=rope,
         windows=_windows(architecture, fields, layers),
         tied_embeddings=bool(fields.get("tie_word_embeddings")),
@@ -170,28 +170,28 @@ def _rope(fields: Mapping[str, Any]) -> Rope:
             f"rope type {name} is not supported; use one of {', '.join(RopeType)}"
         )
     rope = {**fields, **given}
-    if _number(rope, "partial_rotary_factor", 1.0) != 1:
+    if number_in(rope, "partial_rotary_factor", 1.0) != 1:
         raise UnsupportedModelError("a partial_rotary_factor other than 1 is not supported")
-    theta = _number(rope, "rope_theta", 10000.0)
-    positions = _count(fields, "max_position_embeddings")
-    original = _count({**given, **fields}, "original_max_position_embeddings", positions)
+    theta = number_in(rope, "rope_theta", 10000.0)
+    positions = count_in(fields, "max_position_embeddings")
+    original = count_in({**given, **fields}, "original_max_position_embeddings", positions)
     match RopeType(name):
         case RopeType.DEFAULT:
             return Rope(RopeType.DEFAULT, theta)
         case RopeType.LINEAR:
-            return Rope(RopeType.LINEAR, theta, _number(rope, "factor"))
+            return Rope(RopeType.LINEAR, theta, number_in(rope, "factor"))
         case RopeType.LLAMA3:
-            slow, fast = _number(rope, "low_freq_factor"), _number(rope, "high_freq_factor")
-            return Rope(RopeType.LLAMA3, theta, _number(rope, "factor"), original, slow, fast)
+            slow, fast = number_in(rope, "low_freq_factor"), number_in(rope, "high_freq_factor")
+            return Rope(RopeType.LLAMA3, theta, number_in(rope, "factor"), original, slow, fast)
         case RopeType.YARN:
-            factor = _number(rope, "factor", positions / original)
+            factor = number_in(rope, "factor", positions / original)
             return Rope(
                 RopeType.YARN,
                 theta,
                 factor,
                 original,
-                slow_turns=_number(rope, "beta_slow", 1.0),
-                fast_turns=_number(rope, "beta_fast", 32.0),
+                slow_turns=number_in(rope, "beta_slow", 1.0),
+                fast_turns=number_in(rope, "beta_fast", 32.0),
                 amplitude=_yarn_amplitude(rope, factor),
                 truncate=bool(rope.get("truncate", True)),
             )
@@ -201,22 +201,22 @@ def _yarn_amplitude(rope: Mapping[str, Any], factor: float) -> float:
     growth = 0.1 * math.log(max(factor, 1.0))
     amplitude = 1 + growth
     if rope.get("mscale") and rope.get("mscale_all_dim"):
-        amplitude = (1 + growth * _number(rope, "mscale")) / (
-            1 + growth * _number(rope, "mscale_all_dim")
+        amplitude = (1 + growth * number_in(rope, "mscale")) / (
+            1 + growth * number_in(rope, "mscale_all_dim")
         )
-    return _number(rope, "attention_factor", amplitude)
+    return number_in(rope, "attention_factor", amplitude)
 
 
 def _windows(architecture: Architecture, fields: Mapping[str, Any], layers: int) -> tuple[int, ...]:
     if architecture is Architecture.LLAMA or not fields.get("sliding_window"):
         return (0,) * layers
-    window = _count(fields, "sliding_window")
+    window = count_in(fields, "sliding_window")
     if architecture is Architecture.MISTRAL:
         return (window,) * layers
     if not fields.get("use_sliding_window"):
         return (0,) * layers
     if (kinds := fields.get("layer_types")) is None:
-        first = _count(fields, "max_window_layers", 28, least=0)
+        first = count_in(fields, "max_window_layers", 28, least=0)
         return tuple(window if layer >= first else 0 for layer in range(layers))
     if not isinstance(kinds, list) or len(kinds) != layers:
         raise ModelConfigError(f"layer_types must list all {layers} layers")
@@ -233,7 +233,9 @@ def _eos_tokens(value: object) -> tuple[int, ...]:
     return tuple(tokens)
 
 
-def _count(fields: Mapping[str, Any], name: str, default: int | None = None, least: int = 1) -> int:
+def count_in(
+    fields: Mapping[str, Any], name: str, default: int | None = None, least: int = 1
+) -> int:
     value = default if fields.get(name) is None else fields[name]
     if type(value) is not int or not least <= value < 2**31:
         raise ModelConfigError(
@@ -242,7 +244,7 @@ def _count(fields: Mapping[str, Any], name: str, default: int | None = None, lea
     return value
 
 
-def _number(fields: Mapping[str, Any], name: str, default: float | None = None) -> float:
+def number_in(fields: Mapping[str, Any], name: str, default: float | None = None) -> float:
     value = default if fields.get(name) is None else fields[name]
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
         raise ModelConfigError(f"{name} must be a positive number, not {value!r}")

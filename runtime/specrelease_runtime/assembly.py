@@ -7,6 +7,7 @@ from specrelease_runtime.engine.proposer import Proposer
 from specrelease_runtime.engine.settings import Algorithm, Prefill, Settings
 from specrelease_runtime.engine.target import LoadedTarget
 from specrelease_runtime.proposers.draft import DraftProposer
+from specrelease_runtime.proposers.eagle3 import Eagle3Proposer, Head
 from specrelease_runtime.proposers.ngram import NgramProposer
 
 DEFAULT_AUDIT_PERCENT = 1.0
@@ -16,12 +17,14 @@ NUMERICAL_TOLERANCE = 0.25
 
 def settings_of(bundle: Bundle, vocabulary: int) -> Settings:
     proposer, runtime = bundle.proposer, bundle.runtime
+    # A head that misses a prompt has the target read it again.
+    taps = proposer.method is Method.EAGLE3 and bundle.speculates
     return Settings(
         vocabulary=vocabulary,
         max_depth=0 if proposer.method is Method.NONE else proposer.max_depth,
         algorithm=Algorithm(bundle.verifier.algorithm),
-        prefill=Prefill(proposer.prefill or Prefill.LAZY),
-        has_draft_model=proposer.method is Method.DRAFT and proposer.placement != "remote",
+        prefill=Prefill(proposer.prefill or (Prefill.PROMPTS if taps else Prefill.LAZY)),
+        has_draft_model=proposer.model is not None and proposer.placement != "remote",
         dtype=bundle.target.dtype,
         row_invariant=bundle.verifier.promise is Promise.TOKEN_EQUALITY,
         graph_buckets=runtime.graph_buckets,
@@ -72,11 +75,13 @@ def load_proposer(bundle: Bundle, target: LoadedTarget) -> Proposer | None:
             return None
         case Method.NGRAM:
             return NgramProposer(bundle.proposer.min_confidence)
-        case Method.DRAFT:
+        case Method.DRAFT | Method.EAGLE3 as method:
             # The hub's client is slow to import, and most pods never need it here.
             from specrelease_pod.sealing.sources import fetch_draft
 
             floor, quantized = bundle.proposer.min_confidence, bool(bundle.proposer.quantization)
+            if method is Method.EAGLE3:
+                return Eagle3Proposer(Head(fetch_draft(bundle), target), target, floor)
             return DraftProposer.load(fetch_draft(bundle), target, floor, quantized=quantized)
         case method:
             raise ValueError(f"method {method} needs a stock engine")

@@ -12,7 +12,7 @@ from specrelease_api.words import is_in_bucket
 _MOST_BYTES = 60_000  # The sealing Job gets the bundle in one variable.
 _MOST_MOVING_ADAPTERS = 48  # Their commits come back in a termination message.
 _MOST_DOTS = 8
-_OUR_METHODS = (Method.NONE, Method.NGRAM, Method.DRAFT)
+_OUR_METHODS = (Method.NONE, Method.NGRAM, Method.DRAFT, Method.EAGLE3)
 _RUNTIME_FIELDS = {"engine", "image", "agent_image", "image_generation", "args", "topology"}
 _RUNTIME_FIELDS |= {"max_batch", "max_context", "kv_cache_tokens", "control", "command", "expand"}
 _RUNTIME_FIELDS |= {"worker_command"}
@@ -78,8 +78,6 @@ def proposer(bundle: Bundle) -> Findings:
         yield "proposer.method", f"write {ours[proposer.method]}, as on every engine"
     elif (is_known or isinstance(proposer.method, Method)) and (why := unknown_method(bundle)):
         yield "proposer.method", why
-    if proposer.method in (Method.EAGLE, Method.EAGLE3) and proposer.model is None:
-        yield "proposer.model", f"method {proposer.method} needs a model"
     for name, field in type(proposer).model_fields.items():
         if name not in _PROPOSER_FIELDS and getattr(proposer, name) != field.default:
             yield _ours_alone(f"proposer.{field.alias}")

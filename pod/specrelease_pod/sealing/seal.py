@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from specrelease_api.bundle import Bundle, Method, digest_of
 from specrelease_api.compatibility import Facts, ModelFacts, SealResult, check
+from specrelease_pod.head_config import is_head, parse_head
 from specrelease_pod.model_config import ModelConfigError, parse_config
 from specrelease_pod.sealing.sources import (
     CONFIG_FILES,
@@ -30,7 +31,12 @@ def seal(bundle: Bundle, kernel_build: str) -> SealResult:
         proposer = proposer.replace(vocabulary=target.vocabulary)
     if proposer.model is not None:
         draft_source = locate(proposer.model, proposer.revision)
-        draft = _read_facts(draft_source, artifact_digest(draft_source))
+        if proposer.method is Method.EAGLE3 or is_head(draft_source.read_json("config.json")):
+            draft = _head_facts(replace(draft_source, may_be_pickled=True), source, target)
+            if proposer.method is Method.DRAFT:
+                draft = replace(draft, unsupported="it is an EAGLE-3 head: use method eagle3")
+        else:
+            draft = _read_facts(draft_source, artifact_digest(draft_source))
         facts = replace(facts, draft=draft)
         proposer = proposer.replace(revision=draft_source.commit, artifact=draft.checkpoint)
 
@@ -45,6 +51,21 @@ def seal(bundle: Bundle, kernel_build: str) -> SealResult:
     runtime = bundle.runtime.replace(kernel_build=facts.kernel_build)
     return SealResult(
         bundle=bundle.replace(target=pinned_target, proposer=proposer, runtime=runtime)
+    )
+
+
+def _head_facts(source: Source, target_source: Source, target: ModelFacts) -> ModelFacts:
+    """A head has no tokenizer of its own."""
+    facts = replace(target, name=source.name, checkpoint=artifact_digest(source), unsupported=None)
+    try:
+        head = parse_head(source.read_json("config.json"))
+    except ModelConfigError as error:
+        return replace(facts, unsupported=str(error))
+    if target.unsupported:
+        return facts
+    config = parse_config(target_source.read_json("config.json"))
+    return replace(
+        facts, misfits=tuple(head.misfits(config, target.name if target_source.commit else ""))
     )
 
 

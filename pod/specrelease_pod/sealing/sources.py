@@ -7,13 +7,13 @@ import hashlib
 import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 
-from specrelease_api.bundle import Bundle, abbreviate, digest_of
+from specrelease_api.bundle import Bundle, Method, abbreviate, digest_of
 from specrelease_pod.sealing import hub, progress
 from specrelease_pod.sealing.hub import SourceError as SourceError
 
@@ -25,6 +25,7 @@ TOKENIZER_FILES = (
     "tokenizer_config.json",
 )
 _SINGLE_WEIGHTS = "model.safetensors"
+_PICKLED_WEIGHTS = "pytorch_model.bin"
 SHARD_INDEX = "model.safetensors.index.json"
 METADATA = (*CONFIG_FILES, *TOKENIZER_FILES, SHARD_INDEX)
 _CHUNK_BYTES = 1 << 20
@@ -39,6 +40,8 @@ class Source:
     commit: str | None
     listing: hub.Listing | None = None
     """Set only for sealing, which then downloads nothing large. A pod hashes every byte."""
+    may_be_pickled: bool = field(default=False, kw_only=True)
+    """For an EAGLE-3 head, as the first were published."""
 
     def read_json(self, file: str) -> dict[str, Any]:
         try:
@@ -53,7 +56,11 @@ class Source:
 
     def weight_files(self) -> list[str]:
         if not (self.folder / SHARD_INDEX).exists():
-            return [_SINGLE_WEIGHTS]
+            files = (_SINGLE_WEIGHTS, *[_PICKLED_WEIGHTS] * self.may_be_pickled)
+            found = (
+                it for it in files if it in (self.listing or ()) or (self.folder / it).exists()
+            )
+            return [next(found, _SINGLE_WEIGHTS)]
         return sorted(set(self.read_json(SHARD_INDEX).get("weight_map", {}).values()))
 
     def digest(self, files: tuple[str, ...]) -> str:
@@ -73,7 +80,9 @@ class Source:
 
     def download_weights(self) -> None:
         if self.commit is not None:
-            hub.download(self.name, self.commit, self.weight_files())
+            hub.download(self.name, self.commit, replace(self, may_be_pickled=False).weight_files())
+            if self.may_be_pickled and not (self.folder / self.weight_files()[0]).exists():
+                hub.download(self.name, self.commit, [_PICKLED_WEIGHTS])
 
     def _weights_hash(self, file: str) -> str:
         if self.listing and file in self.listing:
@@ -124,6 +133,7 @@ def fetch_draft(sealed: Bundle) -> Path:
     if proposer.model is None:
         raise SourceError(f"method {proposer.method} has no draft model")
     source = locate_sealed(proposer.model, proposer.revision)
+    source = replace(source, may_be_pickled=proposer.method is Method.EAGLE3)
     source.download_weights()
     verify(source, "draft files", proposer.artifact, artifact_digest(source))
     return source.folder

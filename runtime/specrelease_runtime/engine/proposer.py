@@ -6,8 +6,11 @@ from typing import Protocol
 
 from torch import Tensor
 
-from specrelease_runtime.engine.scheduler import Entry
+from specrelease_runtime.engine.ledger import DECODING
+from specrelease_runtime.engine.scheduler import Entry, RoundPlan, can_speculate
+from specrelease_runtime.engine.settings import Prefill
 from specrelease_runtime.kernels.unread import Unread
+from specrelease_runtime.model.stepwise import Tap
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +24,8 @@ class Proposal:
     """If the drafts are stand-ins, where they are. A round's proposals share one."""
     strength: int = 0
     """A small number that sorts proposals by how likely they are. Each has its own acceptance."""
+    tap: Tap | None = None
+    """If the proposer wants the target's states in this round. A round's proposals share one."""
 
     def on_host(self) -> "Proposal":
         """With the drafts' values, which cost no read of the device once they are judged."""
@@ -31,6 +36,20 @@ class Proposal:
 
 def unread_of(proposals: Sequence[Proposal]) -> Unread | None:
     return next((proposal.unread for proposal in proposals if proposal.unread), None)
+
+
+def tap_of(proposals: Sequence[Proposal]) -> Tap | None:
+    return next((proposal.tap for proposal in proposals if proposal.tap), None)
+
+
+def entries_to_read(plan: RoundPlan, prefill: Prefill) -> list[Entry]:
+    if prefill in (Prefill.ALWAYS, Prefill.ELIGIBLE):
+        return [it for it in plan if it.depth or it.ledger.may_speculate]
+    drafting = [it for it in plan if it.depth]
+    if prefill is Prefill.LAZY or (not drafting and any(can_speculate(it.ledger) for it in plan)):
+        return drafting
+    prompts = (it for it in plan if it.ledger.may_speculate and it.ledger.state not in DECODING)
+    return [*drafting, *prompts]
 
 
 class Proposer(Protocol):

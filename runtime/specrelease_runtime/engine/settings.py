@@ -18,6 +18,8 @@ class Prefill(StrEnum):
     """Likewise, if the request starts while speculation is on. Others never speculate."""
     LAZY = "lazy"
     """In the rounds in which the request would speculate."""
+    PROMPTS = "prompts"
+    """Likewise, and as the target reads a prompt, unless the policy has just chosen K=0."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,13 @@ from specrelease_runtime.engine.checks import check_pages, check_proposal, check
 from specrelease_runtime.engine.drafts import RoundDrafts, segment_for
 from specrelease_runtime.engine.ledger import DraftVerdict, Ledger, Settlement, apply, settle
 from specrelease_runtime.engine.memory import MemoryLedger
-from specrelease_runtime.engine.proposer import Proposal, Proposer, unread_of
+from specrelease_runtime.engine.proposer import (
+    Proposal,
+    Proposer,
+    entries_to_read,
+    tap_of,
+    unread_of,
+)
 from specrelease_runtime.engine.request import Finish, Output, Request
 from specrelease_runtime.engine.round import Round, Stages
 from specrelease_runtime.engine.scheduler import Entry, RoundPlan, Scheduler, can_speculate
@@ -99,8 +105,7 @@ class Engine:
 
     def propose(self, plan: RoundPlan, mode: PermitMode) -> list[Proposal]:
         proposals = {entry.ledger: Proposal(entry.ledger.draft_length) for entry in plan}
-        eager = self.target.settings.prefill is not Prefill.LAZY
-        asked = [it for it in plan if it.depth or (eager and it.ledger.may_speculate)]
+        asked = entries_to_read(plan, self.target.settings.prefill)
         if self.proposer and asked and mode is not PermitMode.OFF:
             try:
                 answers = list(zip(asked, self.proposer.propose(asked), strict=True))
@@ -120,7 +125,8 @@ class Engine:
             tokens = [*entry.ledger.tokens[entry.start : entry.end], *proposal.drafts]
             wanted = len(proposal.drafts) + 1 if entry.samples else 0
             extents.append(Extent(tokens, entry.start, entry.pages, wanted))
-        logits = self.target.model.forward(Batch(extents, unread_of(proposals)), self.target.kv)
+        batch, tap = Batch(extents, unread_of(proposals)), tap_of(proposals)
+        logits = self.target.model.forward(batch, self.target.kv, tap)
         return logits[:, : self.target.limits.vocabulary]
 
     def accept(

@@ -6,6 +6,7 @@ To unload one, drop every reference to it and to its KV stores, and call
 
 import struct
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from specrelease_runtime.kernels.select import select_kernels
 from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.checkpoint import DTYPES, Checkpoint
 from specrelease_runtime.model.kv import KVStore
+from specrelease_runtime.model.stepwise import Tap, launch, run_layers
 from specrelease_runtime.model.weights import build_weights
 
 PAGE_SIZE = 16
@@ -80,7 +82,7 @@ class Model:
         pages = self.kernels.allocate_pages(shape, self._kv_dtype)
         return KVStore(pages, self.weights, self.kernels.bind(self.weights, pages))
 
-    def forward(self, batch: Batch, kv: KVStore) -> Tensor:
+    def forward(self, batch: Batch, kv: KVStore, tap: Tap | None = None) -> Tensor:
         """Write the batch's KV rows and return [wanted rows, vocab_size] fp32 logits.
 
         Rows are in the order of the extents. The tensor is on the device and is the caller's to
@@ -88,13 +90,34 @@ class Model:
         """
         if kv.weights is not self.weights:
             raise ValueError("this KV store belongs to another model")
-        return kv.forward(self._rows(batch, kv.page_count, kv.page_size))
+        rows = self.rows(batch, kv.page_count, kv.page_size)
+        if tap is None:
+            return kv.forward(rows)
+        kernels, weights = self.kernels, self.weights
+
+        def tapped(rows: Rows) -> Tensor:
+            hidden, states = run_layers(kernels, weights, kv.pages, rows, tap.layers)
+            tap.keep(batch, states)
+            normed = kernels.norm(hidden.index_select(0, rows.wanted), weights.norm, self._kv_dtype)
+            return kernels.linear(normed, weights.head)
+
+        return launch(kernels, tapped, rows)
+
+    def read_again(self, batch: Batch, kv: KVStore, taps: Sequence[int]) -> Tensor:
+        """What a tap would have got for rows that `kv` already has. Nothing is written there."""
+        kernels, keys = self.kernels, kv.pages.keys
+        spill = kernels.allocate_pages((1, *keys.shape[2:]), keys.dtype)
+        return launch(
+            kernels,
+            lambda rows: run_layers(kernels, self.weights, kv.pages, rows, taps, spill)[1],
+            self.rows(batch, kv.page_count, kv.page_size),
+        )
 
     @property
     def _kv_dtype(self) -> torch.dtype:
         return self.kernels.activation_dtype(self.weights.head.data.dtype)
 
-    def _rows(self, batch: Batch, page_count: int, page_size: int) -> Rows:
+    def rows(self, batch: Batch, page_count: int, page_size: int) -> Rows:
         tokens, positions, sequences, tables, wanted = (array("i") for _ in range(5))
         width = -(-max(extent.end for extent in batch.extents) // page_size)
         lowest_token = -len(batch.unread) if batch.unread and self.kernels.takes_unread else 0

@@ -4,38 +4,22 @@ Its KV cache has a page for each of the target's and uses the same page tables, 
 leak pages nor run out of them, and requests share its prefixes as they do the target's.
 """
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from torch import Tensor
-
 from specrelease_runtime.engine.proposer import Proposal
-from specrelease_runtime.engine.sampling import RowContext, Stream, draw, shape
 from specrelease_runtime.engine.scheduler import Entry
-from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.engine.target import LoadedTarget
-from specrelease_runtime.kernels.noise import NO_TOKEN
 from specrelease_runtime.kernels.unread import Unread
 from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.decoder import Model, load_model
+from specrelease_runtime.proposers.branches import DraftBranch, DraftSampler
 
 # After a round in which every draft was accepted, the last of them and the frontier are unread.
 _USUAL_BACKLOG = 2
 
 
-@dataclass(slots=True)
-class _Branch:
-    entry: Entry
-    read: int
-    drafts: list[int] = field(default_factory=list)
-    distributions: list[Tensor] = field(default_factory=list)
-    confidence: float = 1.0
-    """The draft model's own probability for all of `drafts`."""
-
-
-_Work = list[tuple[_Branch, Extent]]
+_Work = list[tuple[DraftBranch, Extent]]
 
 
 class DraftProposer:
@@ -49,10 +33,9 @@ class DraftProposer:
                 f"and the target's tokenizer {self._vocabulary}"
             )
         self._model = model
-        self._min_confidence = min_confidence or 0.0
+        self._sampler = DraftSampler(target, min_confidence)
         self._kv = model.allocate_kv(target.kv.page_count, target.kv.page_size)
         self._backfill_rows = target.limits.prefill_rows
-        self._coupled = target.settings.algorithm is Algorithm.COUPLED
         self._prefix_of: dict[int, bytes] = {}
         """For each page that this model has filled, the key of the prefix that it ends."""
 
@@ -70,18 +53,19 @@ class DraftProposer:
         return cls(model, target, min_confidence)
 
     def propose(self, entries: Sequence[Entry]) -> list[Proposal]:
-        branches = [_Branch(entry, entry.ledger.draft_length) for entry in entries]
+        branches = [DraftBranch(entry, entry.ledger.draft_length) for entry in entries]
         work = self._catch_up(branches)
         kernels = self._model.kernels
         # To stop when unsure, the host must see each step's result.
-        deferred = kernels.takes_unread and not self._min_confidence
+        deferred = kernels.takes_unread and not self._sampler.min_confidence
         unread = Unread(kernels.device) if deferred else None
         while work:
             logits = self._model.forward(Batch([extent for _, extent in work], unread), self._kv)
             for branch, extent in work:
                 branch.read = extent.end
             drafting = [branch for branch, extent in work if extent.wanted]
-            work = self._extend(drafting, logits[:, : self._vocabulary], unread)
+            going = self._sampler.extend(drafting, logits, unread)
+            work = [(it, Extent(it.drafts[-1:], it.read, it.entry.pages)) for it in going]
         for branch in branches:
             self._note_prefix(branch)
         return [
@@ -91,7 +75,7 @@ class DraftProposer:
     def forget(self, request_id: int) -> None:
         pass
 
-    def _catch_up(self, branches: list[_Branch]) -> _Work:
+    def _catch_up(self, branches: list[DraftBranch]) -> _Work:
         """A request that cannot be read to its end within the round's budget stays at K=0."""
         work: _Work = []
         budget, page_size = self._backfill_rows, self._kv.page_size
@@ -116,14 +100,14 @@ class DraftProposer:
             self._prefix_of.pop(page, None)
         return work
 
-    def _note_prefix(self, branch: _Branch) -> None:
+    def _note_prefix(self, branch: DraftBranch) -> None:
         table = branch.entry.ledger.table
         for index in reversed(range(min(branch.read // self._kv.page_size, len(table.keys)))):
             if self._prefix_of.get(table.pages[index]) == table.keys[index]:
                 return
             self._prefix_of[table.pages[index]] = table.keys[index]
 
-    def _skip_prefix(self, branch: _Branch) -> int:
+    def _skip_prefix(self, branch: DraftBranch) -> int:
         """Where reading must start, past the pages that were written for another request."""
         table, page_size = branch.entry.ledger.table, self._kv.page_size
         index = branch.read // page_size
@@ -132,38 +116,3 @@ class DraftProposer:
                 break
             index += 1
         return max(branch.read, index * page_size)
-
-    def _extend(self, branches: list[_Branch], logits: Tensor, unread: Unread | None) -> _Work:
-        kernels = self._model.kernels
-        ledgers = [(branch.entry.ledger, branch.drafts) for branch in branches]
-        places = [RowContext(it.request, it.tokens, own, unread, it.guide) for it, own in ledgers]
-        shape(kernels, logits, places)
-        stream = Stream.TARGET if self._coupled else Stream.DRAFT
-        draws = [draw(branch.entry.ledger.request, branch.read, stream) for branch in branches]
-        if not self._coupled and any(it.temperature for it in draws):
-            temperatures = kernels.upload([it.temperature or 1.0 for it in draws], logits.dtype)
-            shares = kernels.probabilities(logits, temperatures[:, None])
-            for branch, noise, row in zip(branches, draws, shares, strict=True):
-                if noise.temperature:
-                    branch.distributions.append(row)
-        work: _Work = []
-        tokens = kernels.sample(logits, draws)
-        chances = self._chances(logits, tokens)
-        drafts = tokens.tolist() if unread is None else unread.add(tokens)
-        for branch, token, chance in zip(branches, drafts, chances, strict=True):
-            if token == NO_TOKEN and unread is None:
-                continue
-            entry = branch.entry
-            # The doubtful draft stays: dropping one for its value would bias rejection sampling.
-            branch.drafts.append(token)
-            branch.confidence *= chance
-            ended = len(branch.drafts) == entry.depth or token in entry.ledger.request.stop_tokens
-            if not ended and branch.confidence >= self._min_confidence:
-                work.append((branch, Extent([token], branch.read, entry.pages)))
-        return work
-
-    def _chances(self, logits: Tensor, tokens: Tensor) -> list[float]:
-        if not self._min_confidence:
-            return [1.0] * len(tokens)
-        logprobs = self._model.kernels.log_softmax(logits).gather(1, tokens.clamp(min=0)[:, None])
-        return [math.exp(logprob) for (logprob,) in logprobs.tolist()]

@@ -5,7 +5,7 @@ import json
 import huggingface_hub as client
 import pytest
 
-from hack.support.tiny import write_checkpoint
+from hack.support.tiny import write_checkpoint, write_head
 from specrelease_api.bundle import Bundle
 from specrelease_api.compatibility import Facts, check
 from specrelease_api.engines import driver_of
@@ -179,3 +179,18 @@ def test_a_sealed_file_gains_no_pin_that_would_part_it_from_its_receipt(hub, fol
     del document["proposer"]["revision"]
     file = Bundle.model_validate(document | {"evidence": {"receipt": "sha256:" + "0" * 64}})
     assert seal(file).bundle == file
+
+
+@pytest.mark.parametrize("layouts", [["pickled"], ["original"], ["pickled", "original"]])
+def test_a_pod_fetches_the_file_of_a_head_that_was_sealed(hub, tmp_path, layouts):
+    target = write_checkpoint(tmp_path / "target", num_hidden_layers=8)
+    for layout in layouts:
+        head = write_head(tmp_path / "head", target, layout)
+    hub.publish(head)
+    sealed = [
+        seal(bundle(target, proposer={"method": "eagle3", "model": str(model)})).bundle
+        for model in (NAME, head)
+    ]
+    assert sealed[0].proposer.artifact == sealed[1].proposer.artifact
+    weights = {path.name for path in fetch_draft(sealed[0]).iterdir()} - {"config.json"}
+    assert weights == {"pytorch_model.bin" if layouts == ["pickled"] else "model.safetensors"}

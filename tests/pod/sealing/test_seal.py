@@ -7,7 +7,7 @@ import time
 import pytest
 
 from hack.support.hub import fetch
-from hack.support.tiny import write_checkpoint
+from hack.support.tiny import write_checkpoint, write_head
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.compatibility import Facts, SealResult, check
 from specrelease_pod.sealing.sources import SourceError, fetch_draft, fetch_target
@@ -166,3 +166,48 @@ def test_a_hub_model_is_pinned_to_its_commit_and_to_the_hashes_of_its_files():
     folder = fetch_target(sealed)
     assert sealed.target.revision == folder.name
     assert seal(bundle(fetch(REAL))).bundle.target.checkpoint == sealed.target.checkpoint
+
+
+def with_head(target, head, method="eagle3"):
+    return seal(bundle(target, proposer={"method": method, "model": str(head)}))
+
+
+@pytest.mark.parametrize("layout", ["original", "pickled", "speculators"])
+def test_a_head_is_sealed_with_its_weights(tmp_path, layout):
+    target = write_checkpoint(tmp_path / "target", num_hidden_layers=8)
+    sealed = with_head(target, head := write_head(tmp_path / "head", target, layout)).bundle
+    assert fetch_draft(sealed) == head
+    write_head(head, target, layout, words=9)
+    with pytest.raises(SourceError, match="has changed"):
+        fetch_draft(sealed)
+
+
+@pytest.mark.parametrize("layout", ["original", "speculators"])
+@pytest.mark.parametrize(
+    ("made_for", "config", "said"),
+    [
+        ({"hidden_size": 32}, {}, "made for another target: hidden_size 32, not 64"),
+        ({}, {"target_hidden_size": 96}, "hidden_size 96, not 64"),
+        ({"vocab_size": 300}, {}, "vocab_size 300, not 272"),
+        ({}, {"eagle_aux_hidden_state_layer_ids": [2, 9, 20]}, "[2, 9, 20], of a target with 8"),
+        ({}, {"eagle_config": {"eagle_aux_hidden_state_layer_ids": "all"}}, "list of integers"),
+        ({}, {"speculators_model_type": "dflash"}, "dflash, not of EAGLE-3"),
+    ],
+)
+def test_a_head_that_does_not_fit_is_refused_by_what_differs(
+    tmp_path, layout, made_for, config, said
+):
+    target = write_checkpoint(tmp_path / "target", num_hidden_layers=8)
+    other = write_checkpoint(tmp_path / "other", **made_for)
+    (fault,) = with_head(target, write_head(tmp_path / "head", other, layout, **config)).faults
+    assert (fault.reason, fault.field) == ("ProposerMismatch", "proposer.model")
+    assert said in fault.message
+
+
+def test_a_head_and_a_draft_model_are_not_taken_for_each_other(tmp_path, draft):
+    target = write_checkpoint(tmp_path / "target", num_hidden_layers=8)
+    head = write_head(tmp_path / "head", target)
+    assert "use method eagle3" in with_head(target, head, "draft").faults[0].message
+    assert "not of EAGLE-3" in with_head(target, draft).faults[0].message
+    (fault,) = check(bundle(target, proposer={"method": "eagle3"}), Facts())
+    assert fault.message == "method eagle3 needs a model"

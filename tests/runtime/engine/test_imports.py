@@ -8,7 +8,7 @@ import pytest
     ("modules", "absent"),
     [
         (
-            "engine.step engine.rescore proposers.draft proposers.ngram",
+            "engine.step engine.rescore proposers.draft proposers.eagle3 proposers.ngram",
             "llguidance pydantic specrelease_api",
         ),
         ("server.front engine.scheduler", "torch transformers"),

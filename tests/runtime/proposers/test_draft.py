@@ -98,10 +98,10 @@ def test_neither_model_reuses_a_prefix_under_another_salt(
 ):
     forward, starts = type(draft_model).forward, []
 
-    def noting(model, batch, kv):
+    def noting(model, batch, kv, *tap):
         if model is draft_model:
             starts.append(batch.extents[0].start)
-        return forward(model, batch, kv)
+        return forward(model, batch, kv, *tap)
 
     monkeypatch.setattr(type(draft_model), "forward", noting)
     engine = make_engine(target_model, draft_model, 2)

@@ -300,10 +300,10 @@ def test_the_drafter_reuses_a_prefix_only_under_the_same_salt(
 ):
     forward, starts = type(draft_model).forward, []
 
-    def noting(model, batch, kv):
+    def noting(model, batch, kv, *tap):
         if model is draft_model:
             starts.append(batch.extents[0].start)
-        return forward(model, batch, kv)
+        return forward(model, batch, kv, *tap)
 
     monkeypatch.setattr(type(draft_model), "forward", noting)
     engine, _ = drafter.target(target_model)

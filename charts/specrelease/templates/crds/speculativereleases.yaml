@@ -139,9 +139,9 @@ spec:
                     properties:
                       method:
                         description: '`ngram` copies from the prompt and output, `draft` runs a smaller
-                          model. `eagle`, `eagle3` and `mtp` run a head on the target''s hidden states,
-                          on a stock engine, which also takes any other of its methods by name, such as
-                          `suffix`. `none` never speculates.'
+                          model, and `eagle3` a head on the target''s hidden states. A stock engine also
+                          takes `eagle`, `mtp` and any other of its methods by name, such as `suffix`.
+                          `none` never speculates.'
                         maxLength: 64
                         pattern: ^[a-z][a-z0-9_-]*$
                         type: string
@@ -229,7 +229,8 @@ spec:
                         type: string
                         description: 'When a draft model reads a prompt: for every request, only for those
                           that arrive while speculation is on, or on a request''s first speculative round.
-                          Unset means `lazy`.'
+                          Unset means `lazy`, but an `eagle3` head then also reads prompts while the depth
+                          is not 0.'
                       artifact:
                         maxLength: 71
                         pattern: ^sha256:[0-9a-f]{64}$
