@@ -134,7 +134,9 @@ def _problem(pod: Json, objects: Objects) -> str | None:
     """Its own, or that of a worker in its group."""
     for it in (pod, *groups.workers_of(pod, objects.pods)):
         name = it["metadata"]["name"]
-        if problem := problem_of(it) or objects.complaints.get(name):
+        said = objects.complaints.get(name, "")
+        # A leader shares its name with the StatefulSet of its workers.
+        if problem := problem_of(it) or (None if said.startswith("FailedCreate:") else said):
             return problem if it is pod else f"{problem}, in its worker {name}"
     return None
 
@@ -167,7 +169,9 @@ def _by_revision(
 
 def _deployment(deployment: Json, objects: Objects) -> Deployment:
     status = deployment.get("status", {})
-    failure = WORKLOADS[deployment["kind"]].failure(deployment, objects.complaints)
+    workload = WORKLOADS[deployment["kind"]]
+    awaited = workload.awaited(deployment, objects.pods)
+    failure = workload.failure(deployment, (objects.complaints.get(it, "") for it in awaited))
     generation = deployment["metadata"]["generation"]
     return Deployment(
         replicas=deployment["spec"]["replicas"],

@@ -1,6 +1,6 @@
 """A replica that is one pod."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from datetime import datetime
 
 from specrelease_api.bundle import Bundle
@@ -40,7 +40,7 @@ class Deployments:
     def awaited(self, stored: Json, pods: list[Json]) -> list[str]:
         return []  # It has a condition for that.
 
-    def failure(self, stored: Json, complaints: Mapping[str, str]) -> Failure | None:
+    def failure(self, stored: Json, complaints: Iterable[str]) -> Failure | None:
         if not (failure := condition_of(stored, "ReplicaFailure")):
             return None
         since = datetime.fromisoformat(failure["lastTransitionTime"])

@@ -3,7 +3,7 @@
 Whatever the kind, a replica has one pod that serves and is directed, and the decision sees only it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Protocol
 
@@ -36,7 +36,8 @@ class Workload(Protocol):
     def awaited(self, stored: Json, pods: list[Json]) -> list[str]:
         """The names of the objects whose Events say why pods are missing."""
 
-    def failure(self, stored: Json, complaints: Mapping[str, str]) -> Failure | None: ...
+    def failure(self, stored: Json, complaints: Iterable[str]) -> Failure | None:
+        """`complaints` are what those Events say."""
 
     def least_size(self, stored: Json, pods: list[Json], wanted: int) -> int:
         """The size to shrink to, so that as many ready replicas are left as `wanted` can hold."""

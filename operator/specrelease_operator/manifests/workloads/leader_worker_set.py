@@ -4,7 +4,7 @@ The set's controller keeps the leaders in a StatefulSet of the set's name, and e
 a StatefulSet of the leader's name, which the leader owns. It tells each container its place.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from specrelease_api import pod as contract
@@ -78,11 +78,10 @@ class LeaderWorkerSets:
         short = [key_of(it)[1] for it in leaders if len(workers_of(it, pods)) < size - 1]
         return [name] * (len(leaders) < spec["replicas"]) + short
 
-    def failure(self, stored: Json, complaints: Mapping[str, str]) -> Failure | None:
+    def failure(self, stored: Json, complaints: Iterable[str]) -> Failure | None:
         name, metadata = key_of(stored)[1], stored["metadata"]
         made = datetime.fromisoformat(metadata["creationTimestamp"])
-        own = (it for of, it in complaints.items() if name in (of, of.rpartition("-")[0]))
-        if refusal := next((it for it in own if it.startswith("FailedCreate:")), None):
+        if refusal := next((it for it in complaints if it.startswith("FailedCreate:")), None):
             return refusal, incomplete_since(stored) or made
         if not stored.get("status") and datetime.now(UTC) > made + _PATIENCE:
             return f"LeaderWorkerSet {name} has no status: check that its controller runs", made
