@@ -141,7 +141,7 @@ def test_a_replica_that_spans_nodes_is_a_leader_worker_set_once_there_are_such(s
     strict("apply", "-f", "-", stdin=release(**spec))
     says(strict, "install LeaderWorkerSet")
     strict("create", *(f"--filename={it}" for it in GROUP_CRDS.glob("*.yaml")))
-    strict("wait", "--for=condition=Established", "crd", "--all")
+    wait_for("the CRD", lambda: "leaderworkersets" in strict("api-resources", "-o", "name"))
     (stored,) = wait_for("the set", lambda: strict.parts("leaderworkersets", NAME))
     assert stored["spec"]["leaderWorkerTemplate"]["size"] == 2 and not strict.parts("deploy", NAME)
     assert "2 pods take 10 of limits.cpu" in validate(sandbox, "strict", **spec).stderr
