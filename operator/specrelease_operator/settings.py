@@ -31,6 +31,8 @@ class ChartValues:
     """Whether the admission policy checks names and approvals."""
     assigns_users: bool = False
     """Whether the cluster chooses each pod's user, as OpenShift does. The cluster tells this."""
+    agent_image: str = ""
+    """For stock bundles that name none. Unset, the runtime's, which holds the agent too."""
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -41,6 +43,7 @@ class ChartValues:
             name=given("NAME"),
             namespace=given("NAMESPACE"),
             runtime_image=given("RUNTIME_IMAGE"),
+            agent_image=os.environ.get("SPECRELEASE_AGENT_IMAGE", ""),
             watched=tuple(json.loads(given("WATCHED_NAMESPACES"))),
             prometheus=Endpoint.from_environment(),
             event_days=int(given("EVENT_DAYS")),

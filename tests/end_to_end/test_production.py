@@ -29,7 +29,8 @@ pytestmark = pytest.mark.cluster
 
 NAME, SYSTEM = "tiny", "specrelease-system"
 RELEASE = {"apiVersion": "specrelease.io/v1alpha1", "kind": "SpeculativeRelease"}
-GPU = {"name": "runtime", "resources": {"limits": {"nvidia.com/gpu": 1}}}
+ON_CPU = [{"name": "SPECRELEASE_DEVICE", "value": "cpu"}]  # The node only claims to have GPUs.
+GPU = {"name": "runtime", "resources": {"limits": {"nvidia.com/gpu": 1}}, "env": ON_CPU}
 
 
 def helm(sandbox, *arguments):
@@ -251,7 +252,7 @@ def test_pods_of_a_second_hardware_class_are_certified_by_themselves(kubectl):
     (first,) = classes()
     if first not in ("cpu-avx512", "cpu-avx2"):
         pytest.skip("this processor has one class of kernels")
-    older = GPU | {"env": [{"name": "SPECRELEASE_INSTRUCTION_SET", "value": "portable"}]}
+    older = GPU | {"env": [*ON_CPU, {"name": "SPECRELEASE_INSTRUCTION_SET", "value": "portable"}]}
     kubectl.patch(NAME, {"template": {"spec": {"hostNetwork": None, "containers": [older]}}})
     wait_for("a second receipt", lambda: classes() == {first, "cpu-x86-64"})
     status = kubectl.follow(NAME, lambda it: it.stage and is_steady(it) and not it.holds("Stalled"))

@@ -76,6 +76,8 @@ def serving_template(
         ports = [*filter(_is_another_port, container.pop("ports", ())), *ports]
         if not within(pod_spec, "affinity").get("podAntiAffinity"):
             pod_spec.setdefault("topologySpreadConstraints", [_soft_spread(labels)])
+        if not sealed.runtime.is_stock and any(it.startswith("nvidia.com/") for it in spec.devices):
+            container["env"] = merge([literal(pod.DEVICE_VARIABLE, "cuda")], container["env"])
     ours = {
         "image": sealed.runtime.image,
         "command": list(pod.SERVE_COMMAND),

@@ -28,7 +28,7 @@ def job_spec(spec: ReleaseSpec, settings: ChartValues, labels: Json) -> Json:
     bundle = spec.bundle
     runtime, image = bundle.runtime, settings.runtime_image
     if runtime.is_stock:
-        runtime = runtime.replace(agent_image=runtime.agent_image or image)
+        runtime = runtime.replace(agent_image=runtime.agent_image or settings.agent_image or image)
         driver = driver_of(bundle)
         builds = driver.device_images.items()
         fitting = (it for maker, it in builds for name in spec.devices if name.startswith(maker))

@@ -33,6 +33,9 @@ _HOOK_THEN_DRAIN = f': >{_HOOK}; "$@"; rm {_HOOK}; while [ -e {_SERVING} ]; do s
 _LARGEST_BODY = {"name": "SPECRELEASE_MAX_BODY_BYTES", "value": str(64 << 20)}  # For images.
 _SHARED_MEMORY = "specrelease-shm"
 _SHIM = literal(pod.SHIM_VARIABLE, pod.SHIM_FOLDER)
+_SCRIPT = f'export PYTHONPATH={pod.SHIM_FOLDER}${{PYTHONPATH:+:$PYTHONPATH}}; exec "$@"'
+_EXTEND_PATH = ("/bin/sh", "-c", escaped(_SCRIPT), "sh")
+"""A pod's variable would replace the image's own, which only the container can read."""
 _KUBELET_PORT = {"name": "kubelet", "containerPort": pod.KUBELET_PORT}
 
 
@@ -157,10 +160,14 @@ def _with_hook(engine: Json, agent: Json, hook: Json) -> tuple[Json, Json]:
 
 
 def _with_shim(engine: Json, sealed: Bundle) -> Json:
-    theirs = (it.get("value") for it in engine["env"] if it["name"] == "PYTHONPATH")
-    path = {"name": "PYTHONPATH", "value": ":".join(filter(None, (pod.SHIM_FOLDER, *theirs)))}
     arguments = [*engine["args"], *expandable(driver_of(sealed).shim_arguments(sealed), sealed)]
-    return engine | {"args": arguments, "env": merge(engine["env"], [_SHIM, path])}
+    engine = engine | {"args": arguments, "env": merge(engine["env"], [_SHIM])}
+    theirs: Json = next((it for it in engine["env"] if it["name"] == "PYTHONPATH"), {})
+    is_written = bool(theirs) and "valueFrom" not in theirs
+    if engine["command"] and not is_written:
+        return engine | {"command": [*_EXTEND_PATH, *engine["command"]]}
+    path = ":".join(filter(None, (pod.SHIM_FOLDER, theirs.get("value"))))
+    return engine | {"env": merge(engine["env"], [{"name": "PYTHONPATH", "value": path}])}
 
 
 def expandable(given: Iterable[str], sealed: Bundle) -> list[str]:

@@ -50,7 +50,7 @@ def engine_of(container: dict[str, Any]) -> str | None:
     command = container.get("command") or [None]
     if "llama.cpp" in container["image"] and not command[0]:
         return programs.LLAMA_CPP[0]
-    is_in_script = any("vllm serve" in it for it in (*command, *container.get("args", ())) if it)
+    is_in_script = "vllm serve" in " ".join(filter(None, (*command, *container.get("args", ()))))
     return vllm_cpu.NAME if command[0] == "vllm" or (command[0] and is_in_script) else None
 
 

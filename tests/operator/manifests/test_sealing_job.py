@@ -142,3 +142,18 @@ def test_the_job_reads_a_model_from_the_volume_that_the_pods_will(source):
     job = job_spec(spec, ChartValues("", "", "ours:1"), {})["template"]["spec"]
     assert volume in job["volumes"] and mount in job["containers"][0]["volumeMounts"]
     assert not list(pod_findings(spec.template.spec))
+
+
+@pytest.mark.parametrize(
+    ("runtime", "of_chart", "image"),
+    [
+        ({}, "agent:1", "ours:1"),
+        ({"engine": "vllm"}, "agent:1", "agent:1"),
+        ({"engine": "vllm"}, "", "ours:1"),
+        ({"engine": "vllm", "agentImage": "mine:1"}, "agent:1", "mine:1"),
+    ],
+)
+def test_only_our_own_engine_is_sealed_by_the_large_image(runtime, of_chart, image):
+    spec = ReleaseSpec(bundle=BUNDLE | {"runtime": runtime})
+    job = job_spec(spec, ChartValues("", "", "ours:1", agent_image=of_chart), {})
+    assert job["template"]["spec"]["containers"][0]["image"] == image

@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from specrelease_api.bundle import Bundle
@@ -6,6 +8,7 @@ from specrelease_api.release import ReleaseSpec
 from specrelease_operator.manifests.pod_template import serving_template
 from specrelease_operator.manifests.stock_template import stock_template
 from specrelease_operator.traffic.service import leads_to_release, redirected
+from specrelease_sandbox.node.environment import expand
 from tests.api.samples import BUNDLE
 from tests.links import OURS
 
@@ -17,9 +20,9 @@ THEIRS = {
 }
 
 
-def containers(*, speculative, shim=False, **runtime):
+def containers(*, speculative, shim=False, theirs=THEIRS, **runtime):
     sealed = Bundle.model_validate(BUNDLE | {"runtime": RUNTIME | runtime})
-    spec = ReleaseSpec(bundle=sealed, template={"spec": {"containers": [THEIRS]}})
+    spec = ReleaseSpec(bundle=sealed, template={"spec": {"containers": [theirs]}})
     plain = serving_template("chat", spec, sealed, labels={}, seal="s", credentials=OURS)
     pod = stock_template(plain, sealed, ["chat"], {}, speculative=speculative, shim=shim)["spec"]
     return *pod["initContainers"], *pod["containers"]
@@ -69,10 +72,30 @@ def test_only_a_pod_with_a_shim_is_given_it_and_its_proposer(shim):
     every = containers(speculative=False, shim=shim, engine="vllm", control="auto")
     env = [{it["name"]: it.get("value") for it in container["env"]} for container in every]
     assert [SHIM_VARIABLE in it for it in env] == [shim] * 3
-    assert [it.get("PYTHONPATH") for it in env] == [None, SHIM_FOLDER if shim else None, None]
+    assert (SHIM_FOLDER in str(every[1]["command"])) == shim
     assert {it in every[1]["args"] for it in ("--scheduler-cls", "--speculative-config")} == {shim}
     for container in every:
         assert any(SHIM_FOLDER.startswith(it["mountPath"]) for it in container["volumeMounts"])
+
+
+@pytest.mark.parametrize(
+    ("env", "given", "path"),
+    [
+        ([], {}, ""),
+        ([], {"PYTHONPATH": "/of the/image"}, ":/of the/image"),
+        ([{"valueFrom": {"configMapKeyRef": {"key": "k"}}}], {"PYTHONPATH": "/map"}, ":/map"),
+        ([{"value": "/written"}], {"PYTHONPATH": "/image"}, ":/written"),
+        ([{"value": ""}], {"PYTHONPATH": "/image"}, ""),
+    ],
+)
+def test_the_shim_goes_before_the_path_that_the_engine_would_have_had(env, given, path):
+    theirs = {"name": "runtime", "env": [it | {"name": "PYTHONPATH"} for it in env]}
+    runtime = {"engine": "vllm", "control": "auto", "command": ["/usr/bin/printenv", "PYTHONPATH"]}
+    _, engine, _ = containers(speculative=False, shim=True, theirs=theirs, **runtime)
+    variables = given | {it["name"]: it["value"] for it in engine["env"] if "value" in it}
+    command = [expand(word, variables) for word in engine["command"]]
+    assert subprocess.check_output(command, env=variables, text=True) == f"{SHIM_FOLDER}{path}\n"
+    assert ("/bin/sh" in command) == all("value" not in it for it in env)
 
 
 def test_the_engine_starts_by_the_user_s_command_and_only_named_variables_are_expanded():

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from specrelease_api.bundle import Bundle, digest_of, release_id
-from specrelease_api.pod import TOKEN_HASH_VARIABLE
+from specrelease_api.pod import DEVICE_VARIABLE, TOKEN_HASH_VARIABLE
 from specrelease_api.release import ReleaseSpec
 from specrelease_operator.credentials import takes_a_token
 from specrelease_operator.manifests.owned import Manifests
@@ -77,3 +77,13 @@ def test_a_stock_pod_is_probed_beside_its_control_port_and_its_engine_holds_no_k
     asked = agent["readinessProbe"], engine["lifecycle"]["preStop"]
     assert [it["httpGet"]["port"] for it in asked] == [8004, 8004]
     assert ["identity" in str(it["volumeMounts"]) for it in (engine, agent)] == [False, True]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("generation", [None, 2])
+@pytest.mark.parametrize("resource", ["nvidia.com/gpu", "nvidia.com/mig-1g.10gb", "acme.io/nic"])
+def test_our_newer_pods_that_ask_for_a_gpu_must_use_it(kind, generation, resource):
+    own = {"name": "runtime", "resources": {"limits": {resource: 1}}}
+    spec = rendered(kind, generation, {"spec": {"containers": [own]}})["spec"]
+    is_told = {"name": DEVICE_VARIABLE, "value": "cuda"} in spec["containers"][0]["env"]
+    assert is_told == bool(generation and kind != "stock" and "nvidia" in resource)
