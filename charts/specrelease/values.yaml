@@ -4,12 +4,13 @@ watchNamespaces: []
 operator:
   # One leads, and the others wait to take over.
   replicas: 2
-  # No images are published: build both from the Dockerfile and name them here.
+  # A published chart names its images. In a checkout, build them and name them here.
   # An empty tag means the chart's appVersion.
   image:
     repository: specrelease-operator
     tag: ""
     pullPolicy: IfNotPresent
+  # For the operator's pods alone. A release's pods take theirs from its template.
   imagePullSecrets: []
   resources:
     requests: {cpu: 100m, memory: 192Mi}
@@ -25,6 +26,13 @@ runtime:
   # so changing it restarts no pod.
   image:
     repository: specrelease-runtime
+    tag: ""
+
+agent:
+  # Runs beside a stock engine, and is frozen in the same way. With no repository it is the
+  # published one if the runtime's is, and otherwise the runtime's image, which is far larger.
+  image:
+    repository: ""
     tag: ""
 
 disableEvents:

@@ -1,11 +1,12 @@
-"""Runs each image's own command against real parts: the operator on an API server, and the runtime
-on a small checkpoint. Takes a work folder, and a buildah container of each image."""
+"""Builds the images, weighs them, and runs the operator's on an API server and the runtime's on a
+small checkpoint. It needs no virtual machine. Arguments go to `buildah build`."""
 
 import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,8 +16,10 @@ from hack.support import ROOT
 from hack.support.kubectl import Kubectl, wait_for
 from hack.support.tiny import write_checkpoint
 from specrelease_api import pod
+from specrelease_api.compatibility import SealResult
 from specrelease_sandbox.cluster import Sandbox
 from tests.links import give_identity
+from tests.node import images
 from tests.runtime.pods import free_ports, sealed
 
 SYSTEM = "specrelease-system"
@@ -25,7 +28,7 @@ SYSTEM = "specrelease-system"
 @contextmanager
 def running(container, env, volumes, *arguments):
     described = json.loads(subprocess.check_output(["buildah", "inspect", container]))
-    command = ["buildah", "run", "--network=host"]
+    command = ["buildah", "run", "--isolation=chroot"]
     command += [f"--env={name}={value}" for name, value in env.items()]
     command += [f"--volume={folder}:{path}" for path, folder in volumes.items()]
     command += [container, "--", *described["OCIv1"]["config"]["Cmd"], *arguments]
@@ -94,7 +97,31 @@ def run_runtime(work, container):
     print("The runtime's image loaded a sealed bundle and answered a request")
 
 
+def run_agent(work, container):
+    """Its sealing Job, which imports most of what it has. Serving takes a real node."""
+    model = write_checkpoint(work / "stock")
+    (answer := work / "answer").touch()
+    subprocess.run(["chmod", "-R", "a+rwX", model, answer], check=True)
+    bundle = {"target": {"model": str(model)}, "proposer": {"method": "ngram"}}
+    bundle["runtime"] = {"engine": "llama.cpp"}
+    flags = [f"--env={pod.BUNDLE_VARIABLE}={json.dumps(bundle)}", f"--volume={model}:{model}"]
+    flags += [f"--volume={answer}:{pod.TERMINATION_FILE}"]
+    images.buildah("run", "--isolation=chroot", *flags, container, "--", *pod.SEAL_COMMAND)
+    assert SealResult.model_validate_json(answer.read_text()).bundle
+    print("The agent's image sealed a bundle")
+
+
 if __name__ == "__main__":
-    folder, operator, runtime = sys.argv[1:]
-    run_operator(Path(folder), operator)
-    run_runtime(Path(folder), runtime)
+    images.need(buildah="buildah")
+    checks = {"operator": run_operator, "agent": run_agent, "runtime": run_runtime}
+    with tempfile.TemporaryDirectory() as folder:
+        for part, check in checks.items():
+            image = images.ours(part, *sys.argv[1:])
+            print(f"The {part}'s image has {(size := images.size_of(image))}")
+            number, unit = size.split()
+            assert part == "runtime" or (unit == "MB" and float(number) < 250)
+            container = images.buildah("from", image)
+            try:
+                check(Path(folder), container)
+            finally:
+                images.buildah("rm", container)

@@ -54,6 +54,8 @@ env:
     valueFrom: {fieldRef: {fieldPath: metadata.name}}
   - name: SPECRELEASE_RUNTIME_IMAGE
     value: {{ include "specrelease.image" (dict "image" .Values.runtime.image "chart" .Chart) }}
+  - name: SPECRELEASE_AGENT_IMAGE
+    value: {{ include "specrelease.agentImage" . }}
   - name: SPECRELEASE_WATCHED_NAMESPACES
     value: {{ toJson .Values.watchNamespaces | quote }}
   - name: SPECRELEASE_EVENT_DAYS

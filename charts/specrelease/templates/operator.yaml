@@ -29,7 +29,7 @@ spec:
           startupProbe:
             httpGet: {path: /health, port: health}
             periodSeconds: 1
-            failureThreshold: 120
+            failureThreshold: 600
           livenessProbe:
             httpGet: {path: /health, port: health}
             timeoutSeconds: 5
