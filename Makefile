@@ -5,7 +5,7 @@ KERNEL_SOURCES := $(wildcard runtime/specrelease_runtime/kernels/c/*.[ch])
 
 .PHONY: setup demo test lint generate engine-definitions test-gpu test-upgrade test-vllm check-images check-install
 .PHONY: bench bench-depth bench-head bench-gpu bench-llama-cpp bench-remote bench-rollback bench-vllm
-.PHONY: calibrate calibrate-evaluate calibrate-real chaos exactness histories soak
+.PHONY: check-release test-node calibrate calibrate-evaluate calibrate-real chaos exactness histories soak
 
 setup: $(INSTALLED)
 
@@ -32,6 +32,10 @@ test-upgrade: setup
 # Installs vLLM into the cache, the first time.
 test-vllm: setup
 	SPECRELEASE_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest tests/vllm
+
+# Boots a virtual machine, unless NODE_FLAGS name a cluster. Its --help lists them.
+test-node: setup
+	$(BIN)/python -m tests.node $(NODE_FLAGS)
 
 lint: setup
 	$(BIN)/ruff check
@@ -104,8 +108,8 @@ bench-remote: setup
 	$(BIN)/python -m hack.benchmarks.remote
 
 # BUILD_FLAGS go to `buildah build`.
-check-images: setup
-	hack/scripts/check_images.sh $(BUILD_FLAGS)
+check-images check-release: setup
+	$(BIN)/python -m tests.$(@:check-%=%) $(BUILD_FLAGS)
 
 check-install:
 	PYTHON=$(PYTHON) hack/scripts/check_install.sh

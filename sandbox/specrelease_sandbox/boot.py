@@ -80,10 +80,13 @@ class Boot:
         keep(control_plane.scheduler(home))
         keep(control_plane.traefik(home, plan))
         keep(control_plane.prometheus(home))
-        agent = NodeAgent(home, api, self._network, hub)
-        await agent.register()
-        tasks.create_task(agent.run())
-        tasks.create_task(FaultServer(self._programs, agent.pods.values()).run(home))
+        if plan.node:
+            keep(Program("node", plan.node[1:], dict(os.environ), path=plan.node[0]))
+        else:
+            agent = NodeAgent(home, api, self._network, hub)
+            await agent.register()
+            tasks.create_task(agent.run())
+            tasks.create_task(FaultServer(self._programs, agent.pods.values()).run(home))
         # No pod is admitted before the controllers have made this account.
         account = "/api/v1/namespaces/default/serviceaccounts/default"
         await self._until("kube-controller-manager", lambda: api.get(account))

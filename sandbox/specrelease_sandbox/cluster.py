@@ -28,7 +28,9 @@ _CHART_TIMEOUT = "3m"
 class Sandbox:
     """A local Kubernetes cluster. Every `Sandbox` with the same home is the same cluster."""
 
-    def __init__(self, home: Path | None = None) -> None:
+    def __init__(self, home: Path | None = None, node: Sequence[str] = ()) -> None:
+        """`node` is a command that brings a real node, in place of the stand-in."""
+        self._node = list(node)
         self._home = Home(home.expanduser().resolve()) if home else Home.default()
         self._keeper: subprocess.Popen[bytes] | None = None
 
@@ -152,6 +154,7 @@ class Sandbox:
 
             BootPlan(
                 programs=folder,
+                node=self._node,
                 ready_fd=hand_over(ready_fd),
                 control_fd=hand_over(os.open(home.control, os.O_RDWR)),
                 owner_fd=hand_over(linux.open_process(os.getpid())),

@@ -25,9 +25,11 @@ class Program:
     flags: list[str]
     env: dict[str, str] = field(default_factory=dict)
     sockets: dict[str, int] = field(default_factory=dict)
+    path: str | None = None
+    """Of one that is not in the programs' folder."""
 
     def command(self, folder: Path) -> list[str]:
-        command = [str(folder / self.name), *self.flags]
+        command = [self.path or str(folder / self.name), *self.flags]
         if not self.sockets:
             return command
         activate = str(Path(__file__).with_name("activate.py"))

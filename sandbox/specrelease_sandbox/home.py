@@ -73,6 +73,8 @@ class BootPlan:
     control_fd: int
     owner_fd: int
     ready_fd: int
+    node: list[str]
+    """A command that brings a node, in place of the stand-in. It runs in the cluster's network."""
 
     def save(self, home: Home) -> None:
         home.plan.write_text(json.dumps(dataclasses.asdict(self), default=str))
@@ -81,7 +83,7 @@ class BootPlan:
     def load(cls, home: Home) -> Self:
         fields = json.loads(home.plan.read_text())
         doors = {name: Door(**door) for name, door in fields["doors"].items()}
-        return cls(**fields | {"programs": Path(fields["programs"]), "doors": doors})
+        return cls(**{"node": []} | fields | {"programs": Path(fields["programs"]), "doors": doors})
 
 
 @contextmanager
