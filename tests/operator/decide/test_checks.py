@@ -45,7 +45,7 @@ def start(**prometheus):
 
 def test_only_our_own_names_are_filled_in():
     cluster = start()
-    pods = f"chat-{cluster.revision}-.[^r].*"
+    pods = f"chat-{cluster.revision}-.([^r].*)?"
     assert cluster.plan.desired.queries == {f'x{{pod=~"{pods}",a="$1 $releases"}}': 30}
 
 
@@ -139,7 +139,7 @@ def test_only_pods_that_count_no_limit_are_read_by_their_histograms(side):
     cluster.older = getattr(cluster.status, side).revision
     cluster.settle()
     (query,) = cluster.plan.desired.queries
-    assert f'pod=~"chat-({cluster.older})-.[^r].*",le="2.5"' in query
+    assert f'pod=~"chat-({cluster.older})-.([^r].*)?",le="2.5"' in query
     assert ('le="1.0"' in query) == (side == "candidate")
 
 
