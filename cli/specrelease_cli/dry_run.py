@@ -73,6 +73,7 @@ async def _chart_values(cluster: Namespace) -> tuple[ChartValues, list[Remark]]:
         "specrelease",
         "specrelease-system",
         env.get("RUNTIME_IMAGE") or "specrelease-runtime",
+        agent_image=env.get("AGENT_IMAGE") or "",
         assigns_users=await cluster.assigns_users(),
     )
     unseen = "you can see no operator, so its default images are not checked"
