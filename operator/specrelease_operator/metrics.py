@@ -21,28 +21,35 @@ _BY_HAND = (OperatorReason.MANUAL_ROLLBACK, OperatorReason.STOPPED)
 _MARK_SECONDS = 3600
 _MOST_MARKS = 16
 _FAMILIES = {
-    "info": "The revision in spec. Always 1.",
+    "info": "Always 1. The labels `phase`, `rung` (the state), `stage` and `release_id` describe "
+    "the revision in spec.",
     "ready": "1 while the Service has a ready pod. Absent at 0 replicas.",
-    "stalled": "1 while a person is needed.",
-    "latched": "1 for each revision that is held down until a retry.",
-    "failure_epoch": "Descents of the ladder so far.",
-    "exposure_ratio": "The share of the stage's output tokens that were made speculating.",
-    "goodput_ratio": "Speculation over K=0, by the gate's latest look or by the holdback.",
-    "disable_timestamp_seconds": "When each disable of the last hour began.",
+    "stalled": "1 while a person is needed, with the Stalled condition's `reason`. Absent "
+    "otherwise, and after a rollback or a stop by hand.",
+    "latched": "1 while the stable revision or the candidate is latched, with its `release_id` "
+    "and the latch's `trigger` and `reason`. Absent otherwise.",
+    "failure_epoch": "The release's `status.failureEpoch`, which rises with each disable.",
+    "exposure_ratio": "The share of the running stage's output tokens that were made speculating.",
+    "goodput_ratio": "Goodput speculating over goodput at K=0. `source` is gate, for its latest "
+    "analysis, or holdback. `bound` is mean, or for the gate also lower or upper.",
+    "disable_timestamp_seconds": f"When each disable of the last hour began, at most {_MOST_MARKS} "
+    "for a release. The labels `scope`, `trigger`, `reason`, `raised_by`, `release_id`, "
+    "`profile`, `decision` and `failure_epoch` are from its DisableEvent.",
 }
 
 
 def _counter(name: str, text: str, *results: str) -> Counter:
+    text += f" `result` is {', '.join(results[:-1])} or {results[-1]}."
     counter = Counter(f"specrelease_operator_{name}", text, ["result"])
     for result in results:  # A series that starts at 0 has a rate from its first event on.
         counter.labels(result)
     return counter
 
 
-LEADER = Gauge("specrelease_operator_leader", "1 while this replica holds the Lease.")
-RECONCILES = _counter("reconciles", "Turns of a release's loop.", "done", "conflict", "failed")
+LEADER = Gauge("specrelease_operator_leader", "1 in the replica that leads.")
+RECONCILES = _counter("reconciles", "Reconciliations of a release.", "done", "conflict", "failed")
 RECONCILE_SECONDS = Histogram(
-    "specrelease_operator_reconcile_duration_seconds", "The time to observe, decide and act."
+    "specrelease_operator_reconcile_duration_seconds", "How long one reconciliation took."
 )
 POSTS = _counter("webhook_posts", "Messages offered to the webhook.", "sent", "failed", "dropped")
 
