@@ -24,7 +24,8 @@ def print_ranking(report: EvaluationReport, bundle: Json | None, form: Format | 
         gains = [(gain.cell, f"{gain.goodput}{', proven' * gain.proven}") for gain in it.gains]
         for at, gain in enumerate(gains or [("-", "-")]):
             rows.append((*(("", "", "") if at else head), *gain))
-    print_view(table(("Ranking", "Verdict", "More blocks", "Cell", "Goodput over K=0"), rows))
+    headings = "Ranking", "Verdict", "More blocks", "Cell", "End-to-end speed over K=0"
+    print_view(table(headings, rows))
     typer.echo(f"\n{printable(advice)}")
     if spec:
         print_documents(Format.YAML, spec)

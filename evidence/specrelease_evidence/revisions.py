@@ -48,13 +48,13 @@ def compare(
         return found.replace(message="; ".join(harm.message for harm in harms)), harms
     if doubt := _doubt(found, matches, gate):
         return found.replace(verdict=Verdict.INSUFFICIENT, message=doubt), []
-    return found.replace(verdict=Verdict.PASS, message=f"goodput {goodput}"), []
+    return found.replace(verdict=Verdict.PASS, message=f"end-to-end speed {goodput}"), []
 
 
 def _slower(goodput: Interval | None, gate: Gate) -> Cause | None:
     if goodput is None or goodput.upper >= (floor := -gate.allowed_slowdown_percent):
         return None
-    message = f"goodput is below the serving revision's: {goodput}"
+    message = f"end-to-end speed is below the serving revision's: {goodput}"
     return OperatorReason.SLOWER_THAN_SERVING.cause(message, goodput.upper, floor)
 
 
@@ -72,7 +72,7 @@ def _doubt(found: Comparison, matches: Sequence[Match], gate: Gate) -> str | Non
         gap = sum(it.weight * abs(it.gap) for it in matches) / sum(it.weight for it in matches)
         hint = ", and their pods' loads differ: balance requests between them, or use canary.replay"
         hint *= gap > _UNEQUAL_LOAD
-        return f"goodput {found.goodput} is not surely above {floor:+g}%{hint}"
+        return f"end-to-end speed {found.goodput} is not surely above {floor:+g}%{hint}"
     if found.ttft and found.ttft.estimate > most:
         return f"time to first token {found.ttft} may be above {most:+g}%"
     return None

@@ -78,7 +78,7 @@ def show(place: Place, name: str, form: Format | None, at: datetime | None) -> N
     print_view(
         Group(
             fields(facts_at(history.at) if history.at else ()),
-            table(("Revision", "Release ID", "Role", "Rung", "Latched for", "Bundle"), revisions),
+            table(("Revision", "Release ID", "Role", "State", "Latched for", "Bundle"), revisions),
             table(("Time", "Revision", "Event", "By", "Message"), entries),
         )
     )

@@ -29,7 +29,7 @@ def stop(
     all_: AllOption = False,
     everywhere: EverywhereOption = False,
     to: Annotated[
-        str, Option(help="draining, target-only, proposer-quiesced or unloaded.", metavar="RUNG")
+        str, Option(help="draining, target-only, proposer-quiesced or unloaded.", metavar="STATE")
     ] = "target-only",
     reason: ReasonOption = None,
     timeout: TimeoutOption = _TIMEOUT,

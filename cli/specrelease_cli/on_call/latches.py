@@ -24,7 +24,7 @@ def show(place: Place, name: str, form: Format | None) -> None:
     if form:
         print_documents(form, {"latches": [latch.to_json() for latch in latches]})
     elif latches:
-        headings = "Revision", "Release ID", "Rung", "Since", "Reason", "Message"
+        headings = "Revision", "Release ID", "State", "Since", "Reason", "Message"
         print_view(table(headings, map(_row, latches)))
     else:
         typer.echo(f"{name}: nothing is latched")

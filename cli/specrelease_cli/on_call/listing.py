@@ -9,7 +9,7 @@ from specrelease_cli.output import print_documents, print_view, table, toned
 from specrelease_cli.place import Place
 from specrelease_operator.cluster import Namespace
 
-_HEADINGS = "Namespace", "Name", "Phase", "Rung", "Serving", "Saved", "Held by"
+_HEADINGS = "Namespace", "Name", "Phase", "State", "Serving", "Saved", "Held by"
 
 
 def show(place: Place, form: Format | None, *, everywhere: bool) -> None:

@@ -74,7 +74,7 @@ def view_of(it: Overview) -> RenderableType:
             ("Phase", Text.assemble(toned(it.phase or "Pending"), serving)),
             *(("Serving", str(line)) for line in it.serves),
             *(("Held", str(hold)) for hold in it.held_by),
-            ("Rung", it.state and ladder(it.state)),
+            ("State", it.state and ladder(it.state)),
             ("Message", it.message),
             ("Comparison", it.comparison and f"{it.comparison.verdict}: {it.comparison.message}"),
             ("Holdback", gain),
@@ -87,11 +87,13 @@ def view_of(it: Overview) -> RenderableType:
     adapters = ((one.name, f"{one.acceptance_percent}%") for one in it.adapters or ())
     return Group(
         summary,
-        table(("Stage", "State", "Exposure", "Requests", "Pairs", "Gain"), map(_stage, it.stages)),
+        table(
+            ("Stage", "Outcome", "Exposure", "Requests", "Pairs", "Gain"), map(_stage, it.stages)
+        ),
         table(("Requests of", "Served", "Refused", "Failed", "Abandoned"), _outcomes(it.outcomes)),
-        table(("Check", "State", "Reading"), checks),
+        table(("Check", "Status", "Reading"), checks),
         table(("Adapter", "Drafts accepted"), adapters),
-        table(("Pod", "Role", "State", "Rung"), map(_pod, it.pods)),
+        table(("Pod", "Role", "Status", "State"), map(_pod, it.pods)),
     )
 
 

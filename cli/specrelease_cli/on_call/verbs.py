@@ -112,7 +112,7 @@ def rollback(
         str | None,
         Option(
             help=f"{', '.join(_RUNGS)}. Unset, as far down as it goes.",
-            metavar="RUNG",
+            metavar="STATE",
             autocompletion=lambda: list(_RUNGS),
         ),
     ] = None,

@@ -19,7 +19,7 @@ class Contender(Value):
     name: str
     model: str
     fingerprint: str | None = None
-    """The endpoint's `system_fingerprint`, which for our runtime is the release ID."""
+    """The endpoint's `system_fingerprint`, which for the built-in engine is the release ID."""
 
 
 class PlannedCell(Value):

@@ -155,7 +155,7 @@ def _forest(report: EvaluationReport, rows: list[Row]) -> str | None:
     manifest, colours = report.manifest, colours_of(report)
     quantile, count = 100 * manifest.design.margins.tail_quantile, len(manifest.candidates)
     titles = {
-        Measure.GOODPUT: ("Goodput", "higher is better"),
+        Measure.GOODPUT: ("End-to-end speed", "higher is better"),
         Measure.TAIL: (f"Time per {manifest.unit}, p{quantile:g}", "lower is better"),
         Measure.TTFT: (f"Time to first {manifest.unit}, median", "lower is better"),
     }

@@ -120,7 +120,7 @@ class Run:
         for reply in playback.replies.values():
             if reply.outcome is not ReplyOutcome.COMPLETED:
                 raise EvaluationError(
-                    f"{endpoint.name} did not answer a trial request: {reply.problem}"
+                    f"{endpoint.name} did not answer a test request: {reply.problem}"
                 )
         return playback.replies[0]
 

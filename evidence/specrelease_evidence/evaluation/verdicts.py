@@ -12,7 +12,7 @@ from specrelease_evidence.evaluation.inference import holm, spend
 _MOST_LATE = 0.01
 _MOST_BASELINE_LOSSES = 0.1
 NAMES = {
-    Measure.GOODPUT: "goodput",
+    Measure.GOODPUT: "end-to-end speed",
     Measure.TAIL: "the tail of time per token",
     Measure.TTFT: "time to first token",
     Measure.ERRORS: "the share of unfinished requests",
@@ -68,7 +68,7 @@ def decide(manifest: Manifest, trials: Sequence[PlayedBlock]) -> list[Ruling]:
         if planned.cell.is_primary
     }
     done = min(map(len, cells.values()), default=0)
-    waiting = f"only {done} of the {design.looks[0]} blocks that the first look needs were run"
+    waiting = f"only {done} of the {design.looks[0]} blocks that the first analysis needs were run"
     start = (Verdict.INSUFFICIENT, waiting if cells else "every cell is exploratory")
     decisions = [
         Ruling(candidate=it, verdict=start[0], reasons=start[1:]) for it in manifest.candidates

@@ -38,7 +38,7 @@ def test_the_verdicts_are_on_the_first_screen_and_their_tests_unfold(page):
     table = find(page, ".Fail table")[0]
     assert not table.is_displayed()
     find(page, ".Fail summary")[0].click()
-    assert "Harm: the change in goodput is below -5%" in table.text
+    assert "Harm: the change in end-to-end speed is below -5%" in table.text
 
 
 @pytest.mark.parametrize(
