@@ -84,7 +84,7 @@ spec:
                 - UNLOADED
                 - PRIOR_RELEASE
                 type: string
-                description: The highest rung under a Stop. Unset means TARGET_ONLY.
+                description: The highest state under a Stop. Unset means TARGET_ONLY.
               stage:
                 maxLength: 63
                 pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$

@@ -27,7 +27,7 @@ spec:
     - name: Revision
       type: string
       jsonPath: .spec.revision
-    - name: Rung
+    - name: State
       type: string
       jsonPath: .spec.rung
     - name: Reason
@@ -69,8 +69,8 @@ spec:
                   it is held.'
               wasCandidate:
                 type: boolean
-                description: Set if another revision served at the time. It then takes no traffic at any
-                  rung.
+                description: Set if another revision served at the time. It then takes no traffic in any
+                  state.
               rung:
                 enum:
                 - ENABLED
@@ -80,7 +80,7 @@ spec:
                 - UNLOADED
                 - PRIOR_RELEASE
                 type: string
-                description: The highest rung that it may be at.
+                description: The highest state that it may be at.
               cause:
                 description: Why speculation was disabled.
                 properties:
@@ -102,7 +102,7 @@ spec:
                     type: string
                   observedValue:
                     type: number
-                    description: What was measured.
+                    description: What was measured. The runbook says what, for each reason code.
                   threshold:
                     type: number
                     description: The limit that the measurement crossed.

@@ -48,17 +48,25 @@ spec:
         description: An immutable entry of a release's log. It outlives its release.
         properties:
           spec:
-            description: One thing that happened to a release, or was done to it.
+            description: One thing that happened to a release, or was done to it. Only the operator writes
+              one, and it cannot be edited. A release's log is these and its DisableEvents, which `history`
+              and the webhook show as the event Disabled.
             properties:
               time:
-                description: When the operator saw it.
+                description: When the operator saw it. Edits that it never saw apart are one entry.
                 format: date-time
                 type: string
               sequence:
                 description: Orders the entries of one moment.
                 type: integer
               event:
-                description: What happened, in CamelCase.
+                description: 'What happened. Applied: `spec` changed, other than `replicas`, `maxState`
+                  and `canary.paused`. Sealed, Rejected: the bundle was checked. Started: a stage began.
+                  Passed, Failed, Inconclusive, PromotedByHand, Stopped, Superseded: it ended. AwaitingApproval:
+                  a step began to wait for a person. TookOver: a revision became the stable one. Serving:
+                  other revisions are behind the Service, or one was promoted, held down or let up. Command,
+                  Refused: an annotation was answered. Held, Lifted: a Hold, `spec.maxState` or `spec.canary.paused`
+                  came into force or left it. Stalled: a person is needed for another cause.'
                 type: string
               revision:
                 description: The revision that it happened to, or else the one in `spec`.
@@ -97,7 +105,7 @@ spec:
                       - UNLOADED
                       - PRIOR_RELEASE
                       type: string
-                      description: The rung that all of its pods are held at, once they have confirmed
+                      description: The state that all of its pods are held at, once they have confirmed
                         it.
                   required:
                   - revision
@@ -175,7 +183,7 @@ spec:
                         description: The pairs of blocks gathered.
                         type: integer
                       look:
-                        description: The latest look.
+                        description: The latest analysis.
                         properties:
                           pairs:
                             description: The pairs that were judged.
@@ -183,12 +191,14 @@ spec:
                           verdict:
                             enum: *id001
                             type: string
-                            description: Only Pass promotes, and only evidence of harm is Fail.
+                            description: Only Pass promotes, and only evidence of harm is Fail. Unavailable
+                              means that something could not be measured.
                           message:
                             description: The verdict's reason.
                             type: string
                           gain:
-                            description: The change in committed tokens per request-second of decoding.
+                            description: 'The change in goodput: tokens for each second that a request
+                              spends decoding.'
                             properties:
                               estimate:
                                 description: The measured change.
@@ -310,7 +320,7 @@ spec:
                             description: The live pairs that ran near it.
                             type: integer
                           live:
-                            description: The latest look at those.
+                            description: The latest analysis of those.
                             properties:
                               pairs:
                                 description: The pairs that were judged.
@@ -318,12 +328,14 @@ spec:
                               verdict:
                                 enum: *id001
                                 type: string
-                                description: Only Pass promotes, and only evidence of harm is Fail.
+                                description: Only Pass promotes, and only evidence of harm is Fail. Unavailable
+                                  means that something could not be measured.
                               message:
                                 description: The verdict's reason.
                                 type: string
                               gain:
-                                description: The change in committed tokens per request-second of decoding.
+                                description: 'The change in goodput: tokens for each second that a request
+                                  spends decoding.'
                                 properties:
                                   estimate:
                                     description: The measured change.
@@ -434,12 +446,14 @@ spec:
                               verdict:
                                 enum: *id001
                                 type: string
-                                description: Only Pass promotes, and only evidence of harm is Fail.
+                                description: Only Pass promotes, and only evidence of harm is Fail. Unavailable
+                                  means that something could not be measured.
                               message:
                                 description: The verdict's reason.
                                 type: string
                               gain:
-                                description: The change in committed tokens per request-second of decoding.
+                                description: 'The change in goodput: tokens for each second that a request
+                                  spends decoding.'
                                 properties:
                                   estimate:
                                     description: The measured change.
@@ -557,8 +571,8 @@ spec:
                             description: The samples of the side that has fewer.
                             type: integer
                           goodput:
-                            description: The change in tokens per second that a request spends in a pod,
-                              waiting or decoding.
+                            description: 'The change in end-to-end speed: tokens for each second that
+                              a request spends in a pod, waiting or decoding.'
                             properties:
                               estimate:
                                 description: The measured change.
@@ -631,8 +645,8 @@ spec:
                         type: object
                       remainingSeconds:
                         type: integer
-                        description: How long the stage should still take. Unset when there is no pace
-                          to go by.
+                        description: The time to the first analysis that should decide, if the estimate
+                          and the pace hold. Unset while the service is idle or a load is awaited.
                     required:
                     - name
                     - intendedWeight

@@ -80,7 +80,9 @@ spec:
                     properties:
                       model:
                         description: A Hugging Face repository, the absolute path of a folder in the pod,
-                          or an `s3://`, `gs://` or `az://` address that a stock engine loads.
+                          or an `s3://`, `gs://` or `az://` address that a stock engine loads. An address
+                          needs `revision`, and its objects must not change, or so does what a rollback
+                          serves.
                         maxLength: 256
                         pattern: ^(/.+|(s3|gs|az)://[!-~]+|[\w.-]+(/[\w.-]+)?)$
                         type: string
@@ -98,7 +100,8 @@ spec:
                         pattern: ^([\w-][\w.-]*/)*[\w.-]+\.gguf$
                         type: string
                         description: For llama.cpp, the GGUF file within `model`, which may instead be
-                          that file's own path.
+                          that file's own path. A checkpoint is converted as each pod starts, to `dtype`
+                          or else float16.
                       checkpoint:
                         maxLength: 71
                         pattern: ^sha256:[0-9a-f]{64}$
@@ -124,7 +127,7 @@ spec:
                           for the device.
                       quantization:
                         description: '`q8_0` rounds a checkpoint that is converted for llama.cpp. A stock
-                          engine also reads weights that are quantized already, which our own runtime
+                          engine also reads weights that are quantized already, which the built-in engine
                           does not. Defaults to none.'
                         enum:
                         - none
@@ -139,8 +142,9 @@ spec:
                       method:
                         description: '`ngram` copies from the prompt and output, `draft` runs a smaller
                           model, and `eagle3` a head on the target''s hidden states. A stock engine also
-                          takes `eagle`, `mtp` and any other of its methods by name, such as `suffix`.
-                          `none` never speculates.'
+                          takes `eagle`, `mtp` and any other of its methods by name in lower case, such
+                          as `suffix`. One that the default image lacks is refused, unless you set `runtime.image`
+                          or `runtime.command`. `none` never speculates.'
                         maxLength: 64
                         pattern: ^[a-z][a-z0-9_-]*$
                         type: string
@@ -170,9 +174,11 @@ spec:
                         maxItems: 512
                         type: array
                         description: More of a stock engine's arguments, for the pods that speculate.
+                          It takes only flags of speculation, so that the baseline differs in nothing
+                          else.
                       maxDepth:
-                        description: The most tokens proposed for one request in one round. Defaults to
-                          5.
+                        description: 'The highest K: draft tokens for one request in one round, as vLLM''s
+                          `num_speculative_tokens`. Defaults to 5.'
                         maximum: 16
                         minimum: 1
                         type: integer
@@ -182,15 +188,20 @@ spec:
                         type: number
                         description: A proposal ends early once the proposer thinks it less likely than
                           this to be right so far. Unset, proposals are as long as the controller asks.
+                          A draft model goes by its drafts' joint probability, and `ngram` takes a match
+                          of n tokens to go on with a chance of n / (n + 2). Of the stock engines, only
+                          llama.cpp takes it.
                       quantization:
                         type: string
                         description: Rounds the draft model's weights as it loads, which cuts their memory
                           and the time to read them. It changes what is proposed, never what is output.
+                          Built-in engine only.
                         enum:
                         - int8
                       placement:
                         description: '`remote` runs the draft model as a Deployment of its own, which
-                          the serving pods share. Defaults to colocated.'
+                          the serving pods share. For the method `draft` on the built-in engine. Defaults
+                          to colocated.'
                         enum:
                         - colocated
                         - remote
@@ -206,7 +217,8 @@ spec:
                             type: string
                             description: '`ordinary` waits for each round''s drafts. `parallel` has them
                               made while the last ones are verified, and goes without if those turn out
-                              wrong. `auto` takes whichever measures faster. Defaults to auto.'
+                              wrong. `auto` takes whichever measures faster. With a drafter on a device
+                              of its own, measure `parallel` too. Defaults to auto.'
                           deadlineSeconds:
                             description: The longest that a round waits for the drafter before it runs
                               at K=0. Defaults to 0.25.
@@ -218,7 +230,8 @@ spec:
                             minimum: 16
                             type: integer
                             description: The size of each drafter's KV cache, which its targets share.
-                              Unset, as for one target.
+                              Unset, as for one target. When it is full, the requests drafted for longest
+                              ago run at K=0 until they are read again.
                         type: object
                       prefill:
                         enum:
@@ -257,7 +270,8 @@ spec:
                     - message: only placement remote takes remote
                       rule: '!has(self.remote) || (has(self.placement) && self.placement == ''remote'')'
                   adapters:
-                    description: LoRA adapters, on vLLM or SGLang.
+                    description: LoRA adapters, on vLLM or SGLang. Certification and replay ask the target
+                      alone, and the gate judges all traffic together.
                     properties:
                       lora:
                         items:
@@ -291,23 +305,30 @@ spec:
                           type: object
                         maxItems: 256
                         type: array
-                        description: Those that every pod starts with.
+                        description: Those that every pod starts with, at most 256. Sealing finds the
+                          commits of up to 48 repositories, so give any more their commit as `revision`.
+                          During a canary only some pods have a new adapter, so send it requests once
+                          it is promoted.
                       allowLoading:
                         type: boolean
                         description: Whether any client may load and unload others, through the engine's
                           own routes. Those are not sealed, and last as long as the one pod that was asked.
+                          A client can then make a pod read any path or repository, so set an API key.
+                          A sealed adapter's or the target's name gets 403 `sealed_model`.
                       digest:
                         maxLength: 71
                         pattern: ^sha256:[0-9a-f]{64}$
                         type: string
-                        description: Pins the weights and configuration of all in `lora`.
+                        description: Pins the weights and configuration of all in `lora`. Each pod checks
+                          it as it starts.
                     type: object
                   runtime:
                     description: The server that runs the models.
                     properties:
                       engine:
-                        description: The serving engine. On a stock one, the verifier is its own and promises
-                          Distribution, and the policy is `fixed_k`. Defaults to specrelease.
+                        description: The serving engine; `specrelease` is the built-in one. On a stock
+                          one, the verifier is its own and promises Distribution, and the policy defaults
+                          to `fixed_k`. Defaults to specrelease.
                         enum:
                         - specrelease
                         - vllm
@@ -331,18 +352,20 @@ spec:
                         maximum: 1000
                         minimum: 2
                         type: integer
-                        description: Which commands and links our image has. The image itself writes it
-                          when it seals, and one of the first generation writes nothing. Remove it if
-                          you change the image.
+                        description: Which commands and links the specrelease image has. The image itself
+                          writes it when it seals, and one of the first generation writes nothing. Remove
+                          it if you change the image.
                       command:
                         items:
                           maxLength: 8192
                           type: string
                         maxItems: 512
                         type: array
-                        description: What starts a stock engine, such as a wrapper script. The engine's
-                          arguments follow it. Unset, the engine's usual command. Empty, the image's entry
-                          point.
+                        description: What starts a stock engine. Unset, its usual command. Empty, the
+                          image's entry point. The engine's arguments follow it, so a script must pass
+                          them all on and stay in the foreground, as in `[sh, -c, '. /opt/env && exec
+                          vllm serve "$@"', sh]`. Credentials and flags of speculation are refused here,
+                          but what a script file adds cannot be seen.
                       workerCommand:
                         items:
                           maxLength: 8192
@@ -358,7 +381,9 @@ spec:
                           type: string
                         maxItems: 512
                         type: array
-                        description: More of a stock engine's arguments, for all of its pods.
+                        description: More of a stock engine's arguments, for all of its pods. Flags of
+                          speculation, credentials and flags that the bundle decides are refused. The
+                          rest pass unread, so a typo shows as a pod that fails.
                       expand:
                         items:
                           maxLength: 128
@@ -438,7 +463,9 @@ spec:
                         type: array
                         description: On a GPU, the counts of rows for which a CUDA graph is captured.
                           A round has a row for each request and each draft, and takes the smallest graph
-                          that holds it. Unset means 1, 8, 16, 32, 64, 128, 192 and 256.
+                          that holds it. Unset means 1, 8, 16, 32, 64, 128, 192 and 256. The target and
+                          the draft model each capture all as they load, at 4 bytes for every row and
+                          token of the vocabulary. A larger round runs with no graph.
                     type: object
                   verifier:
                     description: How proposals are accepted, and what that guarantees.
@@ -494,7 +521,8 @@ spec:
                         type: string
                         description: '`adaptive` takes the depth that measures best, 0 included. `fixed_k`
                           always takes `proposer.maxDepth`. `batch_schedule` follows `schedule`. `target_only`
-                          never speculates. Defaults to adaptive.'
+                          never speculates. `adaptive` needs the built-in engine. `batch_schedule` also
+                          runs on a vLLM that can be switched live. Defaults to adaptive.'
                       schedule:
                         items:
                           description: The depth for a range of batch sizes.
@@ -518,6 +546,7 @@ spec:
                         minItems: 1
                         type: array
                         description: For `batch_schedule`. A batch beyond the largest step runs at K=0.
+                          The built-in engine lowers K at once, and raises it after 32 rounds.
                       profile:
                         maxLength: 71
                         pattern: ^sha256:[0-9a-f]{64}$
@@ -589,8 +618,8 @@ spec:
                       deadlineSeconds: 21600
                     description: The stages, in order.
                     items:
-                      description: One step of the canary. Early stages look for harm; the last must prove
-                        a gain.
+                      description: One step of the canary. An early stage passes once its time is up,
+                        a pair of blocks has run and no harm has shown. The last must prove a gain.
                       properties:
                         name:
                           description: Shown as `status.stage`.
@@ -608,10 +637,12 @@ spec:
                           exclusiveMinimum: true
                           maximum: 100
                           type: number
-                          description: 'The candidate''s percent of requests: exact under `service.httpRoute`,
-                            and otherwise rounded down to whole pods. Unset means twice the exposure up
-                            to 90, and at least one pod''s share. At 100, no pod of the serving revision
-                            is left, so an earlier stage must compare the two.'
+                          description: The candidate's percent of requests. Under `service.httpRoute`
+                            it is exact to 0.01, and its pods are that share of `replicas`, rounded up.
+                            Otherwise it is rounded down to whole pods, at least one, and clients that
+                            keep their connections can skew it. Unset means twice the exposure up to 90,
+                            and at least one pod's share. At 100, no pod of the serving revision is left,
+                            so an earlier stage must compare the two.
                           minimum: 0
                         durationSeconds:
                           minimum: 0
@@ -621,7 +652,7 @@ spec:
                         deadlineSeconds:
                           default: 21600
                           description: How long past its least time a stage may have no verdict until
-                            `onInconclusive` applies.
+                            `onInconclusive` applies. Let the last stage's reach your busy hours.
                           minimum: 1
                           type: integer
                       required:
@@ -638,6 +669,7 @@ spec:
                       minGainPercent:
                         default: 5
                         description: To pass, the lower bound on the gain in goodput must be above this.
+                          Goodput is the tokens for each second that a request spends decoding.
                         maximum: 1000
                         minimum: 0
                         type: number
@@ -663,7 +695,10 @@ spec:
                       maxErrorIncreasePoints:
                         default: 1
                         description: Fail when the share of requests that fail, are refused or are abandoned
-                          is surely up by more than this many percentage points.
+                          is surely up by more than this many percentage points. Each is compared with
+                          K=0 and with the serving revision. Refusals and hang-ups that one client could
+                          explain fail nothing, but hold the stage until later requests show that they
+                          are over.
                         maximum: 50
                         minimum: 0
                         type: number
@@ -677,8 +712,9 @@ spec:
                         - 80
                         - 120
                         - 160
-                        description: The numbers of pairs at which the evidence is judged. Under 10, the
-                          bounds do not hold.
+                        description: The numbers of pairs at which the evidence is analysed. Under 10,
+                          the bounds do not hold. The candidate stops speculating after the last, so keep
+                          one of 40 or more for the comparison with the serving revision.
                         items:
                           maximum: 640
                           minimum: 10
@@ -688,8 +724,9 @@ spec:
                         type: array
                       alpha:
                         default: 0.01
-                        description: The one-sided error rate that the last look spends. Earlier ones
-                          spend less.
+                        description: The one-sided error rate that the last analysis spends. One at a
+                          share s of its pairs spends s^1.5 of that, which with the defaults is 2.5% in
+                          all.
                         exclusiveMinimum: true
                         maximum: 0.1
                         type: number
@@ -697,7 +734,8 @@ spec:
                       blockSeconds:
                         default: 30
                         description: The least length of a block. A pod that switches in place runs up
-                          to three slices for each, of a tenth of this or 3 seconds.
+                          to three slices for each, of a tenth of this but at least 3 seconds. Blocks
+                          are whole between pods, and with a draft model or head on vLLM.
                         maximum: 3600
                         minimum: 0.5
                         type: number
@@ -742,20 +780,23 @@ spec:
                         minimum: 0
                         type: number
                         description: The goodput that speculation may lose at peak load, and after promotion.
-                          Unset means 5.
+                          Unset means 5. It is judged at peak by pairs at 80% of `peakConcurrency` or
+                          more.
                       maxSlowdownPercent:
                         maximum: 100
                         minimum: 0
                         type: number
-                        description: How far the candidate's goodput may be below the serving revision's,
-                          queueing included. Unset means 20.
+                        description: How far the candidate's end-to-end speed, which includes waiting,
+                          may be below the serving revision's. Raise it to accept a larger model. Unset
+                          means 20.
                       podSpreadPercent:
                         maximum: 100
                         minimum: 0
                         type: number
                         description: 'On a stock engine, whose baseline is other pods: how much faster
                           one pod may be than another for no reason. A gain or a loss must clear this
-                          as well. Unset means 20.'
+                          as well. Three times the standard deviation of your pods'' speeds will do. Unset
+                          means 20.'
                     type: object
                     default:
                       minGainPercent: 5.0
@@ -779,10 +820,13 @@ spec:
                       minRequests: 100
                   prometheus:
                     description: Asked in every stage, of the Prometheus that the chart names. A stage
-                      passes only while every answer is within its bounds.
+                      passes only while every answer is within its bounds. The checks end with the promotion.
                     properties:
                       slo:
-                        description: Limits on the whole service, over all its revisions.
+                        description: Limits on the whole service, over all its revisions. The pods' series
+                          need the labels `namespace` and `pod`. Pods count against these very limits,
+                          so nothing is interpolated, and an edit has a reading two scrapes later. An
+                          idle service has no reading and never passes, even with `canary.replay`.
                         properties:
                           maxTtftSeconds:
                             exclusiveMinimum: true
@@ -805,7 +849,9 @@ spec:
                             type: number
                             description: On the share of admitted requests that fail, together with those
                               that the candidate refuses, or its clients abandon, beyond the baseline's
-                              share.
+                              share. The baseline is the stable revision, or with none, the candidate's
+                              target-only pods. A stock engine may refuse a mistake with 500, so there
+                              failures are compared too while the baseline has any.
                             maximum: 100
                           quantile:
                             default: 0.99
@@ -815,7 +861,7 @@ spec:
                             type: number
                           windowSeconds:
                             default: 300
-                            description: How far back each reading looks. Give it at least four scrape
+                            description: How far back each reading goes. Give it at least four scrape
                               intervals.
                             maximum: 86400
                             minimum: 5
@@ -838,7 +884,10 @@ spec:
                               type: string
                             query:
                               description: '`$namespace`, `$release`, `$candidatePods` and `$stablePods`
-                                are filled in. The last two are regular expressions for pod names.'
+                                are filled in. The last two are regular expressions for pod names. They
+                                leave out a remote drafter''s. A query reads only series with the release''s
+                                `namespace` label, unless the chart''s `prometheus.confineToNamespace`
+                                is false.'
                               maxLength: 2000
                               minLength: 1
                               type: string
@@ -867,7 +916,8 @@ spec:
                         type: integer
                       failureLimit:
                         default: 3
-                        description: The readings in a row that must be out of bounds to fail the candidate.
+                        description: The readings that must be out of bounds, with none within them in
+                          between, to fail the candidate.
                         maximum: 100
                         minimum: 1
                         type: integer
@@ -886,8 +936,10 @@ spec:
                         maxLength: 256
                         pattern: ^/.+$
                         type: string
-                        description: A file of prompts that `template` mounts in the pods. Unset means
-                          the built-in workload.
+                        description: A file of prompts that `template` mounts in the pods, in any format
+                          that `specrelease evaluate` reads. Its first 1,000 are used, with 256 output
+                          tokens where they name none. Those that the server would refuse are left out.
+                          Unset means the built-in workload.
                       concurrency:
                         default: 1
                         description: 'The requests that each pod keeps open: the load that the verdict
@@ -903,8 +955,9 @@ spec:
                     - Rollback
                     type: string
                     default: Hold
-                    description: What to do when a stage reaches its deadline, or its last look, with
-                      no verdict.
+                    description: What to do when a stage reaches its deadline, or its last analysis, with
+                      no verdict. Under each, the candidate leaves the traffic unless it is a first release.
+                      Hold does not latch it, and waits for a promote, a retry or a rollback.
                   holdbackPercent:
                     default: 1
                     description: The share of a promoted pod's time that runs at K=0, to see whether speculation
@@ -972,7 +1025,8 @@ spec:
                         - PRIOR_RELEASE
                         type: string
                         default: PRIOR_RELEASE
-                        description: Where the release is latched.
+                        description: Where the release is latched. After promotion it stops at UNLOADED,
+                          unless the prior release has the same target.
                     type: object
                     default:
                       rung: PRIOR_RELEASE
@@ -1015,18 +1069,21 @@ spec:
                       maxTpotSeconds:
                         exclusiveMinimum: true
                         type: number
-                        description: The objective for a request's mean time per output token. Unset means
+                        description: The objective for a request's mean time per output token. Only requests
+                          that used drafts count, with eight tokens after their first round's. Unset means
                           none.
                         minimum: 0
                       maxRequestSeconds:
                         exclusiveMinimum: true
                         type: number
-                        description: The objective for the time from a request's arrival to its end. Unset
-                          means none.
+                        description: The objective for the time from a request's arrival to its end. Only
+                          requests that used drafts count. Unset means none.
                         minimum: 0
                       quantile:
                         default: 0.95
-                        description: The share of requests that must meet each objective.
+                        description: 'The share of requests that must meet each objective. It is judged
+                          by a 95% upper bound over the latest 10 / (1 - quantile) requests, with no dwell:
+                          by default, the fifth miss in 200 fires.'
                         maximum: 0.999
                         minimum: 0.5
                         type: number
@@ -1040,7 +1097,7 @@ spec:
                       maxProfileDrift:
                         default: 4
                         description: How many times the upper end of the profile's envelope that rounds
-                          may take.
+                          may take. A busy neighbour alone can cause 2 to 3.
                         minimum: 1
                         type: number
                       maxGoodputLossPercent:
@@ -1052,7 +1109,8 @@ spec:
                         type: number
                       dwellSeconds:
                         default: 60
-                        description: The time of rounds for which drift or a loss must last.
+                        description: The time of rounds for which drift or a loss must last. Idle time
+                          does not count.
                         maximum: 86400
                         minimum: 0
                         type: number
@@ -1069,7 +1127,8 @@ spec:
                     properties:
                       windowSeconds:
                         default: 3600
-                        description: Each reason writes at most one DisableEvent in this time.
+                        description: Each reason writes at most one DisableEvent for a revision in this
+                          time, whatever the number of pods.
                         maximum: 86400
                         minimum: 1
                         type: integer
@@ -1077,7 +1136,9 @@ spec:
                     default:
                       windowSeconds: 3600
                   recovery:
-                    description: What follows a capacity or performance trigger.
+                    description: What follows a capacity or performance trigger. A suspended pod comes
+                      back once its back-off has passed, the reading is well clear and the operator has
+                      stored the cause. Restarting its container resets neither the count nor the back-off.
                     properties:
                       backoffSeconds:
                         default: 30
@@ -1095,7 +1156,8 @@ spec:
                         minimum: 0
                       latchAfter:
                         default: 3
-                        description: The occurrence of one reason that latches the release.
+                        description: The occurrence of one reason in one pod, or of HoldbackBelowBaseline
+                          in a revision, that latches the release.
                         maximum: 100
                         minimum: 1
                         type: integer
@@ -1122,7 +1184,8 @@ spec:
                   maxPodEventsPerHour:
                     default: 20
                     description: The most DisableEvents that one revision writes for disables of single
-                      pods.
+                      pods. A DisableStorm Event says when it is reached, and metrics go on counting.
+                      The steps of a release's own rollback are always written.
                     maximum: 200
                     minimum: 1
                     type: integer
@@ -1159,7 +1222,7 @@ spec:
                 - PRIOR_RELEASE
                 type: string
                 default: ENABLED
-                description: A ceiling on every revision's rung, down to UNLOADED. Raising it again lifts
+                description: A ceiling on every revision's state, down to UNLOADED. Raising it again lifts
                   it.
               rollout:
                 description: How pods are replaced, in a rollout and in a rollback.
@@ -1182,7 +1245,9 @@ spec:
                     x-kubernetes-int-or-string: true
                   rungDeadlineSeconds:
                     default: 60
-                    description: A pod that has not confirmed a lower rung within this time is deleted.
+                    description: A pod that has not confirmed a lower state within this time is evicted,
+                      within `maxUnavailable` and its disruption budget. If it is still there after as
+                      long again, the release is Stalled.
                     minimum: 1
                     type: integer
                   drainDeadlineSeconds:
@@ -1198,14 +1263,18 @@ spec:
                     type: integer
                   keepPriorSeconds:
                     default: 0
-                    description: How long the prior release keeps its pods after a promotion, out of the
-                      Service and beyond `maxSurge`, so that a rollback need not wait for any to start.
+                    description: 'How long the prior release keeps its pods after a promotion, out of
+                      the Service and beyond `maxSurge`, so that a rollback need not wait for any to start.
+                      It keeps those that the last stage left it: half of `replicas` with the default
+                      stages. They give way at once to the next candidate, or to a promoted pod that finds
+                      no room.'
                     minimum: 0
                     type: integer
                   historyLimit:
                     default: 5
                     description: The earlier promoted revisions that are kept, without pods, to go back
-                      to.
+                      to. As many latched ones are kept too, with the receipts and latches of all these,
+                      and the latest 10 other receipts and 100 other latches.
                     maximum: 20
                     minimum: 1
                     type: integer
@@ -1251,13 +1320,20 @@ spec:
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
                     description: 'An HTTPRoute of yours in this namespace that has the Service as a backend.
-                      A stage''s weight is then exact: it is set on a second backend, the Service `<release>-candidate`.'
+                      A stage''s weight is then exact: it is set on a second backend, the Service `<release>-candidate`.
+                      It rises only as the candidate''s pods become ready. The written weights come back
+                      when the canary ends, or the release is deleted, which the finalizer `specrelease.io/route`
+                      waits for. Beside other backends, the sum of the two stays as you wrote it, and
+                      the share is rounded down to what that sum can express. A route that is missing
+                      or refused stalls the release, and blocks no rollback.'
                   inferencePool:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
                     description: An InferencePool of yours in this namespace. Once `replicas` pods are
-                      ready, its selector and target port are kept to those of the Service.
+                      ready, its selector and target port are kept to those of the Service. Weights are
+                      then in whole pods, and the picker's scoring can skew them. A pool that is missing
+                      or refused stalls the release.
                 type: object
                 x-kubernetes-validations:
                 - message: give httpRoute or inferencePool; a route that leads to the pool needs no naming
@@ -1288,12 +1364,13 @@ spec:
                 properties:
                   replicas:
                     default: 1
-                    description: For each revision that has pods.
+                    description: For each revision that has pods. The serving pods are dealt out among
+                      them, with the others as spares.
                     maximum: 100
                     minimum: 1
                     type: integer
                   template:
-                    description: Unset means `spec.template`, without its labels.
+                    description: Unset means `spec.template`, without its labels, and so with its GPUs.
                     properties:
                       metadata:
                         description: Added to every pod.
@@ -1338,8 +1415,9 @@ spec:
                               x-kubernetes-preserve-unknown-fields: true
                             type: array
                             description: The one named `runtime` is merged into the server's. One named
-                              `agent`, with no image, gives the `resources` of a stock engine's agent.
-                              The others run beside them.
+                              `agent`, with no image, gives the `resources` of a stock engine's agent,
+                              in place of requests of 250m and 512Mi and limits of 2 and 2Gi. The others
+                              run beside them.
                           initContainers:
                             items:
                               type: object
@@ -1347,7 +1425,8 @@ spec:
                             type: array
                             description: They also run before the sealing Job, without their devices.
                               One named `stage`, with no image, gives the `resources` of the one that
-                              prepares a stock engine's models.
+                              prepares a stock engine's models. It otherwise has those of `runtime`, without
+                              devices.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                     type: object
@@ -1373,7 +1452,7 @@ spec:
                   resources:
                     type: object
                     description: Of its containers. Unset, it asks for 100m of CPU and 512Mi, with limits
-                      of 2 and 1Gi.
+                      of 2 and 1Gi. What you set replaces all of that.
                     x-kubernetes-preserve-unknown-fields: true
                   labels:
                     additionalProperties:
@@ -1426,8 +1505,8 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
                         description: The one named `runtime` is merged into the server's. One named `agent`,
-                          with no image, gives the `resources` of a stock engine's agent. The others run
-                          beside them.
+                          with no image, gives the `resources` of a stock engine's agent, in place of
+                          requests of 250m and 512Mi and limits of 2 and 2Gi. The others run beside them.
                       initContainers:
                         items:
                           type: object
@@ -1435,7 +1514,7 @@ spec:
                         type: array
                         description: They also run before the sealing Job, without their devices. One
                           named `stage`, with no image, gives the `resources` of the one that prepares
-                          a stock engine's models.
+                          a stock engine's models. It otherwise has those of `runtime`, without devices.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                 type: object
@@ -1469,7 +1548,11 @@ spec:
                 - RolledBack
                 - Rejected
                 type: string
-                description: Where the revision in `spec` stands.
+                description: 'Where the revision in `spec` stands. Pending: a Job checks and seals the
+                  bundle. Rejected: a compatibility check failed, and whatever served goes on. Certifying:
+                  a pod compares output with and without speculation. Canary: it is in `stage`. Promoted:
+                  it takes over the Service. Disabled: it is latched above PRIOR_RELEASE, or on its way
+                  there. RolledBack: it is latched, and the prior release serves.'
               state:
                 enum: &id004
                 - ENABLED
@@ -1479,7 +1562,10 @@ spec:
                 - UNLOADED
                 - PRIOR_RELEASE
                 type: string
-                description: Its rung.
+                description: 'Its state on the ladder, once every pod has confirmed it. ENABLED: speculative
+                  rounds may run. DRAINING: no new one starts. TARGET_ONLY: every request goes on at K=0.
+                  PROPOSER_QUIESCED: the proposer has no work. UNLOADED: its memory is freed. PRIOR_RELEASE:
+                  new requests reach the previous promoted revision.'
               stage:
                 type: string
                 description: Its stage.
@@ -1521,7 +1607,7 @@ spec:
                   state:
                     enum: *id004
                     type: string
-                    description: Its rung.
+                    description: Its state.
                   pods:
                     description: Its pods that are not stopping.
                     type: integer
@@ -1545,7 +1631,7 @@ spec:
                   state:
                     enum: *id004
                     type: string
-                    description: Its rung.
+                    description: Its state.
                   pods:
                     description: Its pods that are not stopping.
                     type: integer
@@ -1566,7 +1652,7 @@ spec:
                   state:
                     enum: *id004
                     type: string
-                    description: Its rung.
+                    description: Its state.
                   pods:
                     description: Its pods that are not stopping.
                     type: integer
@@ -1577,7 +1663,10 @@ spec:
                 type: object
               saved:
                 description: What speculation has saved since promotions, by the holdback. A second is
-                  one of decoding on one of a pod's accelerators, or in a pod that has none.
+                  one of decoding on one of a pod's accelerators, or in a pod that has none. It shows
+                  once ten pairs of like weight are in, leaves out time with no holdback, and starts afresh
+                  if status is lost. It is room on the accelerators that you have, and money only if you
+                  run fewer.
                 properties:
                   seconds:
                     description: How many more the same tokens would have taken at K=0, in the same batches.
@@ -1602,7 +1691,7 @@ spec:
                 - pairs
                 type: object
               route:
-                description: The HTTPRoute whose weights are ours to set.
+                description: The HTTPRoute whose weights the operator sets.
                 properties:
                   name:
                     description: The route's name.
@@ -1635,11 +1724,15 @@ spec:
                   - acceptancePercent
                   type: object
                 type: array
-                description: 'For the revision in `spec`, where it is switched live: each adapter that
-                  has had drafts.'
+                description: 'For the revision in `spec`, on a vLLM that is switched live: each adapter
+                  that has had drafts.'
               conditions:
-                description: Ready, Compatible, Promoted, Reconciling and Stalled, or Limited on a stock
-                  engine.
+                description: 'Ready: the Service has a ready pod, or `replicas` is 0. Compatible: it is
+                  sealed and no compatibility check has failed. Promoted: the revision in `spec` is promoted
+                  and serves alone. Reconciling: `spec` is not yet what serves, with the reason PodsChanging,
+                  Paused, Frozen, AwaitingApproval or the phase. Stalled: a person is needed, as for a
+                  rejection, a latch, a stop, an inconclusive stage or a stuck pod. Limited: only on a
+                  stock engine, with what is weaker there.'
                 items:
                   description: One of Ready, Compatible, Promoted, Reconciling and Stalled, or Limited
                     on a stock engine.
@@ -1798,7 +1891,7 @@ spec:
                           description: The pairs of blocks gathered.
                           type: integer
                         look:
-                          description: The latest look.
+                          description: The latest analysis.
                           properties:
                             pairs:
                               description: The pairs that were judged.
@@ -1806,12 +1899,14 @@ spec:
                             verdict:
                               enum: *id006
                               type: string
-                              description: Only Pass promotes, and only evidence of harm is Fail.
+                              description: Only Pass promotes, and only evidence of harm is Fail. Unavailable
+                                means that something could not be measured.
                             message:
                               description: The verdict's reason.
                               type: string
                             gain:
-                              description: The change in committed tokens per request-second of decoding.
+                              description: 'The change in goodput: tokens for each second that a request
+                                spends decoding.'
                               properties:
                                 estimate:
                                   description: The measured change.
@@ -1933,7 +2028,7 @@ spec:
                               description: The live pairs that ran near it.
                               type: integer
                             live:
-                              description: The latest look at those.
+                              description: The latest analysis of those.
                               properties:
                                 pairs:
                                   description: The pairs that were judged.
@@ -1942,11 +2037,13 @@ spec:
                                   enum: *id006
                                   type: string
                                   description: Only Pass promotes, and only evidence of harm is Fail.
+                                    Unavailable means that something could not be measured.
                                 message:
                                   description: The verdict's reason.
                                   type: string
                                 gain:
-                                  description: The change in committed tokens per request-second of decoding.
+                                  description: 'The change in goodput: tokens for each second that a request
+                                    spends decoding.'
                                   properties:
                                     estimate:
                                       description: The measured change.
@@ -2058,11 +2155,13 @@ spec:
                                   enum: *id006
                                   type: string
                                   description: Only Pass promotes, and only evidence of harm is Fail.
+                                    Unavailable means that something could not be measured.
                                 message:
                                   description: The verdict's reason.
                                   type: string
                                 gain:
-                                  description: The change in committed tokens per request-second of decoding.
+                                  description: 'The change in goodput: tokens for each second that a request
+                                    spends decoding.'
                                   properties:
                                     estimate:
                                       description: The measured change.
@@ -2180,8 +2279,8 @@ spec:
                               description: The samples of the side that has fewer.
                               type: integer
                             goodput:
-                              description: The change in tokens per second that a request spends in a
-                                pod, waiting or decoding.
+                              description: 'The change in end-to-end speed: tokens for each second that
+                                a request spends in a pod, waiting or decoding.'
                               properties:
                                 estimate:
                                   description: The measured change.
@@ -2254,8 +2353,8 @@ spec:
                           type: object
                         remainingSeconds:
                           type: integer
-                          description: How long the stage should still take. Unset when there is no pace
-                            to go by.
+                          description: The time to the first analysis that should decide, if the estimate
+                            and the pace hold. Unset while the service is idle or a load is awaited.
                       required: &id012
                       - name
                       - intendedWeight
@@ -2276,8 +2375,10 @@ spec:
                           - Breached
                           - Unavailable
                           type: string
-                          description: Only Met lets a stage pass, and only Breached counts against the
-                            candidate.
+                          description: 'Only Met lets a stage pass, and only Breached counts against the
+                            candidate. Unavailable is anything but one finite number: no series, several,
+                            NaN, a warning, partial data, an error, a timeout or an answer over 256 KiB.
+                            The stage then waits, up to its deadline.'
                         message:
                           description: The reading in words.
                           type: string
@@ -2380,7 +2481,7 @@ spec:
                           description: The pairs of blocks gathered.
                           type: integer
                         look:
-                          description: The latest look.
+                          description: The latest analysis.
                           properties:
                             pairs:
                               description: The pairs that were judged.
@@ -2388,12 +2489,14 @@ spec:
                             verdict:
                               enum: *id006
                               type: string
-                              description: Only Pass promotes, and only evidence of harm is Fail.
+                              description: Only Pass promotes, and only evidence of harm is Fail. Unavailable
+                                means that something could not be measured.
                             message:
                               description: The verdict's reason.
                               type: string
                             gain:
-                              description: The change in committed tokens per request-second of decoding.
+                              description: 'The change in goodput: tokens for each second that a request
+                                spends decoding.'
                               properties:
                                 estimate:
                                   description: The measured change.
@@ -2505,7 +2608,7 @@ spec:
                               description: The live pairs that ran near it.
                               type: integer
                             live:
-                              description: The latest look at those.
+                              description: The latest analysis of those.
                               properties:
                                 pairs:
                                   description: The pairs that were judged.
@@ -2514,11 +2617,13 @@ spec:
                                   enum: *id006
                                   type: string
                                   description: Only Pass promotes, and only evidence of harm is Fail.
+                                    Unavailable means that something could not be measured.
                                 message:
                                   description: The verdict's reason.
                                   type: string
                                 gain:
-                                  description: The change in committed tokens per request-second of decoding.
+                                  description: 'The change in goodput: tokens for each second that a request
+                                    spends decoding.'
                                   properties:
                                     estimate:
                                       description: The measured change.
@@ -2630,11 +2735,13 @@ spec:
                                   enum: *id006
                                   type: string
                                   description: Only Pass promotes, and only evidence of harm is Fail.
+                                    Unavailable means that something could not be measured.
                                 message:
                                   description: The verdict's reason.
                                   type: string
                                 gain:
-                                  description: The change in committed tokens per request-second of decoding.
+                                  description: 'The change in goodput: tokens for each second that a request
+                                    spends decoding.'
                                   properties:
                                     estimate:
                                       description: The measured change.
@@ -2752,8 +2859,8 @@ spec:
                               description: The samples of the side that has fewer.
                               type: integer
                             goodput:
-                              description: The change in tokens per second that a request spends in a
-                                pod, waiting or decoding.
+                              description: 'The change in end-to-end speed: tokens for each second that
+                                a request spends in a pod, waiting or decoding.'
                               properties:
                                 estimate:
                                   description: The measured change.
@@ -2824,8 +2931,8 @@ spec:
                           type: object
                         remainingSeconds:
                           type: integer
-                          description: How long the stage should still take. Unset when there is no pace
-                            to go by.
+                          description: The time to the first analysis that should decide, if the estimate
+                            and the pace hold. Unset while the service is idle or a load is awaited.
                       required: *id012
                       type: object
                   required:
@@ -2862,14 +2969,24 @@ spec:
                     state:
                       enum: *id004
                       type: string
-                      description: The highest rung that any of its pods is at.
+                      description: The highest state that any of its pods is at.
                     faults:
                       description: Why it was rejected.
                       items:
                         description: One way in which a bundle does not fit together.
                         properties:
                           reason:
-                            description: The check that found it.
+                            description: 'The check that found it. TokenizerMismatch: the draft''s and
+                              the target''s tokens, IDs, special tokens or `vocab_size` differ. TargetUnsupported:
+                              the target''s architecture, quantization, topology, context or pins. ProposerMismatch:
+                              the proposer''s method, architecture or pin, or a head made for another
+                              target. SamplerUnsupported: the verifier, its promise or the policy. ProfileMismatch:
+                              the hardware, kernel build, row invariance or pinned reports. ReserveTooSmall:
+                              the KV cache cannot hold the longest context and a batch''s drafts. RollbackUnproven:
+                              the drill, or `rollback.priorReleaseId`. EvidenceRefused: a pinned receipt
+                              was altered or is another bundle''s. ArgumentRefused: a stock engine''s
+                              flag that the bundle decides, or a credential. LossyAcceptance: one that
+                              accepts tokens which the target would not have made.'
                             type: string
                           field:
                             description: The path within the bundle.
@@ -2930,7 +3047,7 @@ spec:
                         rung:
                           enum: *id004
                           type: string
-                          description: The highest rung that they may be at.
+                          description: The highest state that they may be at.
                         cause:
                           description: Why speculation was disabled.
                           properties:
@@ -2952,7 +3069,7 @@ spec:
                               type: string
                             observedValue:
                               type: number
-                              description: What was measured.
+                              description: What was measured. The runbook says what, for each reason code.
                             threshold:
                               type: number
                               description: The limit that the measurement crossed.
@@ -3035,11 +3152,11 @@ spec:
                     wasCandidate:
                       type: boolean
                       description: Set if another revision served at the time. It then takes no traffic
-                        at any rung.
+                        in any state.
                     rung:
                       enum: *id004
                       type: string
-                      description: The highest rung that it may be at.
+                      description: The highest state that it may be at.
                     cause:
                       description: Why speculation was disabled.
                       properties:
@@ -3055,7 +3172,7 @@ spec:
                           type: string
                         observedValue:
                           type: number
-                          description: What was measured.
+                          description: What was measured. The runbook says what, for each reason code.
                         threshold:
                           type: number
                           description: The limit that the measurement crossed.
@@ -3097,7 +3214,7 @@ spec:
                 type: array
               failureEpoch:
                 type: integer
-                description: Counts the descents of the ladder.
+                description: Counts the rollbacks and other disables of a whole revision.
               ledger:
                 description: The operator's own bookkeeping. Its form may change in any version.
                 type: object

@@ -36,15 +36,20 @@ class Adapter(Input):
 
 
 class Adapters(Input):
-    """LoRA adapters, on vLLM or SGLang."""
+    """LoRA adapters, on vLLM or SGLang. Certification and replay ask the target alone, and the gate
+    judges all traffic together."""
 
     lora: tuple[Adapter, ...] | None = Field(None, max_length=256)
-    """Those that every pod starts with."""
+    """Those that every pod starts with, at most 256. Sealing finds the commits of up to 48
+    repositories, so give any more their commit as `revision`. During a canary only some pods have a
+    new adapter, so send it requests once it is promoted."""
     allow_loading: bool | None = None
-    """Whether any client may load and unload others, through the engine's own routes. Those are
-    not sealed, and last as long as the one pod that was asked."""
+    """Whether any client may load and unload others, through the engine's own routes. Those are not
+    sealed, and last as long as the one pod that was asked. A client can then make a pod read any
+    path or repository, so set an API key. A sealed adapter's or the target's name gets 403
+    `sealed_model`."""
     digest: Digest | None = None
-    """Pins the weights and configuration of all in `lora`."""
+    """Pins the weights and configuration of all in `lora`. Each pod checks it as it starts."""
 
     def in_pod(self) -> list[tuple[Adapter, str]]:
         """Each with its folder. An engine would fetch a repository's `main`, so it gets a link."""

@@ -11,6 +11,7 @@ import rfc8785
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from specrelease_api.adapters import Adapters
+from specrelease_api.pins import Evidence, Rollback
 from specrelease_api.wire import Digest, Input, Json, Rule, RuledInput
 from specrelease_api.words import Arguments, GgufFile, ImageName, ModelName, Variable, Word
 
@@ -65,14 +66,16 @@ class Target(Input):
 
     model: ModelName
     """A Hugging Face repository, the absolute path of a folder in the pod, or an `s3://`, `gs://`
-    or `az://` address that a stock engine loads."""
+    or `az://` address that a stock engine loads. An address needs `revision`, and its objects must
+    not change, or so does what a rollback serves."""
     revision: Word | None = None
     """A branch, tag or commit of the repository. Sealing pins it to a commit. For an address,
     your own version or digest of what is there."""
     unchecked: bool | None = None
     """Sealing sets it for an address, whose files it has not read."""
     file: GgufFile | None = None
-    """For llama.cpp, the GGUF file within `model`, which may instead be that file's own path."""
+    """For llama.cpp, the GGUF file within `model`, which may instead be that file's own path. A
+    checkpoint is converted as each pod starts, to `dtype` or else float16."""
     checkpoint: Digest | None = None
     """Pins the weights."""
     config: Digest | None = None
@@ -82,8 +85,8 @@ class Target(Input):
     dtype: Literal["bfloat16", "float16", "float32"] | None = None
     """The precision at which weights are held. Unset, the runtime chooses for the device."""
     quantization: Literal["none", "q8_0"] = "none"
-    """`q8_0` rounds a checkpoint that is converted for llama.cpp. A stock engine also reads
-    weights that are quantized already, which our own runtime does not."""
+    """`q8_0` rounds a checkpoint that is converted for llama.cpp. A stock engine also reads weights
+    that are quantized already, which the built-in engine does not."""
 
 
 class Coordination(StrEnum):
@@ -97,11 +100,13 @@ class Remote(Input):
 
     coordination: Coordination = Coordination.AUTO
     """`ordinary` waits for each round's drafts. `parallel` has them made while the last ones are
-    verified, and goes without if those turn out wrong. `auto` takes whichever measures faster."""
+    verified, and goes without if those turn out wrong. `auto` takes whichever measures faster. With
+    a drafter on a device of its own, measure `parallel` too."""
     deadline_seconds: float = Field(0.25, ge=0.001, le=10)
     """The longest that a round waits for the drafter before it runs at K=0."""
     kv_cache_tokens: int | None = Field(None, ge=16, le=1 << 30)
-    """The size of each drafter's KV cache, which its targets share. Unset, as for one target."""
+    """The size of each drafter's KV cache, which its targets share. Unset, as for one target. When
+    it is full, the requests drafted for longest ago run at K=0 until they are read again."""
 
 
 class Proposer(RuledInput):
@@ -141,9 +146,10 @@ class Proposer(RuledInput):
     )
 
     method: MethodName
-    """`ngram` copies from the prompt and output, `draft` runs a smaller model, and `eagle3` a
-    head on the target's hidden states. A stock engine also takes `eagle`, `mtp` and any other of
-    its methods by name, such as `suffix`. `none` never speculates."""
+    """`ngram` copies from the prompt and output, `draft` runs a smaller model, and `eagle3` a head
+    on the target's hidden states. A stock engine also takes `eagle`, `mtp` and any other of its
+    methods by name in lower case, such as `suffix`. One that the default image lacks is refused,
+    unless you set `runtime.image` or `runtime.command`. `none` never speculates."""
     model: ModelName | None = None
     """The draft model or head, named as `target.model` is."""
     unchecked: bool | None = None
@@ -154,17 +160,22 @@ class Proposer(RuledInput):
     file: GgufFile | None = None
     """For llama.cpp, the draft's GGUF file within `model`."""
     args: Arguments | None = None
-    """More of a stock engine's arguments, for the pods that speculate."""
+    """More of a stock engine's arguments, for the pods that speculate. It takes only flags of
+    speculation, so that the baseline differs in nothing else."""
     max_depth: int = Field(5, ge=1, le=MAX_DEPTH)
-    """The most tokens proposed for one request in one round."""
+    """The highest K: draft tokens for one request in one round, as vLLM's
+    `num_speculative_tokens`."""
     min_confidence: float | None = Field(None, ge=0, le=1)
-    """A proposal ends early once the proposer thinks it less likely than this to be right so
-    far. Unset, proposals are as long as the controller asks."""
+    """A proposal ends early once the proposer thinks it less likely than this to be right so far.
+    Unset, proposals are as long as the controller asks. A draft model goes by its drafts' joint
+    probability, and `ngram` takes a match of n tokens to go on with a chance of n / (n + 2). Of the
+    stock engines, only llama.cpp takes it."""
     quantization: Literal["int8"] | None = None
-    """Rounds the draft model's weights as it loads, which cuts their memory and the time to
-    read them. It changes what is proposed, never what is output."""
+    """Rounds the draft model's weights as it loads, which cuts their memory and the time to read
+    them. It changes what is proposed, never what is output. Built-in engine only."""
     placement: Literal["colocated", "remote"] = "colocated"
-    """`remote` runs the draft model as a Deployment of its own, which the serving pods share."""
+    """`remote` runs the draft model as a Deployment of its own, which the serving pods share. For
+    the method `draft` on the built-in engine."""
     remote: Remote | None = None
     prefill: Literal["always", "eligible", "lazy"] | None = None
     """When a draft model reads a prompt: for every request, only for those that arrive while
@@ -221,8 +232,8 @@ class Runtime(Input):
     """The server that runs the models."""
 
     engine: Literal["specrelease", "vllm", "sglang", "llama.cpp", "tensorrt-llm"] = "specrelease"
-    """The serving engine. On a stock one, the verifier is its own and promises Distribution, and
-    the policy is `fixed_k`."""
+    """The serving engine; `specrelease` is the built-in one. On a stock one, the verifier is its
+    own and promises Distribution, and the policy defaults to `fixed_k`."""
     image: ImageName | None = None
     """The container image. Unset, the chart's default or the stock engine's. Sealing pins it to
     a digest."""
@@ -230,16 +241,20 @@ class Runtime(Input):
     """The image of the agent beside a stock engine. Unset, the chart's default. Sealing pins it
     to a digest."""
     image_generation: int | None = Field(None, ge=2, le=1000)
-    """Which commands and links our image has. The image itself writes it when it seals, and one of
-    the first generation writes nothing. Remove it if you change the image."""
+    """Which commands and links the specrelease image has. The image itself writes it when it seals,
+    and one of the first generation writes nothing. Remove it if you change the image."""
     command: Arguments | None = None
-    """What starts a stock engine, such as a wrapper script. The engine's arguments follow it.
-    Unset, the engine's usual command. Empty, the image's entry point."""
+    """What starts a stock engine. Unset, its usual command. Empty, the image's entry point. The
+    engine's arguments follow it, so a script must pass them all on and stay in the foreground, as
+    in `[sh, -c, '. /opt/env && exec vllm serve "$@"', sh]`. Credentials and flags of speculation
+    are refused here, but what a script file adds cannot be seen."""
     worker_command: Arguments | None = None
     """With `topology.nodes`, all that a group's workers run, such as Ray. Unset, they run the
     engine as the leader does, and all join by the engine's own flags."""
     args: Arguments | None = None
-    """More of a stock engine's arguments, for all of its pods."""
+    """More of a stock engine's arguments, for all of its pods. Flags of speculation, credentials
+    and flags that the bundle decides are refused. The rest pass unread, so a typo shows as a pod
+    that fails."""
     expand: tuple[Variable, ...] | None = Field(None, max_length=32)
     """The variables of `template` that `command` and `args` may use, as `$(NAME)`. Their values are
     not sealed. Any other `$(NAME)` is plain text."""
@@ -262,9 +277,10 @@ class Runtime(Input):
     graph_buckets: tuple[Annotated[int, Field(ge=1, le=1024)], ...] | None = Field(
         None, min_length=1, max_length=32
     )
-    """On a GPU, the counts of rows for which a CUDA graph is captured. A round has a row for
-    each request and each draft, and takes the smallest graph that holds it. Unset means 1, 8,
-    16, 32, 64, 128, 192 and 256."""
+    """On a GPU, the counts of rows for which a CUDA graph is captured. A round has a row for each
+    request and each draft, and takes the smallest graph that holds it. Unset means 1, 8, 16, 32,
+    64, 128, 192 and 256. The target and the draft model each capture all as they load, at 4 bytes
+    for every row and token of the vocabulary. A larger round runs with no graph."""
 
     @property
     def is_stock(self) -> bool:
@@ -298,9 +314,12 @@ class Controller(RuledInput):
 
     policy: Policy = Policy.ADAPTIVE
     """`adaptive` takes the depth that measures best, 0 included. `fixed_k` always takes
-    `proposer.maxDepth`. `batch_schedule` follows `schedule`. `target_only` never speculates."""
+    `proposer.maxDepth`. `batch_schedule` follows `schedule`. `target_only` never speculates.
+    `adaptive` needs the built-in engine. `batch_schedule` also runs on a vLLM that can be switched
+    live."""
     schedule: tuple[ScheduleStep, ...] | None = Field(None, min_length=1, max_length=32)
-    """For `batch_schedule`. A batch beyond the largest step runs at K=0."""
+    """For `batch_schedule`. A batch beyond the largest step runs at K=0. The built-in engine lowers
+    K at once, and raises it after 32 rounds."""
     profile: Digest | None = None
     """Pins the profile, which must already be among the release's receipts."""
 
@@ -309,27 +328,6 @@ class Controller(RuledInput):
         if len({step.up_to_batch for step in self.schedule or ()}) < len(self.schedule or ()):
             raise ValueError("two steps of the schedule have the same upToBatch")
         return self
-
-
-class Evidence(Input):
-    """Pins reports, which must be among the release's receipts. `specrelease seal` writes it."""
-
-    receipt: Digest | None = None
-    """The whole receipt, which may come in a ConfigMap beside the release. With it, the bundle is
-    not certified again, and speculates only on the receipt's hardware class."""
-    correctness_report: Digest | None = None
-    """The comparison of output with and without speculation."""
-    fault_injection_report: Digest | None = None
-    """The rollback drill."""
-    paired_replay_report: Digest | None = None
-    """The timed replay with and without speculation."""
-
-
-class Rollback(Input):
-    """Where PRIOR_RELEASE leads."""
-
-    prior_release_id: Digest | None = None
-    """Refuse this bundle unless a rollback from it would reach this release."""
 
 
 STOCK_VERIFIER = Verifier(

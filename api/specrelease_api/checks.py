@@ -33,8 +33,10 @@ class Check(RuledInput):
     name: DnsLabel
     """Shown in status and in a DisableEvent."""
     query: str = Field(min_length=1, max_length=2000)
-    """`$namespace`, `$release`, `$candidatePods` and `$stablePods` are filled in. The last two
-    are regular expressions for pod names."""
+    """`$namespace`, `$release`, `$candidatePods` and `$stablePods` are filled in. The last two are
+    regular expressions for pod names. They leave out a remote drafter's. A query reads only series
+    with the release's `namespace` label, unless the chart's `prometheus.confineToNamespace` is
+    false."""
     min: float | None = None
     """The least value that passes."""
     max: float | None = None
@@ -55,7 +57,10 @@ class Check(RuledInput):
 
 
 class Slo(RuledInput):
-    """Limits on the whole service, over all its revisions."""
+    """Limits on the whole service, over all its revisions. The pods' series need the labels
+    `namespace` and `pod`. Pods count against these very limits, so nothing is interpolated, and an
+    edit has a reading two scrapes later. An idle service has no reading and never passes, even with
+    `canary.replay`."""
 
     rules = (
         Rule(
@@ -74,11 +79,13 @@ class Slo(RuledInput):
     """On a request's whole time."""
     max_error_percent: float | None = Field(None, ge=0, lt=100)
     """On the share of admitted requests that fail, together with those that the candidate refuses,
-    or its clients abandon, beyond the baseline's share."""
+    or its clients abandon, beyond the baseline's share. The baseline is the stable revision, or
+    with none, the candidate's target-only pods. A stock engine may refuse a mistake with 500, so
+    there failures are compared too while the baseline has any."""
     quantile: float = Field(0.99, ge=0.5, le=0.999)
     """The share of requests that must be within each limit on time."""
     window_seconds: int = Field(300, ge=5, le=86400)
-    """How far back each reading looks. Give it at least four scrape intervals."""
+    """How far back each reading goes. Give it at least four scrape intervals."""
 
     @property
     def latency_limits(self) -> dict[Latency, float]:
@@ -91,8 +98,8 @@ class Slo(RuledInput):
 
 
 class Prometheus(RuledInput):
-    """Asked in every stage, of the Prometheus that the chart names. A stage passes only while
-    every answer is within its bounds."""
+    """Asked in every stage, of the Prometheus that the chart names. A stage passes only while every
+    answer is within its bounds. The checks end with the promotion."""
 
     rules = (
         Rule(
@@ -113,7 +120,8 @@ class Prometheus(RuledInput):
     interval_seconds: int = Field(30, ge=1, le=3600)
     """The time between readings."""
     failure_limit: int = Field(3, ge=1, le=100)
-    """The readings in a row that must be out of bounds to fail the candidate."""
+    """The readings that must be out of bounds, with none within them in between, to fail the
+    candidate."""
 
 
 class CheckState(StrEnum):
@@ -128,7 +136,9 @@ class CheckStatus(Value):
     name: str
     """The check's name, or `slo.` and the limit's field."""
     state: CheckState
-    """Only Met lets a stage pass, and only Breached counts against the candidate."""
+    """Only Met lets a stage pass, and only Breached counts against the candidate. Unavailable is
+    anything but one finite number: no series, several, NaN, a warning, partial data, an error, a
+    timeout or an answer over 256 KiB. The stage then waits, up to its deadline."""
     message: str
     """The reading in words."""
     time: datetime

@@ -68,7 +68,12 @@ def addressee(
 ) -> Revision | None:
     """What was running when the rollback was asked for.
 
-    Once the revision in `spec` is out of the way, a higher rung means the serving one.
+    During a canary, or after a new bundle was applied, that is the candidate. In the same apply
+    as another bundle, it is the revision that was in `spec` before. After a revert, it is the one
+    that still serves, until a pod of the earlier one is ready. Otherwise it is the serving one.
+
+    Once the revision in `spec` is out of the traffic, a state above PRIOR_RELEASE addresses the
+    serving one. `true` never goes past the revision in `spec`.
     """
     meant = status.revision(in_spec.name) or in_spec
     last_seen = status.revision(status.progress.revision) if status.progress else None

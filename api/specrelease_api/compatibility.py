@@ -57,7 +57,15 @@ class Flaw(Value):
     """One way in which a bundle does not fit together."""
 
     reason: str
-    """The check that found it."""
+    """The check that found it. TokenizerMismatch: the draft's and the target's tokens, IDs, special
+    tokens or `vocab_size` differ. TargetUnsupported: the target's architecture, quantization,
+    topology, context or pins. ProposerMismatch: the proposer's method, architecture or pin, or a
+    head made for another target. SamplerUnsupported: the verifier, its promise or the policy.
+    ProfileMismatch: the hardware, kernel build, row invariance or pinned reports. ReserveTooSmall:
+    the KV cache cannot hold the longest context and a batch's drafts. RollbackUnproven: the drill,
+    or `rollback.priorReleaseId`. EvidenceRefused: a pinned receipt was altered or is another
+    bundle's. ArgumentRefused: a stock engine's flag that the bundle decides, or a credential.
+    LossyAcceptance: one that accepts tokens which the target would not have made."""
     field: str
     """The path within the bundle."""
     message: str

@@ -1,4 +1,11 @@
-"""The control protocol: directives go down one WebSocket to each pod, and reports come up."""
+"""The control protocol: directives go down one WebSocket to each pod, and reports come up.
+
+The operator dials, over mutual TLS; a seal of the first generation takes a bearer token in plain
+text instead. The Lease's term and a sequence number order directives, which fences a deposed
+leader. Only one that echoes the pod's boot ID and count of disables can raise it, so none undoes a
+disable that the operator has not stored. A canary's grant lapses without the operator, and a
+promoted release's does not.
+"""
 
 from enum import StrEnum
 

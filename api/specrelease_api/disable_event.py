@@ -6,7 +6,9 @@ from specrelease_api.ladder import Cause, Rung, Scope
 
 
 class DisableEventSpec(Cause):
-    """One step down the ladder, and why it was taken."""
+    """One step down the ladder, and why it was taken. Each step of a rollback writes one, and so
+    does a disable of one pod or request, within the bounds of `spec.triggers`. It cannot be edited,
+    and outlives its release for as long as the chart's `disableEvents` says."""
 
     release_id: str
     """The sealed bundle that was disabled."""
@@ -17,11 +19,11 @@ class DisableEventSpec(Cause):
     scope: Scope
     """How far the disable reached."""
     failure_epoch: int
-    """Shared by the steps of one descent. The pod's own count where the scope is not Release."""
+    """Shared by the steps of one disable. The pod's own count where the scope is not Release."""
     state_before: Rung
-    """The rung that was left."""
+    """The state that was left."""
     state_after: Rung
-    """The rung that the pods confirmed."""
+    """The state that the pods confirmed."""
     time: datetime
     """When it was confirmed."""
     last_speculative_round_time: datetime | None = None

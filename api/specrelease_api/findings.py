@@ -47,16 +47,17 @@ class GainAtLoad(Value):
 
 
 class Look(Value):
-    """The gate's judgement of the first `pairs` pairs of blocks."""
+    """One analysis: the gate's judgement of the first `pairs` pairs of blocks."""
 
     pairs: int
     """The pairs that were judged."""
     verdict: Verdict
-    """Only Pass promotes, and only evidence of harm is Fail."""
+    """Only Pass promotes, and only evidence of harm is Fail. Unavailable means that something could
+    not be measured."""
     message: str
     """The verdict's reason."""
     gain: Interval | None = None
-    """The change in committed tokens per request-second of decoding."""
+    """The change in goodput: tokens for each second that a request spends decoding."""
     tail: Interval | None = None
     """The change in the tail of time per token."""
     ttft: Interval | None = None
@@ -81,7 +82,7 @@ class Peak(Value):
     pairs: int = 0
     """The live pairs that ran near it."""
     live: Look | None = None
-    """The latest look at those."""
+    """The latest analysis of those."""
     replay: Look | None = None
     """Certification's replay at the batch cap."""
 
@@ -96,7 +97,8 @@ class Comparison(Value):
     samples: int = 0
     """The samples of the side that has fewer."""
     goodput: Interval | None = None
-    """The change in tokens per second that a request spends in a pod, waiting or decoding."""
+    """The change in end-to-end speed: tokens for each second that a request spends in a pod,
+    waiting or decoding."""
     ttft: Interval | None = None
     """The change in the geometric mean of time to first token."""
 
@@ -165,7 +167,7 @@ class StageReport(Value):
     pairs: int = 0
     """The pairs of blocks gathered."""
     look: Look | None = None
-    """The latest look."""
+    """The latest analysis."""
     peak: Peak | None = None
     """Set in the last stage of a bundle that speculates."""
     comparison: Comparison | None = None
@@ -173,7 +175,8 @@ class StageReport(Value):
     outcomes: Sides | None = None
     """How clients' requests have ended in this stage."""
     remaining_seconds: int | None = None
-    """How long the stage should still take. Unset when there is no pace to go by."""
+    """The time to the first analysis that should decide, if the estimate and the pace hold. Unset
+    while the service is idle or a load is awaited."""
 
     @property
     def is_proven(self) -> bool:
@@ -221,7 +224,9 @@ class HoldbackReport(Value):
 
 class Saved(Value):
     """What speculation has saved since promotions, by the holdback. A second is one of decoding on
-    one of a pod's accelerators, or in a pod that has none."""
+    one of a pod's accelerators, or in a pod that has none. It shows once ten pairs of like weight
+    are in, leaves out time with no holdback, and starts afresh if status is lost. It is room on the
+    accelerators that you have, and money only if you run fewer."""
 
     seconds: float
     """How many more the same tokens would have taken at K=0, in the same batches."""

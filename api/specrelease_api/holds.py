@@ -62,7 +62,7 @@ class HoldSpec(Signature, RuledInput):
     release: DnsLabel | None = None
     """Unset means every release in the namespace, or for a ClusterHold in the cluster."""
     max_state: Rung | None = None
-    """The highest rung under a Stop. Unset means TARGET_ONLY."""
+    """The highest state under a Stop. Unset means TARGET_ONLY."""
     stage: DnsLabel | None = None
     """The stage that needs approval to begin. Unset, or where a release has no such stage, the
     promotion does."""

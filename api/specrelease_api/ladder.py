@@ -63,7 +63,7 @@ class Cause(Value):
     message: str
     """The cause in words."""
     observed_value: float | None = None
-    """What was measured."""
+    """What was measured. The runbook says what, for each reason code."""
     threshold: float | None = None
     """The limit that the measurement crossed."""
     profile_generation: str | None = None

@@ -1,4 +1,9 @@
-"""The operator's own bookkeeping. It is stored with status, and is no part of the public API."""
+"""The operator's own bookkeeping. It is stored with status, and is no part of the public API.
+
+The decision remembers only here, so a new operator carries on from it: descents under way, the rung
+that each pod may be at, the stage's tallies and allowances, and the holdback's test. The CRD leaves
+it opaque, and `migration.py` opens a status that has none.
+"""
 
 from datetime import datetime
 

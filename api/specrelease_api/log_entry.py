@@ -20,7 +20,7 @@ class Serving(Value):
     promoted: bool
     """Whether it may speculate without limit."""
     held_at: Rung | None = None
-    """The rung that all of its pods are held at, once they have confirmed it."""
+    """The state that all of its pods are held at, once they have confirmed it."""
 
     def __str__(self) -> str:
         standing = "promoted" if self.promoted else "not promoted"
@@ -28,14 +28,22 @@ class Serving(Value):
 
 
 class LogEntrySpec(Value):
-    """One thing that happened to a release, or was done to it."""
+    """One thing that happened to a release, or was done to it. Only the operator writes one, and it
+    cannot be edited. A release's log is these and its DisableEvents, which `history` and the
+    webhook show as the event Disabled."""
 
     time: datetime
-    """When the operator saw it."""
+    """When the operator saw it. Edits that it never saw apart are one entry."""
     sequence: int = 0
     """Orders the entries of one moment."""
     event: str
-    """What happened, in CamelCase."""
+    """What happened. Applied: `spec` changed, other than `replicas`, `maxState` and
+    `canary.paused`. Sealed, Rejected: the bundle was checked. Started: a stage began. Passed,
+    Failed, Inconclusive, PromotedByHand, Stopped, Superseded: it ended. AwaitingApproval: a step
+    began to wait for a person. TookOver: a revision became the stable one. Serving: other revisions
+    are behind the Service, or one was promoted, held down or let up. Command, Refused: an
+    annotation was answered. Held, Lifted: a Hold, `spec.maxState` or `spec.canary.paused` came into
+    force or left it. Stalled: a person is needed for another cause."""
     revision: str
     """The revision that it happened to, or else the one in `spec`."""
     release_id: str | None = None

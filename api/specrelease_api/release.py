@@ -37,16 +37,22 @@ class Rollout(RuledInput):
     max_unavailable: Amount = "25%"
     """The pods that may be missing: a number, or a percentage that is rounded down."""
     rung_deadline_seconds: int = Field(60, ge=1)
-    """A pod that has not confirmed a lower rung within this time is deleted."""
+    """A pod that has not confirmed a lower state within this time is evicted, within
+    `maxUnavailable` and its disruption budget. If it is still there after as long again, the
+    release is Stalled."""
     drain_deadline_seconds: int = Field(600, ge=1)
     """The longest that a stopping pod waits for its open streams."""
     progress_deadline_seconds: int = Field(600, ge=1)
     """How long a pod or a sealing Job may be in trouble before the release is Stalled."""
     keep_prior_seconds: int = Field(0, ge=0)
     """How long the prior release keeps its pods after a promotion, out of the Service and beyond
-    `maxSurge`, so that a rollback need not wait for any to start."""
+    `maxSurge`, so that a rollback need not wait for any to start. It keeps those that the last
+    stage left it: half of `replicas` with the default stages. They give way at once to the next
+    candidate, or to a promoted pod that finds no room."""
     history_limit: int = Field(5, ge=1, le=20)
-    """The earlier promoted revisions that are kept, without pods, to go back to."""
+    """The earlier promoted revisions that are kept, without pods, to go back to. As many latched
+    ones are kept too, with the receipts and latches of all these, and the latest 10 other receipts
+    and 100 other latches."""
 
 
 class DisruptionBudget(Input):
@@ -87,10 +93,15 @@ class Service(RuledInput):
     """Names that requests may give as `model`, beside the release's and the target's."""
     http_route: Annotated[str, Field(pattern=_OBJECT_NAME, max_length=253)] | None = None
     """An HTTPRoute of yours in this namespace that has the Service as a backend. A stage's weight
-    is then exact: it is set on a second backend, the Service `<release>-candidate`."""
+    is then exact: it is set on a second backend, the Service `<release>-candidate`. It rises only
+    as the candidate's pods become ready. The written weights come back when the canary ends, or the
+    release is deleted, which the finalizer `specrelease.io/route` waits for. Beside other backends,
+    the sum of the two stays as you wrote it, and the share is rounded down to what that sum can
+    express. A route that is missing or refused stalls the release, and blocks no rollback."""
     inference_pool: Annotated[str, Field(pattern=_OBJECT_NAME, max_length=253)] | None = None
-    """An InferencePool of yours in this namespace. Once `replicas` pods are ready, its selector
-    and target port are kept to those of the Service."""
+    """An InferencePool of yours in this namespace. Once `replicas` pods are ready, its selector and
+    target port are kept to those of the Service. Weights are then in whole pods, and the picker's
+    scoring can skew them. A pool that is missing or refused stalls the release."""
 
 
 class TemplateMetadata(Input):
@@ -124,10 +135,12 @@ class PodSpec(Input):
 
     containers: tuple[Container, ...] | None = None
     """The one named `runtime` is merged into the server's. One named `agent`, with no image, gives
-    the `resources` of a stock engine's agent. The others run beside them."""
+    the `resources` of a stock engine's agent, in place of requests of 250m and 512Mi and limits of
+    2 and 2Gi. The others run beside them."""
     init_containers: tuple[Json, ...] | None = None
     """They also run before the sealing Job, without their devices. One named `stage`, with no
-    image, gives the `resources` of the one that prepares a stock engine's models."""
+    image, gives the `resources` of the one that prepares a stock engine's models. It otherwise has
+    those of `runtime`, without devices."""
 
 
 class Template(Input):
@@ -142,16 +155,18 @@ class Drafter(Input):
     """The Deployment of a bundle's remote drafter. Editing this starts no canary."""
 
     replicas: int = Field(1, ge=1, le=100)
-    """For each revision that has pods."""
+    """For each revision that has pods. The serving pods are dealt out among them, with the others
+    as spares."""
     template: Template | None = None
-    """Unset means `spec.template`, without its labels."""
+    """Unset means `spec.template`, without its labels, and so with its GPUs."""
 
 
 class Sealing(Input):
     """The pod that seals a bundle. It has the rest of `spec.template`, but not its labels."""
 
     resources: Json | None = None
-    """Of its containers. Unset, it asks for 100m of CPU and 512Mi, with limits of 2 and 1Gi."""
+    """Of its containers. Unset, it asks for 100m of CPU and 512Mi, with limits of 2 and 1Gi. What
+    you set replaces all of that."""
     labels: dict[str, str] | None = None
     """Those that it needs to reach the models, as for a workload identity or an egress policy."""
 
@@ -178,7 +193,7 @@ class ReleaseSpec(RuledInput):
     canary: Canary = Canary()
     triggers: Triggers = Triggers()
     max_state: Rung = Rung.ENABLED
-    """A ceiling on every revision's rung, down to UNLOADED. Raising it again lifts it."""
+    """A ceiling on every revision's state, down to UNLOADED. Raising it again lifts it."""
     rollout: Rollout = Rollout()
     service: Service = Service()
     disruption_budget: DisruptionBudget = DisruptionBudget()

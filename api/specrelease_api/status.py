@@ -78,7 +78,7 @@ class Suspension(Value):
     """A disable of all of a revision's pods that lifts by itself."""
 
     rung: Rung
-    """The highest rung that they may be at."""
+    """The highest state that they may be at."""
     cause: Cause
     count: int
     """How many suspensions have come in a row, with this one."""
@@ -100,7 +100,7 @@ class Revision(Value):
     parent_release_id: str | None = None
     """The bundle's own parent, or else the release that served when it was sealed."""
     state: Rung | None = None
-    """The highest rung that any of its pods is at."""
+    """The highest state that any of its pods is at."""
     faults: tuple[Flaw, ...] = ()
     """Why it was rejected."""
     promoted_by: Literal["Gate", "Hand"] | None = None
@@ -138,9 +138,9 @@ class Latch(Value):
     only_template: str | None = None
     """Set if the bundle was promoted under another template: the one under which it is held."""
     was_candidate: bool | None = None
-    """Set if another revision served at the time. It then takes no traffic at any rung."""
+    """Set if another revision served at the time. It then takes no traffic in any state."""
     rung: Rung
-    """The highest rung that it may be at."""
+    """The highest state that it may be at."""
     cause: Cause
     time: datetime
     """When it was set."""
@@ -171,7 +171,7 @@ class RevisionSummary(Value):
     release_id: str | None = None
     """A digest of the sealed bundle."""
     state: Rung | None = None
-    """Its rung."""
+    """Its state."""
     pods: int
     """Its pods that are not stopping."""
     ready_pods: int
@@ -179,7 +179,7 @@ class RevisionSummary(Value):
 
 
 class RouteStatus(Value):
-    """The HTTPRoute whose weights are ours to set."""
+    """The HTTPRoute whose weights the operator sets."""
 
     name: str
     """The route's name."""
@@ -222,9 +222,16 @@ class ReleaseStatus(Value):
     operator: str | None = None
     """The namespace and name of the Lease that the operator renews for as long as it runs."""
     phase: Phase | None = None
-    """Where the revision in `spec` stands."""
+    """Where the revision in `spec` stands. Pending: a Job checks and seals the bundle. Rejected: a
+    compatibility check failed, and whatever served goes on. Certifying: a pod compares output with
+    and without speculation. Canary: it is in `stage`. Promoted: it takes over the Service.
+    Disabled: it is latched above PRIOR_RELEASE, or on its way there. RolledBack: it is latched, and
+    the prior release serves."""
     state: Rung | None = None
-    """Its rung."""
+    """Its state on the ladder, once every pod has confirmed it. ENABLED: speculative rounds may
+    run. DRAINING: no new one starts. TARGET_ONLY: every request goes on at K=0. PROPOSER_QUIESCED:
+    the proposer has no work. UNLOADED: its memory is freed. PRIOR_RELEASE: new requests reach the
+    previous promoted revision."""
     stage: str | None = None
     """Its stage."""
     attempt: int | None = None
@@ -250,12 +257,18 @@ class ReleaseStatus(Value):
     saved: Saved | None = None
     route: RouteStatus | None = None
     adapters: tuple[AdapterStatus, ...] | None = None
-    """For the revision in `spec`, where it is switched live: each adapter that has had drafts."""
+    """For the revision in `spec`, on a vLLM that is switched live: each adapter that has had
+    drafts."""
     conditions: tuple[Condition, ...] = Field(
         (),
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
     )
-    """Ready, Compatible, Promoted, Reconciling and Stalled, or Limited on a stock engine."""
+    """Ready: the Service has a ready pod, or `replicas` is 0. Compatible: it is sealed and no
+    compatibility check has failed. Promoted: the revision in `spec` is promoted and serves alone.
+    Reconciling: `spec` is not yet what serves, with the reason PodsChanging, Paused, Frozen,
+    AwaitingApproval or the phase. Stalled: a person is needed, as for a rejection, a latch, a stop,
+    an inconclusive stage or a stuck pod. Limited: only on a stock engine, with what is weaker
+    there."""
     commands: tuple[Command, ...] = ()
     """The latest annotations, oldest first."""
     progress: AttemptProgress | None = None
@@ -268,7 +281,7 @@ class ReleaseStatus(Value):
     unwritten_events: tuple[Annotated[DisableEventSpec, _OPAQUE], ...] = ()
     """DisableEvents that are decided on, and are written next."""
     failure_epoch: int | None = None
-    """Counts the descents of the ladder."""
+    """Counts the rollbacks and other disables of a whole revision."""
     ledger: Annotated[ReleaseLedger, _OPAQUE] = ReleaseLedger()
     """The operator's own bookkeeping. Its form may change in any version."""
 

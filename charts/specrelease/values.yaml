@@ -36,7 +36,9 @@ agent:
     tag: ""
 
 disableEvents:
-  # They and LogEntries are deleted once they pass either limit. 0 is no limit.
+  # They and LogEntries are deleted once they pass either limit, in an hourly sweep. 0 is no limit.
+  # A release's own DisableEvents are kept before those of its single pods. While it exists, so is
+  # the last older LogEntry that says what served.
   retentionDays: 90
   maxPerRelease: 1000
 
@@ -59,7 +61,7 @@ prometheus:
   ca: {secretName: "", key: ca.crt}
 
 # Names a Secret in the operator's namespace with a URL that takes Slack's format.
-# These events of each release's log are posted there.
+# These events of each release's log are posted there: Disabled, or any `event` of a LogEntry.
 webhook: {secretName: "", key: url, events: [Disabled, AwaitingApproval]}
 
 monitoring:

@@ -116,7 +116,7 @@ def _latch() -> Json:
         columns=[
             _RELEASE_COLUMN,
             _column("Revision", ".spec.revision"),
-            _column("Rung", ".spec.rung"),
+            _column("State", ".spec.rung"),
             _column("Reason", ".spec.cause.reasonCode"),
             _column("Age", ".spec.time", "date"),
             _column("Message", ".spec.cause.message") | {"priority": 1},

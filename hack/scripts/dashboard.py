@@ -126,7 +126,7 @@ ROWS = {
         Panel(
             "Goodput over K=0, by the gate",
             "percentunit",
-            "The canary's latest look with its bounds, or the holdback. Under 100% is a loss.",
+            "The canary's latest analysis with its bounds, or the holdback. Under 100% is a loss.",
             {"{{source}} {{bound}}": over("max", series("release_goodput_ratio"), "source, bound")},
         ),
         Panel(
@@ -219,7 +219,7 @@ ROWS = {
     ),
     "State": (
         Panel(
-            "Pods by rung",
+            "Pods by state",
             "short",
             "How far down the ladder they are.",
             {"{{rung}}": over("sum", series("rung"), "rung")},
@@ -289,7 +289,7 @@ def _listing(title: str, query: str, time_title: str | None = None) -> table.Pan
     target = prometheus.Dataquery().ref_id("A").expr(query).instant().format(PromQueryFormat.TABLE)
     columns = {
         "excludeByName": {"Time": True, "Value": time_title is None},
-        "renameByName": {"Value": time_title or ""},
+        "renameByName": {"Value": time_title or "", "rung": "state"},
     }
     panel = table.Panel().title(title).datasource(SOURCE).with_target(target).span(24).height(5)
     panel.with_transformation(models.DataTransformerConfig(id_val="organize", options=columns))

@@ -1,16 +1,22 @@
-"""The pages of the manual that are written from the code: the field reference and the runbook."""
+"""The pages of the manual that are written from the code: the reference and the runbook."""
 
+import inspect
 import json
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import yaml
 
 from hack.support import ROOT
+from specrelease_api.annotations import USAGE
+from specrelease_api.commands import addressee
 from specrelease_api.disable_event import DisableEventSpec
+from specrelease_api.engines import DRIVERS
+from specrelease_api.engines.driver import SET, Driver
 from specrelease_api.holds import HoldSpec
 from specrelease_api.log_entry import LogEntrySpec
+from specrelease_api.names import ACKNOWLEDGED, COMMANDS
 from specrelease_api.reasons import OperatorReason, Reason
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.runbook import RUNBOOK
@@ -33,14 +39,107 @@ def reference() -> str:
     sections |= {"LogEntry": schema_of(LogEntrySpec)}
     intro = (
         "Every field of a SpeculativeRelease, a DisableEvent, a Latch, a Hold and a LogEntry "
-        "(`specrelease.io/v1alpha1`). A field in bold is required wherever its parent is given."
+        "(`specrelease.io/v1alpha1`). A field in bold is required wherever its parent is given. "
+        "[Annotations](#annotations) and [stock engines](#stock-engines) follow."
     )
-    parts = [f"{_NOTE}# Field reference", _wrapped(intro)]
+    parts = [f"{_NOTE}# Reference", _wrapped(intro)]
     for title, schema in sections.items():
         rows = ["| Field | Type | Default | Meaning |", "| --- | --- | --- | --- |"]
         rows += _rows(schema, title, "", {})
         parts += [f"## {title}", _wrapped(schema["description"]), "\n".join(rows)]
+    parts += [*_annotations(), "## Stock engines"]
+    parts.append(
+        _wrapped(
+            "What `bundle.runtime.engine` starts. A flag that the bundle or the pod decides is "
+            "refused in `args`, under any alias or abbreviation. [Engines](engines.md) says what "
+            "each can promise."
+        )
+    )
+    for name, driver in DRIVERS.items():
+        parts += _engine(name, driver)
     return "\n\n".join(parts) + "\n"
+
+
+def _annotations() -> Iterator[str]:
+    def table(keys: Iterable[str]) -> str:
+        return _table(("Annotation", "Value", "Effect"), ((f"`{it}`", *USAGE[it]) for it in keys))
+
+    yield "## Annotations"
+    yield _wrapped(
+        "Commands are annotations on a SpeculativeRelease, which `kubectl specrelease` sets for "
+        "you. The operator answers in `status.commands`, an Event and the log, and then replaces "
+        f"the annotation with `{ACKNOWLEDGED}`. Of several at once, the first in this table is "
+        "taken and the others are refused. So is one that would change nothing."
+    )
+    yield table(COMMANDS)
+    yield "### Which revision a rollback addresses"
+    yield from _paragraphs(addressee)
+    yield "### Who and why"
+    yield _wrapped(
+        "The chart's admission policy lets each user write only their own name, and without it "
+        "the log names nobody. Someone who may impersonate users can create an object with "
+        "another's name, as a restore does. Reasons are not checked. A Hold has fields for both."
+    )
+    yield table(it for it in USAGE if it not in COMMANDS)
+
+
+def _engine(name: str, driver: Driver) -> Iterator[str]:
+    methods = [f"`{it}`" + f" (`{own}`)" * (own != it) for it, own in driver.methods.items()]
+    facts = {"Version": driver.version, "Default image": f"`{driver.image}`"}
+    facts |= {f"For a pod with `{it}*`": f"`{own}`" for it, own in driver.device_images.items()}
+    facts |= {
+        "Default command": f"`{' '.join(driver.command)}`" if driver.command else "Its entry point",
+        "Methods (its own names)": ", ".join(methods),
+        "Other methods": _codes(it.replace(r"\w+", "*") for it in driver.other_methods),
+        "Speculation is switched": "Live, or by restart" if driver.shim else "By restart",
+        "Flags that rule out live": _flags(" ".join(driver.not_live)),
+        "Flags for `proposer.args`": _codes(f"{_spelt(it)}*" for it in driver.speculative),
+        "Models in a bucket": "Yes" if driver.reads_buckets else "No",
+        "A replica on several nodes": "Yes" if driver.group else "No",
+        "`adapters`": "Yes" if driver.adapter_flag else "No",
+        "A draft's `vocab_size`": f"Within {driver.padding_gap} of the target's"
+        if driver.padding_gap
+        else "Equal to the target's",
+        "Variables that are fixed": _codes(f"{it}={value}" for it, value in driver.env.items()),
+    }
+    owned: dict[str, list[str]] = {}
+    for group, owner in driver.owned.items():
+        owned.setdefault(f"`{owner}`" if " " not in owner else owner, []).append(group)
+    if driver.adapter_flag:
+        owned["`adapters`, if it is set"] = [driver.adapter_flag]
+    if driver.group:
+        owned["`runtime.topology.nodes`, if it is set"] = list(driver.group)
+    yield f"### {name}"
+    yield _table(("Setting", "Value"), (it for it in facts.items() if it[1]))
+    yield from _paragraphs(type(driver))
+    rows = ((owner, _flags(" ".join(groups))) for owner, groups in owned.items())
+    yield _table(("Decided by", "Flags"), rows)
+    if driver.secret:
+        secrets = ((_flags(group), f"`{variable}`") for group, variable in driver.secret.items())
+        yield _table(("Refused as a credential", "Set from a Secret in `template`"), secrets)
+
+
+def _flags(group: str) -> str:
+    return _codes(map(_spelt, group.split()))
+
+
+def _spelt(flag: str) -> str:
+    """A driver holds the keys of a configuration with hyphens, and `--set PATH` as one flag."""
+    stem, dot, key = flag.partition(".")
+    is_key = stem in (SET, "--speculative-config")
+    return f"{stem}{' ' if stem == SET else dot}{key.replace('-', '_')}" if is_key else flag
+
+
+def _codes(words: Iterable[str]) -> str:
+    return ", ".join(f"`{it}`" for it in words)
+
+
+def _table(headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    return "\n".join(f"| {' | '.join(it)} |" for it in (headings, ["---"] * len(headings), *rows))
+
+
+def _paragraphs(documented: object) -> list[str]:
+    return [_wrapped(it) for it in (inspect.getdoc(documented) or "").split("\n\n")]
 
 
 def _rows(node: Json, section: str, path: str, seen: dict[str, str]) -> Iterator[str]:
@@ -82,13 +181,22 @@ def runbook() -> str:
     intro = (
         "`kubectl specrelease why NAME -n NAMESPACE` prints the entry for a release's last "
         "disable, with its figures. A disable leaves the service running, so there is time to "
-        "read. [Triggers](triggers.md#reason-codes) and [the gate](gate.md#verdicts) say exactly "
-        "when each code fires."
+        "read. The [reference](reference.md#spectriggers) has the triggers' settings, and "
+        "[the gate](gate.md) says what counts as proof."
     )
-    parts = [f"{_NOTE}# Runbook", _wrapped(intro), "## Reason codes"]
+    kinds = (
+        "Each entry begins with its trigger. By default, Correctness and Gate latch the release "
+        "at PRIOR_RELEASE. Capacity and Performance suspend a pod at TARGET_ONLY, and latch if "
+        "they recur. Those that traffic alone can cause are marked *by load*, and never latch "
+        "unless `triggers.recovery.latchOnLoad` is set. Readiness only runs requests at K=0."
+    )
+    parts = [f"{_NOTE}# Runbook", _wrapped(intro), "## Reason codes", _wrapped(kinds)]
     for code, entry in RUNBOOK.items():
-        triggers = " or ".join(it.trigger for it in (*Reason, *OperatorReason) if it == code)
-        parts += [f"### {code}", _wrapped(f"*{triggers}.* {entry.meaning}"), _wrapped(entry.advice)]
+        same = (it for it in (*Reason, *OperatorReason) if it == code)
+        triggers = " or ".join(it.trigger + " by load" * it.by_load for it in same)
+        figures = entry.figures and f"`observedValue` and `threshold` are {entry.figures}."
+        about = " ".join(filter(None, (f"*{triggers}.*", entry.meaning, entry.detail, figures)))
+        parts += [f"### {code}", _wrapped(about), _wrapped(entry.advice)]
     parts.append("## Alerts")
     for rule in yaml.safe_load(RULES.read_text())["groups"][-1]["rules"]:
         words = rule["annotations"]

@@ -124,7 +124,7 @@ class Link:
                 self._fail("something answers in its place")
                 # A ValidationError's own words would quote the report.
                 why = error.errors()[0]["type"] if isinstance(error, ValidationError) else error
-                log.warning("pod %s does not speak our control protocol: %s", self._pod, why)
+                log.warning("pod %s does not speak the control protocol: %s", self._pod, why)
                 delay = longest
             except (OSError, aiohttp.ClientError) as error:  # It is starting, stopping or cut off.
                 is_silent = isinstance(error, TimeoutError)

@@ -112,7 +112,7 @@ def test_every_fault_is_reported_at_once_by_field_path(validate):
     assert code == 1
     assert sorted(lines) == [
         "spec.bundle.proposer.maxDepth: should be less than or equal to 16, not 99",
-        "spec.bundle.proposer.method: 'eagle' is not supported on our own runtime: "
+        "spec.bundle.proposer.method: 'eagle' is not supported on the built-in engine: "
         "set runtime.engine",
         "spec.bundle.runtime.topology.tp: topology tp=2 is not supported: "
         "a replica runs on one device",

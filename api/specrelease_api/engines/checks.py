@@ -46,7 +46,10 @@ def for_stock_engines_alone(bundle: Bundle) -> Findings:
             value = f"'{given}'" if isinstance(given, str) else field
             is_unknown = field == "proposer.method" and not isinstance(given, Method)
             ours = f"use {', '.join(_OUR_METHODS)}, or " * is_unknown
-            yield field, f"{value} is not supported on our own runtime: {ours}set runtime.engine"
+            yield (
+                field,
+                f"{value} is not supported on the built-in engine: {ours}set runtime.engine",
+            )
 
 
 def target(bundle: Bundle) -> Findings:

@@ -15,6 +15,16 @@ _NO_REUSE = ("--no-cache-prompt", "--slot-prompt-similarity", "0", "--cache-ram"
 
 
 class LlamaCpp(Driver):
+    """A model is the path of a GGUF file, or a folder or repository with `file` naming one. It may
+    also be a checkpoint of the Llama architecture with plain RoPE and a tokenizer like GPT-2's or
+    SmolLM's, which each pod converts as it starts.
+
+    `topology` takes `tp` or `pp`, as `--split-mode tensor` or `layer`. `--ctx-size` is `maxContext`
+    times `maxBatch`. `kvCacheTokens` is refused, and so is `eagle3`, which proposes nothing in this
+    version. The other n-gram methods have their own flags for a draft's length. For an adapter,
+    give `--lora` in `runtime.args`. Drafts are read from each reply's `timings`.
+    """
+
     version = "9222"
     image = f"{_IMAGE}-b{version}"
     device_images: ClassVar = {

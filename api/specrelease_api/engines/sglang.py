@@ -13,6 +13,15 @@ _SPECULATIVE_CAP = 48
 
 
 class Sglang(Driver):
+    """A model drafts a chain, and `--speculative-num-draft-tokens` is `maxDepth` plus one. With no
+    `maxBatch`, both kinds of pod get the 48 that SGLang takes when it speculates. A draft or head
+    whose context is shorter than the target's is run at the target's. `minConfidence` is refused,
+    and so are acceptance thresholds other than 1, as lossy.
+
+    It takes one model name, so the agent lists the others and sends their requests under the first.
+    Drafts are worked out from its counters of verify calls, tokens and requests.
+    """
+
     version = "1.0.1"
     image = f"lmsysorg/sglang:v{version}"
     command = ("sglang", "serve")

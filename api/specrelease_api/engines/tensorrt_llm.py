@@ -13,6 +13,15 @@ _LOOSER = ("use-relaxed-acceptance", "relaxed-", "greedy-sampling", "posterior-t
 
 
 class TensorrtLlm(Driver):
+    """Write what `--config` would hold as `--set PATH=VALUE`, with `speculative_config.KEY` in
+    `proposer.args`. Another image must have that flag. Relaxed acceptance is refused as lossy.
+    `minConfidence` and `kvCacheTokens` are refused too.
+
+    `ngram` is its suffix automaton, since its `NGram` is deprecated and shares text between
+    clients. It takes no commit for a proposer's model, so the pod fetches the sealed one. It takes
+    one model name, so the agent answers to the others.
+    """
+
     version = "1.4.0rc4"
     image = f"nvcr.io/nvidia/tensorrt-llm/release:{version}"
     command = ("trtllm-serve", "serve")

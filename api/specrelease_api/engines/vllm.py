@@ -28,6 +28,14 @@ _DEFAULT_MAX_BATCHES = (128, 256, 1024)  # By the device.
 
 
 class Vllm(Driver):
+    """In `proposer.args`, write `--speculative-config.KEY=VALUE`, with more dots for nested keys.
+    The rejection methods `synthetic` and `fly` are refused as lossy. `topology.ep` is 1, or `tp`
+    times `--data-parallel-size`. `minConfidence` and `kvCacheTokens` are refused.
+
+    If `runtime.command` starts `python -m vllm.entrypoints.openai.api_server`, end it with
+    `--model`. Drafts are read from the metrics `vllm:spec_decode_num_*`.
+    """
+
     version = "0.35.0"
     image = f"vllm/vllm-openai:v{version}"
     command = ("vllm", "serve")

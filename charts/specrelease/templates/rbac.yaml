@@ -149,7 +149,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # Ends a pod that does not confirm a rung, within its disruption budget.
+  # Ends a pod that does not confirm a lower state, within its disruption budget.
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

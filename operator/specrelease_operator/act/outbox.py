@@ -1,4 +1,10 @@
-"""A release's log goes from status, where a crash cannot lose it, to the cluster and to people."""
+"""A release's log goes from status, where a crash cannot lose it, to the cluster and to people.
+
+An entry is stored in the same write as the step that it records, and then created under a name
+derived from its content, so a crash neither loses nor doubles it. A pod repeats a disable until
+that write is done. While the API server refuses entries, the release is Stalled and the first
+`MOST_UNWRITTEN` wait in status.
+"""
 
 import logging
 from datetime import datetime

@@ -1,6 +1,12 @@
 """Leadership, and the fences that keep a deposed leader from changing anything.
 
 The client's own election neither counts transitions nor gives the Lease up on a clean stop.
+
+There are three fences. A leader that has not renewed for `_TRUSTED_SECONDS` must do so before any
+write or directive. Updates carry a resource version and deletions a UID, which stops those already
+on their way. Directives carry the term, and a pod refuses an older one. A creation or a deletion
+that is held up for the rest of the Lease's duration can still land, and the new leader repairs it
+as drift.
 """
 
 import asyncio
@@ -27,7 +33,7 @@ _POLL_SECONDS = 0.25
 
 class LeadershipLost(Exception):
     def __init__(self) -> None:
-        super().__init__("the Lease is no longer ours")
+        super().__init__("this replica no longer holds the Lease")
 
 
 class Lease:

@@ -1,4 +1,9 @@
-"""The decision: a pure function from a snapshot and a clock to a plan."""
+"""The decision: a pure function from a snapshot and a clock to a plan.
+
+It has three steps, each of which returns a frozen value and cannot import a later one. `judge`
+gives the State, and runs whatever can latch a release before whatever can expose it further.
+`desire` gives replicas, traffic and directives. `summarise` gives status and Events.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime

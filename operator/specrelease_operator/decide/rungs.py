@@ -1,4 +1,8 @@
-"""How high a revision may be on the ladder, and how high its pods may in fact be."""
+"""How high a revision may be on the ladder, and how high its pods may in fact be.
+
+Each change of a pod's rung has a stamp that the pod echoes. Until it has, even across a crash of
+the operator, the pod counts as at the highest rung that it may yet obey.
+"""
 
 from datetime import timedelta
 

@@ -57,7 +57,10 @@ spec:
         description: An immutable record of why speculation was disabled. It outlives its release.
         properties:
           spec:
-            description: One step down the ladder, and why it was taken.
+            description: One step down the ladder, and why it was taken. Each step of a rollback writes
+              one, and so does a disable of one pod or request, within the bounds of `spec.triggers`.
+              It cannot be edited, and outlives its release for as long as the chart's `disableEvents`
+              says.
             properties:
               trigger:
                 enum:
@@ -77,7 +80,7 @@ spec:
                 type: string
               observedValue:
                 type: number
-                description: What was measured.
+                description: What was measured. The runbook says what, for each reason code.
               threshold:
                 type: number
                 description: The limit that the measurement crossed.
@@ -114,7 +117,7 @@ spec:
                 type: string
                 description: How far the disable reached.
               failureEpoch:
-                description: Shared by the steps of one descent. The pod's own count where the scope is
+                description: Shared by the steps of one disable. The pod's own count where the scope is
                   not Release.
                 type: integer
               stateBefore:
@@ -126,11 +129,11 @@ spec:
                 - UNLOADED
                 - PRIOR_RELEASE
                 type: string
-                description: The rung that was left.
+                description: The state that was left.
               stateAfter:
                 enum: *id001
                 type: string
-                description: The rung that the pods confirmed.
+                description: The state that the pods confirmed.
               time:
                 description: When it was confirmed.
                 format: date-time

@@ -192,7 +192,7 @@ def _last_verdict(report: StageReport, gate: Gate) -> tuple[Verdict, str]:
         load = f" at a concurrency of {look.load.low:g} to {look.load.high:g}" if look.load else ""
         return look.verdict, f"{look.message}, on {look.pairs} pairs{load}"
     coming = next((size for size in gate.looks if look is None or size > look.pairs), None)
-    gathered = f"{report.pairs} of {coming} pairs of blocks" if coming else "no look is left"
+    gathered = f"{report.pairs} of {coming} pairs of blocks" if coming else "no analysis is left"
     if look is None:
         return Verdict.INSUFFICIENT, gathered
     return look.verdict, f"{gathered}; at {look.pairs}, {look.message}"

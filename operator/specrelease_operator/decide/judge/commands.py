@@ -78,13 +78,13 @@ def _signature(state: State, key: str) -> Signature:
 
 def _rollback(state: State, value: str) -> tuple[State, str]:
     if (rung := rung_asked_for(value)) is None:
-        raise _Refused(f"give true or a rung to go down to: {', '.join(LADDER[1:])}")
+        raise _Refused(f"give true or a state to go down to: {', '.join(LADDER[1:])}")
     world = state.world
     meant = addressee(state.before, world.in_spec, rung, follows_edit=world.rollback_follows_edit)
     if meant is None:
         raise _Refused(
             "nothing changes: the revision in spec is already out of the traffic. To go further "
-            "back, put the serving bundle in spec first; to stop its speculation, give a rung"
+            "back, put the serving bundle in spec first; to stop its speculation, give a state"
         )
     revision, latches = state.revisions[meant.name], state.latches
     state = set_latch(state, revision, rung, BY_HAND)

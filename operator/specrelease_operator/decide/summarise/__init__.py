@@ -25,7 +25,7 @@ from specrelease_operator.decide.summarise.obstacles import MESSAGE_LIMIT, first
 from specrelease_operator.decide.summarise.reports import kept_reports
 
 _THEIR_BUDGET = (
-    "; a pod that rests between its turns counts against a disruption budget of your own, which "
+    "; a pod that waits out of the traffic counts against a disruption budget of your own, which "
     "can hold a drain up: spec.disruptionBudget leaves it out"
 )
 _ANNOUNCED = {Phase.REJECTED: True, Phase.PROMOTED: False, Phase.ROLLED_BACK: False}

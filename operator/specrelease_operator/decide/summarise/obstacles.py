@@ -201,6 +201,6 @@ def _route(state: State, desired: Desired) -> Iterator[Obstacle]:
         return
     problem = route.problem
     if not problem and split and split.percent < route.least_percent:
-        problem = "it shares a rule with other backends, and our weight there is too small to split"
+        problem = "it shares a rule with other backends, and its weight there is too small to split"
     if problem:
         yield Obstacle("RouteUnusable", f"HTTPRoute {route.name}: {problem}", stalls=True)
