@@ -1,4 +1,15 @@
-"""Log lines: one JSON object each, which says whose they are. A terminal gets plain text."""
+"""Log lines: one JSON object each, which says whose they are. A terminal gets plain text.
+
+The operator and the pods write one JSON object to a line, or plain text to a terminal. Prompts and
+output never reach a log or a metric.
+
+- `time`, `level`, `logger`, `message`, `exception`: As usual.
+- `releaseId`, `failureEpoch`: In a pod, its own. In the operator, those in the release's status, or
+  those of the disable that the line tells of.
+- `namespace`, `release`: In the operator, whose line it is.
+- `scope`, `pod`: In the operator, those of the disable that the line tells of.
+- `disable`: In a pod of the built-in engine, the whole record of a disable.
+"""
 
 import json
 import logging

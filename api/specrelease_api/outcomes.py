@@ -1,4 +1,13 @@
-"""How an inference request ended, by one rule on every engine."""
+"""How an inference request ended, by one rule on every engine.
+
+Every request for a completion has one outcome, by the same rule on every engine. The first error
+decides it.
+
+A client that hangs up at a stop of its own looks like one that gave up, so abandoned requests, like
+refused ones, count as harm only beyond the baseline's. Refused requests add to no timing and no
+trigger. A reply with an error status closes its connection, so that one client's mistakes are
+balanced over the pods and do not all count against one.
+"""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -8,9 +17,13 @@ from http import HTTPStatus
 
 class RequestOutcome(StrEnum):
     SERVED = "served"
+    """Every choice ended while the client was there. It need not wait for `[DONE]`."""
     REFUSED = "refused"
+    """Any 4xx, a wrong API key included, or an error event with such a code. A 429 is `shed`."""
     FAILED = "failed"
+    """5xx, any other error event, a broken stream, or the finish reason `abort` or `error`."""
     ABANDONED = "abandoned"
+    """The client left first: in the queue, in mid-stream, or waiting for a whole reply."""
 
 
 SHED = "shed"

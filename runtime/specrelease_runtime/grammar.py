@@ -58,7 +58,15 @@ def _compile(grammar: LarkGrammar) -> LLMatcher:
 
 
 class LarkGuide:
-    """Its matcher has read the committed tokens, and then drafts that it can take back."""
+    """Its matcher has read the committed tokens, and then drafts that it can take back.
+
+    Requests with `tools` or a `response_format` speculate like any other, whole or streamed, with
+    the same guarantees: only the IDs of calls differ from one run to the next.
+    [llguidance](https://github.com/guidance-ai/llguidance) gives the tokens that may follow the
+    reply so far and each of its drafts, and the rest are masked before `top_k`, `top_p` and
+    `min_p`. A draft model in the same pod proposes under the same mask; n-grams and a remote
+    drafter do not.
+    """
 
     def __init__(self, grammar: LarkGrammar, prompt_length: int) -> None:
         self._vocabulary = grammar.vocabulary

@@ -1,4 +1,8 @@
-"""Where a sandbox keeps its files, and the plan that `up` hands to its processes."""
+"""Where a sandbox keeps its files, and the plan that `up` hands to its processes.
+
+- `SPECRELEASE_SANDBOX` (`~/.local/state/specrelease`): The home of `specrelease sandbox`. Sandboxes
+  with different homes run side by side.
+"""
 
 import dataclasses
 import json

@@ -17,6 +17,12 @@ def _sealed_names(bundle: Bundle) -> set[str]:
 
 
 class Loading:
+    """Loading adapters at run time.
+
+    `adapters.allowLoading: true` also relays the engine's routes that load and unload an adapter. A
+    sealed adapter's or the target's name gets 403 `sealed_model`.
+    """
+
     def __init__(self, config: Config) -> None:
         bundle = config.bundle
         self._paths = driver_of(bundle).adapter_routes

@@ -1,4 +1,18 @@
-"""What keeps a stock engine's clients apart: their place in the queue, and the prefix cache."""
+"""What keeps a stock engine's clients apart: their place in the queue, and the prefix cache.
+
+Unless `SPECRELEASE_ALLOW_PRIORITY` is `true`, the agent drops headers that end in `-Priority`, and
+drops `priority`: on vLLM if it is negative, and on the other engines always.
+
+`cache_salt` and `prompt_cache_key` are sent as one `cache_salt`, which holds on the routes where
+the engine reads one. If `SPECRELEASE_PREFIX_CACHE` is `false`, each request gets a random salt.
+`--no-enable-prefix-caching` (vLLM) or `--disable-radix-cache` (SGLang) in `runtime.args` turns the
+cache off for all.
+
+llama.cpp has no salts, so no request reuses a prefix, and each turn of a chat reads the whole
+conversation again. If all clients may know each other's prompts, put `--cache-prompt` in
+`runtime.args`. A request with a salt then gets 400, as do all if `SPECRELEASE_PREFIX_CACHE` is
+`false`.
+"""
 
 import secrets
 from collections.abc import Iterable

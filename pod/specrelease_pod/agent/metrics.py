@@ -1,4 +1,4 @@
-"""Those of our runtime's metrics that can be seen from outside an engine, by the same names."""
+"""The built-in engine's metrics that can be seen from outside an engine, by the same names."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, generate_latest
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from specrelease_api.adapters import LOADED_LATER, NO_ADAPTER
 from specrelease_api.control import Report
 from specrelease_api.engines.driver import Drafts
 from specrelease_api.latency import Latency
@@ -16,10 +17,10 @@ from specrelease_pod.serving.request_metrics import RequestMetrics
 
 class AgentMetrics(Collector):
     def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
+        self.registry = registry = CollectorRegistry()
         self._state: tuple[Report, Drafts] | None = None
         self.requests = RequestMetrics(registry)
-        self._tokens = Counter("specrelease_output_tokens", "Tokens committed.", registry=registry)
+        self._tokens = Counter("specrelease_output_tokens", "Output tokens.", registry=registry)
         registry.register(self)
 
     def observe(self, reply: Reply) -> None:
@@ -34,7 +35,7 @@ class AgentMetrics(Collector):
 
     def text(self, report: Report, drafts: Drafts) -> bytes:
         self._state = report, drafts
-        return generate_latest(self._registry)
+        return generate_latest(self.registry)
 
     def collect(self) -> Iterator[Metric]:
         if self._state is None:
@@ -42,14 +43,24 @@ class AgentMetrics(Collector):
         report, (proposed, accepted) = self._state
         yield from report_metrics(report)
         drafts = {"accepted": accepted, "rejected": max(proposed - accepted, 0)}
-        yield family(CounterMetricFamily, "draft_tokens", "Drafts verified.", "result", drafts)
+        yield family(
+            CounterMetricFamily,
+            "draft_tokens",
+            "Draft tokens that the target verified.",
+            "result",
+            drafts,
+        )
         if report.adapters:
             yield _by_adapter(report)
 
 
 def _by_adapter(report: Report) -> Metric:
-    name, text = "specrelease_adapter_draft_tokens", "Drafts verified for an adapter's clients."
-    metric = CounterMetricFamily(name, text, labels=["adapter", "result"])
+    metric = CounterMetricFamily(
+        "specrelease_adapter_draft_tokens",
+        f"Draft tokens verified for each LoRA adapter: a sealed name, {NO_ADAPTER} for the target "
+        f"alone, or {LOADED_LATER} for all others. Only where vLLM is switched live.",
+        labels=["adapter", "result"],
+    )
     for it in report.adapters:
         metric.add_metric([it.name, "accepted"], it.accepted)
         metric.add_metric([it.name, "rejected"], it.drafted - it.accepted)

@@ -1,4 +1,19 @@
-"""Refuses a chat that could forge a turn: a stock engine takes a token's spelling for the token."""
+"""Refuses a chat that could forge a turn: a stock engine takes a token's spelling for the token.
+
+An engine takes the spelling of a special token, such as `<|im_end|>`, for the token, so a message
+could forge a turn. The agent answers 400 `special_token` to a request that spells one. A request
+with its own `chat_template` gets 400 too.
+
+- Requests: Any with `messages`, or with turns in `input`, and those to `responses`, `score`,
+  `rerank`, `reranking` and `audio/transcriptions`. On the other routes the client writes the whole
+  prompt, and may use any token.
+- Fields: Every string and key, also in tools, their calls and results, and `chat_template_kwargs`.
+- Spellings: Also in Unicode's compatibility forms, in the JSON escapes of a call's `arguments`, or
+  split over several strings.
+- Tokens: The target's special tokens, added ones that look like `<|name|>`, and added ones with
+  which its template marks turns. For a target in a bucket, which cannot be read, the turn marks of
+  the common model families.
+"""
 
 import contextlib
 import json
@@ -13,7 +28,7 @@ from specrelease_pod.serving.chat import any_of
 from specrelease_pod.serving.errors import ApiError, unsupported
 
 # These steer sampling, where it is usual to name such a token, and reach no template.
-_OF_SAMPLING = {
+OF_SAMPLING = {
     *("stop", "stop_sequences", "stop_regex", "bad_words", "logit_bias", "dry_sequence_breakers"),
     *("grammar", "grammar_triggers", "preserved_tokens", "structured_outputs", "regex", "ebnf"),
 }
@@ -36,7 +51,7 @@ class PlainText:
             if isinstance(fields, dict) and fields.get("chat_template") is not None:
                 raise unsupported("chat_template")
         texts: set[str] = set()
-        for name in request.keys() - _OF_SAMPLING:
+        for name in request.keys() - OF_SAMPLING:
             # Templates trim what they join.
             own = {_folded(it).strip() for it in _strings({name: request[name]})}
             if found := self._spelling.search("\0".join(own)):

@@ -1,4 +1,11 @@
-"""The serving port: a request goes to the engine, and its reply comes back as it is made."""
+"""The serving port: a request goes to the engine, and its reply comes back as it is made.
+
+The agent measures the routes that generate. The others are drained, but count toward neither the
+gate nor exposure. To count a stream's tokens on vLLM and SGLang, it sets
+`stream_options.include_usage`, and drops the extra event unless the client asked for it. A reply
+that is not streamed shows no first token, so its whole time counts as decoding, which understates a
+gain.
+"""
 
 import contextlib
 import json

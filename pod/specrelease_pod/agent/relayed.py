@@ -1,4 +1,12 @@
-"""Which of an engine's routes clients may reach. Others replace weights or end others' requests."""
+"""Which of an engine's routes clients may reach. Others replace weights or end others' requests.
+
+Engines have routes that replace weights, end others' requests or show their prompts, so the agent
+relays only these, and those in `SPECRELEASE_RELAY_ROUTES`. Any other gets 404 `route_not_relayed`.
+WebSockets and gRPC are not relayed.
+
+A path is decoded once before it is compared. One that then has `//`, a `.` or `..` segment, `%`,
+`;`, `?`, `#`, a backslash or a control character is never relayed.
+"""
 
 import re
 from collections.abc import Iterable
@@ -16,7 +24,7 @@ _JSON_ROUTES = (
     *("/tokenize", "/detokenize", "/v1/tokenize", "/v1/detokenize"),
     *("/generate", "/completion", "/infill", "/embedding"),
 )
-_INFERENCE = (
+INFERENCE = (
     *(f"POST {path}" for path in (*_JSON_ROUTES, "/v1/audio/transcriptions")),
     *("GET /v1/models", "GET /v1/models/*"),
 )
@@ -33,7 +41,7 @@ _AMBIGUOUS = re.compile(r"//|/\.\.?(/|$)|[\\%?#;\x00-\x1f\x7f]")
 class Relayed:
     def __init__(self, named: Iterable[str]) -> None:
         """Raises FatalError."""
-        self._routes = [_parse(it) for it in (*_INFERENCE, *named)]
+        self._routes = [_parse(it) for it in (*INFERENCE, *named)]
 
     def path_for(self, method: str, path: str) -> str:
         """From a decoded path. The engine gets the one that was checked, not the client's bytes."""

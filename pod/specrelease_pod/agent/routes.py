@@ -1,4 +1,8 @@
-"""The routes that the agent answers by itself."""
+"""The routes that the agent answers by itself.
+
+The agent answers `/health` and `/metrics` itself, with no key. The limits on the body and the
+headers apply as on the built-in engine.
+"""
 
 import asyncio
 import time

@@ -1,4 +1,9 @@
-"""Watches a stock engine for a hang, from outside: by its replies, its health and its counters."""
+"""Watches a stock engine for a hang, from outside: by its replies, its health and its counters.
+
+A stock engine that answers but exports no token counters is never taken for hung. One that is slow
+to answer `/health` passes its probes while it has requests to generate for and has not hung.
+SGLang's `/health` is set to generate no token.
+"""
 
 import asyncio
 import contextlib

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-_RECENT, _KEPT = 1024, 64
+LISTED, RECENT, KEPT = 32, 1024, 64
 
 
 class Why(StrEnum):
@@ -89,8 +89,8 @@ class DecisionLog:
         self.counts: Counter[Why] = Counter()
         self._policy = policy
         self._total = 0
-        self._recent: deque[Decision] = deque(maxlen=_RECENT)
-        self._kept: deque[Decision] = deque(maxlen=_KEPT)
+        self._recent: deque[Decision] = deque(maxlen=RECENT)
+        self._kept: deque[Decision] = deque(maxlen=KEPT)
 
     def __iter__(self) -> Iterator[Decision]:
         """Oldest first."""

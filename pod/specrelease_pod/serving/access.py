@@ -1,4 +1,14 @@
-"""Every reply's request ID, and the access log. Of what a client wrote, only that ID is logged."""
+"""Every reply's request ID, and the access log. Of what a client wrote, only that ID is logged.
+
+Every reply has an `X-Request-Id`: the client's own, if that is up to 128 letters, digits and
+`_.:=/+-`, or else a new one. With `SPECRELEASE_ACCESS_LOG=true`, each request but probes and
+scrapes gets a line, on any engine.
+
+- `requestId`, `method`, `status`, `seconds`, `remote`: As usual. The ID is the only text of a
+  client's that is logged.
+- `route`: Such as `/v1/completions`. Never a query, or a path that is not known.
+- `whole`: False if the reply was cut off, as when its client hung up.
+"""
 
 import logging
 import re

@@ -1,4 +1,8 @@
-"""The only way that a pod starts a task, so that none can die unseen."""
+"""The only way that a pod starts a task, so that none can die unseen.
+
+If a task that a pod cannot do without fails, the container exits and names it. A failure in a
+probe, a replay or the reading of a workload is logged, and shows in the release's status.
+"""
 
 import asyncio
 import logging

@@ -1,4 +1,7 @@
-"""How a server is run, beside the bundle that it serves."""
+"""How a server is run, beside the bundle that it serves.
+
+In a release, set these on the container `runtime` in `spec.template`.
+"""
 
 import ssl
 from dataclasses import dataclass, field
@@ -10,15 +13,28 @@ from specrelease_api.receipts import Profile
 from specrelease_api.triggers import Triggers
 
 API_KEY_VARIABLE = "SPECRELEASE_API_KEY"
+"""The API keys that clients need, one on each line."""
 API_KEY_FILE_VARIABLE = "SPECRELEASE_API_KEY_FILE"
+"""A file of more keys, or a folder of such files, such as a mounted Secret. It is reread within a
+second of a change, so keys can change with no restart."""
 ALLOW_PRIORITY_VARIABLE = "SPECRELEASE_ALLOW_PRIORITY"
+"""Lets a client's `priority` put it ahead of those that give none."""
 ACCESS_LOG_VARIABLE = "SPECRELEASE_ACCESS_LOG"
+"""Logs a line for each request."""
 PREFIX_CACHE_VARIABLE = "SPECRELEASE_PREFIX_CACHE"
+"""With `false`, no request reuses another's cached prefix."""
 RELAY_ROUTES_VARIABLE = "SPECRELEASE_RELAY_ROUTES"
+"""More of a stock engine's routes for its agent to relay, such as `GET /server_info,
+/v1/responses/*`. With no method, any is relayed. A last `/*` stands for all that is below."""
 MAX_QUEUE_VARIABLE = "SPECRELEASE_MAX_QUEUE"
+"""Choices that may wait beyond a full batch of the built-in engine."""
 MAX_BODY_VARIABLE = "SPECRELEASE_MAX_BODY_BYTES"
+"""The largest request body, in bytes."""
 HANG_VARIABLE = "SPECRELEASE_HANG_SECONDS"
+"""In a pod, how long an engine may show no sign of life."""
 PROXY_LAG_VARIABLE = "SPECRELEASE_PROXY_LAG_SECONDS"
+"""A stopping pod serves until no request has come for this long and its streams have ended. Raise
+it behind a proxy that is slow to notice, such as a cloud load balancer."""
 DEFAULT_HANG_SECONDS = 30
 DEFAULT_PROXY_LAG_SECONDS = 2
 DEFAULT_MAX_QUEUE = 256

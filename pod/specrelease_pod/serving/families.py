@@ -26,11 +26,13 @@ def family(
 def report_metrics(report: Report) -> Iterator[Metric]:
     """What any pod says of itself, whatever its engine."""
     info = GaugeMetricFamily(
-        f"{PREFIX}_runtime_info", "What this pod runs.", labels=["release_id", "hardware"]
+        f"{PREFIX}_runtime_info",
+        "Always 1. The labels give the pod's release ID and hardware class.",
+        labels=["release_id", "hardware"],
     )
     info.add_metric([report.release_id, report.hardware or ""], 1)
     yield info
     rungs = {rung.value: rung is report.rung for rung in LADDER if rung is not Rung.PRIOR_RELEASE}
-    yield family(GaugeMetricFamily, "rung", "1 for the pod's rung.", "rung", rungs)
+    yield family(GaugeMetricFamily, "rung", "1 for the state that the pod is in.", "rung", rungs)
     streams = report.open_streams
     yield GaugeMetricFamily(f"{PREFIX}_open_streams", "Requests being answered.", value=streams)

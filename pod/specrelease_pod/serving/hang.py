@@ -1,4 +1,9 @@
-"""Telling an engine that hangs from one that is slow."""
+"""Telling an engine that hangs from one that is slow.
+
+An engine that hangs is treated as dead: a line is logged, open requests get an error, and `/health`
+fails until the container has been restarted. Nothing is watched while the model loads.
+`SPECRELEASE_HANG_SECONDS` scales all of these times.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -21,7 +26,7 @@ class Pulse(Enum):
     """Likewise, where one step may be a whole prompt."""
 
 
-_PATIENCE = {Pulse.NONE: 1, Pulse.ALIVE: 20, Pulse.IN_A_STEP: 60}
+PATIENCE = {Pulse.NONE: 1, Pulse.ALIVE: 20, Pulse.IN_A_STEP: 60}
 
 
 async def until_hung(feel: Callable[[], Awaitable[Pulse]], seconds: float) -> str:
@@ -34,5 +39,5 @@ async def until_hung(feel: Callable[[], Awaitable[Pulse]], seconds: float) -> st
         stalled = 0 if pulse is Pulse.PROGRESS else stalled + 1
         lifeless = lifeless + 1 if pulse is Pulse.NONE else 0
         looks, lack = (lifeless, "sign of life") if lifeless else (stalled, "progress")
-        if looks and looks >= _LOOKS * _PATIENCE[pulse]:
+        if looks and looks >= _LOOKS * PATIENCE[pulse]:
             return f"the engine hangs: it has shown no {lack} for {seconds * looks / _LOOKS:g} s"

@@ -1,4 +1,14 @@
-"""The API keys that a serving port accepts. None reaches a log, a metric or an error."""
+"""The API keys that a serving port accepts. None reaches a log, a metric or an error.
+
+With a key set, a client sends it as a bearer token or in `X-Api-Key`. A server does not start with
+an empty key or file; a file that is emptied or removed later revokes its keys. Each 401 counts in
+`specrelease_unauthorized_requests_total`. At most one in ten seconds is logged, with the client's
+address and the count so far, and never the key.
+
+A stock engine's agent asks for these keys on every relayed route. If none is set, it asks for the
+engine's own, `VLLM_API_KEY` or `LLAMA_API_KEY`. If both are, clients need the first, and the agent
+gives the engine its own.
+"""
 
 import hmac
 import logging

@@ -5,8 +5,8 @@ from aiohttp.http_exceptions import HttpProcessingError, LineTooLong
 
 from specrelease_pod.serving.errors import ApiError
 
-_MAX_LINE_BYTES = 8190
-_MAX_HEADERS = 128
+MAX_LINE_BYTES = 8190
+MAX_HEADERS = 128
 
 
 class ApiRunner(web.AppRunner):
@@ -16,9 +16,9 @@ class ApiRunner(web.AppRunner):
             usual.request_handler,
             request_factory=usual.request_factory,
             handler_cancellation=usual.handler_cancellation,
-            max_line_size=_MAX_LINE_BYTES,
-            max_field_size=_MAX_LINE_BYTES,
-            max_headers=_MAX_HEADERS,
+            max_line_size=MAX_LINE_BYTES,
+            max_field_size=MAX_LINE_BYTES,
+            max_headers=MAX_HEADERS,
             access_log=None,
         )
 
@@ -46,8 +46,8 @@ class _Connection(web.RequestHandler):
 def _explain(error: HttpProcessingError) -> ApiError:
     """The parser's own message quotes the bytes, which may be a key."""
     if isinstance(error, LineTooLong):
-        message = f"a header or the URL is longer than {_MAX_LINE_BYTES} bytes"
+        message = f"a header or the URL is longer than {MAX_LINE_BYTES} bytes"
         return ApiError(400, "header_too_large", message)
     if error.message.startswith("Too many headers"):
-        return ApiError(400, "too_many_headers", f"there are more than {_MAX_HEADERS} headers")
+        return ApiError(400, "too_many_headers", f"there are more than {MAX_HEADERS} headers")
     return ApiError(400, "invalid_http", "the request is not valid HTTP")

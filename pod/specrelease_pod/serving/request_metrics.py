@@ -9,9 +9,9 @@ from specrelease_api.latency import Latency
 from specrelease_api.outcomes import LABELS, Ending
 
 _MEANINGS = {
-    Latency.FIRST_TOKEN: "From arrival to first token.",
-    Latency.PER_TOKEN: "A request's mean time for each token after its first.",
-    Latency.DURATION: "From arrival to last token.",
+    Latency.FIRST_TOKEN: "From arrival to first token, for each request that got one.",
+    Latency.PER_TOKEN: "A served request's mean time for each token after its first.",
+    Latency.DURATION: "From arrival to last token, for each request that was served.",
 }
 
 
@@ -19,7 +19,8 @@ class RequestMetrics:
     def __init__(self, registry: CollectorRegistry) -> None:
         self._ended = Counter(
             "specrelease_requests",
-            "Completion requests that ended.",
+            "Completion requests that ended: completed (served), refused (a 4xx), shed (a 429), "
+            "failed (a 5xx or a broken stream) or cancelled (the client left first).",
             ["outcome"],
             registry=registry,
         )
@@ -28,7 +29,7 @@ class RequestMetrics:
             self._ended.labels(label)
         self.unauthorized = Counter(
             "specrelease_unauthorized_requests",
-            "Requests to any route that were refused for their API key.",
+            "Requests to any route that got 401, for a missing or a wrong API key.",
             ["key"],
             registry=registry,
         )
@@ -40,7 +41,8 @@ class RequestMetrics:
         }
         self._judged = Counter(
             "specrelease_slo_requests",
-            "Requests within and over a limit of the release's SLO.",
+            "The samples of the three latency histograms, within or over each limit of the "
+            "release's SLO. The limit is in seconds.",
             ["latency", "limit", "result"],
             registry=registry,
         )

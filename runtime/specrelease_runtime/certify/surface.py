@@ -123,7 +123,7 @@ def measurements_of(profile: Profile) -> Measurements:
     try:
         return Measurements.model_validate(profile.surface)
     except ValidationError:
-        raise ProfileError("the profile's surface is not one that this runtime wrote") from None
+        raise ProfileError("the profile's surface is not one that this engine wrote") from None
 
 
 def read_profile(

@@ -52,6 +52,13 @@ Chances = Callable[[Ledger], Sequence[float]]
 
 
 class Scheduler:
+    """The queue, and each round's share of it.
+
+    A round reads a bounded number of prompt tokens, so a long prompt does not stop other streams.
+    Up to half of those go to prompts that are shorter than the first in line and have its priority,
+    shortest first, so a short request does not wait for a long one's prompt.
+    """
+
     def __init__(self, pool: PagePool, max_batch: int, prefill_rows: int) -> None:
         self._pool = pool
         self._max_batch = max_batch

@@ -1,7 +1,25 @@
-"""How an engine is set up, and the limits that come of it on a device."""
+"""How an engine is set up, and the limits that come of it on a device.
+
+- `SPECRELEASE_DEVICE` (`cuda` if there is one): `cpu` or `cuda`: the built-in engine then uses no
+  other. The operator sets `cuda` in a pod that asks for an NVIDIA GPU; set it yourself if GPUs come
+  from a resource claim.
+- `SPECRELEASE_THREADS` (the cores that affinity and the CPU quota allow): The built-in engine's
+  threads.
+- `SPECRELEASE_INSTRUCTION_SET` (the processor's best): `avx512`, `avx2` or `portable`, for the
+  built-in engine on a CPU. It decides the hardware class, so `avx2` makes mixed x86-64 nodes one
+  class.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
+
+# A CPU reads prompts slowly, and a round is the longest that a stream or a directive waits.
+CPU_BATCH, CPU_PREFILL_ROWS = 16, 64
+GPU_BATCH, GPU_PREFILL_ROWS = 128, 2048
+# On a CPU a page costs memory only once written, so kept prefixes are what bounds an idle pod.
+CPU_PREFIX_TOKENS = 4096
+# A draft model is loaded later, with a page for each of the target's, which may be as large.
+GPU_SHARE, GPU_SHARE_BESIDE_DRAFT = 0.9, 0.45
 
 
 class Algorithm(StrEnum):

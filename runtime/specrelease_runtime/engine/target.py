@@ -1,22 +1,30 @@
-"""The target model with its KV cache, sized for the device."""
+"""The target model with its KV cache, sized for the device.
+
+On a GPU the cache is sized once the weights are loaded, from the free memory less the graphs and
+the largest round's scratch memory. A draft model has a page for each of the target's. If its pages
+are the larger, or its weights do not fit beside both, it fails to load and the pod stays at K=0
+until the bundle sets `runtime.kvCacheTokens`.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from specrelease_runtime.engine.pages import PagePool
-from specrelease_runtime.engine.settings import Limits, Settings
+from specrelease_runtime.engine.settings import (
+    CPU_BATCH,
+    CPU_PREFILL_ROWS,
+    CPU_PREFIX_TOKENS,
+    GPU_BATCH,
+    GPU_PREFILL_ROWS,
+    GPU_SHARE,
+    GPU_SHARE_BESIDE_DRAFT,
+    Limits,
+    Settings,
+)
 from specrelease_runtime.kernels.interface import Kernels
 from specrelease_runtime.kernels.select import select_kernels
 from specrelease_runtime.model.decoder import Model, load_model
 from specrelease_runtime.model.kv import KVStore
-
-# A CPU reads prompts slowly, and a round is the longest that a stream or a directive waits.
-_CPU_BATCH, _CPU_PREFILL_ROWS = 16, 64
-_GPU_BATCH, _GPU_PREFILL_ROWS = 128, 2048
-# On a CPU a page costs memory only once written, so kept prefixes are what bounds an idle pod.
-_CPU_PREFIX_TOKENS = 4096
-# A draft model is loaded later, with a page for each of the target's, which may be as large.
-_GPU_SHARE, _GPU_SHARE_BESIDE_DRAFT = 0.9, 0.45
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +49,8 @@ def load_target(folder: Path, settings: Settings, kernels: Kernels | None = None
 def place_target(model: Model, settings: Settings) -> LoadedTarget:
     on_cpu = model.kernels.device.type == "cpu"
     page_tokens, vocab_size = settings.page_tokens, model.config.vocab_size
-    max_batch = settings.max_batch or (_CPU_BATCH if on_cpu else _GPU_BATCH)
-    prefill_rows = settings.prefill_rows or (_CPU_PREFILL_ROWS if on_cpu else _GPU_PREFILL_ROWS)
+    max_batch = settings.max_batch or (CPU_BATCH if on_cpu else GPU_BATCH)
+    prefill_rows = settings.prefill_rows or (CPU_PREFILL_ROWS if on_cpu else GPU_PREFILL_ROWS)
     context = min(model.config.max_positions, settings.max_context or model.config.max_positions)
     verified_rows = max_batch * (settings.max_depth + 1)
     needed = context + verified_rows
@@ -51,13 +59,13 @@ def place_target(model: Model, settings: Settings) -> LoadedTarget:
     if settings.kv_tokens is not None:
         pages = -(-settings.kv_tokens // page_tokens)
     elif on_cpu:
-        most_idle = _CPU_PREFIX_TOKENS // page_tokens
+        most_idle = CPU_PREFIX_TOKENS // page_tokens
         pages = -(-needed // page_tokens) + most_idle
     else:
         scratch = model.workspace_bytes(prefill_rows + verified_rows, verified_rows)
         fitting = model.pages_that_fit(
             page_tokens,
-            share=_GPU_SHARE_BESIDE_DRAFT if settings.has_draft_model else _GPU_SHARE,
+            share=GPU_SHARE_BESIDE_DRAFT if settings.has_draft_model else GPU_SHARE,
             reserve_bytes=scratch + model.graph_bytes,
         )
         # A small model leaves the rest of the device alone: a full batch, and as much for prefixes.

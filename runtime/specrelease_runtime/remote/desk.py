@@ -37,18 +37,28 @@ class Desk:
         self._links: set[asyncio.Task[None]] = set()
         self._numbers = itertools.count()
         self._queue: asyncio.Queue[tuple[QueuedAsk, asyncio.Future[Answer]]] = asyncio.Queue()
-        self._asks = Counter(f"{_PREFIX}_asks", "Asks answered.", ["refusal"], registry=registry)
+        self._asks = Counter(
+            f"{_PREFIX}_asks",
+            "Calls answered. The label is empty unless one was refused.",
+            ["refusal"],
+            registry=registry,
+        )
         for refusal in ("", *Refusal):
             self._asks.labels(refusal)
         self._refused = Counter(
-            f"{_PREFIX}_refused_links", "For their key, version or form.", registry=registry
+            f"{_PREFIX}_refused_links",
+            "Links closed for their key, version or form.",
+            registry=registry,
         )
         self._waits, self._batches = (
             Histogram(f"{_PREFIX}_{name}_seconds", text, buckets=SHORT_BUCKETS, registry=registry)
-            for name, text in (("queue", "An ask's wait."), ("batch", "The time of one batch."))
+            for name, text in (
+                ("queue", "A call's wait for the model."),
+                ("batch", "The time of one batch."),
+            )
         )
         for name, text, read in (
-            ("links", "Targets connected.", lambda: len(self._links)),
+            ("links", "Serving pods connected.", lambda: len(self._links)),
             ("requests", "Requests whose tokens it holds.", lambda: len(self._drafting or ())),
         ):
             Gauge(f"{_PREFIX}_{name}", text, registry=registry).set_function(read)

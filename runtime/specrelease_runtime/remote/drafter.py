@@ -1,4 +1,8 @@
-"""The drafter's process. Like a target it boots UNLOADED, and climbs only when directed."""
+"""The drafter's process. Like a target it boots UNLOADED, and climbs only when directed.
+
+- `SPECRELEASE_DRAFTER_KEY` (none): Outside a cluster, the secret that a remote drafter and its
+  servers share.
+"""
 
 import asyncio
 import contextlib

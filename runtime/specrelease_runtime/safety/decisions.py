@@ -1,10 +1,8 @@
 """The depth controller's decisions, as the records that events keep and people fetch."""
 
 from specrelease_api.wire import Json
-from specrelease_pod.depth.decision import Decision
+from specrelease_pod.depth.decision import LISTED, Decision
 from specrelease_runtime.engine.step import Engine
-
-_LISTED = 32
 
 
 class Decisions:
@@ -26,7 +24,7 @@ class Decisions:
     def recall(self, decision_id: str | None) -> tuple[Json, ...]:
         log = self._engine.policy.log
         if decision_id is None:
-            return tuple(it.to_json() for it in list(log)[-_LISTED:]) or (self._start,)
+            return tuple(it.to_json() for it in list(log)[-LISTED:]) or (self._start,)
         if decision := log.find(decision_id):
             return (decision.to_json(),)
         return (self._start,) if decision_id == self._start["id"] else ()

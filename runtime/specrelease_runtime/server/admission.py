@@ -1,4 +1,13 @@
-"""From a client's options to the engine's requests, checked against this release's limits."""
+"""From a client's options to the engine's requests, checked against this release's limits.
+
+A lower `priority` goes first, and may preempt. A negative one counts as 0 unless
+`SPECRELEASE_ALLOW_PRIORITY` is `true`, so a client can step back but not ahead.
+
+Requests share cached prefixes, and the time to the first token shows when they do. They share only
+if their `cache_salt` and `prompt_cache_key` are both the same, in the target's cache and in the
+draft's, local or remote. Requests with neither share with each other, so give each tenant a salt
+that others cannot guess.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -16,7 +25,7 @@ from specrelease_runtime.server.options import (
 from specrelease_runtime.server.schemas import Trials, source_of
 from specrelease_runtime.server.text import Text
 
-_DEFAULT_COMPLETION_TOKENS = 16
+DEFAULT_COMPLETION_TOKENS = 16
 
 
 class Admission:
@@ -143,9 +152,7 @@ class Admission:
         if not prompt:
             raise invalid(param, "the prompt is empty")
         room = context - len(prompt)
-        default = (
-            room if is_chat else min(room, max(_DEFAULT_COMPLETION_TOKENS, options.min_tokens))
-        )
+        default = room if is_chat else min(room, max(DEFAULT_COMPLETION_TOKENS, options.min_tokens))
         max_tokens = options.output_limit or max(default, 1)
         if max_tokens > room:
             raise self._too_long(param, f"{len(prompt)} and the output may have {max_tokens}")

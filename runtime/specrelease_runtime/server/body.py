@@ -1,4 +1,7 @@
-"""Reading a request's JSON. What is not implemented is refused, unless it would change nothing."""
+"""Reading a request's JSON. What is not implemented is refused, unless it would change nothing.
+
+Any other option or value gets 400, as do images and audio. `null` counts as absent, and `2.0` as 2.
+"""
 
 import re
 from typing import Annotated, Any, ClassVar, Self, TypeVar
@@ -9,7 +12,7 @@ from pydantic_core import from_json
 from specrelease_pod.serving.errors import ApiError, invalid, unsupported
 
 # Checking a body stops every stream meanwhile, for a time that grows with its values.
-_MAX_VALUES = 16_384
+MAX_VALUES = 16_384
 _UNION_MEMBER = re.compile(r"(constrained-)?str|bool|int|.*\[.*\]|Tool")
 
 _T = TypeVar("_T")
@@ -66,13 +69,13 @@ def _whole(value: Any) -> Any:
 def _check_size(document: dict[str, Any]) -> None:
     """A prompt's token IDs count as one value: they are quick to check, or fail at once."""
     prompt, values = document.get("prompt"), [document]
-    prompts = prompt[:_MAX_VALUES] if isinstance(prompt, list) else []
+    prompts = prompt[:MAX_VALUES] if isinstance(prompt, list) else []
     tokens = {id(it) for it in (prompt, *prompts) if isinstance(it, list) and is_tokens(it)}
     for value in values:
         members = value.values() if isinstance(value, dict) else value
         if isinstance(value, dict | list) and id(value) not in tokens:
-            if len(values) + len(members) > _MAX_VALUES:
-                raise invalid(None, f"the body has more than {_MAX_VALUES} values")
+            if len(values) + len(members) > MAX_VALUES:
+                raise invalid(None, f"the body has more than {MAX_VALUES} values")
             values.extend(members)
 
 

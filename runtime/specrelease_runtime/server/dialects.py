@@ -1,4 +1,14 @@
-"""How a model is told of tools, and the grammar of its calls."""
+"""How a model is told of tools, and the grammar of its calls.
+
+The model's chat template decides how calls are written. The only real model that has been run with
+tools is SmolLM2; the other forms are tested on replies written in them.
+
+- Qwen2.5, Qwen3 and others in the Hermes style: JSON in `<tool_call>` tags.
+- Llama 3.1 to 3.3: A reply that is one JSON object with `name` and `parameters`.
+- Mistral, with `[TOOL_CALLS]` and a list: That list.
+- Any other, such as SmolLM2's: As for Hermes. The server describes the tools in the system turn,
+  and writes earlier calls and results as plain turns.
+"""
 
 import hashlib
 import json
@@ -120,7 +130,7 @@ PLAIN = replace(HERMES, in_template=False)
 
 
 def dialect_of(template: str) -> Dialect:
-    """By what the template's source writes. A dialect that we lack is not mixed with ours."""
+    """By what the template's source writes. An unknown dialect is not mixed with a known one."""
     if not re.search(r"\btools\b", template) or "tool_calls" not in template:
         return PLAIN
     if "<tool_call>" in template and not re.search("<function=|<arg_key>", template):

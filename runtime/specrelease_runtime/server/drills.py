@@ -1,4 +1,8 @@
-"""Runs one drill: sends requests into an injected fault, and records what the server does."""
+"""Runs one drill: sends requests into an injected fault, and records what the server does.
+
+- `SPECRELEASE_DRILL_TOKEN` (none): Lets `specrelease drill` inject faults into the built-in engine.
+  Whoever has it can roll the release back.
+"""
 
 import hmac
 import math
@@ -89,7 +93,8 @@ class Drills:
             self._sighting.observe(event)
 
     async def answer(self, http: web.Request) -> web.Response:
-        """Refusals are plain text, which is what kubectl shows of a pod's answer."""
+        """Injects a fault for `specrelease drill`. It needs the drill token."""
+        # Refusals are plain text, which is what kubectl shows of a pod's answer.
         if self._token_hash is None:
             return _refusal(
                 403, f"drills are off: this server was started with no {TOKEN_VARIABLE}"

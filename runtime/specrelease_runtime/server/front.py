@@ -1,4 +1,10 @@
-"""The front process from start to exit."""
+"""The front process from start to exit.
+
+On SIGTERM the server keeps accepting, with `Connection: close`, and exits when no request is open
+and none has come for two seconds, or in a pod `SPECRELEASE_PROXY_LAG_SECONDS`. Ctrl-C waits only
+for open requests, and a second one exits at once. If the engine process dies, open requests get an
+error and the server exits ten seconds later.
+"""
 
 import asyncio
 import contextlib

@@ -22,6 +22,15 @@ _MASK = "~"
 
 
 class Markup:
+    """Tokenizes a rendered chat.
+
+    In a chat, only the template writes special tokens and the tokens that mark turns. A spelling
+    such as `<|im_end|>` in any role's `content`, in `name`, in a tool or a call, or in
+    `chat_template_kwargs` is plain text; where a model cannot take it as text, the request gets
+    400. Other chats get the tokens that `transformers` gives. A `prompt` of `/v1/completions` has
+    no template, so there a spelling is the token.
+    """
+
     def __init__(self, tokenizer: Tokenizer, template: ChatTemplate) -> None:
         self._tokenizer = tokenizer
         self._template = template

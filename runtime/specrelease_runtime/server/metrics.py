@@ -33,33 +33,59 @@ class Metrics(Collector):
         counter = self._counter
         self.requests = RequestMetrics(self.registry)
         self.uncertified = counter(
-            "uncertified_requests", "Requests held at K=0 by an uncertified sampler feature."
+            "uncertified_requests",
+            "Requests held at K=0 by a feature missing from verifier.samplerFeatures.",
         )
         self.prompt_tokens = counter("prompt_tokens", "Tokens in admitted prompts.")
-        self._tokens = counter("output_tokens", "Tokens committed.")
-        self._timely = counter("timely_tokens", "Committed tokens that met the TPOT objective.")
+        self._tokens = counter("output_tokens", "Output tokens.")
+        self._timely = counter(
+            "timely_tokens",
+            "Output tokens of requests that were within the triggers' maxTpotSeconds.",
+        )
         self._proposer_rows = counter("proposer_rows", "Positions that the proposer read.")
-        self._stages = counter("stage_seconds", "The time of rounds.", stage=Stages._fields)
+        self._stages = counter(
+            "stage_seconds",
+            "The time of rounds, by the part of the round. A GPU's work shows under accept.",
+            stage=Stages._fields,
+        )
         self._rows = counter("target_rows", "Positions that the target read, drafts included.")
-        self._drafts = counter("draft_tokens", "Drafts verified.", result=("accepted", "rejected"))
+        self._drafts = counter(
+            "draft_tokens",
+            "Draft tokens that the target verified.",
+            result=("accepted", "rejected"),
+        )
         self._drafts_by_depth = counter(
             "eligible_drafts",
-            "Drafts that followed only accepted ones, by their place in the proposal.",
+            "Draft tokens by their place in the proposal, up to its first rejected one.",
             depth=("1",),
             result=("accepted", "rejected"),
         )
-        self._shadow = counter("shadow_proposals", "Proposals scored.", result=("match", "miss"))
-        self._rounds = counter("rounds", "Rounds published, by the depth chosen.", depth=("0",))
+        self._shadow = counter(
+            "shadow_proposals",
+            "Proposals of the shadow stage, by whether they equal the target's token.",
+            result=("match", "miss"),
+        )
+        self._rounds = counter("rounds", "Rounds published, by the K chosen.", depth=("0",))
         self._round_seconds = Histogram(
             f"{PREFIX}_round_duration_seconds",
             "The time of one round.",
             buckets=SHORT_BUCKETS,
             registry=self.registry,
         )
-        self._launches = counter("launches", "The target's passes.", launch=("graph", "eager"))
+        self._launches = counter(
+            "launches",
+            "The target's passes: graph if a CUDA graph holds that many rows, or else eager.",
+            launch=("graph", "eager"),
+        )
         self._failed_rounds = counter("failed_rounds", "Rounds that were not published.")
-        self._discarded = counter("discarded_results", "Results that came late or twice.")
-        self._disables = counter("local_disables", "Disables by the pod.", reason=LOWERING)
+        self._discarded = counter(
+            "discarded_results", "Results of rounds that came late or twice, and were dropped."
+        )
+        self._disables = counter(
+            "local_disables",
+            "Times that the pod disabled speculation by itself, by reason code.",
+            reason=LOWERING,
+        )
         self.registry.register(self)
 
     def observe_round(self, round_: Round) -> None:
@@ -96,24 +122,46 @@ class Metrics(Collector):
         report, census = self._state.report, self._census
         yield from report_metrics(report)
         in_use = {report.profile_generation: 1} if report.profile_generation else {}
-        yield family(GaugeMetricFamily, "profile_info", "The profile in use.", "profile", in_use)
+        yield family(
+            GaugeMetricFamily, "profile_info", "1 for the profile in use.", "profile", in_use
+        )
         pages = {"free": census.free_pages, "used": census.pages - census.free_pages}
-        yield family(GaugeMetricFamily, "kv_pages", "Pages of the KV cache.", "state", pages)
+        yield family(
+            GaugeMetricFamily,
+            "kv_pages",
+            "Pages of the KV cache. Those that only keep a prefix count as free.",
+            "state",
+            pages,
+        )
         states = {
             state.value: census.cache_states.get(state, 0)
             for state in CacheState
             if state not in _PASSING_STATES
         }
-        yield family(GaugeMetricFamily, "sequences", "Choices in the engine.", "state", states)
+        yield family(
+            GaugeMetricFamily,
+            "sequences",
+            "Choices in the engine. TARGET_FRONTIER and DRAFT_BEHIND follow a speculative round, "
+            "and the two SPEC_DISABLED states a round at K=0.",
+            "state",
+            states,
+        )
         audits = {it: census.audits.get(it, 0) for it in ("match", "mismatch", "skipped")}
-        yield family(CounterMetricFamily, "audits", "Requests scored again.", "result", audits)
+        yield family(
+            CounterMetricFamily,
+            "audits",
+            "Requests that the live audit chose to check against the target alone.",
+            "result",
+            audits,
+        )
         yield from trigger_metrics(census.unready, report.suspended_for)
         yield from controller_metrics(census.signals)
         yield from placement_metrics(census.remote)
+        counter, gauge = CounterMetricFamily, GaugeMetricFamily
         for kind, name, text, value in (
-            (GaugeMetricFamily, "failure_epoch", "Local disables so far.", report.disable_count),
-            (CounterMetricFamily, "preemptions", "Times a KV cache was taken.", census.preemptions),
-            (CounterMetricFamily, "reused_tokens", "Prefix cache hits.", census.reused_tokens),
+            (gauge, "failure_epoch", "Disables that the pod has reported.", report.disable_count),
+            (counter, "preemptions", "Times that a request lost its KV cache.", census.preemptions),
+            (counter, "reused_tokens", "Tokens found in the prefix cache.", census.reused_tokens),
         ):
             yield kind(f"{PREFIX}_{name}", text, value=value)
 

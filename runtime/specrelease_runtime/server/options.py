@@ -1,4 +1,18 @@
-"""The bodies of completion requests."""
+"""The bodies of completion requests.
+
+A `prompt` is text, token IDs, or a list of either. A message's `content` is a string or text parts.
+`max_completion_tokens` wins over `max_tokens`, and with neither a chat's output may fill the
+context. `chat_template_kwargs` go to the model's template, which may not use them, as does an
+assistant turn's `reasoning_content`.
+
+Defaults are OpenAI's, not those of the checkpoint's `generation_config.json`. Biases and penalties
+apply first, then temperature, `top_k`, `top_p` and `min_p`; log-probabilities are the target's
+before any of them. A request that uses a feature missing from the bundle's
+`verifier.samplerFeatures` runs at K=0.
+
+A stop string sees a special token if it spells all of it, or if `skip_special_tokens` is false. In
+a stream, each chunk's log-probabilities are those of its text. The last also has those of the stop.
+"""
 
 import secrets
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -11,16 +25,16 @@ from specrelease_runtime.server.body import Body, List, Neutral, is_tokens
 from specrelease_runtime.server.messages import ChatMessage, Function, Tool
 from specrelease_runtime.server.schemas import ResponseFormat
 
-_MAX_CHOICES = 128
+MAX_CHOICES = 128
 MAX_LOGPROBS = 20
-_MAX_STOPS = 16
-_MAX_BIASES = 1024
-_MAX_STOP_TOKENS = 256
-_MAX_TOOLS = 128
+MAX_STOPS, MAX_STOP_LENGTH = 16, 256
+MAX_BIASES = 1024
+MAX_STOP_TOKENS = 256
+MAX_TOOLS = 128
 # Below this a sample is the likeliest token anyway, and dividing by it could overflow.
 _LEAST_TEMPERATURE = 1e-5
 
-_Stop = Annotated[str, Field(max_length=256)]
+_Stop = Annotated[str, Field(max_length=MAX_STOP_LENGTH)]
 _TokenKey = Annotated[str, Field(pattern=r"^[0-9]{1,10}$")]
 # OpenAI's options and vLLM's that we lack.
 _OFF = (
@@ -63,7 +77,7 @@ class Options(Body):
     model: str | None = None
     max_tokens: int | None = Field(None, ge=1)
     min_tokens: int = Field(0, ge=0)
-    n: int = Field(1, ge=1, le=_MAX_CHOICES)
+    n: int = Field(1, ge=1, le=MAX_CHOICES)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     seed: int | None = Field(None, ge=-(2**63), lt=2**64)
@@ -75,10 +89,10 @@ class Options(Body):
     frequency_penalty: float = Field(0.0, ge=-2, le=2)
     repetition_penalty: float = Field(1.0, ge=0.01, le=100)
     logit_bias: dict[_TokenKey, Annotated[float, Field(ge=-100, le=100)]] = Field(
-        default_factory=dict, max_length=_MAX_BIASES
+        default_factory=dict, max_length=MAX_BIASES
     )
-    stop: _Stop | Annotated[List[_Stop], Field(max_length=_MAX_STOPS)] = Field(default_factory=list)
-    stop_token_ids: List[int] = Field(default_factory=list, max_length=_MAX_STOP_TOKENS)
+    stop: _Stop | Annotated[List[_Stop], Field(max_length=MAX_STOPS)] = Field(default_factory=list)
+    stop_token_ids: List[int] = Field(default_factory=list, max_length=MAX_STOP_TOKENS)
     skip_special_tokens: bool = True
     ignore_eos: bool = False
     response_format: ResponseFormat | None = None
@@ -89,8 +103,8 @@ class Options(Body):
     @classmethod
     def parse(cls, body: bytes) -> Self:
         options = super().parse(body)
-        if options.choices > _MAX_CHOICES:
-            raise invalid("prompt", f"prompts times n must be at most {_MAX_CHOICES}")
+        if options.choices > MAX_CHOICES:
+            raise invalid("prompt", f"prompts times n must be at most {MAX_CHOICES}")
         return options
 
     @property
@@ -165,6 +179,19 @@ class CompletionOptions(Options):
 
 
 class ChatOptions(Options):
+    """A chat, and the reply that each `tool_choice` gets.
+
+    - `auto`: Text, which calls may follow. With a `response_format`, either calls or that JSON.
+    - `required`: One call or more.
+    - A named function: One call of it.
+    - `none`: Text. The model is not told of the tools.
+
+    `parallel_tool_calls: false` allows one call at most. A call always names one of the tools, and
+    its arguments keep to that tool's `parameters`. Keywords that cannot be enforced are passed
+    over, unless the tool has `strict: true`. A reply whose calls are whole has the finish reason
+    `tool_calls`.
+    """
+
     neutral: ClassVar = _NEUTRAL | {"add_special_tokens": (False,)}
 
     messages: List[ChatMessage] = Field(min_length=1)
@@ -172,7 +199,7 @@ class ChatOptions(Options):
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=MAX_LOGPROBS)
     chat_template_kwargs: dict[str, bool | int | str] = Field(default_factory=dict)
-    tools: List[Tool] = Field(default_factory=list, max_length=_MAX_TOOLS)
+    tools: List[Tool] = Field(default_factory=list, max_length=MAX_TOOLS)
     tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
     parallel_tool_calls: bool = True
 

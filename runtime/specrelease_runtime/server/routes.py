@@ -1,4 +1,9 @@
-"""The serving port: the OpenAI routes, health, metrics, and the records of control."""
+"""The serving port: the OpenAI routes, health, metrics, and the records of control.
+
+Every reply and chunk has the release ID as its `system_fingerprint`. `usage.speculation` counts the
+request's `accepted` and `rejected` drafts. Errors have OpenAI's shape; in a stream, an error is the
+last event before `[DONE]`.
+"""
 
 import logging
 import time
@@ -28,6 +33,7 @@ _OPTIONS: dict[str, type[CompletionOptions | ChatOptions]] = {
     "/v1/completions": CompletionOptions,
     "/v1/chat/completions": ChatOptions,
 }
+KEYLESS = ("/health", "/metrics", DRILL_PATH)
 _ENDING = web.RequestKey("ending", Ending)
 _log = logging.getLogger(__name__)
 
@@ -79,7 +85,7 @@ class Routes:
         ending = request[_ENDING] = Ending()
         arrived = time.monotonic()
         try:
-            if request.path not in ("/health", "/metrics", DRILL_PATH):
+            if request.path not in KEYLESS:
                 self.last_arrival = arrived
                 self._keys.check(request)
             return await handler(request)
@@ -98,6 +104,7 @@ class Routes:
             self._engine.send(RequestRecord(ending.outcome, arrived, time.monotonic()))
 
     async def _complete(self, http: web.Request) -> web.StreamResponse:
+        """OpenAI's, whole or streamed."""
         self._state.open_streams += 1
         try:
             if (http.content_length or 0) > self._config.max_body_bytes:
@@ -107,33 +114,41 @@ class Routes:
             self._state.open_streams -= 1
 
     async def _models(self, http: web.Request) -> web.Response:
+        """The served names."""
         cards = [self._card(name) for name in self._config.model_names]
         return web.json_response({"object": "list", "data": cards})
 
     async def _model(self, http: web.Request) -> web.Response:
+        """One of the served names."""
         if http.match_info["name"] not in self._config.model_names:
             raise ApiError(404, "model_not_found", "this server has no such model", "model")
         return web.json_response(self._card(http.match_info["name"]))
 
     async def _health(self, http: web.Request) -> web.Response:
+        """503 until the target is loaded, and once the engine has died or hangs."""
         self._available()
         return web.json_response({"status": "ok"})
 
     async def _scrape(self, http: web.Request) -> web.Response:
+        """Prometheus metrics."""
         body = generate_latest(self._metrics.registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def _bundle(self, http: web.Request) -> web.Response:
+        """What `specrelease serve` runs, for `evaluate`. A release's pods do not have it."""
         return web.json_response(self._config.bundle.to_json())
 
     async def _disables(self, http: web.Request) -> web.Response:
+        """The latest disable of each reason. Under `serve`, this and the log are the record."""
         return web.json_response([disable.to_json() for disable in self._state.last_disables])
 
     async def _decisions(self, http: web.Request) -> web.Response:
+        """The depth controller's latest decisions."""
         self._available()
         return web.json_response(await self._engine.recall(None))
 
     async def _decision(self, http: web.Request) -> web.Response:
+        """One decision, while it is recent or one of the pod's disables names it."""
         self._available()
         if not (records := await self._engine.recall(http.match_info["id"])):
             raise ApiError(404, "decision_not_found", "this server's log has no such decision")

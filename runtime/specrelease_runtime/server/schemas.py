@@ -1,4 +1,11 @@
-"""A client's JSON schemas, within limits, as rules of a grammar."""
+"""A client's JSON schemas, within limits, as rules of a grammar.
+
+A new schema is first compiled in a process of its own, at a low priority, since a few bytes can
+keep the compiler busy for ever or crash it. The engine then compiles it on another thread while
+other requests decode, and keeps recent grammars, apart for each salt. A schema that passes
+llguidance's own bounds on the work for one token gets `schema_too_complex` in mid-reply, at a place
+that can depend on K.
+"""
 
 import hashlib
 import json
@@ -33,6 +40,18 @@ class JsonSchema(Body):
 
 
 class ResponseFormat(Body):
+    """The reply that each `type` gets.
+
+    - `text`: Any text, as with no `response_format`.
+    - `json_object`: Any JSON object.
+    - `json_schema`: A value of `json_schema.schema`. A keyword that cannot be enforced, such as
+      `uniqueItems` or `not`, gets 400, unless `strict` is false.
+
+    JSON is written on one line, with properties in the schema's order. The schema is not added to
+    the prompt, so describe it there. `max_tokens` or a stop can still cut a value short.
+    `ignore_eos` and `min_tokens` are refused beside a schema or a tool.
+    """
+
     type: Literal["json_object", "json_schema"]
     json_schema: JsonSchema | None = None
 

@@ -109,9 +109,9 @@ async def test_a_stopped_llama_server_fails_its_requests_and_its_health_until_it
 async def test_an_engine_that_answers_its_probes_hangs_only_if_its_counters_stand_still(
     monkeypatch, series, status
 ):
-    monkeypatch.setitem(hang._PATIENCE, hang.Pulse.ALIVE, 1)
+    monkeypatch.setitem(hang.PATIENCE, hang.Pulse.ALIVE, 1)
     # A busy machine must not pass for a stopped engine.
-    monkeypatch.setitem(hang._PATIENCE, hang.Pulse.NONE, 100)
+    monkeypatch.setitem(hang.PATIENCE, hang.Pulse.NONE, 100)
     scrapes, has_waited = itertools.count(), asyncio.Event()
 
     async def answer(request):

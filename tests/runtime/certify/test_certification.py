@@ -127,7 +127,7 @@ def test_a_profile_from_elsewhere_is_refused(target_model):
     for foreign, complaint in (
         (profile.replace(hardware="cuda-other"), "measured on cuda-other"),
         (profile.replace(kernel_build="sha256:other"), "kernels sha256:other"),
-        (profile.replace(surface={"rounds": [{"batch": 1}]}), "not one that this runtime wrote"),
+        (profile.replace(surface={"rounds": [{"batch": 1}]}), "not one that this engine wrote"),
     ):
         with pytest.raises(ProfileError, match=complaint):
             read_profile(foreign, profile.hardware, profile.kernel_build)
