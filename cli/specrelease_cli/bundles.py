@@ -21,16 +21,24 @@ class VerifierChoice(StrEnum):
 TargetOption = Annotated[str, Option(help="A Hugging Face repository, or a folder.")]
 RevisionOption = Annotated[str | None, Option(help="The target's branch, tag or commit.")]
 VerifierOption = Annotated[VerifierChoice, Option(help="How drafts are accepted.")]
-MaxDepthOption = Annotated[int | None, Option(help="The most drafts in a round. Unset, 5.")]
+MaxDepthOption = Annotated[int | None, Option(help="The most draft tokens in a round. Unset, 5.")]
 MinConfidenceOption = Annotated[
     float | None, Option(help="End a proposal once it is less likely than this to be right.")
 ]
 QuantizeDraftOption = Annotated[
     bool, Option("--quantize-draft", help="Hold the draft model's weights as int8.")
 ]
-MaxBatchOption = Annotated[int | None, Option(help="The most choices decoded together.")]
-MaxContextOption = Annotated[int | None, Option(help="The most tokens in a request.")]
-KvCacheTokensOption = Annotated[int | None, Option(help="The size of the KV cache.")]
+MaxBatchOption = Annotated[
+    int | None,
+    Option(help="The most choices decoded together. Unset, 16 on a CPU and 128 on a GPU."),
+]
+MaxContextOption = Annotated[
+    int | None,
+    Option(help="The most tokens in a request. Unset, what the model and KV cache allow."),
+]
+KvCacheTokensOption = Annotated[
+    int | None, Option(help="The size of the KV cache. Unset, it is sized for the device.")
+]
 
 
 def target_of(model: str, revision: str | None) -> dict[str, Any]:

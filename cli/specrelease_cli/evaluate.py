@@ -39,18 +39,23 @@ def evaluate(
         Option(help="Prompts, OpenAI requests, ShareGPT or Spec-Bench. Unset, the built-in ones."),
     ] = None,
     design: Annotated[
-        str | None, Option(metavar="FILE", help="The matrix, margins and stopping rule, in YAML.")
+        str | None,
+        Option(metavar="FILE", help="The matrix, margins and stopping rule: see docs/commands.md."),
     ] = None,
     trace: Annotated[Path | None, Option(help="Arrival times, as CSV or JSON Lines.")] = None,
     trace_column: Annotated[str | None, Option(help="The trace's column of times.")] = None,
     trace_format: Annotated[
         list[TimeFormat] | None,
-        Option(metavar="FORMAT", help="How ambiguous times read: ms, day-first... Repeatable."),
+        Option(
+            metavar="FORMAT", help="How ambiguous times read, as listed under Traces. Repeatable."
+        ),
     ] = None,
     out: Annotated[
         Path, Option(help="The experiment's folder. A run that it holds is resumed.")
     ] = Path("evaluation"),
-    model: Annotated[str | None, Option(help="Unset, the first that each endpoint lists.")] = None,
+    model: Annotated[
+        str | None, Option(help="For URLs with no #MODEL. Unset, the first that each lists.")
+    ] = None,
     api_key: Annotated[
         str | None, Option(envvar="SPECRELEASE_API_KEY", help="The endpoints' bearer token.")
     ] = None,
@@ -65,7 +70,12 @@ def evaluate(
 ) -> None:
     """Replay the same traffic under each policy, and report what it proves.
 
-    Exits with 0 if a candidate passes, 3 if every one fails, and 4 if neither is proven.
+    It sends the same requests, seeds and arrival times to one endpoint at K=0 and to each
+    candidate. Any endpoint that streams the OpenAI API will do, but give it no other clients. One
+    is under load at a time, so they may share hardware.
+
+    It exits with 0 if a candidate passes, 3 if every one fails, 4 if neither is proven, 130 if it
+    was interrupted, and 1 or 2 on an error.
     """
     from specrelease_evidence.evaluation.client import ModelServer
     from specrelease_evidence.evaluation.design import EvaluationError

@@ -24,7 +24,7 @@ def init(
     replicas: Annotated[int, Option(help="The pods that serve.")] = 1,
     gpus: Annotated[int, Option(min=0, help="NVIDIA GPUs for each pod.")] = 0,
     engine: Annotated[
-        str, Option(help="specrelease, vllm, sglang, llama.cpp or tensorrt-llm.")
+        str, Option(help="specrelease (built in), vllm, sglang, llama.cpp or tensorrt-llm.")
     ] = "specrelease",
     token_secret: Annotated[
         str | None, Option(help="A Secret whose key `token` opens a gated model.")
@@ -32,7 +32,12 @@ def init(
     namespace: NamespaceOption = None,
     output: Annotated[Format, Option("--output", "-o", help="How to print it.")] = Format.YAML,
 ) -> None:
-    """Print a release for a model, to edit or to apply. It needs no cluster."""
+    """Print a release for a model, to edit or to apply. It needs no cluster.
+
+    The `config.json` of a model in `--proposer` tells whether it is a draft model or a head. Give
+    `--method` where that file is unclear or cannot be read. On a stock engine, `--gpus` above 1 is
+    tensor parallelism.
+    """
     from specrelease_api.names import API_VERSION
     from specrelease_api.validation import validate
     from specrelease_api.wire import without_nulls

@@ -7,6 +7,7 @@ from typer.core import TyperGroup
 
 from specrelease_cli import drill, evaluate, init, profile, sandbox, seal, serve, validate
 from specrelease_cli.errors import CliError
+from specrelease_cli.evaluate_help import EPILOG
 from specrelease_cli.importing.verb import import_
 from specrelease_cli.on_call import hold_verbs, verbs
 from specrelease_cli.options import PLACE_FLAGS, with_place_flags
@@ -25,6 +26,7 @@ _PANELS: dict[str, tuple[Any, ...]] = {
     "Prepare": (init.init, import_, validate.validate, seal.seal, drill.drill),
     "Without a cluster": (serve.serve, profile.profile, evaluate.evaluate),
 }
+_EPILOGS = {evaluate.evaluate: EPILOG}
 
 
 class _Verbs(TyperGroup):
@@ -46,7 +48,7 @@ class _Verbs(TyperGroup):
 
 app = typer.Typer(
     cls=_Verbs,
-    help="Turn speculative decoding on safely.",
+    rich_markup_mode="markdown",  # It fits any width, and is also the manual's page.
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -54,7 +56,8 @@ app = typer.Typer(
 app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Without a cluster")
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(with_place_flags(command))
+        name, epilog = command.__name__.rstrip("_"), _EPILOGS.get(command)
+        app.command(name, rich_help_panel=panel, epilog=epilog)(with_place_flags(command))
 
 
 def _print_version(is_asked: bool) -> None:
@@ -72,4 +75,20 @@ def _before_any_verb(
         typer.Option("--version", help="Show the version.", callback=_print_version, is_eager=True),
     ] = False,
 ) -> None:
-    pass
+    """Turn speculative decoding on safely.
+
+    `kubectl specrelease` is the same program, and kubectl's completion covers it, release names
+    included. `-n`, `--context` and `--kubeconfig` go before or after the verb. In a pod with no
+    kubeconfig it uses the service account.
+
+    With `-o json` or `-o yaml`, progress goes to standard error, and fields are only ever added. A
+    pipe gets no colour and no wrapping. Unless a verb says otherwise, it exits with 1 for an error,
+    a refusal or a timeout, and with 2 for wrong usage.
+
+    A verb that steers logs your name and its `--reason`. It fails if it is refused, as when there
+    is nothing to change, or if, without `--wait`, it gets no answer from the operator in 20
+    seconds. `stop`, `start`, `freeze` and `thaw` always wait.
+
+    A TIME is in UTC unless it has an offset: `13:29` (today), `2027-12-20` or
+    `2028-01-03T08:00+01:00`. A DURATION is as in kubectl: `30s`, `1h30m`.
+    """

@@ -90,7 +90,10 @@ AllOption = Annotated[bool, Option("--all", help="Every release in the namespace
 EverywhereOption = Annotated[
     bool, Option("--all-namespaces", "-A", help="Every release in the cluster.")
 ]
-ReasonOption = Annotated[str | None, Option(help="Why, for the log.", callback=_parse_reason)]
+ReasonOption = Annotated[
+    str | None,
+    Option(help=f"Why, for the log. Up to {_LONGEST_REASON} characters.", callback=_parse_reason),
+]
 NamespaceOption = Annotated[
     str | None,
     Option("--namespace", "-n", help="The release's namespace.", callback=_parse_namespace),
@@ -98,9 +101,16 @@ NamespaceOption = Annotated[
 ContextOption = Annotated[str | None, Option(help="The kubeconfig's context.")]
 KubeconfigOption = Annotated[str | None, Option(help="The kubeconfig. Unset, $KUBECONFIG.")]
 OutputOption = Annotated[Format | None, Option("--output", "-o", help="Print it for a program.")]
-WaitOption = Annotated[bool, Option("--wait", help="Return once the pods have confirmed it.")]
+WaitOption = Annotated[
+    bool, Option("--wait", help="Return only once it is done, as described above.")
+]
 TimeoutOption = Annotated[
-    float, Option(help="The longest to wait.", parser=parse_duration, metavar="DURATION")
+    float,
+    Option(
+        help="The longest to wait. What was asked for goes on.",
+        parser=parse_duration,
+        metavar="DURATION",
+    ),
 ]
 
 

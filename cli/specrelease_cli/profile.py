@@ -39,7 +39,33 @@ def profile(
     max_context: bundles.MaxContextOption = None,
     kv_cache_tokens: bundles.KvCacheTokensOption = None,
 ) -> None:
-    """Time rounds by batch, context and depth, for `serve --profile`."""
+    """Time rounds by batch, context and depth, for `serve --profile`.
+
+    It times batches of 1, 2, 4, ... up to the cap, contexts of 64, 256, ... up to the longest that
+    the KV cache holds for the batch, and every K. Each block visits every shape, and times its
+    depths in a new random order after one round to warm it. The first goes from the cheapest shape
+    to the dearest, so a spent budget leaves the dearest out, and those run at K=0. The rounds are
+    real, but no prompt is read. Ctrl-C keeps what was measured, and exits with 130.
+
+    The short profile that `serve` and a pod measure for themselves has batches of 1, 4, 16, ...,
+    contexts of 64, 1,024, ..., K at 0, 1, half and all of `maxDepth`, and 3 blocks. Its budget is
+    250 of the fastest rounds, within 1 to 20 seconds.
+
+    The file's `surface` holds:
+
+    - `rounds`: for each batch, context and K, the count; p50, p95 and p99 of the round and of its
+      steps (schedule, propose, verify, accept, publish); the residual; and committed KV, branch KV,
+      estimated scratch and resident bytes.
+    - `plane`: verification as a fixed time plus a time for each row and each token of context, with
+      the quantiles of its errors. The choice of K interpolates between `rounds` instead, which
+      keeps cliffs.
+    - `support`: the longest mean context at each batch, which is what was measured plus an eighth
+      and 64 tokens.
+    - `identity`: the digests of the target, tokenizer and draft, and the settings that change a
+      round's cost. Batch and context limits and the number of threads are not among them.
+
+    `serve` refuses a profile of another hardware class, kernel build or identity.
+    """
     extras.require("runtime", "profiling")
     if proposer == "none":
         fail("a profile compares depths, so it needs a --proposer")

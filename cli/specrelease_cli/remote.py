@@ -27,7 +27,11 @@ AsDrafterOption = Annotated[
     bool, Option("--as-drafter", help="Be the drafter at --drafter, for targets with these flags.")
 ]
 KeyOption = Annotated[
-    str | None, Option(envvar="SPECRELEASE_DRAFTER_KEY", help="Shared by drafter and targets.")
+    str | None,
+    Option(
+        envvar="SPECRELEASE_DRAFTER_KEY",
+        help=f"Shared by drafter and targets: {_SHORTEST_KEY} or more random characters.",
+    ),
 ]
 CoordinationOption = Annotated[
     CoordinationChoice | None,

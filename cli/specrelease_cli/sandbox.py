@@ -39,7 +39,11 @@ def _say(message: str) -> None:
 
 @app.command()
 def up() -> None:
-    """Start the cluster and install the chart. It runs until `down`."""
+    """Start the cluster and install the chart. It runs until `down`.
+
+    It prints the URLs of Prometheus and of Traefik's port 80. On a running cluster it only upgrades
+    the chart. If it fails, it shows the log that says why and leaves nothing running.
+    """
     extras.require("sandbox", "the sandbox")
     with _sandbox() as sandbox:
         sandbox.up(CHART, detach=True, progress=_say)
@@ -57,7 +61,10 @@ def down() -> None:
 
 @app.command()
 def env() -> None:
-    """Print the shell exports that point kubectl and helm at the cluster."""
+    """Print the shell exports that point kubectl and helm at the cluster.
+
+    Run `eval "$(specrelease sandbox env)"`. Your own kubeconfig is never read or changed.
+    """
     with _sandbox() as sandbox:
         for name, value in sandbox.env().items():
             typer.echo(f"export {name}={shlex.quote(value)}")
@@ -70,6 +77,10 @@ def url(
         str, typer.Option("--namespace", "-n", help="The release's namespace.")
     ] = "default",
 ) -> None:
-    """Print a loopback URL that reaches a release through the proxy."""
+    """Print a loopback URL that reaches a release through the proxy.
+
+    It waits up to 20 seconds for the release's Service, and the URL answers 503 until a pod is
+    ready. Streams are unbuffered and have no time limit.
+    """
     with _sandbox() as sandbox:
         typer.echo(sandbox.url(name, namespace))

@@ -26,7 +26,17 @@ def seal(
     ] = None,
     place: Place = HERE,
 ) -> None:
-    """Print a certified release with its models, image and reports pinned, and its receipt."""
+    """Print a certified release with its models, image and reports pinned, and its receipt.
+
+    It prints only the fields that you set: no defaults, and no `replicas` that came through
+    `scale`. The receipt is a ConfigMap beside it. Commit both, and apply them in any namespace or
+    cluster.
+
+    The pins are part of the release ID, so it goes through its stages. It is not certified again,
+    and speculates only on the receipt's hardware class. A receipt that was altered, or measured for
+    another bundle, is Rejected as `EvidenceRefused` before any pod starts. Digests are not
+    signatures: whoever may edit the release can pin a receipt of their own making.
+    """
     from specrelease_cli.connection import on_cluster
     from specrelease_cli.output import print_documents
 

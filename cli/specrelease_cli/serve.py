@@ -15,11 +15,11 @@ from specrelease_cli.profile import read_profile_file
 def serve(
     target: bundles.TargetOption,
     proposer: Annotated[
-        str, Option(help="none, ngram, a draft model or an EAGLE-3 head.")
+        str, Option(help="none, ngram, a draft model with the same tokenizer, or an EAGLE-3 head.")
     ] = "none",
     depth: Annotated[
         int | None,
-        Option(min=0, help="Fix K, the drafts in a round. Unset, it adapts."),
+        Option(min=0, help="Fix K, the draft tokens in a round, at most 16. Unset, it adapts."),
     ] = None,
     schedule: Annotated[
         str | None,
@@ -48,7 +48,7 @@ def serve(
     max_context: bundles.MaxContextOption = None,
     kv_cache_tokens: bundles.KvCacheTokensOption = None,
     audit_percent: Annotated[
-        float, Option(help="The share of speculative requests that the target scores again.")
+        float, Option(help="The percentage of speculative requests that are scored again.")
     ] = 1.0,
     max_queue: Annotated[
         int,
@@ -83,7 +83,17 @@ def serve(
         Option(envvar="SPECRELEASE_DRILL_TOKEN", help="Let whoever has it inject faults."),
     ] = None,
 ) -> None:
-    """Serve a model over the OpenAI API, with no cluster."""
+    """Serve a model over the OpenAI API on the built-in engine, with no cluster.
+
+    A release's pod takes these settings from its bundle, and from variables in `template`: those
+    for keys, priority, the prefix cache, the access log, the queue, the body and drills.
+
+    For a remote drafter, start two processes with the same flags and `SPECRELEASE_DRAFTER_KEY`,
+    since they must seal the same bundle. Give both `--drafter HOST:PORT`, and the drafter also
+    `--as-drafter` and a `--port` of its own. On one machine, share the cores out with
+    `SPECRELEASE_THREADS`. A target that reaches no drafter within 10 seconds of loading exits, and
+    says why.
+    """
     from specrelease_pod.exiting import exit_on_signal
 
     exit_on_signal()

@@ -18,7 +18,20 @@ def validate(
     ] = False,
     place: Place = HERE,
 ) -> None:
-    """Report every fault in each release, by field path. Exits with 1 if there is any."""
+    """Report every fault in each release, by field path. Exits with 1 if there is any.
+
+    Without flags it checks fields and rules, offline. A file may have up to 1 MiB, and other kinds
+    of document beside the release. In `template` and `drafter.template` it checks field names,
+    types and quantities, such as `memory: 2GB`.
+
+    `--cluster` sends the release, every object that it would make, and one pod of each kind to the
+    API server as a dry run. Nothing is stored. A refusal comes with the cluster's words and the
+    setting to change. It also checks that `replicas` pods fit each ResourceQuota, and that no
+    disruption budget of yours selects them beside the release's own.
+
+    That runs with your rights, and only warns of what you may not create, or of a quota that is in
+    use for now. It cannot tell whether a node has room or an image can be pulled.
+    """
     sound = [_validate_file(name, models, place if cluster else None) for name in files]
     raise typer.Exit(0 if all(sound) else 1)
 

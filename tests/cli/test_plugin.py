@@ -135,5 +135,12 @@ def test_a_time_is_in_utc_unless_it_has_an_offset():
     assert f"{parse_time('13:29'):%H:%M %Z}" == "13:29 UTC"
 
 
+@pytest.mark.parametrize("verb", [it.name for it in app.registered_commands])
+def test_help_fits_a_terminal_with_nothing_cut_off(verb):
+    result = run(verb, "--help", env={"COLUMNS": "80"})
+    described = result.stdout.partition("╭")[0] + result.stdout.rpartition("╯")[2]
+    assert result.exit_code == 0 and not {"…", "`", "*"} & set(described)
+
+
 def test_it_prints_its_version():
     assert run("--version").stdout == f"specrelease {version('specrelease')}\n"

@@ -27,7 +27,37 @@ def drill(
         str, Option(envvar="SPECRELEASE_DRILL_TOKEN", help="What the server was started with.")
     ] = "",
 ) -> None:
-    """Inject faults into a server that was started to allow it, and check the outcome."""
+    """Inject faults into a server that was started to allow it, and check the outcome.
+
+    The server needs `SPECRELEASE_DRILL_TOKEN`, and the drill the same token. Whoever has it can
+    roll the release back. In a cluster, give the `runtime` container that variable in
+    `spec.template`. The drill goes through kubectl and the API server's pod proxy, so it needs the
+    right to `create` `pods/proxy`, and a network policy must let the API server reach port 8000. It
+    takes a pod of the promoted revision, since it would spoil a canary's evidence.
+
+    The faults are `LateResult` and the reason codes that a pod raises, but for `DrafterOverloaded`.
+    A drill sends requests of its own at the bundle's greatest depth, and waits out the real dwell
+    and back-off. It injects:
+
+    - for correctness, a wrong cache length, a draft too many, a false verdict, or corrupt KV rows
+      in the drill's own request;
+    - for `ProposerFailed`, `VerificationFailed` and `ProposerNotLoaded`, an out-of-memory error;
+    - for the two latency objectives, slow rounds, which other streams feel too, or an early arrival
+      time;
+    - for the other capacity and performance reasons, a false reading, since really exhausting or
+      flooding a pod would hurt its clients;
+    - for the other readiness reasons, a request marked uncertified, a proposer that reads nothing,
+      no profile, or a foreign one;
+    - for `LateResult`, a result from before its request last changed.
+
+    A fault whose trigger is switched off is skipped. It checks that the fault is noticed, that no
+    request of its own fails or changes, that no round has drafts while the pod is held down, that
+    the decision is kept and the DisableEvent written, and that the pod comes back or the release is
+    latched. It exits with 1 if a check fails, and with 2 if it could not run.
+
+    Its events have `drill: true` and count like any other, so drilling `ProposerFailed` three times
+    latches the release. A standalone server lifts a latch that only a drill set.
+    """
     from specrelease_cli.drill.subjects import DrillError, Release, Server
 
     if (url is None) == (release is None) or (url and (namespace or pod)):

@@ -84,7 +84,7 @@ def _find(objects: list[Json], choices: Choices) -> tuple[Json, Json, Json, str]
     every = [(it, pod, one) for it, pod in pods for one in pod["spec"]["containers"]]
     found = [(*it, engine) for it in every if (engine := engine_run_by(it[2]))]
     if not found and any("trtllm-serve" in str(one) for *_, one in every):
-        raise CliError("cannot carry over TensorRT-LLM: a release has no driver for it")
+        raise CliError("cannot read TensorRT-LLM's flags: start from `init --engine tensorrt-llm`")
     if not found and choices.engine:
         found = [(it, pod, pod["spec"]["containers"][0], choices.engine) for it, pod in pods]
     found = found or [(*it, engine) for it in every if (engine := engine_in_image(it[2]))]

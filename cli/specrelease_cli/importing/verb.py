@@ -37,7 +37,56 @@ def import_(
     output: Annotated[Format, Option("--output", "-o", help="How to print it.")] = Format.YAML,
     place: Place = HERE,
 ) -> None:
-    """Print the release that serves what a Deployment and its Service do. It changes nothing."""
+    """Print the release that serves what a Deployment and its Service do. It changes nothing.
+
+    A file may hold anything else too, as the output of `helm template` does. From a cluster it also
+    reads the Services, NetworkPolicies and disruption budgets. For an autoscaler or an
+    InferencePool too, pipe in `kubectl get -o yaml`.
+
+    **What becomes what**
+
+    - `vllm serve`, `python -m vllm.entrypoints.openai.api_server`, SGLang or llama.cpp, as a list
+      or as the last command of `sh -c`: `runtime.engine`. Whatever comes before the engine's
+      arguments is `runtime.command`. TensorRT-LLM is not read: start from `init --engine
+      tensorrt-llm`.
+    - A wrapper script whose `args` are the engine's: the same. Give `--engine` if the image's name
+      does not tell.
+    - The model, its parallelism, limits, names and adapters: their fields. A model in a bucket
+      needs `--model-version`.
+    - Speculation: `proposer`, which starts as a canary. A vLLM tagged before 0.33 gets `control:
+      restart`.
+    - Any other flag: `runtime.args`, as it was written.
+    - `$(NAME)`, and in a script `$NAME`: its value if the manifest has it, or else
+      `runtime.expand`.
+    - `--api-key` or `--hf-token` from a variable: the variable that takes the flag's place.
+    - Resources, volumes, variables, sidecars and scheduling: `template`, without the labels that
+      the Service or the pool selects. Probes keep their timings, and ask `/health`.
+    - No user: root and a writable root filesystem, as before, but no capability that you do not
+      add. Pod Security's `restricted` and OpenShift refuse that, so remove `runAsUser`,
+      `runAsNonRoot` and `HOME` there.
+    - An InferencePool that selects the pods: `service.inferencePool`.
+    - The strategy and the grace period: `rollout`.
+    - A LeaderWorkerSet that joins by vLLM's or SGLang's own flags, or by a command for its workers
+      as with Ray: `runtime.topology.nodes`. One whose every pod is a server of its own, as under
+      vLLM's hybrid data-parallel load balancing, is refused.
+
+    Differences that it makes on purpose are notes on standard error. Behind a release, clients
+    reach only the routes of inference, and `priority` is dropped. A router that finds pods by the
+    Service's labels, as production-stack's does, must be pointed at the Service or at the label
+    `specrelease.io/release`.
+
+    **What cannot be carried over**
+
+    It names each of these with the reason, and prints no release unless you give `--allow-loss`:
+
+    - `--config`, TLS, `--root-path`, a tokenizer apart from the model, or a credential written out;
+    - a tree of drafts, or a depth for each batch size;
+    - a sidecar on one of the agent's ports, such as llm-d's routing proxy;
+    - a sidecar or a hook that names the engine's old port, a `hostPort`, or a second Service;
+    - a NetworkPolicy that selects the Service's labels, or a second InferencePool;
+    - a LeaderWorkerSet's `subGroupPolicy` or `volumeClaimTemplates`, and any setting or argument of
+      its workers that their leader lacks.
+    """
     from specrelease_api.validation import validate
     from specrelease_cli.importing.engines import READERS
     from specrelease_cli.importing.release import Choices, release_of

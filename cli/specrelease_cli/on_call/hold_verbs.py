@@ -36,7 +36,15 @@ def stop(
     place: Place = HERE,
     output: OutputOption = None,
 ) -> None:
-    """Stop speculating until `start`, also in whatever is applied meanwhile."""
+    """Stop speculating until `start`, also in whatever is applied meanwhile.
+
+    It stores a Hold, or with `-A` a ClusterHold, and returns once every pod has confirmed. It drops
+    no stream, and restarts nothing unless the release has `runtime.control: restart`. On vLLM,
+    `--to unloaded` replaces the pods of a model drafter.
+
+    With no operator running it fails after 20 seconds, but the Hold is stored, and an operator
+    reads it before it directs any pod.
+    """
     from specrelease_api.ladder import parse_rung
     from specrelease_cli.on_call import holds
 
@@ -49,22 +57,36 @@ def freeze(
     all_: AllOption = False,
     everywhere: EverywhereOption = False,
     starts: Annotated[
-        datetime | None, Option("--from", help="In UTC. Unset, now.", **_TIME)
+        datetime | None, Option("--from", help="When it begins. Unset, now.", **_TIME)
     ] = None,
-    until: Annotated[datetime | None, Option(help="In UTC. Unset, until `thaw`.", **_TIME)] = None,
+    until: Annotated[
+        datetime | None, Option(help="When it ends. Unset, at `thaw`.", **_TIME)
+    ] = None,
     reason: ReasonOption = None,
     timeout: TimeoutOption = _TIMEOUT,
     place: Place = HERE,
     output: OutputOption = None,
 ) -> None:
-    """Let nothing start or advance. Nothing fails for waiting, and rollbacks still work."""
+    """Let nothing start or advance. Nothing fails for waiting, and rollbacks still work.
+
+    - A new bundle or template is sealed, and gets no pod unless the release has nothing else to
+      serve with.
+    - A canary stays in its stage, and harm still disables it.
+    - These are refused: `promote`, an `undo` that goes forward, and a `retry` or `forget` that
+      would restore a promoted bundle.
+    - These work: applying an earlier promoted bundle, scaling, `restart`, and an edit that starts
+      no revision.
+
+    Times are in UTC unless they have an offset: `2027-12-20`, `13:29` (today) or
+    `2028-01-03T08:00+01:00`.
+    """
     from specrelease_cli.on_call import holds
 
     asked = {"type": "Freeze", "starts": starts, "ends": until, "reason": reason}
     holds.impose(place, _reach(name, all_, everywhere), asked, output, timeout)
 
 
-def _lifting(verb: str, type_: str, summary: str) -> Callable[..., None]:
+def _lifting(verb: str, type_: str, summary: str, details: str) -> Callable[..., None]:
     def lift(
         name: OptionalNameArgument = None,
         all_: AllOption = False,
@@ -79,7 +101,7 @@ def _lifting(verb: str, type_: str, summary: str) -> Callable[..., None]:
 
         holds.lift(place, _reach(name, all_, everywhere), HoldType(type_), reason, output, timeout)
 
-    lift.__name__, lift.__doc__ = verb, summary
+    lift.__name__, lift.__doc__ = verb, f"{summary}\n\n{details}"
     return lift
 
 
@@ -91,5 +113,17 @@ def _reach(name: str | None, all_: bool, everywhere: bool) -> "Reach":
     return Reach(name, everywhere)
 
 
-start = _lifting("start", "Stop", "Lift a stop, which puts back what was there before it.")
-thaw = _lifting("thaw", "Freeze", "End a freeze.")
+start = _lifting(
+    "start",
+    "Stop",
+    "Lift a stop, which puts back what was there before it.",
+    "Give the NAME, `--all` or `-A` that `stop` was given. A latch, `spec.maxState` and any other "
+    "stop stay, and it names the stops that do.",
+)
+thaw = _lifting(
+    "thaw",
+    "Freeze",
+    "End a freeze.",
+    "Give the NAME, `--all` or `-A` that `freeze` was given. A window that has yet to open stays: "
+    "delete its Hold to cancel it.",
+)

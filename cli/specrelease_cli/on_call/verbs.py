@@ -22,27 +22,44 @@ _TIMEOUT: Any = "15m"  # A default is parsed like what is typed.
 _DAY: Any = "24h"
 _ANSWER_SECONDS = 60
 _RUNGS = ("draining", "target-only", "proposer-quiesced", "unloaded", "prior-release")
-_BUNDLE = "A file, - for standard input, or NAME, NAME@stable, NAME@prior or NAME@REVISION."
+_BUNDLE = "A file, - for standard input, NAME, NAME@ROLE or NAME@REVISION."
 _At = Annotated[
     datetime | None,
-    Option(help="Also say what served at this time, in UTC.", parser=parse_time, metavar="TIME"),
+    Option(
+        help="Also say what served then: 13:29 (UTC), or 2027-03-01T13:29+01:00.",
+        parser=parse_time,
+        metavar="TIME",
+    ),
 ]
 
 
 def status(
     name: NameArgument,
-    watch: Annotated[bool, Option("--watch", "-w", help="Follow it until Ctrl-C.")] = False,
+    watch: Annotated[
+        bool, Option("--watch", "-w", help="Follow it until Ctrl-C. A pipe gets each change.")
+    ] = False,
     place: Place = HERE,
     output: OutputOption = None,
 ) -> None:
-    """Show the stages, each pod's rung, the gain, and what the release waits for."""
+    """Show the stages, each pod's state, the gain, and what the release waits for.
+
+    It gives the phase, the revisions that serve with their ready pods, and each stage's exposure
+    and gain with its interval. A pod's state is the highest that it may be in, so one that is cut
+    off shows the state that it was last given. `Out of date` means that no operator is running, or
+    that a command has not been taken.
+    """
     from specrelease_cli.on_call import status
 
     status.show(place, name, output, watch=watch)
 
 
 def why(name: NameArgument, place: Place = HERE, output: OutputOption = None) -> None:
-    """Explain the last disable, and name the next step."""
+    """Explain the last disable, and name the next step.
+
+    That is the disable that holds the release down, or else the latest, with its cause, stage
+    report and decision record. For a rejected bundle it names the fields at fault. It also works
+    once the release is deleted, for as long as its records are kept.
+    """
     from specrelease_cli.on_call import why
 
     why.show(place, name, output)
@@ -51,7 +68,10 @@ def why(name: NameArgument, place: Place = HERE, output: OutputOption = None) ->
 def history(
     name: NameArgument, at: _At = None, place: Place = HERE, output: OutputOption = None
 ) -> None:
-    """List the revisions, all that has happened to them, who did it and why."""
+    """List the revisions, all that has happened to them, who did it and why.
+
+    It also works once the release is deleted, for as long as its records are kept.
+    """
     from specrelease_cli.on_call import history
 
     history.show(place, name, output, at)
@@ -65,7 +85,15 @@ def diff(
     place: Place = HERE,
     output: OutputOption = None,
 ) -> None:
-    """Compare bundles and templates. Exits with 1 if they differ, and with 2 on an error."""
+    """Show the fields in which two bundles, and their templates, differ.
+
+    A file holds a release or a bundle. `NAME` is the bundle in that release's `spec`.
+    `NAME@stable`, `NAME@candidate` and `NAME@prior` go by role, and `NAME@3f2a` by the start of a
+    revision or a release ID. Two sealed bundles are compared with their pins, so a moved tag or a
+    new image shows.
+
+    It exits with 1 if they differ, and with 2 on an error.
+    """
     from specrelease_cli.on_call import diff
 
     diff.show(place, old, new, output)
@@ -80,14 +108,14 @@ def report(
     place: Place = HERE,
     output: OutputOption = None,
 ) -> None:
-    """Write the release and its timeline as one HTML page."""
+    """Write the release's status and history as one HTML page, with no script."""
     from specrelease_cli.on_call import report
 
     report.write(place, name, out, output, at)
 
 
 def latches(name: NameArgument, place: Place = HERE, output: OutputOption = None) -> None:
-    """List the bundles that are held down, also once the release is deleted."""
+    """List the bundles that are held down and why, also once the release is deleted."""
     from specrelease_cli.on_call import latches
 
     latches.show(place, name, output)
@@ -100,7 +128,10 @@ def forget(
     place: Place = HERE,
     output: OutputOption = None,
 ) -> None:
-    """Lift the latch on a bundle that is not in spec, so that it may be tried again."""
+    """Lift the latch on a bundle that is not in spec, so that it may be tried again.
+
+    Once the release is deleted, it lifts any of its latches.
+    """
     from specrelease_cli.on_call import latches
 
     latches.forget(place, name, latch, reason, output)
@@ -122,7 +153,12 @@ def rollback(
     place: Place = HERE,
     output: OutputOption = None,
 ) -> None:
-    """Walk the release down the ladder. No stream is dropped."""
+    """Take the release down the ladder of states, and latch it there. No stream is dropped.
+
+    It never succeeds before the pods have confirmed that they stopped. `--wait` returns once the
+    last state is reached and the DisableEvents are written. The release is then Stalled until
+    `spec` names what serves.
+    """
     from specrelease_cli.on_call import steering
 
     order = steering.rollback_to(to)
@@ -141,7 +177,12 @@ def undo(
     place: Place = HERE,
     output: OutputOption = None,
 ) -> None:
-    """Go back to a kept revision, latch those after it, and print the bundle to put in Git."""
+    """Go back to a kept revision, latch those after it, and print the bundle to put in Git.
+
+    Any revision that is kept and was promoted will do. It prints that one's `bundle` and
+    `template`, and the release is Stalled until `spec` has them. It never succeeds before the pods
+    have confirmed that they stopped. `--wait` returns once that revision has the traffic.
+    """
     from specrelease_api.names import UNDO
     from specrelease_cli.on_call import steering
 
@@ -151,12 +192,20 @@ def undo(
 
 def approve(
     name: NameArgument,
-    release_id: Annotated[str, Argument(help="What you approve, as ID/ATTEMPT.")],
+    release_id: Annotated[
+        str, Argument(help="What you approve, as `status` prints it.", metavar="RELEASE_ID/ATTEMPT")
+    ],
     reason: ReasonOption = None,
     place: Place = HERE,
     output: OutputOption = None,
 ) -> None:
-    """Let the stage or the promotion that waits for a person go ahead."""
+    """Let the stage or the promotion that waits for a person go ahead.
+
+    Name the release ID by 12 digits or more, and the attempt, since a template edit keeps the ID:
+    `sha256:3f2a9c1d7b64/4`. An approval counts for one step, and needs the verb `approve` on
+    releases. It is refused before the step waits, from the user named in
+    `specrelease.io/applied-by`, and wherever the chart has `admissionPolicy.enabled=false`.
+    """
     from specrelease_api.names import APPROVE
     from specrelease_cli.on_call import steering
 
@@ -167,13 +216,25 @@ def approve(
 def wait(
     name: NameArgument,
     promoted: Annotated[
-        bool, Option("--promoted", help="Also for a first bundle, which serves before that.")
+        bool, Option("--promoted", help="Also wait for a first bundle's stages.")
     ] = False,
     timeout: TimeoutOption = _DAY,
     place: Place = HERE,
     output: OutputOption = None,
 ) -> None:
-    """Wait until what was applied serves. Fails at once if it cannot without a person."""
+    """Wait until what was applied serves. Fails at once if it cannot without a person.
+
+    It prints each change, and exits with 0 once the applied revision serves alone, on ready pods.
+    It exits with 1, and the reason, as soon as the release is Stalled, another revision is applied,
+    or `replicas` is 0. It waits through a freeze or an approval. A pod that crashes stalls the
+    release after `rollout.progressDeadlineSeconds`.
+
+    A release's first bundle serves as soon as it is certified, and its stages then run on that
+    traffic. `--promoted` waits for those too.
+
+    With `-o json`, `result` is `Serving`, `Superseded`, `NoReplicas`, `TimedOut` or the stall's
+    reason.
+    """
     from specrelease_cli.on_call import wait
 
     wait.wait(place, name, output, promoted=promoted, seconds=timeout)
@@ -182,7 +243,7 @@ def wait(
 def list_(
     everywhere: EverywhereOption = False, place: Place = HERE, output: OutputOption = None
 ) -> None:
-    """List the releases, with what serves and what holds them."""
+    """List the releases, with what serves, what it saved and what holds them."""
     from specrelease_cli.on_call import listing
 
     listing.show(place, output, everywhere=everywhere)
@@ -204,7 +265,7 @@ def logs(
     logs.show(place, name, output, tail=tail, follow=follow, previous=previous)
 
 
-def _steering(verb: str, summary: str) -> Callable[..., None]:
+def _steering(verb: str, summary: str, details: str) -> Callable[..., None]:
     def steer(
         name: NameArgument,
         reason: ReasonOption = None,
@@ -218,14 +279,33 @@ def _steering(verb: str, summary: str) -> Callable[..., None]:
         order = steering.BY_VERB[verb]
         steering.send(place, name, order, output, reason=reason, wait=wait, seconds=timeout)
 
-    steer.__name__, steer.__doc__ = verb, summary
+    steer.__name__, steer.__doc__ = verb, f"{summary}\n\n{details}"
     return steer
 
 
-promote = _steering("promote", "Skip the remaining stages, without their proof.")
-retry = _steering("retry", "Lift a latch or a rejection, and start a new attempt.")
-pause = _steering(
-    "pause", "Hold the canary in its stage. It goes on speculating, and harm still disables it."
+promote = _steering(
+    "promote",
+    "Skip the remaining stages, without their proof.",
+    "It skips no approval. `--wait` returns once the revision serves alone, and speculates.",
 )
-resume = _steering("resume", "Let a paused canary go on.")
-restart = _steering("restart", "Replace its pods, as a rollout would. It starts no canary.")
+retry = _steering(
+    "retry",
+    "Lift a latch or a rejection, and start a new attempt.",
+    "`--wait` returns once the first stage has begun, or a restored bundle speculates.",
+)
+pause = _steering(
+    "pause",
+    "Hold the canary in its stage. It goes on speculating, and harm still disables it.",
+    "It sets `spec.canary.paused`, so if Git declares that field, pause it there. "
+    "It returns once the operator has seen it.",
+)
+resume = _steering(
+    "resume",
+    "Let a paused canary go on.",
+    "It sets `spec.canary.paused` to false, and returns once the operator has seen it.",
+)
+restart = _steering(
+    "restart",
+    "Replace its pods, at the pace of `spec.rollout`. It starts no canary.",
+    "`--wait` returns once the new pods are ready.",
+)

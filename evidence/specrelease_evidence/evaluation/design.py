@@ -11,8 +11,8 @@ from specrelease_api.bundle import Promise
 from specrelease_api.wire import Input
 
 ALL, DRIFT = "all", "drift"
-_MOST_CELLS = 256
-_MOST_REQUESTS = 1_000_000
+MOST_CELLS = 256
+MOST_REQUESTS = 1_000_000
 
 
 class EvaluationError(Exception):
@@ -52,12 +52,16 @@ class PromptState(StrEnum):
 
 class Arrivals(Input):
     process: ArrivalKind
+    """`closed` takes a `concurrency`. `open` (Poisson) and `bursty` take a `rate` or a `load`.
+    `trace` runs as recorded, or scaled to a mean `rate` or `load`."""
     concurrency: int | None = Field(None, ge=1, le=4096)
+    """Clients, each of which sends its next request when its last has ended."""
     rate: float | None = Field(None, ge=0.001, le=100_000)
     """Requests a second."""
     load: float | None = Field(None, ge=0.01, le=100)
     """The rate, as a share of the baseline's capacity on the calibration split."""
     burstiness: float | None = Field(None, gt=1, le=10)
+    """The deviation of `bursty`'s gamma gaps, over their mean. Unset, 3."""
 
     @model_validator(mode="after")
     def _fits_its_process(self) -> Self:
@@ -85,11 +89,17 @@ class SamplingMix(Input):
     """With nothing set, each record's own options hold, and a record with none is greedy."""
 
     temperature: float | None = Field(None, ge=0, le=2)
+    """Sent as `temperature`. 0 is greedy."""
     top_p: float | None = Field(None, gt=0, le=1)
+    """Sent as `top_p`."""
     top_k: int | None = Field(None, ge=1, le=1 << 20)
+    """Sent as `top_k`."""
     presence_penalty: float | None = Field(None, ge=-2, le=2)
+    """Sent as `presence_penalty`."""
     frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    """Sent as `frequency_penalty`."""
     repetition_penalty: float | None = Field(None, gt=0, le=10)
+    """Sent as `repetition_penalty`."""
 
     def options(self) -> dict[str, float]:
         return self.model_dump(by_alias=False, exclude_none=True)
@@ -131,11 +141,23 @@ class Cross(Input):
     """Every combination of its lists is one cell."""
 
     role: Role = Role.EXPLORATORY
+    """`gain` must prove `minGainPercent`, and `no-harm` that it loses less than `maxLossPercent`.
+    Those two are primary. `exploratory` is shown, and never judged."""
     arrivals: tuple[Arrivals, ...] = Field(min_length=1)
+    """When requests are sent."""
     lengths: tuple[LengthMix, ...] = Field((LengthMix.RECORDED,), min_length=1)
+    """Of the prompt, then the output. Prompts are divided at the workload's median. Output is
+    capped, not forced: `extraBody: {ignore_eos: true}` forces it."""
     segments: tuple[str, ...] = Field((ALL,), min_length=1)
+    """`all`, a segment's name, or `drift`, which goes through the segments in order within each
+    block."""
     sampling: tuple[SamplingMix, ...] = Field((SamplingMix(),), min_length=1)
+    """`{}` keeps each record's own options, and a record with none is greedy."""
     states: tuple[PromptState, ...] = Field((PromptState.COLD,), min_length=1)
+    """`cold` opens each prompt with a mark of its own, to miss the prefix cache. `recorded` sends
+    it unchanged. `prefix-hit` sends each block's prompts once beforehand. `preempt` mixes three
+    values of `priority`, which preempts once the batch is full; on SGLang a release's pods need
+    `SPECRELEASE_ALLOW_PRIORITY=true`. `adapter-mix` takes each request's model from `adapters`."""
 
     @property
     def size(self) -> int:
@@ -156,12 +178,19 @@ class Cross(Input):
 
 class Margins(Input):
     min_gain_percent: float = Field(5, ge=0, le=1000)
+    """The gain in end-to-end speed that a `gain` cell must prove."""
     max_loss_percent: float = Field(5, ge=0, lt=100)
-    """Of goodput, in a no-harm cell."""
+    """The loss of end-to-end speed that a `no-harm` cell must rule out."""
     tail_quantile: float = Field(0.99, ge=0.5, le=0.999)
+    """The tail is this quantile of completed requests' mean time for each token after the first. It
+    needs 2 / (1 - quantile) requests in a cell: 200 for p99."""
     max_tail_increase_percent: float = Field(50, ge=0, le=1000)
+    """The rise in the tail that every primary cell must rule out."""
     max_ttft_increase_percent: float = Field(50, ge=0, le=1000)
+    """A proven rise past this, in the median time to first token, fails."""
     max_error_increase_points: float = Field(1, ge=0, le=50)
+    """For the share of requests that timed out, or were refused, shed or failed. A larger rise
+    stops a pass, and fails once it is proven."""
 
     @property
     def least_tail_samples(self) -> int:
@@ -177,31 +206,63 @@ _DEFAULT_MATRIX = (
 
 
 class Design(Input):
+    """The YAML or JSON file of `specrelease evaluate --design`, in which everything is optional.
+
+    Numbers may be in quotes, and keywords in any case.
+    """
+
     matrix: tuple[Cross, ...] = Field(_DEFAULT_MATRIX, min_length=1)
+    """Every combination of one item's lists is a cell. With `--trace`, the default gains an
+    exploratory cell at a load of 0.6."""
     looks: tuple[Annotated[int, Field(ge=10, le=1000)], ...] = Field(
         (20,), min_length=1, max_length=8
     )
-    """The numbers of blocks at which the evidence is judged. One look is a fixed horizon."""
+    """The numbers of blocks at which primary cells are analysed. One number is a fixed horizon."""
     spending: Literal["obrien-fleming", "pocock"] = "obrien-fleming"
+    """How several analyses share the error rate."""
     confidence: float = Field(0.95, ge=0.8, le=0.999)
+    """Of each interval, and of all claims together."""
     margins: Margins = Margins()
+    """What primary cells must prove, against the baseline."""
     promise: Promise = Promise.TOKEN_EQUALITY
+    """What is compared with the baseline's reply. `TokenEquality`: the text, finish reason and
+    token count of every reply. `Distribution`: those of greedy replies only. `BoundedNumerical`:
+    log-probabilities until the replies part, which greedy ones may do only at a near tie. Use that
+    for an engine whose output depends on its batch."""
     logprob_tolerance: float = Field(0.25, gt=0)
+    """How far log-probabilities may differ under `BoundedNumerical`."""
     requests_per_block: int = Field(12, ge=2, le=100_000)
+    """A block is one set of requests, played under each policy. A closed loop has at least twice
+    its concurrency. It starts with an empty queue, so use hundreds to study saturation."""
     exploratory_blocks: int = Field(5, ge=5, le=1000)
+    """The blocks of each exploratory cell."""
     warmup_requests: int = Field(8, ge=1, le=100_000)
+    """Requests that warm each endpoint up."""
     saturation_concurrency: int = Field(16, ge=1, le=4096)
+    """The clients with which the baseline's capacity is measured."""
     calibration_percent: float = Field(20, gt=0, le=50)
+    """The conversations that are set aside for warming up and for measuring capacity."""
     split: Literal["evaluation", "calibration"] = "evaluation"
-    """The conversations that are measured. Tune on the calibration split, which proves nothing."""
+    """The conversations that are measured. Tune a policy on `calibration`, where every cell is
+    exploratory."""
     max_tokens: int = Field(128, ge=2, le=1 << 20)
+    """The cap on output, for records that have none."""
     short_tokens: int = Field(32, ge=2, le=1 << 20)
+    """The cap on a `short` output."""
     long_tokens: int = Field(256, ge=2, le=1 << 20)
+    """The cap on a `long` output."""
     timeout_seconds: float = Field(120, gt=0, le=86_400)
+    """For a whole request."""
     max_lag_seconds: float = Field(0.05, gt=0)
+    """How late an open loop may send a request. Over 1% later than this makes a cell
+    Unavailable."""
     adapters: tuple[str, ...] = ()
+    """The model names of `adapter-mix`."""
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
+    """Fields for every request, which appear in the report. `null` removes one."""
     seed: int = Field(0, ge=0, lt=1 << 32)
+    """Of the split, the requests' seeds, the arrivals and the order. Change it, or restart the
+    endpoints, to repeat a `cold` run on empty caches."""
 
     @field_validator("looks")
     @classmethod
@@ -210,11 +271,11 @@ class Design(Input):
 
     @model_validator(mode="after")
     def _can_be_run_and_passed(self) -> Self:
-        if sum(cross.size for cross in self.matrix) > _MOST_CELLS:
-            raise ValueError(f"the matrix has more than {_MOST_CELLS} cells")
+        if sum(cross.size for cross in self.matrix) > MOST_CELLS:
+            raise ValueError(f"the matrix has more than {MOST_CELLS} cells")
         cells = self.cells()
-        if sum(self.requests_in(it) * self.blocks_of(it) for it in cells) > _MOST_REQUESTS:
-            raise ValueError(f"it sends more than {_MOST_REQUESTS:,} requests to each policy")
+        if sum(self.requests_in(it) * self.blocks_of(it) for it in cells) > MOST_REQUESTS:
+            raise ValueError(f"it sends more than {MOST_REQUESTS:,} requests to each policy")
         least = self.margins.least_tail_samples
         for cell in cells:
             if sum((it.arrivals, it.traffic) == (cell.arrivals, cell.traffic) for it in cells) > 1:

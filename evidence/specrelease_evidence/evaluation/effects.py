@@ -1,4 +1,9 @@
-"""The measures on which a candidate is compared with the baseline, and their denominators."""
+"""The measures on which a candidate is compared with the baseline, and their denominators.
+
+Below saturation every policy delivers the offered load, so tokens per wall-clock second are shown
+but not judged. Times run from when a request was due, so a late generator hides no queue. If an
+endpoint's stream has no `usage`, output is counted in characters for every policy.
+"""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -19,7 +24,7 @@ SampleBlocks = Sequence[Sequence[Sample]]
 
 class Measure(StrEnum):
     GOODPUT = "goodput"
-    """Tokens of completed requests, over the seconds that all requests took, waiting included."""
+    """End-to-end speed: completed requests' tokens, over all requests' seconds with waiting."""
     TAIL = "tail"
     """A quantile of completed requests' time per output token."""
     TTFT = "ttft"

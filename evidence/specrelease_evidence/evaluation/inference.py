@@ -1,4 +1,8 @@
-"""The paired block bootstrap, Holm's correction and alpha spending."""
+"""The paired block bootstrap, Holm's correction and alpha spending.
+
+The unit is the block: one set of requests, played under each policy in balanced random order. An
+effect is the ratio of the policies' pooled measures.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,10 @@
-"""Only proof in every primary cell passes, and only proof of harm or a broken promise fails."""
+"""Only proof in every primary cell passes, and only proof of harm or a broken promise fails.
+
+Claims of benefit are one family, and claims of harm another. Each is corrected by Holm's method
+over all candidates, primary cells and measures, at a one-sided (1 - confidence) / 2 that the
+analyses share. Plotted intervals are not corrected, and those of segments and exploratory cells
+decide nothing.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 
