@@ -5,6 +5,11 @@
 Each policy has an engine of its own on one model. They get the same requests and take turns round
 by round, so whatever disturbs the machine disturbs them alike. Results gather in --out, so the
 parts can be run one at a time. Run it on an otherwise idle machine.
+
+It leaves out HTTP. The proposer is n-grams up to K=5, prompts start in the prefix cache, and
+replies have up to 96 tokens. Copy-heavy traffic edits text and code greedily, chat samples at 0.7,
+and drifting traffic alternates between the two. `adaptive` starts each kind of traffic with a short
+profile and nothing learnt. Intervals resample twelve slices of a point.
 """
 
 import argparse

@@ -6,6 +6,9 @@ The file is Spec-Bench's: JSON Lines, each with a list of `turns`. The baseline 
 turn alone at K=0. Every other arm starts from an empty cache, and must give the same tokens, text,
 log-probabilities, finish reason and token counts, bit for bit. The exit status says if all did.
 The arms under a schema have a baseline of their own.
+
+K is drawn from 0 to 8 in each round. A quarter of the requests are greedy and the rest sampled,
+with filters, penalties and stop strings among them.
 """
 
 import argparse

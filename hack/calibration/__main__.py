@@ -1,4 +1,4 @@
-"""Prints the gate's error rates on a simulated pod, as the tables of docs/calibration.md."""
+"""Prints the gate's error rates on a simulated pod, as tables for docs/figures.md."""
 
 import argparse
 import statistics

@@ -1,4 +1,8 @@
-"""Loads, each as one long tape of requests. A canary meets its tape at a random place."""
+"""Loads, each as one long tape of requests. A canary meets its tape at a random place.
+
+Prompts and outputs are log-normal, and each request has its own acceptance. The trace that the
+figures use is Microsoft's Azure LLM inference trace of 2023 (conversation; CC BY 4.0).
+"""
 
 import math
 from collections.abc import Callable

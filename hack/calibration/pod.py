@@ -1,4 +1,12 @@
-"""The simulated pod of pod.c, and candidates whose true gain on it is known."""
+"""The simulated pod of pod.c, and candidates whose true gain on it is known.
+
+A candidate's true gain is the goodput of four days of a load with speculation always on, over the
+same days with it always off. Its fixed cost is solved for that gain, and a canary starts at a
+random time in those days. The gate's defaults were tuned on other seeds.
+
+The simulation follows the governor's rules but does not run its code. test_governor.py drives the
+real governor over the same requests, and checks that both take as long and read the same gain.
+"""
 
 import ctypes
 import functools

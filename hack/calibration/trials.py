@@ -1,4 +1,7 @@
-"""Many canaries, or many holdbacks, of one candidate: the real gate on the simulated pod."""
+"""Many canaries, or many holdbacks, of one candidate: the real gate on the simulated pod.
+
+A holdback draws each pair from those within two hours of its time, out of 10,000.
+"""
 
 import functools
 import math

@@ -1,4 +1,9 @@
-"""An EAGLE-3 head's `config.json`, in either published layout, and the target that it fits."""
+"""An EAGLE-3 head's `config.json`, in either published layout, and the target that it fits.
+
+The layouts are those of EAGLE and SpecForge, and of speculators. Only the second names its
+verifier, so a head in the first passes for any target of the right shape. It then drafts badly,
+which is for the gate to find.
+"""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -1,6 +1,10 @@
 """What the governor lets an engine do, and the engine's own count of it.
 
 It needs only the standard library, so that it can run inside any engine's process.
+
+With no permit, an expired one, or one whose budget the round could pass, a round runs at K=0. A
+permit never outlasts its grant. It also says how many speculated tokens the governor had counted,
+so tokens whose records are still on their way come out of the budget too.
 """
 
 from dataclasses import dataclass

@@ -26,7 +26,60 @@ _CHART_TIMEOUT = "3m"
 
 
 class Sandbox:
-    """A local Kubernetes cluster. Every `Sandbox` with the same home is the same cluster."""
+    """A local Kubernetes cluster. Every `Sandbox` with the same home is the same cluster.
+
+    Models. Nothing inside has a route out. One process stays on the host's network and downloads
+    the hub models that each SpeculativeRelease names, with your own `HF_*` settings and token, but
+    no `.bin` or GGUF file. Pods get the cache read-only and offline. Each sandbox checks a cached
+    branch or tag against the hub once, unless `HF_HUB_OFFLINE=1`. A name that starts with `/` is a
+    folder on the host, which pods see at the same path. A release's pods wait in
+    `ContainerCreating` while its models download. If that fails they start anyway, with a
+    `FailedModelFetch` Event that gives the hub's answer.
+
+    Images. Every image is the Python environment that started the sandbox, so a container needs an
+    explicit `command`. Its digest is made from its name; see `push_image`. Two engines are the
+    exception, and each is fetched into the cache when a pod first needs it:
+
+    - An image of llama.cpp, with no command, runs conda-forge's build 9222 (0.9 GB).
+    - The command `vllm`, or a script with `vllm serve`, runs vLLM 0.33.0 from PyPI whatever the tag
+      (2.7 GB). Compiling its CPU kernels takes a few minutes, and needs x86-64 with AVX2 and `g++`.
+      It serves dense models with heads of size 64, such as SmolLM2, with the arguments in
+      `examples/vllm-cpu.yaml`.
+
+    Pods. Each has its own address. A container sees, read-only, the host's system folders, that
+    environment, the model cache and the model folders that releases name. Mount anything else as a
+    `hostPath`, in a namespace whose Pod Security level allows it. It gets none of the host's
+    variables but `PYTHONPATH` and `SPECRELEASE_THREADS`. Its command is process 1, and so ignores
+    SIGTERM until it installs a handler. These work:
+
+    - Variables: `value`, `$(VAR)`, `fieldRef`, `resourceFieldRef`, `configMapKeyRef`,
+      `secretKeyRef` and `envFrom`.
+    - Volumes: `emptyDir`, `hostPath`, `configMap`, `secret`, `downwardAPI`, `projected` with
+      service-account tokens, and `subPath`. Contents refresh each minute.
+    - Startup, readiness and liveness probes by `httpGet`, `tcpSocket` or `exec`; readiness gates.
+    - Init containers, `postStart`, `preStop`, grace periods, termination messages, and restarts
+      with a back-off from 1 s to 60 s.
+    - Pod Security `restricted`, unless a namespace's label says otherwise. `runAsUser`,
+      `runAsGroup` and `readOnlyRootFilesystem` take effect; other settings are accepted.
+    - `kubectl logs`, with `--follow`, `--previous`, `--tail`, `--since` and `--timestamps`.
+    - Prometheus scrapes every 2 s by the annotations `prometheus.io/scrape`, `/port` and `/path`.
+
+    Limits.
+
+    - It is not a security boundary: a release can name any folder of yours as its model, and any
+      local user can reach the loopback ports, of which only the API server's asks for credentials.
+    - There is one node and no GPU. Resource requests and limits, NetworkPolicies and a pod's own
+      `activeDeadlineSeconds` are not enforced.
+    - There is no cluster DNS, and a Service's cluster IP leads nowhere. Pods reach each other by
+      pod address, and the API server by `KUBERNETES_SERVICE_HOST`.
+    - `kubectl exec`, `attach` and `port-forward` are refused. A pod that uses a sidecar, a gRPC
+      probe, a host namespace or another kind of volume waits, and its status says why.
+    - Traefik runs as its fast proxy, because the default one now and then cuts a stream that begins
+      at once. It streams only chunked replies, and notices that a client has left only when it next
+      writes.
+    - At most 64 releases have a URL at once. Each is an Ingress named `sandbox-NAME`; delete one to
+      free its port.
+    """
 
     def __init__(self, home: Path | None = None, node: Sequence[str] = ()) -> None:
         """`node` is a command that brings a real node, in place of the stand-in."""
@@ -48,6 +101,16 @@ class Sandbox:
 
     @property
     def faults(self) -> Faults:
+        """They reach only the sandbox's own programs and pods, and need no API server.
+
+        For example:
+
+            sandbox.faults.kill("prometheus")  # or a pod, as "namespace/name"; it is restarted
+            with sandbox.faults.paused("kube-apiserver"):
+                sandbox.faults.dial("default/chat-0", 8000, timeout=5)  # a socket to the pod
+            with sandbox.faults.cut("default/chat-0", 8001):  # one_way=True: only what it sends
+                ...
+        """
         self._require_running()
         return Faults(self._home)
 
@@ -112,7 +175,10 @@ class Sandbox:
         return routes.release_url(self._home, name, namespace, wait)
 
     def push_image(self, image: str, source: Sequence[Path]) -> str:
-        """Make containers of `image` import from these folders first. Returns its digest."""
+        """Make containers of `image` import from these folders first. Returns its digest.
+
+        Pushing again moves the tag, and the earlier digest keeps its code.
+        """
         self._require_running()
         return Registry(self._home).push(image, source)
 

@@ -1,4 +1,13 @@
-"""The invariants. Each yields its violations, and counts the evidence that it had to go by."""
+"""The invariants. Each yields its violations, and counts the evidence that it had to go by.
+
+Exposure is read from the drafts in each stream's `usage`. The draft is the target, so about three
+quarters of the tokens made while speculating show there. Stored DisableEvents are compared with
+every step and latch that status showed, and every disable that a drilled pod told of. Each stream's
+text is compared with K=0.
+
+A request for which the proxy finds no live pod is counted and not judged: that happens between a
+pod's death and the update of its endpoints, and until a deleted Deployment has pods again.
+"""
 
 import math
 from collections import Counter, defaultdict

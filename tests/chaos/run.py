@@ -1,4 +1,14 @@
-"""One run: clients, an engineer who keeps rolling out and back, and faults at random."""
+"""One run: clients, an engineer who keeps rolling out and back, and faults at random.
+
+Run it as below, or as `make chaos`.
+
+    python -m tests.chaos --seed 7 --faults 50 --out runs
+
+Each seed starts a sandbox with the chart, and two pods of the built-in engine on a tiny checkpoint.
+Two clients stream through Traefik while a script keeps editing the bundle and the template,
+reverting, promoting, rolling back and retrying. Faults overlap, but each kind rests between uses,
+so that rollouts advance. The seed fixes the dice, not the timing.
+"""
 
 import itertools
 import random

@@ -1,4 +1,13 @@
-"""A virtual machine as the sandbox's node. `main` runs in its network, which has no route out."""
+"""A virtual machine as the sandbox's node. `main` runs in its network, which has no route out.
+
+The control plane is the sandbox's, outside the machine. The node has Debian's kernel, containerd,
+runc and bridge CNI, with a kubelet and kube-proxy on iptables. It uses KVM where there is one, and
+otherwise one emulated core. There is no second node, DNS, GPU or enforcement of network policies.
+
+It starts with vLLM's layers and the runtime's libraries in place, since emulation would take half
+an hour to unpack them. It pulls every manifest, and each layer with this project's code. Disks and
+the registry are cached in `~/.cache/specrelease/node*`, and layers in buildah's store.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,9 @@
-"""One installation's life under a real kubelet and kube-proxy, with a tiny model. In order."""
+"""One installation's life under a real kubelet and kube-proxy, with a tiny model. In order.
+
+The chart is installed as it is, under Pod Security `restricted`, and every image comes from a
+registry that asks for a password. Clients run in a pod and use the Service's own address, and each
+of their streams must be whole and have the same text.
+"""
 
 import json
 from contextlib import contextmanager

@@ -1,4 +1,14 @@
-"""Random histories of one release. `make histories` runs this file."""
+"""Random histories of one release. `make histories` runs this file.
+
+A history is 100 steps against the decision and the stop, on a stand-in cluster. A step is an edit,
+a revert, a command, a measurement, a fault, the deletion of an object or of the release, a restore,
+or an object that cannot be read. Pods run the real protocol classes. Their directives and reports
+come late or never, and the operator stops between any two writes. Stock engines and remote drafters
+are not modelled.
+
+After every pass, the promises that `Witness` lists must hold. Each history must then settle, with
+no DisableEvent lost or doubled.
+"""
 
 import copy
 import random

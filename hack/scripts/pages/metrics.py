@@ -7,7 +7,7 @@ from unittest.mock import Mock
 from prometheus_client import REGISTRY
 from prometheus_client.core import Metric
 
-from hack.scripts.pages.module_docs import codes, document, rule, table
+from hack.scripts.pages.module_docs import attribute_docs, codes, document, rule, table
 from specrelease_api.agent import AdapterDrafts
 from specrelease_api.control import Report
 from specrelease_api.engines.driver import Drafts
@@ -17,7 +17,7 @@ from specrelease_api.status import ReleaseStatus
 from specrelease_operator.metrics import ReleaseMetrics
 from specrelease_pod.agent.metrics import AgentMetrics
 from specrelease_pod.depth.decision import DepthChoice, Why
-from specrelease_pod.depth.load import LoadFit
+from specrelease_pod.depth.load import LoadFit, Sign
 from specrelease_pod.depth.signals import Signals, Utility
 from specrelease_runtime.link import Census
 from specrelease_runtime.remote.desk import Desk
@@ -44,6 +44,7 @@ def page() -> str:
         _table(built_in[name] for name in common),
         "## The built-in engine",
         _table(built_in[name] for name in built_in.keys() - common),
+        table(("Sign of saturation", "Shows when"), _signs()),
         "## A stock engine's agent",
         "Its `/metrics` also has the engine's own.",
         _table(agent[name] for name in agent.keys() - common),
@@ -75,6 +76,11 @@ def _of_the_built_in_engine() -> Iterable[Metric]:
     )
     metrics.observe_status(Mock(report=_REPORT, census=Census(signals=signals)))
     return metrics.registry.collect()
+
+
+def _signs() -> Iterable[tuple[str, str]]:
+    meanings = attribute_docs("specrelease_pod.depth.load:Sign")
+    return ((f"`{sign}`", meanings[sign.name]) for sign in Sign)
 
 
 def _of_an_agent() -> Iterable[Metric]:

@@ -2,6 +2,11 @@
 
 Each segment of the traffic has a Beta posterior for each depth. Its prior is the posterior of the
 broader segment that holds it, so a sparse segment falls back on its parent.
+
+Only proposals that reached a depth count there, so the posteriors give the whole distribution of
+the accepted length. At the top, a depth with little evidence leans on the one before it. The first
+draft that gets no row is still compared with the target's token, which is free, so cutting drafts
+does not hide that they have improved. Shadow proposals count too.
 """
 
 import math

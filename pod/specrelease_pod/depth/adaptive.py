@@ -1,4 +1,17 @@
-"""The policy that takes the feasible depth with the best goodput, and probes the others."""
+"""The policy that takes the feasible depth with the best goodput, and probes the others.
+
+1. Feasible depths are 0, and those that fit the memory ledger and the profile's support.
+2. A row's price is the tokens that its time would yield at the best goodput. After the proposer has
+   run, each proposal is cut where the chance that a draft is accepted falls below that.
+3. A depth's score is the lower quartile of its tokens over an upper bound on its time: the p95 of
+   the profile, with the upper quartile of a row's cost. The best wins, and of ties the deepest.
+4. Starting to speculate takes a gain, and stopping a loss. Near the batch cap, or under saturation,
+   it stops unless the score shows a gain.
+5. A choice stands for rounds of its kind until the next review. Memory and support are checked in
+   every round.
+6. Probes try more drafts, more rows or K=0. Each kind saves up the time that it may lose, so a dear
+   draft model is probed seldom.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

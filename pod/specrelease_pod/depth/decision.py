@@ -1,4 +1,8 @@
-"""One choice of depth with all that led to it, and the bounded log of them."""
+"""One choice of depth with all that led to it, and the bounded log of them.
+
+A record has an ID such as `adaptive-412-k5`, the profile's generation, the demand, the price, and
+for every depth its tokens, seconds and their bounds, or why it was refused.
+"""
 
 import time
 from collections import Counter, deque

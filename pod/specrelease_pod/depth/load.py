@@ -2,6 +2,9 @@
 
 A round's time is fitted as a fixed part and a part for each row. C1 is the fixed part of all the
 rounds that a request takes, and C2 the rest of the engine's time, shared among the requests.
+
+The stability margin is 1 - rate * C2. It takes no account of the batch cap, which shows in the
+queue instead.
 """
 
 from collections import deque
@@ -24,12 +27,19 @@ _TAIL_GAP = 2.0
 
 class Sign(StrEnum):
     THIN_MARGIN = "thin_margin"
+    """The stability margin is below 0.1."""
     QUEUE_GROWTH = "queue_growth"
+    """The queue is longer in each third of the window."""
     PREEMPTION = "preemption"
+    """There is more than one for ten admissions."""
     CACHE_CHURN = "cache_churn"
+    """The KV rows lost to preemption exceed a tenth of those processed."""
     ADMISSION_DELAY = "admission_delay"
+    """The mean wait for the batch exceeds the latency of a request that is served alone."""
     RESIDUAL_DRIFT = "residual_drift"
+    """The median round is outside the profile's envelope."""
     TAIL_GAP = "tail_gap"
+    """For its size, the p99 round is over twice the p95."""
 
 
 @dataclass(frozen=True, slots=True)

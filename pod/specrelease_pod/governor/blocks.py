@@ -2,6 +2,15 @@
 
 The arms run in slices, two at a time in random order, so that both meet each burst. A pair's two
 blocks are the sums of a few such slices.
+
+A slice lasts 3 s, a tenth of `blockSeconds` or a thirtieth of `blockDecodeTimes` decoding times,
+whichever is longest, and under a light load goes on for 16 rounds. Its first fifth is a washout,
+and a round after that in the wrong arm discards the pair. Two slices begin once the stage's
+exposure has funded them at the pod's recent peak rate. If a burst outruns those funds, either ends
+early by the same rule; two that are cut by anything else are discarded.
+
+Blocks are whole with a model drafter on vLLM, which guesses worse after the tokens that it has
+missed. Proof then takes about three times as long.
 """
 
 import math

@@ -2,6 +2,12 @@
 
 It does no I/O and knows no engine. Whoever runs it asks for a permit, hands it each record, lets it
 look at the signals now and then, and moves the engine toward its goal.
+
+It owns the pod's goal on the ladder, grants and fencing, blocks and pairs, the token budget, the
+triggers and the holdback. What passes between it and an engine is frozen data with no prompt or
+output in it: see `permit`, `records` and `fault`. The built-in engine's supervisor runs it, and for
+vLLM the agent does (`agent.live.steering`). Under Restart an engine takes no permits, and
+`agent.restart` uses only the orders and the meter.
 """
 
 import random

@@ -1,4 +1,8 @@
-"""A shim's half that knows no engine: the depth of each step, and the records that it leaves."""
+"""A shim's half that knows no engine: the depth of each step, and the records that it leaves.
+
+It spends a step's worst case as the step is scheduled, so that steps which overlap keep the budget.
+It says when none from before a change is left, and only then is a rung confirmed.
+"""
 
 import itertools
 import threading

@@ -1,4 +1,9 @@
-"""Scoring a finished request again, with the target alone and a KV cache of its own."""
+"""Scoring a finished request again, with the target alone and a KV cache of its own.
+
+Each token and its log-probability are compared. For sampled output of the rejection verifier, a
+token need only be one that could have been drawn. With a tolerance, only log-probabilities are
+compared for a request with a filter or a repetition penalty.
+"""
 
 import math
 from collections.abc import Generator

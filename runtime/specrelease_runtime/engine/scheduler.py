@@ -2,6 +2,11 @@
 
 One rule covers prompts, decoding and resuming: the target catches up with the known tokens.
 Drafts are optional demand, which takes only the pages and memory that no ordinary token needs.
+
+They give their pages back when the round ends, so they never delay or preempt a request. When rows
+or pages are short, the drafts with the best lower bound on their chance go first; among equals,
+those of the request with the higher priority, and then of the one whose rejected drafts have taken
+the fewest rows.
 """
 
 import bisect

@@ -1,4 +1,14 @@
-"""The engine: one round is schedule, propose, verify, accept, publish."""
+"""The engine: one round is schedule, propose, verify, accept, publish.
+
+Lengths, page ownership, drafts and verdicts are checked first, and then the whole round is
+published or none of it is.
+
+The host waits for the device once in a round. A draft model's tokens stay there from each of its
+steps to the next and on to the target, and one launch accepts the whole batch's drafts, applies
+stop tokens and budgets, and gives the tokens and KV lengths in one read. Log-probabilities are
+further copies, queued just before it. Only `minConfidence`, which reads each step of the draft
+model to skip the rest, a shadow round and a grammar wait more often.
+"""
 
 import math
 import time

@@ -5,6 +5,12 @@ past a shared page, so requests share the combined states, and each has its own 
 
 States are tapped only in a round in which the head was asked. For any other position, the target
 reads the token again.
+
+So K=0 costs nothing, and a round that taps runs the target one kernel at a time, with no CUDA
+graph. After K=0 a request catches up one prompt chunk in a round, and stays at K=0 until it has. A
+cached prefix keeps its states, so the head runs only its own layer over it. Beside its weights, a
+head holds a float32 state for each token of the KV cache, and one layer's keys and values for four
+times as many.
 """
 
 import math

@@ -1,4 +1,16 @@
-"""A target's end of the link: one ask at a time, each with a deadline, and the record of them."""
+"""A target's end of the link: one ask at a time, each with a deadline, and the record of them.
+
+- With no answer by the deadline, or a refusal, the round runs at K=0. Nothing more is asked until
+  that answer comes or the link is made again, so a dead drafter costs one deadline.
+- A late or duplicate answer, or one from before a disable, is dropped.
+- Drafts for another generation or digest are dropped, and that request's tokens are sent again.
+- A malformed answer, too many drafts or a token outside the vocabulary drops the whole answer.
+- Another version, key or release makes no link.
+
+`DrafterOverloaded` fires when 4 of the last 16 asks had no usable answer in time, or when no
+drafter has answered for four deadlines (one second at least). It clears once two probes in a row
+have been answered in time.
+"""
 
 import contextlib
 import time

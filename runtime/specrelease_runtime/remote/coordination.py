@@ -1,4 +1,11 @@
-"""Whether to wait for each round's drafts, or have them made during the last one. Pure logic."""
+"""Whether to wait for each round's drafts, or have them made during the last one. Pure logic.
+
+In a parallel round the drafter goes on while the target verifies, assuming that every draft is
+accepted and guessing the token after them. A request for which that was wrong is invalidated, and
+gains one token in the next round. `auto` stays parallel while the share of those is at most
+`critical_invalidation`, and otherwise rests for a number of rounds that doubles. Profiles time
+ordinary rounds.
+"""
 
 from collections import deque
 from statistics import fmean, median

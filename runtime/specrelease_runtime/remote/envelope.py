@@ -1,4 +1,11 @@
-"""What a target and its drafter say to each other. A change of meaning needs a new VERSION."""
+"""What a target and its drafter say to each other. A change of meaning needs a new VERSION.
+
+A round sends one ask and gets one answer. A drafter only guesses: it has no say over output, the
+target's cache or a request's end. So an answer may hold no probabilities, which rejection sampling
+would have to believe. Under that verifier drafts are greedy and taken as certain, which keeps the
+target's distribution, though at a high temperature fewer are accepted. Under the coupled one,
+ordinary rounds get the very drafts that a colocated model would make.
+"""
 
 import hashlib
 from array import array

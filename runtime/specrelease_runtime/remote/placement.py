@@ -1,4 +1,9 @@
-"""What a supervisor needs of a remote drafter: a proposer to load, a trigger and a tally."""
+"""What a supervisor needs of a remote drafter: a proposer to load, a trigger and a tally.
+
+A pod that goes below TARGET_ONLY closes only its own link. The revision's drafters answer down to
+TARGET_ONLY, close every link and drop every request at PROPOSER_QUIESCED, and free the model at
+UNLOADED.
+"""
 
 import time
 from copy import deepcopy

@@ -1,4 +1,9 @@
-"""The live audit: the target alone scores a share of the requests that used drafts."""
+"""The live audit: the target alone scores a share of the requests that used drafts.
+
+An audit costs one prefill of the request. It uses only spare pages, and never runs in a baseline
+block, which it would slow. The tolerance is 0, unless the promise is `BoundedNumerical` or the
+kernels are not row-invariant.
+"""
 
 import logging
 import random

@@ -1,4 +1,16 @@
-"""Proves a shim on the live engine, by the engine's own counters. Only our requests speculate."""
+"""Proves a shim on the live engine, by the engine's own counters. Only our requests speculate.
+
+Before any pod takes a request, it sends one at K=0. The engine's counter must show no draft, and
+the shim's records must hold every token. To certify, one pod, whose clients stay at K=0:
+
+1. gives nine greedy answers at K=0, with no draft counted;
+2. speculates, and is taken down the ladder in mid-reply, after which no draft may follow;
+3. speculates again. Its count of drafts must equal the engine's, and at most two answers may
+   differ.
+
+The agent's own requests carry a random mark in their ID. A permit can be for those alone, which is
+how this and replay speculate beside clients who do not.
+"""
 
 import asyncio
 import contextlib
