@@ -112,7 +112,7 @@ def run_agent(work, container):
 
 
 if __name__ == "__main__":
-    images.need(buildah="buildah")
+    images.need("buildah")
     checks = {"operator": run_operator, "agent": run_agent, "runtime": run_runtime}
     with tempfile.TemporaryDirectory() as folder:
         for part, check in checks.items():

@@ -47,7 +47,7 @@ def parse() -> tuple[argparse.Namespace, list[str]]:
 
 def push_all(address: str, *flags: str) -> str:
     """Under a tag of their own, so that no node takes an earlier run's for them."""
-    images.need(buildah="buildah")
+    images.need("buildah")
     tag = time.strftime("test-%Y%m%d-%H%M%S")
     for part in (*images.OURS, "vllm"):
         image = images.vllm() if part == "vllm" else images.ours(part)
@@ -58,12 +58,7 @@ def push_all(address: str, *flags: str) -> str:
 
 @contextmanager
 def on_a_machine(scratch: Path, *, keep: bool) -> Iterator[Target]:
-    images.need(
-        buildah="buildah",
-        docker_registry="docker-registry",
-        mke2fs="e2fsprogs",
-        qemu_system_x86_64="qemu-system-x86",
-    )
+    images.need("buildah", "docker-registry", "mke2fs", "qemu-system-x86_64")
     say("Building the machine's disk and the images")
     home = images.cache("node")
     command = [sys.executable, "-m", "tests.node.machine", *map(str, (home, *machine.disks()))]

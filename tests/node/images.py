@@ -16,6 +16,7 @@ from specrelease_sandbox import programs, vllm_cpu
 
 OURS = ("operator", "agent", "runtime")
 _SUITES = {"3.11": "bookworm", "3.13": "trixie"}
+_PACKAGES = {"ip": "iproute2", "mke2fs": "e2fsprogs", "qemu-system-x86_64": "qemu-system-x86"}
 _UNREAD = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*", "/usr/share/info/*")
 _NOT_FOR_CPUS = (
     *("vllm/*/**/*.so", "vllm/*_stable_*.so", "vllm/_flash*.so", "vllm/vllm-rs"),
@@ -29,9 +30,8 @@ known = os.path.expanduser("~/.cache/vllm/modelinfos")
 shutil.copytree("/opt/modelinfos", known, dirs_exist_ok=True)"""
 
 
-def need(**packages: str) -> None:
-    """Programs, each with the Debian package that has it."""
-    missing = [it for name, it in packages.items() if not shutil.which(name.replace("_", "-"))]
+def need(*commands: str) -> None:
+    missing = [_PACKAGES.get(it, it) for it in commands if not shutil.which(it)]
     if missing:
         sys.exit(f"Install these first: apt-get install {' '.join(missing)}")
 
@@ -54,7 +54,7 @@ def base() -> str:
         return f"docker.io/library/python:{python}-slim"
     name = f"localhost/specrelease-base:{_SUITES[python]}"
     if not _exists(name):
-        need(mmdebstrap="mmdebstrap")
+        need("mmdebstrap")
         with tempfile.TemporaryDirectory() as scratch:
             options = ["--quiet", "--variant=apt", "--include=python3-venv,ca-certificates"]
             options += [f"--dpkgopt=path-exclude={it}" for it in _UNREAD]

@@ -31,7 +31,7 @@ def run(*command, **options):
 
 
 def build(flags):
-    images.need(buildah="buildah", docker_registry="docker-registry", ip="iproute2")
+    images.need("buildah", "docker-registry", "ip")
     programs.fetch(print)
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     os.environ["PATH"] = f"{run(RELEASE, 'tools').strip()}:{os.environ['PATH']}"
