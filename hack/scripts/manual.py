@@ -33,7 +33,8 @@ def reference() -> str:
     spec = schema_of(ReleaseSpec)
     nested = {name: it for name, it in spec["properties"].items() if "properties" in it}
     flat = spec | {"properties": {k: v for k, v in spec["properties"].items() if k not in nested}}
-    sections = {"spec": flat} | {f"spec.{name}": it for name, it in nested.items()}
+    sections: dict[str, Json] = {"spec": flat}
+    sections |= {f"spec.{name}": it for name, it in nested.items()}
     sections |= {"status": schema_of(ReleaseStatus), "DisableEvent": schema_of(DisableEventSpec)}
     sections |= {"Latch": schema_of(Latch), "Hold": schema_of(HoldSpec)}
     sections |= {"LogEntry": schema_of(LogEntrySpec)}
