@@ -6,8 +6,10 @@ or an object that cannot be read. Pods run the real protocol classes. Their dire
 come late or never, and the operator stops between any two writes. Stock engines and remote drafters
 are not modelled.
 
-After every pass, the promises that `Witness` lists must hold. Each history must then settle, with
-no DisableEvent lost or doubled.
+After every pass, `Witness` checks that nothing latched is raised or given pods, that nothing is
+promoted without a passing comparison or a person's command, and that status claims no rung that a
+pod is above. Exposure stays bounded, revisions keep their templates, and a rollback never goes
+forward. Each history must then settle, with no DisableEvent lost or doubled.
 """
 
 import copy

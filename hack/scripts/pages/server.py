@@ -26,7 +26,10 @@ from specrelease_runtime.server.routes import KEYLESS, Routes
 
 _SERVER, _AGENT = "specrelease_runtime.server", "specrelease_pod.agent"
 _SERVING = "specrelease_pod.serving"
-_BODIES = {"completions": options.CompletionOptions, "chat": options.ChatOptions}
+_BODIES: dict[str, type[body.Body]] = {
+    "completions": options.CompletionOptions,
+    "chat": options.ChatOptions,
+}
 _DEFAULTS = config.Config(bundle=Mock(), host=None, port=0)
 _FIELDS = {
     config.API_KEY_VARIABLE: "api_key",
