@@ -163,6 +163,8 @@ async def start_watching(
 
     async def part_changed(event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
         reconcilers.hear_of_part(param, dict(event["object"]), is_gone=event["type"] == "DELETED")
+        if event["type"] is None:  # It comes from the list with which a watch starts.
+            reconcilers.hear_of_gap(param)
 
     for kind in LISTED_KINDS:
         settings.watching.label_selectors[kind.api_version, kind.plural] = RELEASE_LABEL

@@ -48,6 +48,7 @@ _RESYNC_SECONDS = (300, 600)
 _RESYNC_STEP_SECONDS = 30  # Those that fall in one step share their requests.
 _CONFLICT_SECONDS = 0.05
 _GATHER_SECONDS = 0.1  # One change of a Deployment comes as a burst of events.
+_RELIST_SECONDS = 1  # A watch that starts over tells of all its objects in a burst.
 _LONGEST_BACKOFF_SECONDS = 10
 _TURNS_AT_ONCE = 64  # A stop of the cluster wakes thousands, whose requests would time out.
 _NEWS = {"namespace", "name", "uid", "generation", "annotations", "deletionTimestamp"}
@@ -69,6 +70,15 @@ class Reconcilers:
     lister: Lister = field(default_factory=Lister)
     turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_TURNS_AT_ONCE))
     running: dict[tuple[str, str], "Reconciler"] = field(default_factory=dict)
+    _gaps: set[Kind] = field(default_factory=set)
+    _relisting: asyncio.TimerHandle | None = None
+
+    def hear_of_gap(self, kind: Kind) -> None:
+        """A watch that starts over does not tell of what was deleted meanwhile."""
+        self._gaps.add(kind)
+        if self._relisting is not None:
+            self._relisting.cancel()
+        self._relisting = asyncio.get_running_loop().call_later(_RELIST_SECONDS, self._relist)
 
     def hear_of_part(self, kind: Kind, item: Json, *, is_gone: bool) -> None:
         reconciler = self._of(item["metadata"]["namespace"], label(item, RELEASE_LABEL))
@@ -85,6 +95,12 @@ class Reconcilers:
         await asyncio.gather(*(it.stop_pods() for it in changed))
         for reconciler in changed:
             reconciler.woken.set()
+
+    def _relist(self) -> None:
+        for reconciler in self.running.values():
+            reconciler.reader.unlisted.update(self._gaps)
+            reconciler.woken.set()
+        self._gaps.clear()
 
     def _of(self, namespace: str, name: str) -> "Reconciler":
         key = (namespace, name)
@@ -178,10 +194,12 @@ class Reconciler:
                 self._link_unread()
             async with self._shared.turns:
                 self.woken.clear()
+                heard = self._heard
                 with RECONCILE_SECONDS.time():
                     if objects := await self.reader.read():
                         return await self._reconcile(objects)
-                    return 0 if self.woken.is_set() else None
+                    # One that is made again meanwhile wakes us only once its pods are stopped.
+                    return 0 if self.woken.is_set() or self._heard != heard else None
         except Exception:
             self._link_unread()
             raise

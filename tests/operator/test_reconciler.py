@@ -8,7 +8,7 @@ from specrelease_api.ladder import Rung
 from specrelease_api.names import REVISION_LABEL, ROLLBACK, RUNTIME_CONTAINER
 from specrelease_operator import links, reconciler
 from specrelease_operator.cluster import ClusterError, Kind
-from specrelease_operator.reconciler import Reconciler, _count_failure
+from specrelease_operator.reconciler import Reconciler, Reconcilers, _count_failure
 from specrelease_pod.control.disables import Disables
 from specrelease_pod.control.state import PodState
 from tests.links import KEY, control_port
@@ -83,3 +83,36 @@ async def test_a_rollback_reaches_the_pods_whatever_else_fails(monkeypatch, brok
         assert (await obeyed.get()).rung is Rung.TARGET_ONLY
         loop.task.cancel()
         await asyncio.wait([loop.task])
+
+
+async def test_what_was_deleted_while_a_watch_was_down_is_forgotten(monkeypatch):
+    monkeypatch.setattr(reconciler, "_RELIST_SECONDS", 0)
+    lister = mock.Mock(find=mock.AsyncMock(return_value=([], 1)))
+    shared = Reconcilers(*[mock.MagicMock()] * 7, lister=lister)
+    loop = shared.running["a", "chat"] = Reconciler(shared, mock.Mock(), "chat")
+    loop.task.cancel()
+    await loop.reader.catch_up()
+    lister.find.reset_mock()
+    for _ in range(3):
+        shared.hear_of_gap(Kind.Pod)
+    await asyncio.wait_for(loop.woken.wait(), 60)
+    await loop.reader.catch_up()
+    assert [it.args[1] for it in lister.find.await_args_list] == [Kind.Pod]
+
+
+async def test_a_release_that_is_made_again_while_it_is_found_gone_keeps_its_loop():
+    shared = mock.MagicMock(lister=mock.Mock(find=mock.AsyncMock(return_value=([], 1))))
+    shared.holds.know = mock.AsyncMock()
+    loop = Reconciler(shared, mock.Mock(), "chat")
+    loop.task.cancel()
+    loop.stop_pods = asyncio.Event().wait  # Its old pods are slow to answer.
+    release = {"metadata": {"uid": "2"}, "spec": {}}
+    hearing = []
+
+    async def read():
+        hearing.append(asyncio.create_task(loop.hear(release, is_gone=False)))
+        await asyncio.sleep(0)
+
+    loop.reader.read = read
+    assert await loop._take_turn() == 0
+    hearing[0].cancel()

@@ -35,6 +35,8 @@ class Mirror:
         return self._items.pop(name, None) is not None
 
     def take_list(self, items: list[Json], version: int) -> None:
+        if version < self._listed_at:  # etcd was restored, and what seems later never happened.
+            self._versions = {}
         later = {name: it for name, it in self._versions.items() if it > version}
         listed = {it["metadata"]["name"]: it for it in items if it["metadata"]["name"] not in later}
         kept = {name: it for name, it in self._items.items() if name in later}

@@ -33,3 +33,10 @@ def test_a_late_watch_does_not_bring_back_what_was_not_found():
     mirror = Mirror()
     mirror.drop("a", 7)
     assert not mirror.take(pod(6)) and not mirror.items
+
+
+def test_a_list_from_a_restored_etcd_replaces_all_that_was_known():
+    mirror = Mirror()
+    mirror.take_list([pod(90), pod(80, "other", "b")], 100)
+    mirror.take_list([pod(5)], 10)
+    assert mirror.items == [pod(5)] and mirror.take(pod(11))
