@@ -18,6 +18,7 @@ from specrelease_api.release import ReleaseSpec
 from specrelease_api.revisions import revision_in
 from specrelease_api.status import Revision
 from specrelease_api.wire import Json, without_nulls
+from specrelease_cli.importing.selectors import selects
 from specrelease_operator.cluster import ClusterError, Kind, Namespace, about, key_of, label
 from specrelease_operator.credentials import ControlKey
 from specrelease_operator.manifests.owned import Manifests
@@ -160,22 +161,7 @@ async def _beside_others(
     labels = pods[0][0]["metadata"]["labels"]
     if spec.disruption_budget.enabled and labels[COMPONENT_LABEL] == RUNTIME_CONTAINER:
         for budget in (await cluster.find(Kind.PodDisruptionBudget, f"!{RELEASE_LABEL}")).items:
-            if _selects(budget["spec"].get("selector"), labels):
+            if selects(budget, labels):
                 why = "it selects the pods too, and under more than one PodDisruptionBudget"
                 remarks.append(Remark(with_remedy(about(budget, f"{why} none can be evicted"))))
     return remarks
-
-
-def _selects(selector: Json | None, labels: Json) -> bool:
-    def holds(rule: Json) -> bool:
-        is_in = (
-            labels.get(rule["key"]) in rule["values"]
-            if rule.get("values")
-            else rule["key"] in labels
-        )
-        return is_in == (rule["operator"] in ("In", "Exists"))
-
-    if selector is None:
-        return False
-    has_all = selector.get("matchLabels", {}).items() <= labels.items()
-    return has_all and all(map(holds, selector.get("matchExpressions", ())))

@@ -61,6 +61,10 @@ def read_workers(
         for key, it in theirs.items():
             if key not in _OF_ONE_ROLE and not _is_within(it, leaders.get(key)):
                 remarks.lose(f"the workers' {key}", "a release's workers have their leader's")
+    for key, say in (("annotations", remarks.lose), ("labels", remarks.note)):
+        leaders, theirs = (within(within(it, "metadata"), key) for it in pods)
+        if names := [str(name) for name, it in theirs.items() if leaders.get(name) != it]:
+            say(f"the workers' {key} {', '.join(names)}", "a release's workers have their leader's")
     gained: Json = {"topology": runtime.get("topology", {}) | {"nodes": size}}
     if served.joins_itself:
         theirs = read_served(own, runtime["engine"], version, Remarks(), size).bundle

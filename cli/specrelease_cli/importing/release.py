@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from specrelease_api.names import API_VERSION, MAX_RELEASE_NAME, RELEASE_LABEL
+from specrelease_api.names import API_VERSION, EXCLUSIVE_TOPOLOGY, MAX_RELEASE_NAME, RELEASE_LABEL
 from specrelease_api.pod_fields import empty_items, shape_findings
 from specrelease_api.release import Rollout
 from specrelease_api.validation import Problem
@@ -13,11 +13,15 @@ from specrelease_cli.importing.bundle import read_served
 from specrelease_cli.importing.group import read_workers, size_of, with_leaders_marks
 from specrelease_cli.importing.launch import engine_in_image, engine_run_by
 from specrelease_cli.importing.remarks import Remarks
+from specrelease_cli.importing.selectors import listed, placed_by_release, selector_of, selects
 from specrelease_cli.importing.template import template_of
 from specrelease_operator.cluster import Kind
 
 _WORKLOADS = ("Deployment", "LeaderWorkerSet")
 _OF_OWNERS = ("app.kubernetes.io/instance", "app.kubernetes.io/managed-by", "helm.sh/chart")
+_OF_TOOLS = re.compile(
+    r"(kubectl|deployment)\.kubernetes\.io/|meta\.helm\.sh/|argocd\.argoproj\.io/"
+)
 _DEFAULTS = Rollout()
 
 
@@ -44,21 +48,31 @@ def release_of(documents: list[Any], choices: Choices, remarks: Remarks) -> Json
         )
     pod = with_leaders_marks(workload, pod)
     labels = within(within(pod, "metadata"), "labels")
-    services = [it for it in near if it.get("kind") == "Service" and _selects(it, labels)]
+    services = [it for it in near if it.get("kind") == "Service" and selects(it, labels)]
     services = [it for it in services if not _is_a_sets_own(it)]
     service = _service(services, container, served.port, name, remarks)
-    pools = [it for it in near if it.get("kind") == "InferencePool" and _selects(it, labels)]
-    selected = {key: it for one in (*services, *pools) for key, it in _selector(one).items()}
+    pools = [it for it in near if it.get("kind") == "InferencePool" and selects(it, labels)]
+    selectors = (within(selector_of(it) or {}, "matchLabels") for it in (*services, *pools))
+    selected = {key: it for one in selectors for key, it in one.items()}
+    left = {k: it for k, it in labels.items() if k not in selected and "leaderworkerset." not in k}
     known = (it for it in pools if it.get("apiVersion") == Kind.InferencePool.api_version)
     pool: Json = next(known, {})
     service["inferencePool"] = within(pool, "metadata").get("name")
-    _check_others([it for it in near if it is not pool], workload, labels, selected, remarks)
+    _check_others([it for it in near if it is not pool], workload, labels, left, remarks)
+    taken = [it for it in services if within(it, "metadata").get("name") == service.get("name")]
+    _check_shared([*taken, pool], [it for it in near if it is not workload], remarks)
+    if others := [it.get("number") for it in listed(within(pool, "spec"), "targetPorts")][1:]:
+        remarks.lose(f"ports {others} of {_title(pool)}", "a release's pods serve on one port")
+    notes = (it for it in within(metadata, "annotations") if it != EXCLUSIVE_TOPOLOGY)
+    if unkept := [str(it) for it in notes if not _OF_TOOLS.match(str(it))]:
+        remarks.note(f"the annotations {', '.join(unkept)}", f"left on {_title(workload)}")
+    pod = pod | {"spec": placed_by_release(pod["spec"], labels, left, name, remarks)}
     parts = {
         "replicas": spec.get("replicas"),
         "bundle": served.bundle,
         "service": service | {"servedModelNames": served.names},
         "rollout": _rollout(spec, pod["spec"], remarks) or None,
-        "disruptionBudget": _budget(near, labels, selected),
+        "disruptionBudget": _budget(near, left),
         "template": template_of(pod, container, served, selected, remarks),
     }
     kept = {key: it for key, it in within(metadata, "labels").items() if key not in _OF_OWNERS}
@@ -96,11 +110,15 @@ def _find(objects: list[Json], choices: Choices) -> tuple[Json, Json, Json, str]
     return found[0]
 
 
-def _pod_of(workload: Json, role: str = "leaderTemplate") -> Json:
+def _written_pod(workload: Json, role: str = "leaderTemplate") -> Json:
     spec = within(workload, "spec")
     group = within(spec, "leaderWorkerTemplate")
     pod = within(group, role) or within(group, "workerTemplate")
-    pod = pod or within(spec, "template")
+    return pod or within(spec, "template")
+
+
+def _pod_of(workload: Json, role: str = "leaderTemplate") -> Json:
+    pod = _written_pod(workload, role)
     written = within(pod, "spec")
     if faults := [Problem(*it) for it in (*shape_findings(written), *empty_items(written))]:
         raise CliError(*(f"{_title(workload)}, in its pod: {it}" for it in faults))
@@ -113,7 +131,7 @@ def _service(services: list[Json], engine: Json, port: int, name: str, to: Remar
     leading = [
         (service, it)
         for service in sorted(services, key=lambda it: it["spec"].get("clusterIP") == "None")
-        for it in _listed(service["spec"], "ports")
+        for it in listed(service["spec"], "ports")
         if it.get("targetPort", it.get("port")) in targets
     ]
     for service in services:
@@ -148,19 +166,19 @@ def _rollout(spec: Json, pod: Json, remarks: Remarks) -> Json:
     return {key: it for key, it in given.items() if it not in (None, _DEFAULTS.to_json()[key])}
 
 
-def _budget(near: list[Json], labels: Json, selected: Json) -> Json | None:
+def _budget(near: list[Json], left: Json) -> Json | None:
     """A pod under two budgets cannot be evicted."""
-    kept = {key: it for key, it in labels.items() if key not in selected}
     theirs = (it for it in near if it.get("kind") == "PodDisruptionBudget")
-    return {"enabled": False} if any(_selects(it, kept) for it in theirs) else None
+    return {"enabled": False} if any(selects(it, left) for it in theirs) else None
 
 
 def _check_others(
-    near: list[Json], workload: Json, labels: Json, selected: Json, remarks: Remarks
+    near: list[Json], workload: Json, labels: Json, left: Json, remarks: Remarks
 ) -> None:
+    """`left` has those of the `labels` that the release's pods keep."""
     for it in near:
         scaled = within(within(it, "spec"), "scaleTargetRef").get("name")
-        is_left = _selects(it, labels) and not selected.keys().isdisjoint(_selector(it))
+        is_left = selects(it, labels) and not selects(it, left)
         if scaled and scaled == within(workload, "metadata").get("name"):
             remarks.note(_title(it), "point its scaleTargetRef at the release")
         elif is_left and it.get("kind") not in (*_WORKLOADS, "Service", "ServiceMonitor"):
@@ -169,24 +187,18 @@ def _check_others(
             (remarks.lose if matters else remarks.note)(_title(it), why)
 
 
+def _check_shared(taken: list[Json], near: list[Json], remarks: Remarks) -> None:
+    """What a release takes over leads to its pods alone, and llm-d's pool has prefill pods too."""
+    for other in (it for it in near if it.get("kind") in (*_WORKLOADS, "StatefulSet")):
+        labels = within(within(_written_pod(other), "metadata"), "labels")
+        for it in (it for it in taken if selects(it, labels)):
+            why = f"{_title(it)} selects them too, and will lead only to the release's"
+            remarks.lose(f"the pods of {_title(other)}", why)
+
+
 def _is_a_sets_own(service: Json) -> bool:
-    owners = _listed(within(service, "metadata"), "ownerReferences")
+    owners = listed(within(service, "metadata"), "ownerReferences")
     return any(it.get("kind") in ("LeaderWorkerSet", "Pod") for it in owners)
-
-
-def _selector(item: Json) -> Json:
-    spec = within(item, "spec")
-    selector = within(spec, "selector") or within(spec, "podSelector")
-    return within(selector, "matchLabels") or selector
-
-
-def _selects(item: Json, labels: Json) -> bool:
-    return bool(wanted := _selector(item)) and all(labels.get(k) == v for k, v in wanted.items())
-
-
-def _listed(document: Json, key: str) -> list[Json]:
-    items = document.get(key)
-    return [it for it in items if isinstance(it, dict)] if isinstance(items, list) else []
 
 
 def _may_share(ours: object, theirs: object) -> bool:

@@ -60,7 +60,8 @@ def import_(
       `runtime.expand`.
     - `--api-key` or `--hf-token` from a variable: the variable that takes the flag's place.
     - Resources, volumes, variables, sidecars and scheduling: `template`, without the labels that
-      the Service or the pool selects. Probes keep their timings, and ask `/health`.
+      the Service or the pool selects. Affinity and spread rules that selected the old pods select
+      the release's. Probes keep their timings, and ask `/health`.
     - No user: root and a writable root filesystem, as before, but no capability that you do not
       add. Pod Security's `restricted` and OpenShift refuse that, so remove `runAsUser`,
       `runAsNonRoot` and `HOME` there.
@@ -84,6 +85,7 @@ def import_(
     - a sidecar on one of the agent's ports, such as llm-d's routing proxy;
     - a sidecar or a hook that names the engine's old port, a `hostPort`, or a second Service;
     - a NetworkPolicy that selects the Service's labels, or a second InferencePool;
+    - a Service or a pool that selects another workload's pods too, or a pool with several ports;
     - a LeaderWorkerSet's `subGroupPolicy` or `volumeClaimTemplates`, and any setting or argument of
       its workers that their leader lacks.
     """
