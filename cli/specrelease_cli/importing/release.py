@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 from specrelease_api.names import API_VERSION, EXCLUSIVE_TOPOLOGY, MAX_RELEASE_NAME, RELEASE_LABEL
+from specrelease_api.pod import CONTROL_PORT, HTTP_PORT
 from specrelease_api.pod_fields import empty_items, shape_findings
 from specrelease_api.release import Rollout
 from specrelease_api.validation import Problem
@@ -59,6 +60,8 @@ def release_of(documents: list[Any], choices: Choices, remarks: Remarks) -> Json
     pool: Json = next(known, {})
     service["inferencePool"] = within(pool, "metadata").get("name")
     _check_others([it for it in near if it is not pool], workload, labels, left, remarks)
+    for policy in (it for it in near if it.get("kind") == "NetworkPolicy" and selects(it, left)):
+        _check_ports(policy, served.port, remarks)
     taken = [it for it in services if within(it, "metadata").get("name") == service.get("name")]
     _check_shared([*taken, pool], [it for it in near if it is not workload], remarks)
     if others := [it.get("number") for it in listed(within(pool, "spec"), "targetPorts")][1:]:
@@ -185,6 +188,18 @@ def _check_others(
             matters = it.get("kind") in ("InferencePool", "NetworkPolicy")
             why = f"it will not select the release's pods: select {RELEASE_LABEL} instead"
             (remarks.lose if matters else remarks.note)(_title(it), why)
+
+
+def _check_ports(policy: Json, old_port: int, remarks: Remarks) -> None:
+    """Of a policy that goes on selecting the pods."""
+    rules = listed(within(policy, "spec"), "ingress")
+    ports = {it.get("port") for rule in rules for it in listed(rule, "ports")}
+    advice = "admit clients and the operator with spec.networkPolicy"
+    if old_port in ports and HTTP_PORT not in ports:
+        why = f"it admits port {old_port}, and the release's pods serve on {HTTP_PORT}: {advice}"
+        remarks.lose(_title(policy), why)
+    elif ports:
+        remarks.note(_title(policy), f"the operator needs port {CONTROL_PORT} too: {advice}")
 
 
 def _check_shared(taken: list[Json], near: list[Json], remarks: Remarks) -> None:

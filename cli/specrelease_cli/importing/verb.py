@@ -84,7 +84,8 @@ def import_(
     - a tree of drafts, or a depth for each batch size;
     - a sidecar on one of the agent's ports, such as llm-d's routing proxy;
     - a sidecar or a hook that names the engine's old port, a `hostPort`, or a second Service;
-    - a NetworkPolicy that selects the Service's labels, or a second InferencePool;
+    - a NetworkPolicy that selects the Service's labels or admits only the engine's old port;
+    - a second InferencePool;
     - a Service or a pool that selects another workload's pods too, or a pool with several ports;
     - a LeaderWorkerSet's `subGroupPolicy` or `volumeClaimTemplates`, and any setting or argument of
       its workers that their leader lacks.

@@ -67,3 +67,11 @@ def test_annotations_that_stay_behind_are_named():
     worker["metadata"]["annotations"] = {"k8s.v1.cni.cncf.io/networks": "rdma"}
     result = run(theirs)
     assert result.exit_code == 1 and "workers' annotations k8s.v1.cni" in result.stderr
+
+
+@pytest.mark.parametrize(("port", "code", "words"), [(9000, 1, "serve on 8000"), (8000, 0, "8001")])
+def test_a_policy_that_would_shut_out_clients_or_the_operator_is_named(port, code, words):
+    admitting = policy({})
+    admitting["spec"]["ingress"] = [{"ports": [{"port": port}]}]
+    result = run(deployment({"args": ["org/m", "--port", str(port)]}), admitting)
+    assert result.exit_code == code and words in result.stderr
