@@ -19,6 +19,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from specrelease_pod.agent.adapters import Loading
+from specrelease_pod.agent.chat_shape import check_chat
 from specrelease_pod.agent.engine import UNREACHABLE, StockEngine
 from specrelease_pod.agent.fairness import Fairness
 from specrelease_pod.agent.plain_text import PlainText
@@ -39,6 +40,7 @@ class Relay:
         self._relayed = Relayed([*config.relay_routes, *self._loading.routes])
         self._fairness = Fairness(config)
         self._plain_text = PlainText(config.special_tokens)
+        self._checks_chats = config.bundle.runtime.engine == "llama.cpp"
         self._name, *others = config.model_names
         self._aliases = others if engine.driver.has_one_name else []
         self._proxy_lag = config.proxy_lag_seconds
@@ -114,6 +116,8 @@ class Relay:
             return body
         if is_templated(path, asked):
             self._plain_text.check(asked)
+        if is_inference and self._checks_chats:
+            check_chat(path, asked)
         sent = self._fairness.ranked(asked)
         if is_inference:
             sent = self._fairness.salted(sent)

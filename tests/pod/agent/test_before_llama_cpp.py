@@ -86,10 +86,8 @@ def result(*texts):
 @pytest.mark.parametrize(
     ("path", "body"),
     [
-        (CHAT, lambda it: {"messages": user(f"hi{it}")}),
         (CHAT, lambda it: {"messages": [{"role": it, "content": "hi"}]}),
         (CHAT, lambda it: {"messages": [{"role": "tool", "content": it}]}),
-        (CHAT, lambda it: {"messages": user(parts("a", it))}),
         (RESPONSES, lambda it: {"input": it}),
         (RESPONSES, lambda it: {"input": "hi", "instructions": it}),
         (RESPONSES, lambda it: {"input": user(parts(it, kind="input_text"))}),
@@ -107,6 +105,53 @@ async def test_a_chat_that_the_engine_would_read_a_special_token_in_is_refused(p
     refusal = await pod.client.post(path, json=body(END))
     error = (await refusal.json())["error"]
     assert (refusal.status, error["code"], END in error["message"]) == (400, "special_token", True)
+
+
+def calling(*calls):
+    return {
+        "messages": [{"role": "assistant", "content": "", "tool_calls": list(calls)}, *user("a")]
+    }
+
+
+def function(**fields):
+    return {"type": "function", "function": fields}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "param"),
+    [
+        (CHAT, {"messages": [{"content": "a"}]}, "messages[0].role"),
+        (MESSAGES, {"messages": [{"content": "a"}]}, "messages[0].role"),
+        (MESSAGES, {}, "messages"),
+        (CHAT, {"messages": user(parts(1))}, "messages[0].content[0].text"),
+        *(
+            (CHAT, {"messages": [user("a")[0] | {it: None}]}, f"messages[0].{it}")
+            for it in ("name", "tool_call_id", "reasoning_content")
+        ),
+        (CHAT, calling("a"), "messages[0].tool_calls"),
+        (CHAT, calling({"function": {}}), "messages[0].tool_calls[0].type"),
+        (CHAT, calling(function(name="f")), "messages[0].tool_calls[0].function.arguments"),
+        *(
+            (CHAT, {"messages": user("a"), "tools": tools}, param)
+            for tools, param in (
+                ("a", "tools"),
+                ([{"type": "function", "function": "a"}], "tools[0].function.name"),
+                ([function(name="f", description=None)], "tools[0].function.description"),
+            )
+        ),
+    ],
+)
+async def test_a_chat_that_the_engine_would_fail_is_refused_by_its_field(pod, path, body, param):
+    assert (await pod.unguarded(path, max_tokens=1, **body))["error"]["code"] == 500
+    refusal = await pod.client.post(path, json=body)
+    assert (refusal.status, (await refusal.json())["error"]["param"]) == (400, param)
+
+
+async def test_a_chat_with_tools_and_their_calls_is_served(pod):
+    body = calling(function(name="f", arguments="{}"), function(name="f", arguments={}))
+    body["messages"][0]["content"] = body["messages"][1]["tool_calls"] = None
+    for tools in (None, [], [function(name="f")]):
+        assert (await pod.ask(CHAT, tools=tools, **body))["choices"]
 
 
 async def test_a_client_may_stop_at_a_special_token_or_write_a_whole_prompt(pod):

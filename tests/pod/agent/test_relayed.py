@@ -132,9 +132,9 @@ async def test_the_engine_s_own_key_guards_every_relayed_route(
 ):
     monkeypatch.setenv(variable, "a,b")
     async with pod_of(name, relay_routes=("/*",)) as pod:
-        for path in (CHAT, "/tokenize", "/invocations", "/health", "/metrics"):
+        for path in ("/v1/completions", "/tokenize", "/invocations", "/health", "/metrics"):
             assert [await pod.status(path, key=it) for it in (None, bad, good)] == [401, 401, 200]
-        assert await pod.status(headers={"X-Api-Key": good}) == 200
+        assert await pod.status("/v1/completions", headers={"X-Api-Key": good}) == 200
 
 
 async def test_with_both_keys_a_client_needs_ours_and_the_engine_gets_its_own(monkeypatch):
@@ -199,7 +199,8 @@ async def test_either_field_salts_the_engine_s_cache_and_off_shares_nothing():
     async with pod_of(prefix_cache=False) as pod:
         assert await pod.relayed(cache_salt="a") != await pod.relayed(cache_salt="a")
     async with pod_of("llama.cpp") as pod:
-        assert (await pod.relayed(cache_salt="a", cache_prompt=True))["cache_prompt"] is False
+        sent = await pod.relayed(messages=[], cache_salt="a", cache_prompt=True)
+        assert sent["cache_prompt"] is False
 
 
 async def test_sglang_answers_to_every_served_name_though_it_takes_one():
