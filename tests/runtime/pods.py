@@ -21,6 +21,7 @@ from specrelease_runtime.kernels.build import kernel_build
 from tests.links import OURS, give_identity
 
 PATIENCE = 90
+BUILT_IN = sys.executable, "-m", "specrelease_runtime.pod"
 ON = Grant(mode=Mode.ON)
 # With the tiny tokenizer, this confines output to a, b, c and d: one character for each token.
 LETTERS = {str(token): 30 for token in range(67, 71)}
@@ -114,7 +115,7 @@ class Server:
 
 
 class Pod(Server):
-    def __init__(self, bundle, folder, env=None):
+    def __init__(self, bundle, folder, env=None, program=BUILT_IN):
         self.release_id = release_id(bundle)
         self.termination_file = folder / "termination-log"
         (folder / "bundle.json").write_text(json.dumps(bundle.to_json()))
@@ -122,7 +123,7 @@ class Pod(Server):
         self.control_url = f"https://127.0.0.1:{control_port}{CONTROL_PATH}"
         self.term = self.sequence = 0
         command = [
-            *(sys.executable, "-m", "specrelease_runtime.pod", "--host", "127.0.0.1"),
+            *(*program, "--host", "127.0.0.1"),
             *("--seal-file", folder / "bundle.json", "--state-folder", folder),
             *("--termination-file", self.termination_file, "--identity-folder", folder),
             *("--port", str(port), "--control-port", str(control_port)),

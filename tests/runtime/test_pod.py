@@ -16,8 +16,7 @@ from specrelease_api import pod as contract
 from specrelease_api.control import Grant, Mode, Seen
 from specrelease_api.ladder import LADDER, Rung, Scope, Trigger
 from specrelease_pod.control.disables import Disables
-from tests.links import OURS
-from tests.runtime.pods import ENDLESS, ON, Pod, eventually, sealed
+from tests.runtime.pods import ENDLESS, Pod, eventually, sealed
 
 SHORT = ENDLESS | {"max_tokens": 60}
 # Python runs this at the start of each of the pod's processes.
@@ -89,52 +88,9 @@ async def operator(pod):
         yield operator
 
 
-@pytest.mark.parametrize("scheme", ["http", "https"])
-async def test_the_control_port_takes_neither_plain_text_nor_the_pods_own_key(pod, scheme):
-    url, own = pod.control_url.replace("https", scheme), OURS.pod.dialling(OURS.pod.certificate)
-    async with aiohttp.ClientSession() as session:
-        with pytest.raises(aiohttp.ClientConnectionError):
-            await session.ws_connect(url, ssl=own)
-
-
-async def test_a_malformed_directive_ends_its_connection_alone(pod, operator):
-    async with pod.control() as other:
-        await other.websocket.send_json({"rung": "SIDEWAYS"})
-        async for _ in other.websocket:
-            pass
-        assert other.websocket.close_code == aiohttp.WSCloseCode.INVALID_TEXT
-    await operator.reach(Rung.TARGET_ONLY)
-
-
 async def test_replies_carry_the_release_id_under_a_served_name(pod):
     reply = await pod.complete(model="chat", **SHORT)
     assert (reply["model"], reply["system_fingerprint"]) == ("chat", pod.release_id)
-
-
-async def test_stale_foreign_and_unseeing_directives_raise_nothing(pod, operator):
-    pod.term += 1
-    await operator.reach(Rung.TARGET_ONLY)
-    taken, since = pod.sequence, len(operator.reports)
-    for fields in (
-        {"sequence": taken},
-        {"term": pod.term - 1, "sequence": 10**6},
-        {"release_id": "sha256:other"},
-        {"seen": None},
-        {"seen": Seen(boot_id="earlier", disable_count=0)},
-    ):
-        await operator.direct(Rung.ENABLED, **fields)
-    await operator.direct(Rung.UNLOADED, seen=None)
-    await operator.until(lambda report: report.rung is Rung.UNLOADED)
-    assert not any(Rung.TARGET_ONLY.is_below(it.rung) for it in operator.reports[since:])
-
-
-async def test_a_grant_that_is_not_repeated_expires(pod, operator):
-    await operator.reach(Rung.TARGET_ONLY)
-    await operator.reach(Rung.ENABLED, ON.replace(expires_in=2))
-    await operator.until(lambda report: report.rung is Rung.TARGET_ONLY)
-    assert not await speculates(pod)
-    await operator.reach(Rung.ENABLED)
-    assert await speculates(pod)
 
 
 async def test_every_rung_is_passed_both_ways_under_open_streams_that_never_change(pod, operator):
@@ -173,30 +129,6 @@ async def test_shadow_meters_proposals_and_uses_none(pod, operator):
     meter = (await operator.until(lambda it: it.meter.requests and it.meter.tokens >= 60)).meter
     assert (meter.requests, meter.errors, meter.tokens, meter.speculated_tokens) == (1, 0, 60, 0)
     assert 0 < meter.shadow_matches <= meter.shadow_proposals < 60
-
-
-async def test_blocks_wait_for_an_allowance_and_never_pass_it(pod, operator):
-    async def load():
-        while True:
-            await pod.complete(**SHORT)
-
-    grant = Grant(mode=Mode.BLOCKS, trial="blocks", block_seconds=0.1, block_decode_times=0)
-    await operator.reach(grant=grant)
-    loading = asyncio.create_task(load())
-    try:
-        report = await operator.until(lambda it: it.meter.tokens > 300)
-        assert (report.meter.speculated_tokens, report.pairs) == (0, ())
-        pairs = []
-        while len(pairs) < 3:
-            allowance = operator.last.meter.tokens // 3
-            await operator.direct(Rung.ENABLED, grant.replace(allowance=allowance))
-            pairs += (await operator.until(lambda it: True)).pairs
-            assert operator.last.meter.speculated_tokens <= allowance
-    finally:
-        loading.cancel()
-    assert all(pair.speculative.tokens and pair.baseline.tokens for pair in pairs)
-    async with pod.control() as successor:
-        assert list(successor.last.pairs[: len(pairs)]) == pairs
 
 
 async def test_certification_gives_a_receipt_while_live_traffic_stays_at_depth_zero(pod, operator):

@@ -36,6 +36,8 @@ ENGINES = {
 }
 ngram_alone = pytest.mark.parametrize("engine", ["ngram"], indirect=True)
 each_proposer = pytest.mark.parametrize("engine", ENGINES, indirect=True)
+# The conformance suite tries the same with n-grams, which keep no state to fall behind.
+each_model = pytest.mark.parametrize("engine", ["draft", "eagle3"], indirect=True)
 
 
 def trained_head(folder):
@@ -80,7 +82,7 @@ async def test_certification_proves_the_shim_while_clients_stay_at_k_0(pod, engi
     assert pod.report.last_speculative_round is None
 
 
-@each_proposer
+@each_model
 async def test_streams_are_whole_and_equal_however_often_it_goes_down_the_ladder(pod, engine):
     pod.direct(Rung.TARGET_ONLY)
     before = await pod.drafted()
@@ -94,7 +96,7 @@ async def test_streams_are_whole_and_equal_however_often_it_goes_down_the_ladder
     assert await pod.drafted() > before and not pod.report.disables
 
 
-@each_proposer
+@each_model
 async def test_once_a_rung_is_confirmed_no_draft_follows(pod, engine):
     pod.direct(mode=Mode.ON)
     async with pod.load():
@@ -128,20 +130,6 @@ async def test_with_no_agent_the_engine_serves_on_at_k_0(pod, engine, fate):
     else:
         time.sleep(PERMIT_SECONDS)  # noqa: ASYNC251  This is the stall.
     assert not drafts_for_one_request()
-
-
-@ngram_alone
-async def test_pairs_are_measured_on_one_pod_and_never_pass_the_allowance(pod):
-    blocks = {"mode": Mode.BLOCKS, "trial": "t", "block_seconds": 1.5, "block_decode_times": 0}
-    allowance = 0
-    async with pod.load():
-        while len(pod.agent.state.pairs) < 2:
-            allowance, tokens = allowance + 25, pod.report.meter.tokens
-            pod.direct(allowance=allowance, **blocks)
-            await until(lambda tokens=tokens: pod.report.meter.tokens > tokens + 10)
-            assert pod.report.meter.speculated_tokens <= allowance
-    assert pod.report.meter.speculated_tokens > 0
-    assert all(it.speculative.tokens and it.baseline.tokens for _, it in pod.agent.state.pairs)
 
 
 @ngram_alone
