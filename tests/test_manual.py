@@ -28,6 +28,20 @@ def test_every_reason_code_has_a_runbook_entry():
     assert set(RUNBOOK) == {*Reason, *OperatorReason}
 
 
+def test_the_manual_stays_short():
+    texts = (it.read_text() for it in ROOT.glob("docs/*.md"))
+    written = [it for it in texts if not it.startswith("<!-- Generated")]
+    assert len(written) <= 14
+    assert sum(len(it.split()) for it in written) <= 20_000
+
+
+@each_page
+def test_it_keeps_to_one_vocabulary(page):
+    if page.name not in ("CHANGELOG.md", "architecture.md"):  # They name the old words.
+        prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.S)
+        assert not re.findall(r"(?i)\b(?:rungs?|descents?|yardstick|our runtime)\b", prose)
+
+
 def test_the_readme_leads_to_every_page():
     linked = set(re.findall(r"\]\(([\w/.-]+\.md)", (ROOT / "README.md").read_text()))
     assert {str(page.relative_to(ROOT)) for page in PAGES} - linked == {"README.md"}

@@ -43,9 +43,7 @@ def canary() -> str:
         else:
             passes = f"{stage.least_seconds(last=False) // 60} minutes with", "no sign of harm"
         steps.append((stage.name, stage.exposure, *passes))
-    steps.append(
-        ("promoted", 100, "The holdback and", "triggers watch")
-    )
+    steps.append(("promoted", 100, "The holdback and", "triggers watch"))
     parts = [_text(20, 28, "Share of the service's tokens that may be made speculating")]
     width, floor = (_WIDTH - 20) / len(steps), 160
     for index, (name, percent, *lines) in enumerate(steps):

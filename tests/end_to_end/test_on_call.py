@@ -17,7 +17,7 @@ from hack.support.tiny import write_checkpoint
 from specrelease_api.names import API_VERSION
 from specrelease_operator.manifests.pod_template import merge
 from tests.charts.rendering import rules
-from tests.manual import PAGES, ROOT, blocks
+from tests.manual import PAGES, ROOT, blocks, script
 from tests.runtime.pods import LETTERS
 
 pytestmark = pytest.mark.cluster
@@ -53,10 +53,10 @@ def shell(sandbox, folder):
     env["SPECRELEASE_SANDBOX"] = str(sandbox.logs.parent)
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
 
-    def run(script, failing=()):
-        script = f"set -Eo pipefail; trap 'echo \"failed with $?: $BASH_COMMAND\"' ERR\n{script}"
+    def run(text, failing=()):
+        text = f"set -Eo pipefail; trap 'echo \"failed with $?: $BASH_COMMAND\"' ERR\n{text}"
         output = subprocess.run(
-            ["bash", "-c", script],
+            ["bash", "-c", text],
             env=env,
             cwd=folder,
             stdout=subprocess.PIPE,
@@ -89,14 +89,14 @@ def test_the_webhook_is_set_up_as_the_manual_says(kubectl, shell):
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "slack"}, "spec": spec}
     kubectl("create", "-f", "-", stdin=json.dumps(pod))
     address = wait_for("its address", lambda: kubectl.get("pod", "slack")["status"].get("podIP"))
-    shell(f"WEBHOOK_URL=http://{address}:8000/secret-path\n{blocks('docs/monitoring.md', 'sh')[1]}")
+    shell(f"WEBHOOK_URL=http://{address}:8000/secret-path\n{script('install', 'Post to a chat')}")
 
 
 @needs_monitoring_crds
 def test_the_monitors_and_rules_fit_the_real_schemas(kubectl, shell):
     kubectl("create", *(f"--filename={path}" for path in MONITORING_CRDS.glob("*.yaml")))
     kubectl("wait", "--for=condition=Established", "crd", "--all")
-    shell(blocks("docs/monitoring.md", "sh")[0])
+    shell(script("install", "Monitor"))
     found = kubectl.get("podmonitors,prometheusrules", "-A", "-l", "release=prometheus")["items"]
     assert [it["kind"] for it in found] == ["PodMonitor", "PodMonitor", "PrometheusRule"]
     (holder,) = kubectl.get("configmaps", "-A", "-l", "grafana_dashboard=1")["items"]
@@ -104,9 +104,9 @@ def test_the_monitors_and_rules_fit_the_real_schemas(kubectl, shell):
 
 
 def test_the_tutorial_runs(shell, folder):
-    script = "".join(blocks("docs/tutorial.md", "sh")[1:])
-    script = re.sub(r"HuggingFaceTB/\S+", str(write_checkpoint(folder / "tiny")), script)
-    output = shell(script, failing=("1: kubectl specrelease diff chat chat.yaml",))
+    text = "".join(blocks("docs/tutorial.md", "sh")[1:])
+    text = re.sub(r"HuggingFaceTB/\S+", str(write_checkpoint(folder / "tiny")), text)
+    output = shell(text, failing=("1: kubectl specrelease diff chat chat.yaml",))
     for expected in (
         r"Waiting for: +the evidence that passes stage",
         r"chat: paused in stage",
@@ -133,13 +133,29 @@ def test_each_disable_was_posted_once(kubectl):
     assert [re.search(r"failure epoch (\d+)", it)[1] for it in posts()] == ["1", "2"]
 
 
-def test_the_commands_of_the_other_pages_run(shell):
-    dry = 'helm() { command helm "$@" --dry-run=server > /dev/null; }\nREGISTRY=example.com\n'
-    pages = {"gate": 0, "install": 1, "prometheus": 0, "security": 1, "rollback": 0}
-    script = "".join(blocks(f"docs/{page}.md", "sh")[index] for page, index in pages.items())
-    shell(f"{dry}kubectl create namespace team-a; kubectl create namespace team-b\n{script}")
-    script = "".join(blocks("docs/on-call.md", "sh")) + "kubectl specrelease start chat"
-    assert "speculativerelease.specrelease.io/assistant" in shell(script)
+def test_the_commands_of_the_other_pages_run(shell, folder):
+    dry = 'helm() { [ $1 = test ] || command helm "$@" --dry-run=server > /dev/null; }\n'
+    dry += (
+        "REGISTRY=example.com; kubectl create namespace team-a; kubectl create namespace team-b\n"
+    )
+    for page, heading in (
+        ("install", "Install the chart"),
+        ("install", "Connect Prometheus"),
+        ("install", "Back up"),
+        ("releases", ""),
+        ("clusters", ""),
+        ("clusters", "Give out rights"),
+        ("gate", ""),
+        ("gitops", "Freeze changes"),
+        ("gitops", "Find out who changed what"),
+        ("on-call", "Roll back"),
+        ("on-call", "Stop everything"),
+        ("on-call", ""),
+    ):
+        dry += script(page, heading)
+    output = shell(f"{dry}kubectl specrelease start chat")
+    assert re.search(r"chat +RolledBack +PRIOR_RELEASE|Reason: +ManualRollback", output), output
+    assert "kind: ControllerRevision" in (folder / "parts.yaml").read_text()
 
 
 def test_the_plugin_has_kubectls_habits(shell):
@@ -163,7 +179,7 @@ def test_a_watch_prints_each_change_and_ends_with_the_release(sandbox, kubectl, 
     with subprocess.Popen(command, env=os.environ | sandbox.env(), **pipes) as watch:
         try:
             assert any("attempt 3" in line for line in watch.stdout)
-            shell("kubectl specrelease retry chat")
+            shell(script("on-call", "Come back"))
             assert any("attempt 4" in line for line in watch.stdout)
         finally:
             kubectl("delete", "specrel", "chat")

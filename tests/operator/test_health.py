@@ -1,16 +1,14 @@
 """The Argo CD health check, as the docs give it."""
 
-import re
-
 import lupa.lua51
 import pytest
 import yaml
 
-from hack.support import ROOT
 from specrelease_api.release import ReleaseSpec
+from tests.manual import blocks
 from tests.operator.stand_in import ONE_STAGE, Cluster, bundle
 
-(BLOCK,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/gitops.md").read_text(), re.DOTALL)
+(BLOCK,) = [it for it in blocks("docs/gitops.md", "yaml") if "argocd-cm" in it]
 (SCRIPT,) = [text for key, text in yaml.safe_load(BLOCK)["data"].items() if ".health." in key]
 
 

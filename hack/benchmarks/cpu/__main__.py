@@ -1,4 +1,4 @@
-"""The CPU table of docs/speed.md. Run it on Linux, on an otherwise idle machine."""
+"""The CPU table of docs/figures.md. Run it on Linux, on an otherwise idle machine."""
 
 import argparse
 import sys

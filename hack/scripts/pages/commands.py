@@ -9,25 +9,25 @@ from typing import Any, get_args
 import yaml
 from typer.main import get_command
 
-from hack.scripts.manual import _NOTE, _rows, _wrapped
+from hack.scripts.pages.fields import field_table
+from hack.scripts.pages.markdown import document, wrapped
 from specrelease_api.schema import schema_of
 from specrelease_cli.main import app
 from specrelease_cli.place import Place
 from specrelease_evidence.evaluation.design import MOST_CELLS, MOST_REQUESTS, Design
 
 _FLAGS = ("| Argument or flag | Default | Meaning |", "| --- | --- | --- |")
-_FIELDS = ("| Field | Type | Default | Meaning |", "| --- | --- | --- | --- |")
 _DESIGNS = "Evaluation designs"
 
 
 def page() -> str:
     root: Any = get_command(app)
     shared = _place_flags(root.commands["status"])
-    parts = [f"{_NOTE}# Commands", _help(root.help), _table(root, [*shared, *root.params])]
+    parts = ["# Commands", _help(root.help), _table(root, [*shared, *root.params])]
     parts.append(_contents(root))
     for name, verb in root.commands.items():
         parts += _sections(verb, name)
-    return "\n\n".join(filter(None, [*parts, *_designs()])) + "\n"
+    return document(*filter(None, [*parts, *_designs()]))
 
 
 def _contents(root: Any) -> str:
@@ -118,11 +118,11 @@ def _designs() -> Iterator[str]:
     limits = f"It may have {MOST_CELLS} cells, and {MOST_REQUESTS:,} requests for each policy."
     bold = "A field in bold is required wherever its parent is given."
     yield f"## {_DESIGNS}"
-    yield _wrapped(f"{schema['description']} {limits} {bold} This is the default matrix:")
+    yield wrapped(f"{schema['description']} {limits} {bold} This is the default matrix:")
     matrix = [
         {"role": it.role.value, "arrivals": [one.to_json() for one in it.arrivals]}
         for it in Design().matrix
     ]
     text = yaml.safe_dump({"matrix": matrix}, sort_keys=False, default_flow_style=None)
     yield f"```yaml\n{text}```"
-    yield "\n".join((*_FIELDS, *_rows(schema, "spec", "", {})))  # As in a spec, with defaults.
+    yield field_table(schema, "spec")  # As in a spec, with defaults.

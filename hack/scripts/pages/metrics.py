@@ -7,7 +7,8 @@ from unittest.mock import Mock
 from prometheus_client import REGISTRY
 from prometheus_client.core import Metric
 
-from hack.scripts.pages.module_docs import attribute_docs, codes, document, rule, table
+from hack.scripts.pages.markdown import codes, document, table
+from hack.scripts.pages.module_docs import attribute_docs, rule
 from specrelease_api.agent import AdapterDrafts
 from specrelease_api.control import Report
 from specrelease_api.engines.driver import Drafts

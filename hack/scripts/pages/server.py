@@ -9,7 +9,8 @@ from unittest.mock import Mock
 from aiohttp import web
 from pydantic.fields import FieldInfo
 
-from hack.scripts.pages.module_docs import attribute_docs, codes, document, rule, table, terms
+from hack.scripts.pages.markdown import codes, document, table
+from hack.scripts.pages.module_docs import attribute_docs, rule, terms
 from specrelease_api.outcomes import LABELS
 from specrelease_operator.manifests.stock_template import _LARGEST_BODY
 from specrelease_pod.agent.plain_text import OF_SAMPLING

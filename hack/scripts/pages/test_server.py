@@ -5,7 +5,8 @@ import re
 import pytest
 
 from hack.scripts.pages import metrics, server
-from hack.scripts.pages.module_docs import rule, table
+from hack.scripts.pages.markdown import table
+from hack.scripts.pages.module_docs import rule
 from hack.support import ROOT
 from specrelease_api import pod
 
