@@ -39,7 +39,7 @@ def stop(
     """Stop speculating until `start`, also in whatever is applied meanwhile.
 
     It stores a Hold, or with `-A` a ClusterHold, and returns once every pod has confirmed. It drops
-    no stream, and restarts nothing unless the release has `runtime.control: restart`. On vLLM,
+    no stream, and restarts nothing unless the condition `Limited` says Restart. On vLLM,
     `--to unloaded` replaces the pods of a model drafter.
 
     With no operator running it fails after 20 seconds, but the Hold is stored, and an operator
