@@ -16,7 +16,7 @@ from specrelease_runtime.engine.settings import Algorithm
 from specrelease_runtime.kernels.shaping import Trial
 from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.decoder import load_model
-from specrelease_runtime.proposers import draft
+from specrelease_runtime.proposers import branches
 from tests.runtime.engines import SAMPLINGS, decode_plainly, make_engine, make_request, run
 
 VOCABULARY, LENGTH, SAMPLES = 4, 4, 3000
@@ -90,7 +90,7 @@ def test_a_verifier_that_reuses_the_draft_s_noise_is_caught(
 ):
     one_stream = SimpleNamespace(TARGET=0, DRAFT=0, ACCEPTANCE=0)
     monkeypatch.setattr(verifier, "Stream", one_stream)
-    monkeypatch.setattr(draft, "Stream", one_stream)
+    monkeypatch.setattr(branches, "Stream", one_stream)
     assert p_value(target_model, stranger, Algorithm.REJECTION, exact) < SIGNIFICANCE
 
 
