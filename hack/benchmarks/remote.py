@@ -24,7 +24,6 @@ from pathlib import Path
 from statistics import median
 
 import aiohttp
-from prometheus_client.parser import text_string_to_metric_families
 
 from specrelease_evidence.evaluation.client import event_data
 
@@ -86,14 +85,7 @@ class Server:
                 return response.ok
 
     async def metric(self, name, **labels):
-        async with aiohttp.request("GET", f"{self.url}/metrics") as response:
-            families = text_string_to_metric_families(await response.text())
-        return sum(
-            sample.value
-            for family in families
-            for sample in family.samples
-            if sample.name == f"specrelease_{name}" and labels.items() <= sample.labels.items()
-        )
+        return await scrape(self.url, name, **labels)
 
     async def complete(self, number, tokens):
         """Odd numbers sample, and even ones are greedy."""

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 import aiohttp
-from prometheus_client.parser import text_string_to_metric_families
 
+from hack.support.scraping import scrape
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.control import CONTROL_PATH, Directive, Grant, Mode, Report, Seen
 from specrelease_api.ladder import Rung
@@ -91,14 +91,7 @@ class Server:
         return await asyncio.to_thread(self.process.wait, PATIENCE)
 
     async def metric(self, name, **labels):
-        async with aiohttp.request("GET", f"{self.url}/metrics") as response:
-            families = text_string_to_metric_families(await response.text())
-        return sum(
-            sample.value
-            for family in families
-            for sample in family.samples
-            if sample.name == f"specrelease_{name}" and labels.items() <= sample.labels.items()
-        )
+        return await scrape(self.url, name, **labels)
 
     async def complete(self, **options):
         async with aiohttp.request("POST", f"{self.url}/v1/completions", json=options) as response:
