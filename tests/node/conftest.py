@@ -16,6 +16,8 @@ from tests.node.target import VARIABLE, Target
 
 NAME = "specrelease-test"
 """Of the releases' namespace, and of the chart's release."""
+PATIENCE = 2400
+"""In seconds. An emulated node takes many minutes to unpack an image and to import torch."""
 
 
 @pytest.fixture(scope="session")
@@ -76,7 +78,10 @@ def helm(target, system, kubectl):
     if crd and not crd.endswith(f":{NAME}"):
         values += ["crds.install=false"]  # They are someone else's.
     try:
-        helm("install", str(CHART), "--wait", *(f"--set={it}" for it in values))
+        # Helm's own wait ends at the Deployment's progress deadline, which emulation can pass.
+        helm("install", str(CHART), *(f"--set={it}" for it in values))
+        ready = "--for=jsonpath={.status.readyReplicas}=2", f"--timeout={PATIENCE}s"
+        system("wait", f"deployment/{NAME}", *ready)
         yield helm
     finally:
         helm("uninstall", "--ignore-not-found")

@@ -16,12 +16,10 @@ from hack.support.kubectl import wait_for
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, RETRY, ROLLBACK
 from specrelease_api.pod import SHIM_FOLDER
-from tests.node.conftest import NAME
+from tests.node.conftest import NAME, PATIENCE
 
 pytestmark = [pytest.mark.timeout(5400), pytest.mark.usefixtures("helm")]
 
-PATIENCE = 2400
-"""In seconds. An emulated node takes many minutes to unpack an image and to import torch."""
 PULLING = {"imagePullSecrets": [{"name": "registry"}]}
 OPERATORS = "pods", "-l", "app.kubernetes.io/name=specrelease"
 
