@@ -28,39 +28,44 @@ def release_url(home: Home, name: str, namespace: str, wait: float) -> str:
         if not _NAME.fullmatch(given):
             raise SandboxError(f"{given!r} is not a valid Kubernetes name")
 
-    def find_service() -> str | None:
+    def find_service() -> tuple[str, int] | None:
         selection = (f"--namespace={namespace}", f"--selector={_RELEASE}={name}")
         return choose_service(_list(home, "services", *selection), name)
 
-    service = _within(wait, find_service)
-    if service is None:
+    found = _within(wait, find_service)
+    if found is None:
         raise SandboxError(
             f"Release {name} has no Service in namespace {namespace} after {wait:g} s (one with "
-            f"the label {_RELEASE}={name} and a port named http). "
+            f"the label {_RELEASE}={name} and a port that leads to its pods). "
             f"See: kubectl describe speculativerelease {name} -n {namespace}"
         )
+    service, port = found
     with locked(home.run / "routes.lock"):
         routes = _list(home, "ingresses", "--all-namespaces", f"--selector={_ROUTE}")
         entry_point = choose_entry_point(routes, name, namespace)
-        ingress = json.dumps(_ingress(name, namespace, service, entry_point))
+        ingress = json.dumps(_ingress(name, namespace, service, port, entry_point))
         run_tool(home, "kubectl", "apply", "--server-side", "-f", "-", stdin=ingress)
 
     doors = BootPlan.load(home).doors
-    backend = f"{namespace}-{service}-http"
+    backend = f"{namespace}-{service}-{port}"
     if not _within(30, lambda: _is_routed(doors["traefik"].port, entry_point, backend)):
         raise SandboxError(f"Traefik did not take up the route; see {home.logs / 'traefik.log'}")
     return f"http://127.0.0.1:{doors[entry_point].port}"
 
 
-def choose_service(services: list[Any], release: str) -> str | None:
-    """Of those with an `http` port, the one named as the release, or else the oldest."""
+def choose_service(services: list[Any], release: str) -> tuple[str, int] | None:
+    """With its port. Of those that speak HTTP, the one named as the release, or else the oldest.
+
+    One that the release took over has its owner's name for the port, or none.
+    """
     ranked = sorted(
-        (meta["name"] != release, meta["creationTimestamp"], meta["name"])
+        (meta["name"] != release, meta["creationTimestamp"], meta["name"], port["port"])
         for service in services
-        if any(port.get("name") == "http" for port in service["spec"].get("ports", []))
         for meta in [service["metadata"]]
+        for port in service["spec"].get("ports", [])
+        if port.get("name") == "http" or port.get("targetPort") in ("http", 8000)
     )
-    return ranked[0][-1] if ranked else None
+    return ranked[0][-2:] if ranked else None
 
 
 def choose_entry_point(routes: list[Any], release: str, namespace: str) -> str:
@@ -77,8 +82,10 @@ def choose_entry_point(routes: list[Any], release: str, namespace: str) -> str:
     )
 
 
-def _ingress(release: str, namespace: str, service: str, entry_point: str) -> dict[str, Any]:
-    backend = {"service": {"name": service, "port": {"name": "http"}}}
+def _ingress(
+    release: str, namespace: str, service: str, port: int, entry_point: str
+) -> dict[str, Any]:
+    backend = {"service": {"name": service, "port": {"number": port}}}
     return {
         "apiVersion": "networking.k8s.io/v1",
         "kind": "Ingress",

@@ -7,7 +7,7 @@ from specrelease_sandbox.routes import ENTRY_POINTS, choose_entry_point, choose_
 
 def service(name, created, port="http"):
     metadata = {"name": name, "creationTimestamp": created}
-    return {"metadata": metadata, "spec": {"ports": [{"name": port}]}}
+    return {"metadata": metadata, "spec": {"ports": [{"name": port, "port": 8000}]}}
 
 
 def route(release, entry_point):
@@ -18,9 +18,15 @@ def route(release, entry_point):
 
 def test_the_service_named_as_the_release_is_chosen_or_else_the_oldest_that_speaks_http():
     services = [service("control", "1", port="control"), service("chat", "3"), service("old", "2")]
-    assert choose_service(services, "chat") == "chat"
-    assert choose_service(services, "other") == "old"
+    assert choose_service(services, "chat") == ("chat", 8000)
+    assert choose_service(services, "other") == ("old", 8000)
     assert choose_service(services[:1], "control") is None
+
+
+@pytest.mark.parametrize("target", ["http", 8000])
+def test_a_service_that_was_taken_over_needs_no_name_for_its_port(target):
+    theirs = service("llm", "1") | {"spec": {"ports": [{"port": 80, "targetPort": target}]}}
+    assert choose_service([theirs], "llm") == ("llm", 80)
 
 
 def test_a_release_keeps_its_entry_point_even_when_all_are_taken():

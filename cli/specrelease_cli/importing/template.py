@@ -13,15 +13,23 @@ _OUR_PORTS = (ours.HTTP_PORT, ours.CONTROL_PORT, ours.ENGINE_PORT, ours.KUBELET_
 _OUR_NAMES = (RUNTIME_CONTAINER, "agent", "stage")
 _ACTIONS = ("exec", "grpc", "httpGet", "tcpSocket")
 _FROM_THE_BUNDLE = ("image", "command", "args")
+_FILLED_IN = {
+    "dnsPolicy": "ClusterFirst",
+    "restartPolicy": "Always",
+    "schedulerName": "default-scheduler",
+    "terminationMessagePath": "/dev/termination-log",
+    "terminationMessagePolicy": "File",  # It would keep the engine's last words out of status.
+}
+"""By the API server, in whatever is read from a cluster."""
 
 
 def template_of(pod: Json, engine: Json, served: Served, selected: Json, remarks: Remarks) -> Json:
     """`selected` has the labels by which the old pods get their traffic."""
-    spec = dict(pod["spec"])
+    spec = _as_written(pod["spec"])
     sidecars = [it for it in spec["containers"] if it is not engine]
     for other in (*sidecars, *spec.get("initContainers", ())):
         _check_beside(other, served.port, remarks)
-    own = {key: it for key, it in engine.items() if key not in _FROM_THE_BUNDLE}
+    own = {key: it for key, it in _as_written(engine).items() if key not in _FROM_THE_BUNDLE}
     own |= {"name": RUNTIME_CONTAINER, "env": [*own.get("env", ()), *served.env]}
     ports = own.get("ports", ())
     own["ports"] = [it for it in ports if it["containerPort"] != served.port]
@@ -49,6 +57,10 @@ def template_of(pod: Json, engine: Json, served: Served, selected: Json, remarks
     )
     metadata = _metadata(within(pod, "metadata"), selected, remarks)
     return ({"metadata": metadata} if metadata else {}) | {"spec": json.loads(renamed)}
+
+
+def _as_written(stored: Json) -> Json:
+    return {key: it for key, it in stored.items() if (key, it) not in _FILLED_IN.items()}
 
 
 def _metadata(given: Json, selected: Json, remarks: Remarks) -> Json:

@@ -226,3 +226,11 @@ def test_what_cannot_be_carried_over_is_named_and_left_out_only_if_that_is_allow
 def test_what_cannot_be_read_prints_no_release_and_says_why(documents, said):
     result = run(*documents, flags=["--allow-loss"])
     assert (result.exit_code, result.stdout) == (1, "") and said in result.stderr
+
+
+def test_what_the_api_server_filled_in_is_left_out_and_what_was_chosen_is_kept():
+    source = deployment({"args": ["org/m"], "terminationMessagePolicy": "File"})
+    source["spec"]["template"]["spec"] |= {"restartPolicy": "Always", "dnsPolicy": "None"}
+    pod = imported(source, SERVICE)["template"]["spec"]
+    assert "terminationMessagePolicy" not in pod["containers"][0] and "restartPolicy" not in pod
+    assert pod["dnsPolicy"] == "None"
