@@ -25,6 +25,7 @@ from statistics import median
 
 import aiohttp
 
+from hack.support.scraping import scrape
 from specrelease_evidence.evaluation.client import event_data
 
 HOST = "127.0.0.1"
