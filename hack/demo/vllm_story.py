@@ -13,6 +13,8 @@ from specrelease_api.ladder import Rung, steps_down
 from specrelease_api.names import ROLLBACK
 
 _GOOD = "examples/vllm-cpu.yaml"
+_COPY_TOKENS = 40
+"""Past its copy a greedy reply wanders, and the gain is then too small to prove in minutes."""
 _LONG_STREAMS = 2
 _LONG_STREAM_TOKENS = 300
 
@@ -20,7 +22,7 @@ _LONG_STREAM_TOKENS = 300
 @dataclass
 class VllmStory(Story):
     # vLLM promises the distribution, so only greedy replies can be compared.
-    traffic: Traffic = field(default_factory=lambda: Traffic("", NAME, temperature=0))
+    traffic: Traffic = field(default_factory=lambda: Traffic("", NAME, 0, _COPY_TOKENS))
     patience_seconds: float = 1500
 
     def steps(self) -> dict[str, Callable[[], object]]:

@@ -106,9 +106,9 @@ class Stream:
 class Traffic:
     """Closed-loop clients. Every stream is kept, to be compared with a run at K=0."""
 
-    def __init__(self, url: str, model: str, temperature: float = 0.5) -> None:
+    def __init__(self, url: str, model: str, temperature: float = 0.5, tokens: int = 96) -> None:
         self.url = url
-        self._temperature = temperature
+        self._temperature, self._tokens = temperature, tokens
         self.model = model
         self.streams: list[Stream] = []
         self._threads: list[threading.Thread] = []
@@ -147,7 +147,8 @@ class Traffic:
     def _keep_asking(self, seed: int) -> None:
         choose = random.Random(seed)
         while not self._stopping.is_set():
-            stream = self.ask(Ask(choose.randrange(len(_NOTES)), 96, self._temperature))
+            note = choose.randrange(len(_NOTES))
+            stream = self.ask(Ask(note, self._tokens, self._temperature))
             self.streams.append(stream)
             if stream.error:
                 self._stopping.wait(1)
