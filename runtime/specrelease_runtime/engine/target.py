@@ -24,6 +24,7 @@ from specrelease_runtime.engine.settings import (
 from specrelease_runtime.kernels.interface import Kernels
 from specrelease_runtime.kernels.select import select_kernels
 from specrelease_runtime.model.decoder import Model, load_model
+from specrelease_runtime.model.device import wanted_device
 from specrelease_runtime.model.kv import KVStore
 
 
@@ -38,7 +39,9 @@ class LoadedTarget:
 
 def load_target(folder: Path, settings: Settings, kernels: Kernels | None = None) -> LoadedTarget:
     kernels = kernels or select_kernels(
-        row_invariant=settings.row_invariant, graph_buckets=settings.graph_buckets
+        device=wanted_device(),
+        row_invariant=settings.row_invariant,
+        graph_buckets=settings.graph_buckets,
     )
     model = load_model(
         folder, dtype=settings.dtype, kernels=kernels, max_positions=settings.max_context

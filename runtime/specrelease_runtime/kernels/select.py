@@ -25,12 +25,11 @@ def select_kernels(
     """Return the fastest form for the device: CUDA if there is one, or else the CPU.
 
     Without `row_invariant`, a GPU uses cuBLAS where that is faster. `form` (`c`, `triton`, `cublas`
-    or `reference`) and `device` (`cpu` or `cuda`) override the choice, as does the variable
-    SPECRELEASE_DEVICE. A form or a device that is asked for never falls back to another.
+    or `reference`) and `device` (`cpu` or `cuda`) override the choice. A form that is asked for
+    never falls back to another.
     """
     if form not in (None, "c", "triton", "cublas", "reference"):
         raise ValueError(f"the kernels' form must be c, triton, cublas or reference, not {form!r}")
-    device = device or os.environ.get("SPECRELEASE_DEVICE")
     where = _device(device or ("cuda" if torch.cuda.is_available() and form != "c" else "cpu"))
     torch.set_num_threads(thread_count())
     if form is not None:
@@ -47,17 +46,8 @@ def _device(name: str) -> torch.device:
     if name not in ("cpu", "cuda"):
         raise ValueError(f"the device must be cpu or cuda, not {name!r}")
     if name == "cuda" and not torch.cuda.is_available():
-        raise ValueError(f"the device is cuda, but CUDA cannot start: {_why_no_cuda()}")
+        raise ValueError("the device is cuda, but torch sees no GPU")
     return torch.device("cuda", 0) if name == "cuda" else torch.device("cpu")
-
-
-def _why_no_cuda() -> str:
-    """`is_available` keeps the cause to itself."""
-    try:
-        torch.cuda.init()  # type: ignore[no-untyped-call]
-    except (AssertionError, RuntimeError) as error:
-        return f"torch {torch.__version__} says: {error}"
-    return "torch sees no GPU"
 
 
 def _make(form: str, device: torch.device, graph_buckets: Sequence[int] | None) -> Kernels:

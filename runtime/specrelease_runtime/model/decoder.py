@@ -21,6 +21,7 @@ from specrelease_runtime.kernels.operands import Rows, Weights
 from specrelease_runtime.kernels.select import select_kernels
 from specrelease_runtime.model.batch import Batch, Extent
 from specrelease_runtime.model.checkpoint import DTYPES, Checkpoint
+from specrelease_runtime.model.device import wanted_device
 from specrelease_runtime.model.kv import KVStore
 from specrelease_runtime.model.stepwise import Tap, launch, run_layers
 from specrelease_runtime.model.weights import build_weights
@@ -175,7 +176,7 @@ def load_model(
     checkpoint = Checkpoint(Path(folder))
     config = checkpoint.config
     config = replace(config, max_positions=min(config.max_positions, max_positions or 2**31))
-    kernels = kernels or select_kernels()
+    kernels = kernels or select_kernels(device=wanted_device())
     if quantized:
         held = torch.int8
     elif dtype is not None:

@@ -21,6 +21,7 @@ from specrelease_runtime.engine.settings import Algorithm, Settings
 from specrelease_runtime.engine.target import place_target
 from specrelease_runtime.kernels.select import select_kernels
 from specrelease_runtime.model.decoder import Model, load_model
+from specrelease_runtime.model.device import wanted_device
 from specrelease_runtime.proposers.draft import DraftProposer
 from specrelease_runtime.remote.envelope import (
     Answer,
@@ -74,7 +75,7 @@ class Drafting:
         settings = replace(settings, kv_tokens=(proposer.remote or Remote()).kv_cache_tokens)
         model = load_model(
             folder,
-            kernels=select_kernels(graph_buckets=runtime.graph_buckets),
+            kernels=select_kernels(device=wanted_device(), graph_buckets=runtime.graph_buckets),
             max_positions=runtime.max_context,
             quantized=bool(proposer.quantization),
         )

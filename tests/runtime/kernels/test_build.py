@@ -26,3 +26,9 @@ from specrelease_pod import model_config
 print(build.kernel_build()[:7], "torch" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "sha256: False\n"
+
+
+def test_the_kernels_are_those_that_stored_profiles_pin():
+    """Any edit under `kernels/`, even of a comment, makes users measure their profiles again."""
+    released = "11f70ed52e3bcbe4654f7f94fc7c262793798a7d6725158531402c3bfa2cd3e2"
+    assert build.kernel_build() == f"sha256:{released}"

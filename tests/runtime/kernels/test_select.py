@@ -27,10 +27,3 @@ def test_a_library_built_from_other_sources_is_never_used(monkeypatch, caplog):
 def test_an_unknown_form_or_device_is_refused_by_name(choice):
     with pytest.raises(ValueError, match=r"blas|tpu"):
         select_kernels(**choice)
-
-
-@pytest.mark.skipif(CUDA, reason="CUDA starts here")
-def test_a_pod_that_was_promised_a_gpu_fails_with_torchs_own_cause(monkeypatch):
-    monkeypatch.setenv("SPECRELEASE_DEVICE", "cuda")
-    with pytest.raises(ValueError, match=r"CUDA cannot start: torch \S+ says: .*(CUDA|driver)"):
-        select_kernels()
