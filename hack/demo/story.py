@@ -143,7 +143,7 @@ class Story:
             f"{1000 * (last_round.timestamp() - asked):.0f} ms, "
             f"of which kubectl itself ran for {1000 * (annotated - asked):.0f} ms"
         )
-        self.figures["Annotate to each rung"] = ", ".join(
+        self.figures["Annotate to each state"] = ", ".join(
             f"{event.state_after} {event.time.timestamp() - asked:.2f} s" for event in events
         )
 
