@@ -18,7 +18,7 @@ from specrelease_api.release import ReleaseSpec
 from specrelease_api.revisions import revision_in
 from specrelease_api.status import Revision
 from specrelease_api.wire import Json, without_nulls
-from specrelease_cli.importing.selectors import selects
+from specrelease_cli.selectors import selects
 from specrelease_operator.cluster import ClusterError, Kind, Namespace, about, key_of, label
 from specrelease_operator.credentials import ControlKey
 from specrelease_operator.manifests.owned import Manifests

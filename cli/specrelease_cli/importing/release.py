@@ -13,9 +13,10 @@ from specrelease_cli.errors import CliError
 from specrelease_cli.importing.bundle import read_served
 from specrelease_cli.importing.group import read_workers, size_of, with_leaders_marks
 from specrelease_cli.importing.launch import engine_in_image, engine_run_by
+from specrelease_cli.importing.placement import placed_by_release
 from specrelease_cli.importing.remarks import Remarks
-from specrelease_cli.importing.selectors import listed, placed_by_release, selector_of, selects
 from specrelease_cli.importing.template import template_of
+from specrelease_cli.selectors import listed, selector_of, selects
 from specrelease_operator.cluster import Kind
 
 _WORKLOADS = ("Deployment", "LeaderWorkerSet")

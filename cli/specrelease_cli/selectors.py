@@ -1,10 +1,6 @@
-"""Which pods an object selects, and what becomes of that when a pod loses labels."""
+"""Which pods an object selects."""
 
-from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL, RUNTIME_CONTAINER
 from specrelease_api.wire import Json, within
-from specrelease_cli.importing.remarks import Remarks
-
-_PLACEMENT = ("affinity", "topologySpreadConstraints")
 
 
 def matches(selector: Json, labels: Json) -> bool:
@@ -35,23 +31,3 @@ def selects(item: Json, labels: Json) -> bool:
 def listed(document: Json, key: str) -> list[Json]:
     items = document.get(key)
     return [it for it in items if isinstance(it, dict)] if isinstance(items, list) else []
-
-
-def placed_by_release(pod: Json, labels: Json, kept: Json, name: str, remarks: Remarks) -> Json:
-    """The pod's spec. A rule about its own pods must not go on meaning the old ones."""
-
-    def repointed(part: object) -> object:
-        if isinstance(part, list):
-            return [repointed(it) for it in part]
-        if not isinstance(part, dict):
-            return part
-        selector = within(part, "labelSelector")
-        if matches(selector, labels) and not matches(selector, kept):
-            ours = {RELEASE_LABEL: name, COMPONENT_LABEL: RUNTIME_CONTAINER}
-            return part | {"labelSelector": {"matchLabels": ours}}
-        return {key: repointed(it) for key, it in part.items()}
-
-    rules = {key: repointed(pod[key]) for key in _PLACEMENT if key in pod}
-    for key in (key for key, it in rules.items() if it != pod[key]):
-        remarks.note(key, "where it selected the old pods, it selects the release's serving pods")
-    return pod | rules
