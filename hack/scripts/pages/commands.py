@@ -10,7 +10,7 @@ import yaml
 from typer.main import get_command
 
 from hack.scripts.pages.fields import field_table
-from hack.scripts.pages.markdown import document, wrapped
+from hack.scripts.pages.markdown import document, table, wrapped
 from specrelease_api.schema import schema_of
 from specrelease_cli.main import app
 from specrelease_cli.place import Place
@@ -35,8 +35,7 @@ def _contents(root: Any) -> str:
     for name, verb in root.commands.items():
         panels.setdefault(verb.rich_help_panel, []).append(f"[{name}](#{name})")
     panels["Files"] = [f"[{_DESIGNS}](#{_DESIGNS.lower().replace(' ', '-')})"]
-    rows = (f"| {panel} | {', '.join(links)} |" for panel, links in panels.items())
-    return "\n".join(("| Purpose | Verbs |", "| --- | --- |", *rows))
+    return table(("Purpose", "Verbs"), ((it, ", ".join(links)) for it, links in panels.items()))
 
 
 def _sections(verb: Any, path: str) -> Iterator[str]:
