@@ -49,3 +49,5 @@ class RoundRecord(NamedTuple):
     """The step alone, without what the engine did between two steps."""
     shadow_proposals: int = 0
     shadow_matches: int = 0
+    overhead: float = 0.0
+    """Of a round in mode OFF: the seconds that an engine with no proposer would not have spent."""

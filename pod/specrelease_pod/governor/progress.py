@@ -19,6 +19,7 @@ class Progress:
     speculated: bool = False
     """Whether it was allowed to."""
     has_drafts: bool = False
+    overhead: float = 0.0
 
     @property
     def tokens(self) -> int:

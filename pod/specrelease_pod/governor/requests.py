@@ -70,6 +70,7 @@ class OpenRequests:
             waiting=len(self._open) - len(decoded) - len(first_token_seconds),
             speculated=speculated,
             has_drafts=speculated and round_.depth > 0,
+            overhead=round_.overhead,
         )
 
     def depart(self, departure: Departure) -> OpenRequest | None:

@@ -2,6 +2,7 @@
 
 Slices change only between rounds, and a round belongs wholly to the slice in which it began:
 its tokens and its time are never parted, which would favour the arm with the longer rounds.
+A baseline stands for an engine with no proposer, so its times leave out each round's overhead.
 """
 
 import bisect
@@ -93,6 +94,8 @@ class Slice:
     ttft: Counter[int] = field(default_factory=Counter)
     windows: dict[int, tuple[float, int]] = field(default_factory=dict)
     yields: Yields = field(default_factory=Yields)
+    overheads: list[tuple[float, float]] = field(default_factory=lambda: [(-math.inf, 0.0)])
+    """The end of each round that had any, and the sum until then."""
 
     def is_washed_out(self, now: float) -> bool:
         return now >= self.start + WASHOUT_SHARE * self.seconds
@@ -103,6 +106,8 @@ class Slice:
 
     def record(self, progress: Progress) -> None:
         self.output += progress.tokens
+        if progress.overhead:
+            self.overheads.append((progress.end, self.overheads[-1][1] + progress.overhead))
         is_measured = self.is_washed_out(progress.start)
         if progress.has_drafts:
             self.yields.record(progress, is_measured=is_measured)
@@ -114,8 +119,9 @@ class Slice:
         self.rounds += 1
         level.tokens += tokens
         level.tokens_with_drafts += tokens * progress.has_drafts
-        level.request_seconds += batch * (progress.end - progress.start)
-        self.ttft.update(map(bucket_of, progress.first_token_seconds))
+        level.request_seconds += batch * (progress.end - progress.start - progress.overhead)
+        for wait in progress.first_token_seconds:
+            self.ttft[bucket_of(wait - self._overhead_since(progress.end - wait))] += 1
         self._time_windows(progress)
 
     def close(self, now: float) -> Block:
@@ -140,6 +146,11 @@ class Slice:
             since, count = windows.get(request, (progress.start, 0))
             count += tokens
             if count >= TPOT_WINDOW_TOKENS:
-                self.tpot[bucket_of((progress.end - since) / count)] += 1
+                seconds = progress.end - since - self._overhead_since(since)
+                self.tpot[bucket_of(seconds / count)] += 1
             else:
                 self.windows[request] = since, count
+
+    def _overhead_since(self, time: float) -> float:
+        before = bisect.bisect(self.overheads, (time, math.inf)) - 1
+        return self.overheads[-1][1] - self.overheads[before][1]

@@ -33,3 +33,21 @@ def test_text_of_one_kind_needs_no_correction_and_nor_does_a_pod_that_was_specul
     assert tokens_in_a_round(run(lambda place: 3)) == pytest.approx(3)
     block = run(lambda place: 5 if place // 400 % 2 else 1, speculated_share=1)
     assert tokens_in_a_round(block) == pytest.approx(block.tokens / block.request_seconds)
+
+
+def test_a_baseline_with_overhead_measures_what_it_would_have_without():
+    def measured(overhead):
+        slice_, now = Slice(False, 0, 1e-9, 1e9, 10**9, 0), 1.0
+        for index in range(400):
+            extra = overhead * (index % 4 == 0)
+            # Every fourth round reads a prompt, which came as the round before it began.
+            waits = (0.02 + extra,) * (index % 4 == 0)
+            end = now + 0.01 + extra
+            slice_.record(Progress(now, end, {1: 1, 2: 1}, waits, overhead=extra))
+            now = end
+        return slice_.close(now)
+
+    slowed, plain = measured(0.03), measured(0)
+    assert slowed.request_seconds == pytest.approx(plain.request_seconds)
+    assert tokens_in_a_round(slowed) == pytest.approx(tokens_in_a_round(plain))
+    assert plain.tpot and (slowed.tpot, slowed.ttft) == (plain.tpot, plain.ttft)
