@@ -67,8 +67,9 @@ calibrate: setup
 calibrate-evaluate: setup
 	$(BIN)/python -m hack.benchmarks.evaluation
 
+# ENGINE=vllm runs it on real vLLM.
 calibrate-real: setup
-	$(BIN)/python -m hack.calibration.real
+	$(BIN)/python -m hack.calibration.real $(ENGINE)
 
 # PROMPTS names Spec-Bench's file of questions.
 exactness soak: setup

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from specrelease_api.checks import Prometheus
 from specrelease_api.wire import DnsLabel, Input, Rule, RuledInput
 
-_EARLY_STAGE_SECONDS = 600
+_EARLY_STAGE_SECONDS = 300
 _MOST_UNSET_WEIGHT = 90
 
 
@@ -35,7 +35,7 @@ class Stage(Input):
     up to 90, and at least one pod's share. At 100, no pod of the serving revision is left, so an
     earlier stage must compare the two."""
     duration_seconds: int | None = Field(None, ge=0)
-    """The least time in this stage. Unset means 600 for an early stage with exposure, else 0."""
+    """The least time in this stage. Unset means 300 for an early stage with exposure, else 0."""
     deadline_seconds: int = Field(6 * 3600, ge=1)
     """How long past its least time a stage may have no verdict until `onInconclusive` applies. Let
     the last stage's reach your busy hours."""

@@ -142,7 +142,7 @@ class Meter(Counts):
     paces: tuple[Pace, ...] | None = None
     """Set once the grant has been `timed`."""
     day: Day | None = None
-    """Set while it is, if the pod has served for a day."""
+    """Set in a trial, if the pod has served for a day."""
 
 
 class Report(Value):

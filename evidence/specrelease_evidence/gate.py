@@ -20,7 +20,8 @@ RUNNING_ALPHA = 1e-5
 _DOUBT_ALPHA = 0.05
 _LEAST_FAILURES = 3
 _MOST_UNSEEN = 0.2
-_BUSIER = 2
+BUSIER = 2
+"""Pairs that wait for more load wait for this many times as much."""
 NEAR_PEAK = 0.8
 """A pair is near the peak from this share of its concurrency up."""
 
@@ -67,7 +68,7 @@ def _over_the_day(look: Look, measures: Measures, day: Day) -> Look:
     unseen = goodput.unseen_share(table, day.demand)
     if look.load and unseen > _MOST_UNSEEN and len(table) > gate.looks[0]:
         # More pairs at this load would use up the looks, and tell nothing new.
-        awaited = round(min(_BUSIER * max(look.load.high, 1), NEAR_PEAK * day.peak), 1)
+        awaited = round(min(BUSIER * max(look.load.high, 1), NEAR_PEAK * day.peak), 1)
         look = look.replace(awaited=awaited)
         doubt += f": {unseen:.0%} of it was at batch sizes that have not been measured"
         doubt += f", so pairs now wait for {awaited:g} requests at once"

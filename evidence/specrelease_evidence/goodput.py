@@ -31,6 +31,7 @@ def gain(table: Table, alpha: float, demand: PodDemand | None = None) -> Interva
     weights, seen = _weights(table, demand), _seen(table)
     # Where it was not measured, speculation may do as it did nearby, or nothing.
     worst, best = (np.where(seen, changes, it(changes, 0)) for it in (np.minimum, np.maximum))
+    best = np.maximum(best, _in_smaller_batches(changes, weights))
     least, middle, most = (
         as_percent(*_jackknife(_weighed(weights, *case)), len(table) - 1, alpha)
         for case in zip((worst, changes, best), _SPECULATED_SHARES, strict=True)
@@ -43,6 +44,13 @@ def unseen_share(table: Table, demand: PodDemand) -> float:
     table = _widened(table, demand)
     weights = _weights(table, demand)[0]
     return float(weights @ ~_seen(table) / weights.sum())
+
+
+def usual_batch(table: Table) -> float:
+    """The mean size of batch, with each weighed as it is in the gain."""
+    weights = table.weights.sum(axis=0)
+    sizes = [requests_at(level) for level in range(len(weights))]
+    return float(weights @ sizes / max(weights.sum(), 1e-9))
 
 
 def curve(table: Table) -> tuple[GainAtLoad, ...] | None:
@@ -98,6 +106,16 @@ def _weighed(weights: Array, changes: Array, speculated_share: float) -> Array:
         for way in (speculated_share, speculated_share - 1)
     )
     return np.asarray(np.log(off / on))
+
+
+def _in_smaller_batches(changes: Array, weights: Array) -> Array:
+    """The changes half of the way to the batches that a pod would have if it always speculated.
+
+    Only the upper bound allows for them: where tenants differ, a smaller batch means another
+    tenant, and its change says nothing of this one's.
+    """
+    levels = weights.sum(axis=1, keepdims=True) * changes / 2 / math.log(requests_at(1))
+    return np.asarray(changes - levels * np.diff(changes, prepend=changes[:, :1]))
 
 
 def _weights(table: Table, demand: PodDemand | None) -> Array:

@@ -11,14 +11,19 @@ import numpy as np
 from specrelease_evidence.table import Array
 
 ALPHA = 0.01
-# For each unit of log ratio, so that they suit noisy, middling and quiet pods.
-_BOLDNESS = np.array([2.0, 6.0, 24.0])
+# For each unit of log ratio, so that they suit noisy, middling and quiet pods. The last is timid
+# enough to go by the mean where most pairs gain and a few lose much.
+_BOLDNESS = np.array([2.0, 6.0, 24.0, 0.5])
 # Half of the stake is paid in over this many pairs, and the rest never runs out.
 _HALF_STAKE_PAIRS = 1000
-_SUSPECTING_BET, _SUSPICIOUS_INSTALMENTS = 1, 6
+_SUSPICIOUS_INSTALMENTS = np.array([np.inf, 6, np.inf, 60])
 _HASTE, _MOST_PERCENT = 25, 25
 _MOST_WEIGHT, _USUAL_PAIRS = 3, 50
-NO_WEALTH = (0.0,) * len(_BOLDNESS)
+
+
+def wealth_of(stored: tuple[float, ...] = ()) -> Array:
+    """A bet that has not been stored has won nothing."""
+    return np.pad(np.array(stored, dtype=float), (0, len(_BOLDNESS) - len(stored)))
 
 
 def bet(wealth: Array, log_ratio: Array, weight: Array, pairs: int, loss_percent: float) -> Array:
@@ -40,7 +45,7 @@ def evidence_of_harm(wealth: Array) -> Array:
 
 def percent_to_hold_back(wealth: Array, pairs: int, usual: float) -> Array:
     """More while harm is suspected. When a pair runs has no bearing on the bet's fairness."""
-    is_suspected = wealth[..., _SUSPECTING_BET] >= _SUSPICIOUS_INSTALMENTS * _instalment(pairs)
+    is_suspected = (wealth >= _SUSPICIOUS_INSTALMENTS * _instalment(pairs)).any(axis=-1)
     return np.where(is_suspected, min(_HASTE * usual, _MOST_PERCENT), usual)
 
 

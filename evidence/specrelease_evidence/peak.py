@@ -4,16 +4,18 @@ from collections.abc import Sequence
 
 from specrelease_api.blocks import Day
 from specrelease_api.canary import Gate
-from specrelease_api.findings import Peak, Verdict
+from specrelease_api.findings import Look, Peak, Verdict
 from specrelease_api.ladder import Cause
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.receipts import Saturation
 from specrelease_evidence import goodput
-from specrelease_evidence.gate import NEAR_PEAK, Judgement, due_look, look_at
+from specrelease_evidence.gate import BUSIER, NEAR_PEAK, Judgement, due_look, look_at
 from specrelease_evidence.table import Table
 
 # A replay is judged once, and promotion needs the gate as well, so nothing is left to share with.
 _REPLAY_ALPHA = 0.05
+_BUSY_SHARE = 1 / 3
+"""Of the batch cap. With no day to go by, a lighter load may be a quiet hour."""
 
 
 def begin(
@@ -50,6 +52,28 @@ def review(peak: Peak, table: Table, gate: Gate, spread: float = 0) -> tuple[Pea
         if judgement.harms:
             return peak, judgement.harms
     return peak, ()
+
+
+def with_no_day(look: Look, table: Table, peak: Peak, gate: Gate) -> Look:
+    """A gain that is gone at the batch cap may be gone in the hours that no pod has seen.
+
+    So where a replay merely breaks even, a gain counts in proportion to the load that showed it.
+    """
+    replay, gain, least = peak.replay, look.gain, gate.min_gain_percent
+    if not (replay and replay.gain and gain) or {look.verdict, replay.verdict} != {Verdict.PASS}:
+        return look
+    busy, load = _BUSY_SHARE * (peak.concurrency or 0), look.concurrency or 0
+    needed = least * busy / max(goodput.usual_batch(table), load, 1)
+    if replay.gain.lower > least or gain.lower > needed:
+        return look
+    doubt = (
+        f"the gain of {gain} is not surely above {needed:+.0f}%, which so light a load needs "
+        "until a pod has served for a day, since a full batch gains nothing; "
+        "set gate.peakConcurrency if the load stays light"
+    )
+    # More pairs at this load would only use up the analyses.
+    awaited = round(min(BUSIER * max(load, 1), busy), 1) if gain.estimate <= needed else None
+    return look.replace(verdict=Verdict.INSUFFICIENT, message=doubt, awaited=awaited)
 
 
 def assurance(peak: Peak) -> str | None:

@@ -332,14 +332,16 @@ double goodput(Pod *pod, int permitted, double seconds) {
 // Pairs within the token budget, with K=0 between them. Returns the time.
 double canary(Pod *pod, Block *blocks, int64_t pairs) {
     memset(blocks, 0, 2 * pairs * sizeof *blocks);
-    for (int run = 0; pairs;) {
+    for (double run = 0; pairs;) {
         double unspent = pod->model.exposure * pod->tokens - pod->speculated;
         double then = pod->now, tokens = pod->tokens, seconds = slice_seconds(pod);
         double request_seconds = pod->request_seconds;
         int loaded = pod->concurrency >= pod->model.least_concurrency;
         if (loaded && pod->rate && unspent >= RESERVE * pod->peak_rate * seconds) {
             int wanted = fmin(block_seconds(pod) / seconds, 3);
-            run += run_slices(pod, blocks, seconds, unspent);
+            double before = blocks->sums[TOKENS], usual = (1 - WASHOUT) * pod->peak_rate * seconds;
+            if (run_slices(pod, blocks, seconds, unspent))
+                run += fmax((blocks->sums[TOKENS] - before) / usual, 1);
             if (run >= wanted) close_pair(pod, blocks), blocks += 2, pairs--, run = 0;
         } else {
             serve(pod, NULL, 0, pod->now + 0.5, INFINITY);

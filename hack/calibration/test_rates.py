@@ -17,9 +17,9 @@ def tapes():
     return {make.__name__: make(rng, 1) for make in (loads.steady, loads.bursty, loads.drifting)}
 
 
-def run(model, load, latest_start=loads.DAY, count=CANARIES):
+def run(model, load, latest_start=loads.DAY, count=CANARIES, **more):
     rng = np.random.default_rng(1)
-    return trials.canaries(model, load, Gate(), rng, rng.uniform(0, latest_start, count))
+    return trials.canaries(model, load, Gate(), rng, rng.uniform(0, latest_start, count), **more)
 
 
 def test_the_simulated_pod_is_the_queue_that_theory_describes(tapes):
@@ -50,9 +50,10 @@ def test_a_gain_in_the_quietest_hour_does_not_promote_what_harms_at_peak(tapes):
     assert all(ending.first_estimate > 5 and not ending.promoted for ending in endings)
 
 
-def test_a_gain_that_is_at_the_margin_over_the_day_is_not_promoted_in_a_quiet_hour(tapes):
+@pytest.mark.parametrize("is_first", [False, True])
+def test_a_gain_at_the_margin_over_the_day_is_not_promoted_in_a_quiet_hour(tapes, is_first):
     model = pod.with_gain(pod.adaptive, 5, tapes["drifting"])
-    endings = run(model, tapes["drifting"], latest_start=3600, count=10)
+    endings = run(model, tapes["drifting"], latest_start=3600, count=10, is_first_release=is_first)
     assert all(ending.first_estimate > 5 and not ending.promoted for ending in endings)
 
 
@@ -80,6 +81,14 @@ def test_a_month_of_holdback_spares_no_loss_and_catches_a_real_one_within_the_ho
     delays = trials.holdbacks((idle, harmful), turn, load, rng, 200)[0] - turn
     assert (delays < 0).mean() <= 0.02
     assert np.median(delays) < 3600
+
+
+def test_the_holdback_catches_a_loss_that_most_pairs_do_not_show():
+    rng = np.random.default_rng(2)
+    load = loads.tenants(rng, 1)
+    pool = trials.holdback_pool(pod.with_gain(pod.fading, -20, load), load, rng, 2000)
+    assert np.nanmedian(pool[:, 0]) > 0
+    assert np.median(trials.holdbacks((pool, pool), 0, load, rng, 20)[0]) < loads.DAY
 
 
 def test_a_trace_keeps_its_bursts_at_the_pods_mean_rate(tmp_path):

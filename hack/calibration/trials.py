@@ -85,6 +85,9 @@ def canaries(
 
         def judge_and_wait(table: Table, gate: Gate) -> Judgement:
             judgement = judge(table, gate, day)
+            if day is None and gate.goes_by_the_day:
+                look = peak.with_no_day(judgement.look, table, at_peak, gate)
+                judgement = replace(judgement, look=look)
             judged.append(table)
             pod.await_load(judgement.look.awaited or model.least_concurrency)
             return judgement
@@ -122,7 +125,7 @@ def holdbacks(
     gate, usual = Gate(), Canary().holdback_percent
     _, seconds = slices_of(gate.block_seconds)
     starts, times, loads = rng.uniform(0, load.seconds, count), np.zeros(count), np.zeros(count)
-    alarms, wealth = np.full(count, np.inf), np.tile(holdback.NO_WEALTH, (count, 1))
+    alarms, wealth = np.full(count, np.inf), np.tile(holdback.wealth_of(), (count, 1))
     pairs, held_back = 0, 0.0
     while (watched := np.flatnonzero((times < HOLDBACK_SECONDS) & np.isinf(alarms))).size:
         percent = holdback.percent_to_hold_back(wealth[watched], pairs, usual)

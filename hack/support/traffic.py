@@ -10,7 +10,7 @@ from typing import Self
 import openai
 from openai.types import Completion
 
-_NOTES = (
+NOTES = (
     "The night shift found that the east pump had stopped at a quarter past two. They closed the "
     "inlet valve, drained the filter housing, and replaced a cracked seal before the morning.",
     "Please bring the signed lease, two recent bills and a photograph to the office on Friday. "
@@ -43,10 +43,10 @@ class Ask:
     max_tokens: int
     temperature: float = 0.5
 
-    def send(self, url: str, model: str) -> openai.Stream[Completion]:
-        note = _NOTES[self.note]
-        body = {
-            "model": model,
+    @property
+    def body(self) -> dict[str, object]:
+        note = NOTES[self.note]
+        return {
             "prompt": f"Note: {note}\nCopy 1: {note}\nCopy 2:",
             "max_tokens": self.max_tokens,
             "temperature": self.temperature,
@@ -55,11 +55,13 @@ class Ask:
             "stream": True,
             "stream_options": {"include_usage": True},
         }
+
+    def send(self, url: str, model: str) -> openai.Stream[Completion]:
         # Its own method for this route is deprecated.
         return _CLIENT.post(
             f"{url}/v1/completions",
             cast_to=Completion,
-            body=body,
+            body=self.body | {"model": model},
             stream=True,
             stream_cls=openai.Stream[Completion],
         )
@@ -147,7 +149,7 @@ class Traffic:
     def _keep_asking(self, seed: int) -> None:
         choose = random.Random(seed)
         while not self._stopping.is_set():
-            note = choose.randrange(len(_NOTES))
+            note = choose.randrange(len(NOTES))
             stream = self.ask(Ask(note, self._tokens, self._temperature))
             self.streams.append(stream)
             if stream.error:

@@ -1,7 +1,8 @@
 """Pairs of blocks on live traffic. Pure logic: the clock and the coin are passed in.
 
 The arms run in slices, two at a time in random order, so that both meet each burst. A pair's two
-blocks are the sums of a few such slices.
+blocks are the sums of a few such slices, or of fewer where speculation multiplies the output:
+exposure is counted in tokens, so a large gain would otherwise take the longest to prove.
 
 A slice lasts 3 s, a tenth of `blockSeconds` or a thirtieth of `blockDecodeTimes` decoding times,
 whichever is longest, and under a light load goes on for 16 rounds. Its first fifth is a washout,
@@ -16,7 +17,7 @@ missed. Proof then takes about three times as long.
 import math
 from collections.abc import Callable
 
-from specrelease_api.blocks import Block, Pair, slices_of, total_of
+from specrelease_api.blocks import WASHOUT_SHARE, Block, Pair, slices_of, total_of
 from specrelease_api.outcomes import RequestOutcome
 from specrelease_pod.governor.demand import DemandMeter
 from specrelease_pod.governor.progress import Progress
@@ -53,6 +54,8 @@ class Blocks:
         self._first: Block | None = None
         self._gathered: list[tuple[Block, Block]] = []
         self._wanted = 1
+        self._spent = 0.0
+        """The speculative slices so far, each counted as its output over one at K=0, if more."""
         self._plain_rate = _Rate()
         self._speedup = _LEAST_SPEEDUP
         self._speculated_share = 0.0
@@ -121,7 +124,7 @@ class Blocks:
     def discard(self) -> None:
         """Give up the pair under way."""
         self._drop_slices()
-        self._gathered.clear()
+        self._gathered, self._spent = [], 0
         self.demand.restart()
 
     def _slices_of(self, block_seconds: float) -> tuple[int, float]:
@@ -162,12 +165,14 @@ class Blocks:
             self._open = Slice(not ended.speculative, now, *terms, self._used_up)
             return
         self._gathered.append((block, first) if ended.speculative else (first, block))
-        if len(self._gathered) >= self._wanted:
+        usual = self._plain_rate.peak * ended.seconds
+        self._spent += max(self._gathered[-1][0].tokens / (1 - WASHOUT_SHARE) / usual, 1)
+        if self._spent >= self._wanted:
             self._close_pair(now, is_holdback=ended.funds == math.inf)
 
     def _close_pair(self, now: float, *, is_holdback: bool) -> None:
         speculative, baseline = map(total_of, zip(*self._gathered, strict=True))
-        self._gathered.clear()
+        self._gathered, self._spent = [], 0
         self._keep(
             Pair(
                 ended_at=self._epoch_time(now),

@@ -19,7 +19,7 @@ class TrialMeter:
     @property
     def meter(self) -> Meter:
         paces = tuple(self._paces.by_level.values()) if self._paces else None
-        day = self.day if self.grant.timed else None
+        day = self.day if self.grant.trial else None
         return Meter(trial=self.grant.trial, paces=paces, day=day, **self.counts)
 
     @property

@@ -1,6 +1,7 @@
 from specrelease_api.blocks import PodDemand
 from specrelease_api.ladder import Rung, Trigger
 from specrelease_api.status import Phase
+from specrelease_evidence import holdback
 from tests.api.samples import pairs
 from tests.operator.stand_in import ONE_STAGE, bundle
 
@@ -26,6 +27,10 @@ def test_a_promoted_pod_is_told_to_hold_back_unless_that_is_turned_off(serving):
     serving.apply(canary=ONE_STAGE | {"holdbackPercent": 0})
     assert [d.grant.holdback_percent for d in serving.plan.desired.directives.values()] == [0]
     assert serving.status.attempt == attempt
+
+
+def test_wealth_that_was_stored_with_fewer_bets_is_kept():
+    assert holdback.wealth_of((1.0, 2.0, 3.0)).tolist() == [1, 2, 3, 0]
 
 
 def test_a_pair_counts_once_and_status_changes_only_when_one_comes(serving):

@@ -1,5 +1,6 @@
 import pytest
 
+from specrelease_api.blocks import Day, PodDemand
 from specrelease_api.control import Mode
 from specrelease_api.status import Phase
 from tests.api.samples import pairs, replay
@@ -34,6 +35,37 @@ def test_a_harmless_replay_clears_the_peak_and_the_report_gives_the_load_seen(se
     assert status.phase is Phase.PROMOTED
     message = status.reports[-1].stage.message
     assert "at a concurrency of 3 to 3; replayed at the batch cap, goodput" in message
+
+
+@pytest.mark.parametrize(
+    ("gain_at_the_cap", "load", "gate", "phase"),
+    [
+        (0, 1, {}, Phase.CANARY),
+        (0, 11, {}, Phase.PROMOTED),
+        (0.1, 1, {}, Phase.PROMOTED),
+        (0, 1, {"peakConcurrency": 1}, Phase.PROMOTED),
+    ],
+)
+def test_with_no_day_a_small_gain_needs_a_busy_pod_or_a_gain_at_the_cap(
+    serving, gain_at_the_cap, load, gate, phase
+):
+    start(serving, gain_at_the_cap, **gate)
+    assert serving.measure(10, gain=0.2, load=load).phase is phase
+
+
+def test_a_canary_that_waits_for_load_goes_on_once_a_pod_has_served_for_a_day(serving):
+    start(serving, 0.0)
+    seconds = PodDemand(request_seconds=9, weights={0: 9})
+    serving.pairs[serving.plan.state.trial] = tuple(
+        it.replace(demand=seconds) for it in pairs(10, 0.2)
+    )
+    serving.keep_pace()
+    status = serving.settle()
+    assert "until a pod has served for a day" in status.message
+    assert status.progress.stages[-1].look.awaited == 2
+    pod = serving.pods_of(serving.revision)[0]
+    serving.report(pod, meter=pod.report.meter.replace(day=Day(demand=seconds, peak=1)))
+    assert serving.settle().phase is Phase.PROMOTED
 
 
 @pytest.mark.parametrize(("gain", "phase"), [(0.0, Phase.PROMOTED), (-0.3, Phase.ROLLED_BACK)])
@@ -73,7 +105,7 @@ def test_a_depth_that_is_fixed_at_the_cap_must_keep_its_gain_in_the_replay(
 ):
     serving.receipt_changes = {"replay": replay(gain_at_the_cap)}
     serving.apply(bundle(2, controller=controller))
-    assert serving.measure(10, gain=0.5).phase is phase
+    assert serving.measure(10, gain=0.5, load=3).phase is phase
 
 
 def test_only_the_last_stage_waits_for_the_least_concurrency(serving):

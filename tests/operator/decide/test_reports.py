@@ -76,4 +76,4 @@ def test_a_gain_near_the_margin_is_forecast_to_take_more_looks(canary):
 def test_the_forecast_includes_the_stages_to_come(serving):
     serving.apply(bundle(2), canary={})
     serving.count(serving.pods_of(serving.revision)[0], shadow_proposals=100)
-    assert "to go in this stage, and at least 13 min after it" in serving.settle().message
+    assert "to go in this stage, and at least 8 min after it" in serving.settle().message

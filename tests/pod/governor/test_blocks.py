@@ -106,9 +106,12 @@ def test_long_requests_make_longer_blocks():
     assert pod.run(45)[0].baseline.seconds == pytest.approx(0.8 * 2 * 3, rel=0.02)
 
 
-@pytest.mark.parametrize(("block", "slices", "each"), [(2, 1, 2), (30, 3, 3), (100, 3, 10)])
-def test_a_long_block_is_run_as_a_few_slices(block, slices, each):
-    pod = SimulatedPod(FUNDED.replace(block_seconds=block))
+@pytest.mark.parametrize(
+    ("block", "speedup", "slices", "each"),
+    [(2, 1, 1, 2), (30, 1, 3, 3), (100, 1, 3, 10), (30, 2, 2, 3), (30, 4, 1, 3)],
+)
+def test_a_long_block_is_a_few_slices_and_fewer_if_they_output_more(block, speedup, slices, each):
+    pod = SimulatedPod(FUNDED.replace(block_seconds=block), 3 * PLAIN_ROUND / speedup)
     (pair,) = pod.run(2 * slices * each + 1)
     assert pair.baseline.seconds == pytest.approx(0.8 * slices * each, rel=0.03)
     assert pair.baseline.by_level.keys() <= {0, level_of(2)}

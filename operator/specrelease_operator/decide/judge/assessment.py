@@ -97,16 +97,18 @@ def _doubt_about_suspensions(state: State) -> str | None:
 def _look(state: State, report: StageReport, *, last: bool) -> tuple[StageReport, list[Cause]]:
     control = control_of(state, state.bundle)
     gate, pairs = control.gate(state), control.pairs(state, last=last)
-    size = due_look(gate, len(pairs), judged=report.look.pairs if report.look else 0)
+    # Replayed traffic has a load of its own.
+    wants_day = last and gate.goes_by_the_day and not state.spec.canary.replay
+    day, judged = _last_day(state) if wants_day else None, report.look
+    size = due_look(gate, len(pairs), judged=judged.pairs if judged else 0)
+    if day and judged and judged.curve and not judged.day and judged.pairs <= len(pairs):
+        size = size or judged.pairs  # The day has only now become known.
     needs_peak = last and state.bundle.speculates
     if not size and len(pairs) == report.pairs and needs_peak == (report.peak is not None):
         return report, []
 
-    table, harms, day = Table.of(pairs), [], _last_day(state, gate) if last else None
+    table, harms = Table.of(pairs), []
     report = report.replace(pairs=len(pairs))
-    if size:
-        judgement = control.look(table[:size], gate, day)
-        report, harms = report.replace(look=judgement.look), list(judgement.harms)
     if needs_peak:
         receipts = passing_receipts(state, state.current).values()
         replays = [receipt.replay.saturation for receipt in receipts]
@@ -115,14 +117,18 @@ def _look(state: State, report: StageReport, *, last: bool) -> tuple[StageReport
         so_far = replayed.replace(live=report.peak and report.peak.live)
         spread = 0 if control.is_in_place else gate.assumed_pod_spread_percent
         reviewed, harms_at_peak = peak.review(so_far, table, gate, spread)
-        report, harms = report.replace(peak=reviewed), [*harms, *harms_at_peak]
+        report, harms = report.replace(peak=reviewed), list(harms_at_peak)
+    if size:
+        judgement = control.look(table[:size], gate, day)
+        look, harms = judgement.look, [*judgement.harms, *harms]
+        if wants_day and not day and report.peak:
+            look = peak.with_no_day(look, table[:size], report.peak, gate)
+        report = report.replace(look=look)
     return report, harms
 
 
-def _last_day(state: State, gate: Gate) -> Day | None:
-    """That of the busiest pod. Replayed traffic has a load of its own."""
-    if state.spec.canary.replay or not gate.goes_by_the_day:
-        return None
+def _last_day(state: State) -> Day | None:
+    """That of the busiest pod."""
     days = (pod.report.meter.day for pod in state.world.pods if pod.report)
     served = (day for day in days if day and day.peak and day.demand.request_seconds)
     return max(served, key=lambda day: day.demand.request_seconds, default=None)

@@ -26,7 +26,7 @@ def watch_promoted(state: State) -> State:
 
 
 def holdback_percent(state: State, revision: Revision) -> float:
-    wealth = np.array(state.ledger.of(revision.name).wealth or holdback.NO_WEALTH)
+    wealth = holdback.wealth_of(state.ledger.of(revision.name).wealth)
     pairs = revision.holdback.pairs if revision.holdback else 0
     return float(holdback.percent_to_hold_back(wealth, pairs, state.spec.canary.holdback_percent))
 
@@ -67,7 +67,7 @@ def _count(
     if not np.isfinite(log_ratio):
         return report, ledger
     usual = holdback.usual_load(np.array(ledger.usual_load or load), load, report.pairs)
-    before, loss = np.array(ledger.wealth or holdback.NO_WEALTH), gate.allowed_loss_percent
+    before, loss = holdback.wealth_of(ledger.wealth), gate.allowed_loss_percent
     after = holdback.bet(before, log_ratio, load / usual, report.pairs, loss)
     recent = math.log1p(max(report.recent_gain or 0, -99.99) / 100)
     recent += (log_ratio - recent) / min(report.pairs + 1, _RECENT_PAIRS)
