@@ -20,6 +20,8 @@ RUNNING_ALPHA = 1e-5
 _DOUBT_ALPHA = 0.05
 _LEAST_FAILURES = 3
 _MOST_UNSEEN = 0.2
+_MOST_UNSEEN_TO_PASS = 0.75
+"""Of the day's load. Beyond it no gain is proof, since the rest may be another tenant's."""
 BUSIER = 2
 """Pairs that wait for more load wait for this many times as much."""
 NEAR_PEAK = 0.8
@@ -62,19 +64,21 @@ def judge(table: Table, gate: Gate, day: Day | None = None) -> Judgement:
 def _over_the_day(look: Look, measures: Measures, day: Day) -> Look:
     table, gate = measures.table, measures.gate
     gain = goodput.gain(table, measures.alpha, day.demand)
-    if gain is None or gain.lower > gate.min_gain_percent:
-        return look.replace(day=gain)
-    doubt = f"under the last day's load, {_proof(gain, None, gate)[1]}"
     unseen = goodput.unseen_share(table, day.demand)
+    is_proven = gain is not None and gain.lower > gate.min_gain_percent
+    if gain is None or (is_proven and unseen <= _MOST_UNSEEN_TO_PASS):
+        return look.replace(day=gain)
+    doubts = [] if is_proven else [f"under the last day's load, {_proof(gain, None, gate)[1]}"]
+    if unseen > _MOST_UNSEEN:
+        doubts.append(f"{unseen:.0%} of the last day's load was at batch sizes not yet measured")
     if look.load and unseen > _MOST_UNSEEN and len(table) > gate.looks[0]:
         # More pairs at this load would use up the looks, and tell nothing new.
         awaited = round(min(BUSIER * max(look.load.high, 1), NEAR_PEAK * day.peak), 1)
         look = look.replace(awaited=awaited)
-        doubt += f": {unseen:.0%} of it was at batch sizes that have not been measured"
-        doubt += f", so pairs now wait for {awaited:g} requests at once"
+        doubts.append(f"pairs now wait for {awaited:g} requests at once")
     elif look.verdict is not Verdict.PASS:
         return look.replace(day=gain)
-    return look.replace(day=gain, verdict=Verdict.INSUFFICIENT, message=doubt)
+    return look.replace(day=gain, verdict=Verdict.INSUFFICIENT, message="; ".join(doubts))
 
 
 def measure(table: Table, gate: Gate) -> Measures:

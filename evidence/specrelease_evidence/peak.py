@@ -14,7 +14,7 @@ from specrelease_evidence.table import Table
 
 # A replay is judged once, and promotion needs the gate as well, so nothing is left to share with.
 _REPLAY_ALPHA = 0.05
-_BUSY_SHARE = 1 / 3
+_BUSY_SHARE = 0.4
 """Of the batch cap. With no day to go by, a lighter load may be a quiet hour."""
 
 

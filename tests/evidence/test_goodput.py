@@ -67,6 +67,12 @@ def test_a_gain_must_hold_under_the_last_day_s_load(measured, of_the_day, verdic
     assert ("last day" in look.message) == (verdict != "Pass")
 
 
+def test_no_gain_is_proof_for_a_day_that_was_nearly_all_at_other_batch_sizes():
+    look = judge(table({2: 4.0}), Gate(), Day(demand=demand(2, 16), peak=16)).look
+    assert look.day.lower > 5 and look.verdict == "Insufficient" and look.awaited
+    assert "89% of the last day's load was at batch sizes not yet measured" in look.message
+
+
 def test_a_pair_whose_arms_never_met_the_same_batch_says_nothing_by_itself():
     apart = [Block(by_level={level: (10, 1)}) for level in (0, 3)]
     pair = Pair(ended_at=0, speculative=apart[0], baseline=apart[1], demand=demand(1, 2))

@@ -648,7 +648,7 @@ spec:
                         durationSeconds:
                           minimum: 0
                           type: integer
-                          description: The least time in this stage. Unset means 600 for an early stage
+                          description: The least time in this stage. Unset means 300 for an early stage
                             with exposure, else 0.
                         deadlineSeconds:
                           default: 21600
