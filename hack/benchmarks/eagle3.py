@@ -1,6 +1,6 @@
 """A release with a trained EAGLE-3 head in the sandbox: promoted, then rolled back to UNLOADED.
 
-Its clients ask what the head was taught, so the gain is no guide to other traffic.
+Its one client asks what the head was taught, so the gain is no guide to other traffic.
 """
 
 import sys
@@ -27,7 +27,7 @@ def run(sandbox, release, bodies):
     kubectl = Kubectl(sandbox.env())
     kubectl("apply", "-f", "-", stdin=yaml.safe_dump(release))
     kubectl.follow("chat", lambda status: status.stage, seconds=600)
-    with Streams(sandbox.url("chat"), bodies) as streams:
+    with Streams(sandbox.url("chat"), bodies, clients=1) as streams:
         status = kubectl.follow(
             "chat", lambda it: it.phase is not Phase.CANARY or is_stuck(it), seconds=1800
         )
@@ -49,9 +49,11 @@ def main():
     release = yaml.safe_load((ROOT / "examples/cpu.yaml").read_text())
     bundle = release["spec"]["bundle"]
     target = bundle["target"]["model"]
-    bundle["proposer"] = {"method": "eagle3", "model": str(trained_head(target)), "maxDepth": 3}
     template = Text(fetch(target)).template
-    prompts = sorted((template.render(it.content, {}) for it in BUILT_IN), key=len)[:16]
+    prompts = sorted((template.render(it.content, {}) for it in BUILT_IN), key=len)[:8]
+    head = trained_head(target, prompts)
+    bundle["proposer"] = {"method": "eagle3", "model": str(head), "maxDepth": 4}
+    release["spec"]["canary"]["gate"]["peakConcurrency"] = 1
     bodies = [{"prompt": it, "max_tokens": 48, "temperature": 0} for it in prompts]
     with tempfile.TemporaryDirectory() as home:
         sandbox = Sandbox(Path(home))

@@ -21,7 +21,7 @@ from hack.support.hub import fetch
 from specrelease_evidence.built_in import BUILT_IN
 from specrelease_evidence.workloads import read_workload
 
-BATCH, PROMPT_TOKENS, DEPTH = 16, 256, 2
+BATCH, PROMPT_TOKENS, DEPTH = 16, 256, 4
 
 
 class Head(nn.Module):
@@ -46,10 +46,20 @@ class Head(nn.Module):
     def combine(self, states):
         return self.fc(torch.cat([n(it) for n, it in zip(self.fc_norm, states, strict=True)], -1))
 
-    def forward(self, embedded, hidden, rotation):
-        layer = self.midlayer
+    def forward(self, embedded, hidden, rotation, cache, visible):
+        """`cache` gains these rows' keys and values, and `visible` says which of all each sees."""
+        layer, attention = self.midlayer, self.midlayer.self_attn
         both = torch.cat([layer.input_layernorm(embedded), layer.hidden_norm(hidden)], -1)
-        hidden = hidden + layer.self_attn(both, rotation, None)[0]
+        queries, keys, values = (
+            it(both).unflatten(-1, (-1, attention.head_dim)).transpose(1, 2)
+            for it in (attention.q_proj, attention.k_proj, attention.v_proj)
+        )
+        queries, keys = llama.apply_rotary_pos_emb(queries, keys, *rotation)
+        cache.append((keys, values))
+        keys, values = (torch.cat(it, 2) for it in zip(*cache, strict=True))
+        attend = nn.functional.scaled_dot_product_attention
+        attended = attend(queries, keys, values, visible, enable_gqa=True)
+        hidden = hidden + attention.o_proj(attended.transpose(1, 2).flatten(2))
         hidden = hidden + layer.mlp(layer.post_attention_layernorm(hidden))
         return self.lm_head(self.norm(hidden)), hidden
 
@@ -80,13 +90,20 @@ def guesses(head, target, reply):
     """At each depth, the logits and the tokens that they should give. Deeper ones are made from
     the head's own states, as they will be when it drafts."""
     ids, begins, states = reply
-    hidden = head.combine(states)
+    hidden, cache, rows = head.combine(states), [], torch.arange(len(ids) - 2)
+    hidden, read = hidden[:, : len(rows)], []
     for depth in range(1, DEPTH + 1):
-        embedded = target.model.embed_tokens(ids[None, depth:-1])
-        length = embedded.shape[1]
-        rotation = target.model.rotary_emb(embedded, torch.arange(length)[None])
-        logits, hidden = head(embedded, hidden[:, :length], rotation)
-        yield logits[0, begins - depth :], ids[begins + 1 :]
+        # A draft sees the rows made of the target's states, and then only its own chain.
+        read.append(rows)
+        visible = torch.cat(
+            [rows[:, None] >= read[0], *(rows[:, None] == it for it in read[1:])], 1
+        )
+        embedded = target.model.embed_tokens(ids[None, rows + depth])
+        rotation = target.model.rotary_emb(embedded, rows[None] + depth - 1)
+        logits, hidden = head(embedded, hidden, rotation, cache, visible)
+        drafting = rows >= begins - 1
+        yield logits[0, drafting], ids[rows[drafting] + depth + 1]
+        rows, hidden = rows[drafting][:-1], hidden[:, drafting][:, :-1]
 
 
 def train(target, taught, epochs):
@@ -129,7 +146,8 @@ def write(folder, head, words, target):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     offsets = words - torch.arange(len(words))
-    save_file(head.state_dict() | {"d2t": offsets}, folder / "model.safetensors")
+    weights = {name: it.bfloat16() for name, it in head.state_dict().items()}
+    save_file(weights | {"d2t": offsets}, folder / "model.safetensors")
 
 
 def main():
@@ -140,6 +158,8 @@ def main():
     for name, default in (("--prompts", 48), ("--tokens", 96), ("--epochs", 8)):
         parser.add_argument(name, type=int, default=default)
     options = parser.parse_args()
+    if options.tokens <= DEPTH:
+        parser.error(f"--tokens must be more than {DEPTH}")
     random.seed(0), torch.manual_seed(0)
     folder = fetch(options.target)
     target = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).requires_grad_(False)

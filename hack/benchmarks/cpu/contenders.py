@@ -33,13 +33,13 @@ def _llama(mode, folder, draft, text, streams):
     if mode == "f16 unfused":  # Flash attention is the faster for every batch but one row.
         return Llama(Context(folder, "F16", flash=False), text)
     proposer = Lookup(3, 2) if mode == "n-gram" else Draft(draft, "Q8_0", 7, 0.35)
-    return Llama(Context(folder, "BF16" if _multiplies_bfloat16() else "F16"), text, proposer)
+    return Llama(Context(folder, "BF16" if multiplies_bfloat16() else "F16"), text, proposer)
 
 
 def _transformers(mode, folder, draft, text):
     from hack.benchmarks.cpu.hugging_face import Transformers, assistant
 
-    dtype, options = torch.bfloat16 if _multiplies_bfloat16() else torch.float32, {}
+    dtype, options = torch.bfloat16 if multiplies_bfloat16() else torch.float32, {}
     if mode == "n-gram":
         options = {"prompt_lookup_num_tokens": 5, "max_matching_ngram_size": 3}
     elif mode == "draft":
@@ -48,5 +48,5 @@ def _transformers(mode, folder, draft, text):
 
 
 @cache
-def _multiplies_bfloat16():
+def multiplies_bfloat16():
     return "bf16" in Path("/proc/cpuinfo").read_text()

@@ -1,12 +1,13 @@
 """The rows of the table. In each, the contenders take turns, so that noise falls on all alike."""
 
+import contextlib
 import sys
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from hack.benchmarks.cpu import contenders, ours, prompts, serving
+from hack.benchmarks.cpu import contenders, ours, prompts, rivals, serving
 from hack.benchmarks.cpu.bandwidth import Bandwidth
 from hack.support.measuring import weight_bytes
 from specrelease_runtime.server.text import Text
@@ -38,6 +39,26 @@ def _ratio(measure, rates, mine, theirs):
 def _settle():
     """OpenMP's idle threads spin for a while, and would take a core from the next contender."""
     time.sleep(0.03)
+
+
+def _race(order, batch, most):
+    replies = defaultdict(list)
+    for prompt in batch:
+        for name, contender in order:
+            _settle()
+            replies[name].append(contender.reply(prompt, most))
+        order.reverse()
+    return replies
+
+
+def _rates(replies):
+    """Tokens a second after each reply's first."""
+    rates = {
+        name: sum(it.decoded for it in own) / sum(it.decode_seconds for it in own)
+        for name, own in replies.items()
+    }
+    print(*(f"{name}: {rate:.1f}" for name, rate in rates.items()), sep="; ", file=sys.stderr)
+    return rates
 
 
 class _Tally:
@@ -102,6 +123,12 @@ class Rows:
     def transformers(self):
         yield self._best_against("transformers")
 
+    def llama_server(self):
+        yield self._served_against("llama-server", rivals.llama_servers)
+
+    def vllm(self):
+        yield self._served_against("vLLM", rivals.vllm_servers)
+
     def server(self):
         served = serving.serve(self._folder, prompts.sample(self._questions, _TASKS), self._tokens)
         for measure, seconds in (
@@ -124,6 +151,20 @@ class Rows:
         sides = self._speculating("ours"), self._speculating(rival)
         return _ratio(f"Best against {rival}", self._speculation, *sides)
 
+    def _served_against(self, rival, servers):
+        """Its settings race ours one at a time, since memory holds no more. Its best counts."""
+        setting, lines = (self._folder, self._draft, self._modes), []
+        with contextlib.ExitStack() as stack:
+            mine = {
+                it: stack.enter_context(up()) for it, up in rivals.our_servers(*setting).items()
+            }
+            for name, start in servers(*setting).items():
+                with start() as theirs:
+                    order = self._warmed([*mine.items(), (name, theirs)])
+                    rates = _rates(_race(order, self._sample, self._tokens))
+                lines.append(_ratio(f"Served, best against {rival}", rates, mine, [name]))
+        return min(lines, key=lambda line: float(line.ratio))
+
     def _speculating(self, engine):
         return [f"{engine} {mode}" for mode in self._modes]
 
@@ -137,26 +178,11 @@ class Rows:
         return self._decode(dict.fromkeys(names), self._sample, self._tokens)
 
     def _decode(self, names, batch, most):
-        """Tokens a second after each reply's first."""
-        replies = self._race(names, batch, most)
+        replies = _race(self._build(names), batch, most)
         texts = [[it.tokens for it in replies[name]] for name in names if name.startswith("ours")]
         if any(text != texts[0] for text in texts):
             raise RuntimeError("speculation changed a reply")
-        rates = {
-            name: sum(it.decoded for it in own) / sum(it.decode_seconds for it in own)
-            for name, own in replies.items()
-        }
-        print(*(f"{name}: {rate:.1f}" for name, rate in rates.items()), sep="; ", file=sys.stderr)
-        return rates
-
-    def _race(self, names, batch, most):
-        order, replies = self._build(names), defaultdict(list)
-        for prompt in batch:
-            for name, contender in order:
-                _settle()
-                replies[name].append(contender.reply(prompt, most))
-            order.reverse()
-        return replies
+        return _rates(replies)
 
     def _run_streams(self, names, batches, bandwidth=None):
         """Tokens a second in reading each batch's prompts, and then while all of it decodes."""
@@ -176,7 +202,9 @@ class Rows:
 
     def _build(self, names, streams=1):
         setting = self._folder, self._draft, self._text, streams
-        built = [(name, contenders.build(name, *setting)) for name in names]
+        return self._warmed([(name, contenders.build(name, *setting)) for name in names])
+
+    def _warmed(self, built):
         for _, contender in built:
             contender.reply(self._sample[0][:16], 4)  # The first call pays for setting up.
         return built
@@ -195,5 +223,7 @@ ROWS = {
     "draft": Rows.draft,
     "llama.cpp": Rows.llama,
     "transformers": Rows.transformers,
+    "llama-server": Rows.llama_server,
+    "vllm": Rows.vllm,
     "server": Rows.server,
 }

@@ -5,7 +5,7 @@ import http.client
 import json
 import mmap
 import os
-import socket
+import signal
 import struct
 import subprocess
 import sys
@@ -14,10 +14,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from hack.support.vllm import free_port
 from specrelease_evidence.evaluation.client import event_data
 from specrelease_runtime.model.checkpoint import Checkpoint
 
-_PATIENCE = 120
+_PATIENCE = 600
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ def serve(folder, questions, most):
         (engine,) = map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
         rounds = seconds = inside = front = positions = 0
         for question in questions:
-            chunks = _stream(port, question, most)
+            body = {"messages": [{"role": "user", "content": question}], "max_tokens": most}
+            chunks = stream(port, "/v1/chat/completions", body)
             next(chunks)
             started, used = time.perf_counter(), _processor_seconds(pid)
             *_, usage = chunks
@@ -68,27 +70,38 @@ def bare_bytes():
     return int(subprocess.check_output([sys.executable, "-c", script])) * mmap.PAGESIZE
 
 
-@contextlib.contextmanager
-def _server(folder, log):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [Path(sys.executable).with_name("specrelease"), "serve", "--target", folder]
+def command_for(folder):
     # An audit is a forward pass outside any round.
-    command += ["--port", str(port), "--audit-percent", "0"]
+    program = Path(sys.executable).with_name("specrelease")
+    return [program, "serve", "--target", folder, "--audit-percent", "0"]
+
+
+def _server(folder, log):
     path = filter(None, [str(Path(__file__).with_name("probe")), os.environ.get("PYTHONPATH")])
     env = os.environ | {"PYTHONPATH": os.pathsep.join(path), "FORWARD_LOG": log}
-    with tempfile.TemporaryFile() as errors:
-        process = subprocess.Popen(command, env=env, stderr=errors)
+    return listening(command_for(folder), env)
+
+
+@contextlib.contextmanager
+def listening(command, env):
+    """Its process ID and its port, once it is healthy."""
+    port = free_port()
+    words = [*map(str, command), "--port", str(port)]
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            words, env=env, cwd=home, stdout=log, stderr=log, process_group=0
+        )
         try:
             deadline = time.monotonic() + _PATIENCE
             while not _is_healthy(port):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    errors.seek(0)
-                    raise RuntimeError(f"the server did not start:\n{errors.read().decode()}")
+                    log.seek(0)
+                    raise RuntimeError(f"the server did not start:\n{log.read().decode()[-3000:]}")
                 time.sleep(0.1)
             yield process.pid, port
         finally:
-            process.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
 
@@ -103,11 +116,10 @@ def _is_healthy(port):
     return False
 
 
-def _stream(port, question, most):
-    body = {"messages": [{"role": "user", "content": question}], "max_tokens": most}
-    body |= {"temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
+def stream(port, path, body):
+    body = body | {"temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
     with _connect(port) as connection:
-        connection.request("POST", "/v1/chat/completions", json.dumps(body))
+        connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
         if (response := connection.getresponse()).status != 200:
             raise RuntimeError(f"the server answered {response.status}: {response.read()}")
         yield from (data for data in map(event_data, response) if data.startswith(b"{"))
