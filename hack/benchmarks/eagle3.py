@@ -1,6 +1,7 @@
 """A release with a trained EAGLE-3 head in the sandbox: promoted, then rolled back to UNLOADED.
 
-Its one client asks what the head was taught, so the gain is no guide to other traffic.
+The gate is that of examples/cpu.yaml. The head is trained on the very replies that the clients ask
+for, so this shows the release's path, and its gain is no guide to real traffic.
 """
 
 import sys
@@ -21,13 +22,18 @@ from specrelease_evidence.built_in import BUILT_IN
 from specrelease_runtime.server.text import Text
 from specrelease_sandbox.cluster import Sandbox
 
+CAVEAT = (
+    "The head has learnt by heart 7 of the 8 replies that the clients ask for. "
+    "Its gain says nothing of a head on real traffic."
+)
+
 
 def run(sandbox, release, bodies):
     """What went wrong."""
     kubectl = Kubectl(sandbox.env())
     kubectl("apply", "-f", "-", stdin=yaml.safe_dump(release))
     kubectl.follow("chat", lambda status: status.stage, seconds=600)
-    with Streams(sandbox.url("chat"), bodies, clients=1) as streams:
+    with Streams(sandbox.url("chat"), bodies) as streams:
         status = kubectl.follow(
             "chat", lambda it: it.phase is not Phase.CANARY or is_stuck(it), seconds=1800
         )
@@ -42,7 +48,7 @@ def run(sandbox, release, bodies):
     print(*(f"{event.reason_code}: {event.state_after}" for event in events), sep="\n")
     print(f"{len(streams.ended)} streams were whole, and {len(streams.failures)} failed")
     whole = [event.state_after for event in events][-4:] == list(LADDER[1:5])
-    return streams.failures + ["a rung has no event"] * (not whole)
+    return streams.failures + ["a state has no event"] * (not whole)
 
 
 def main():
@@ -53,8 +59,8 @@ def main():
     prompts = sorted((template.render(it.content, {}) for it in BUILT_IN), key=len)[:8]
     head = trained_head(target, prompts)
     bundle["proposer"] = {"method": "eagle3", "model": str(head), "maxDepth": 4}
-    release["spec"]["canary"]["gate"]["peakConcurrency"] = 1
     bodies = [{"prompt": it, "max_tokens": 48, "temperature": 0} for it in prompts]
+    print(CAVEAT, flush=True)
     with tempfile.TemporaryDirectory() as home:
         sandbox = Sandbox(Path(home))
         sandbox.up(ROOT / "charts/specrelease", detach=False)

@@ -12,6 +12,8 @@ import requests
 
 from specrelease_evidence.evaluation.client import event_data
 
+_COUNTED = {"stream": True, "stream_options": {"include_usage": True}, "ignore_eos": True}
+
 
 @dataclass
 class Streams:
@@ -39,7 +41,7 @@ class Streams:
 
     def _keep_asking(self, tape: Iterator[dict[str, Any]]) -> None:
         while not self._stopping.wait(self.pause):
-            body, began = next(tape) | {"stream": True, "ignore_eos": True}, time.time()
+            body, began = next(tape) | _COUNTED, time.time()
             try:
                 reply = requests.post(f"{self.url}/v1/completions", json=body, timeout=300)
                 assert reply.ok, f"{reply.status_code} {reply.text:.200}"
