@@ -1,7 +1,8 @@
 """From a checkpoint's named tensors to the kernels' operands."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from specrelease_pod.model_config import ModelConfig
 from specrelease_runtime.kernels.interface import Kernels
 from specrelease_runtime.kernels.operands import Layer, Matrix, Norm, Weights
 from specrelease_runtime.model.rope import rope_table
+from specrelease_runtime.model.slabs import Slabs
 
 Read = Callable[[str, tuple[int, ...]], Tensor]
 """Gives the tensor of a name and shape."""
@@ -26,9 +28,11 @@ class Packer:
     read: Read
     kernels: Kernels
     dtype: torch.dtype
+    slabs: Slabs = field(default_factory=Slabs)
 
     def norm(self, name: str, size: int) -> Norm:
-        return Norm(self._vector(f"{name}.weight", size), self.config.norm_epsilon)
+        scale = self.slabs.keep(self._vector(f"{name}.weight", size))
+        return Norm(scale, self.config.norm_epsilon)
 
     def matrix(self, outputs: dict[str, int], inputs: int, bias: bool = False) -> Matrix:
         parts = [self.read(f"{name}.weight", (size, inputs)) for name, size in outputs.items()]
@@ -36,8 +40,12 @@ class Packer:
         weight = torch.cat(parts) if len(parts) > 1 else parts[0]
         offsets = torch.cat(biases) if bias else None
         if self.dtype == torch.int8:
-            return self.kernels.quantize(weight, offsets)
-        return self.kernels.pack(weight.to(self.dtype), offsets)
+            packed = self.kernels.quantize(weight, offsets)
+        else:
+            packed = self.kernels.pack(weight.to(self.dtype), offsets)
+        tensors = {name: it for name, it in vars(packed).items() if isinstance(it, Tensor)}
+        kept: dict[str, Any] = {name: self.slabs.keep(it) for name, it in tensors.items()}
+        return replace(packed, **kept)
 
     def layer(self, at: str, window: int, inputs: int) -> Layer:
         """`inputs` is the width that its attention reads."""
