@@ -3,8 +3,11 @@
 import pickle
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from itertools import starmap
+from operator import attrgetter
 from pathlib import Path
+from typing import cast
 
 from specrelease_api.bundle import Bundle
 from specrelease_api.control import Directive, Report
@@ -12,8 +15,8 @@ from specrelease_api.wire import Json
 from specrelease_pod.depth.signals import Signals
 from specrelease_pod.governor.holds import StoredDisables
 from specrelease_pod.governor.requests import RequestRecord
-from specrelease_runtime.engine.request import Request
-from specrelease_runtime.engine.round import Round
+from specrelease_runtime.engine.request import Output, Request
+from specrelease_runtime.engine.round import Round, Stages
 from specrelease_runtime.engine.settings import Limits
 from specrelease_runtime.grammar import Vocabulary
 from specrelease_runtime.remote.tally import LinkTally
@@ -134,3 +137,25 @@ Event = Ping | Recalled | Ready | Fatal | Status | Round
 def encode(message: EngineStart | Instruction) -> bytes:
     body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return HEADER.pack(len(body)) + body
+
+
+_OUTPUT_FIELDS, _ROUND_FIELDS = (
+    attrgetter(*(f.name for f in fields(it))) for it in (Output, Round)
+)
+_STAGES = [it.name for it in fields(Round)].index("stages")
+
+
+def pickle_event(event: Event) -> bytes:
+    """A round goes as plain tuples, since naming its classes would cost more than all the rest."""
+    if not isinstance(event, Round):
+        return pickle.dumps(event, pickle.HIGHEST_PROTOCOL)
+    values = list(_ROUND_FIELDS(event))
+    values[0], values[_STAGES] = list(map(_OUTPUT_FIELDS, event.outputs)), tuple(event.stages)
+    return pickle.dumps(values, pickle.HIGHEST_PROTOCOL)
+
+
+def unpickle_event(body: bytes) -> Event:
+    if not isinstance(values := pickle.loads(body), list):
+        return cast("Event", values)
+    values[0], values[_STAGES] = tuple(starmap(Output, values[0])), Stages(*values[_STAGES])
+    return Round(*values)

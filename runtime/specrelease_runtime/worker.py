@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import select
 import signal
 import sys
 import threading
@@ -13,9 +14,9 @@ from specrelease_api.bundle import release_id
 from specrelease_api.logs import log_release, start_logging
 from specrelease_pod.fault import describe
 from specrelease_runtime.grammar import load_vocabulary
-from specrelease_runtime.link import EngineStart, Event, Fatal, Ready
+from specrelease_runtime.link import EngineStart, Event, Fatal, Ready, pickle_event
 
-_IDLE_SECONDS = 0.02
+_IDLE_MILLISECONDS = 20
 _log = logging.getLogger("specrelease_runtime.worker")
 
 
@@ -37,17 +38,19 @@ def _serve(front: "Connection[Event, Any]") -> None:
     except Exception as error:  # No request has been seen, so the message is safe to show.
         front.send(Fatal(f"the target did not load: {error}"))
         return
-    supervisor = Supervisor(boot, target, front.send)
+    supervisor = Supervisor(boot, target, lambda event: front.send_bytes(pickle_event(event)))
     # Collections, which unloading forces, then skip all that lives as long as the process.
     gc.freeze()
     kernels = target.model.kernels
     graph_rows = max(kernels.graph_buckets, default=0)
     front.send(Ready(target.limits, kernels.hardware_class, kernels.row_invariant, graph_rows))
+    inbox = select.poll()  # `front.poll` would build a selector in every round.
+    inbox.register(front, select.POLLIN)
     while True:
-        wait = 0.0 if supervisor.turn() else _IDLE_SECONDS
-        while front.poll(wait):
+        wait = 0 if supervisor.turn() else _IDLE_MILLISECONDS
+        while inbox.poll(wait):
             supervisor.handle(front.recv())
-            wait = 0.0
+            wait = 0
 
 
 def _die_with_the_front() -> None:

@@ -137,7 +137,8 @@ class Engine:
             extents.append(Extent(tokens, entry.start, entry.pages, wanted))
         batch, tap = Batch(extents, unread_of(proposals)), tap_of(proposals)
         logits = self.target.model.forward(batch, self.target.kv, tap)
-        return logits[:, : self.target.limits.vocabulary]
+        vocabulary = self.target.limits.vocabulary
+        return logits if logits.shape[1] == vocabulary else logits[:, :vocabulary]
 
     def accept(
         self, plan: RoundPlan, proposals: Sequence[Proposal], logits: Tensor

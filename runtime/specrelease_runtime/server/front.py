@@ -13,6 +13,8 @@ import signal
 import time
 from pathlib import Path
 
+import uvloop
+
 from specrelease_api.bundle import Bundle, release_id
 from specrelease_api.control import Directive, LocalDisable, Report
 from specrelease_api.ladder import Rung
@@ -49,7 +51,7 @@ _log = logging.getLogger(__name__)
 def run(config: Config) -> None:
     """Serve until a signal has drained the server. Raises FatalError."""
     prepare(config)
-    asyncio.run(_run(config))
+    uvloop.run(_run(config))
 
 
 async def _run(config: Config) -> None:

@@ -22,6 +22,7 @@ from specrelease_runtime.server.control_metrics import (
 )
 
 _PASSING_STATES = (CacheState.ALIGNED, CacheState.FINISHED)
+_MOST_UNCOUNTED = 64
 
 
 class Metrics(Collector):
@@ -30,6 +31,8 @@ class Metrics(Collector):
         self.graph_rows = 0
         self._state = state
         self._census = Census()
+        self._uncounted: list[Round] = []
+        self.registry.register(self)  # First, so that its rounds are counted before they are read.
         counter = self._counter
         self.requests = RequestMetrics(self.registry)
         self.uncertified = counter(
@@ -86,9 +89,19 @@ class Metrics(Collector):
             "Times that the pod disabled speculation by itself, by reason code.",
             reason=LOWERING,
         )
-        self.registry.register(self)
 
     def observe_round(self, round_: Round) -> None:
+        """Rounds are counted many at a time, since each forward pass empties the CPU's caches."""
+        self._uncounted.append(round_)
+        if len(self._uncounted) >= _MOST_UNCOUNTED:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        rounds, self._uncounted = self._uncounted, []
+        for round_ in rounds:
+            self._count(round_)
+
+    def _count(self, round_: Round) -> None:
         self._failed_rounds.inc(round_.failure is not None)
         if not round_.rows:
             return
@@ -119,6 +132,7 @@ class Metrics(Collector):
                 self._disables.labels(disable.cause.reason_code).inc()
 
     def collect(self) -> Iterator[Metric]:
+        self._catch_up()
         report, census = self._state.report, self._census
         yield from report_metrics(report)
         in_use = {report.profile_generation: 1} if report.profile_generation else {}

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import pickle
 import socket
 import sys
 from collections import deque
@@ -26,6 +25,7 @@ from specrelease_runtime.link import (
     Recalled,
     Submit,
     encode,
+    unpickle_event,
 )
 from specrelease_runtime.server.activity import activity_of
 
@@ -107,7 +107,7 @@ class EngineProcess:
         with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
             while fatal is None:
                 (size,) = HEADER.unpack(await self._reader.readexactly(HEADER.size))
-                event: Event = pickle.loads(await self._reader.readexactly(size))
+                event = unpickle_event(await self._reader.readexactly(size))
                 if isinstance(event, Fatal):
                     fatal = event
                 else:
