@@ -1,6 +1,7 @@
 """The CPU table of docs/figures.md. Run it on Linux, on an otherwise idle machine."""
 
 import argparse
+import shutil
 import sys
 from dataclasses import astuple
 from importlib.util import find_spec
@@ -27,7 +28,14 @@ def parse():
     add("--models", nargs="+", default=[_SMOLLM.format("360M"), _SMOLLM.format("1.7B")])
     add("--draft", default=_SMOLLM.format("135M"))
     add("--tokens", type=int, default=48, help="the most in a reply to a question")
+    add(
+        "--llama-server",
+        type=lambda it: Path(it).absolute(),
+        help="one compiled with -DGGML_NATIVE=ON; unset, conda-forge's, which has no AVX",
+    )
     options = parser.parse_args()
+    if options.llama_server and not shutil.which(options.llama_server):
+        parser.error(f"cannot run {options.llama_server}")
     if not 16 <= options.tokens <= MOST_TOKENS:
         parser.error(f"--tokens must be from 16 to {MOST_TOKENS}")
     if options.characters is not None and options.characters < 1:
@@ -53,7 +61,7 @@ def main():
         print(f"\n{name} on {select_kernels('c').hardware_class}, {thread_count()} threads\n")
         print("| Measure | Ours | Against | Ratio |\n| --- | --- | --- | --- |", flush=True)
         asked = options.questions, options.tokens, options.rows, options.modes
-        for line in Rows(folder, draft, *asked):
+        for line in Rows(folder, draft, *asked, options.llama_server):
             print("|", " | ".join(astuple(line)), "|", flush=True)
         ours.load.cache_clear()
 

@@ -1,8 +1,12 @@
-"""Whole servers as contenders, ours too: each gets token IDs over HTTP and streams its reply."""
+"""Whole servers as contenders, ours too: each gets token IDs over HTTP and streams its reply.
+
+`serve` has a draft model read the prompt after the first token, so that counts against its speed.
+"""
 
 import contextlib
 import json
 import os
+import re
 from functools import partial
 
 from hack.benchmarks.cpu import contenders, ours, serving
@@ -21,8 +25,8 @@ _LLAMA_NGRAMS = {
 
 
 class Served:
-    def __init__(self, port):
-        self._port = port
+    def __init__(self, port, build):
+        self._port, self.build = port, build
 
     def reply(self, prompt, most):
         body = {"prompt": prompt, "max_tokens": most}
@@ -35,13 +39,13 @@ class Served:
 
 
 @contextlib.contextmanager
-def running(command, env=None):
-    with serving.listening(command, os.environ | (env or {})) as (_, port):
-        yield Served(port)
+def running(command, env=None, build_in=lambda log: ""):
+    with serving.listening(command, os.environ | (env or {})) as (_, port, log):
+        yield Served(port, build_in(log))
 
 
 def our_servers(folder, draft, modes):
-    """Like the other two, a function that starts the server for each setting's name."""
+    """For each setting's name, a function that starts its server."""
 
     def start(mode):
         proposer = contenders.OURS[mode]
@@ -53,9 +57,11 @@ def our_servers(folder, draft, modes):
     return {f"ours {mode}": partial(start, mode) for mode in modes}
 
 
-def llama_servers(folder, draft, modes):
+def llama_heats(folder, draft, modes, program=None):
+    """The settings that race at once. These share their weights' pages, so that is all of them."""
     kind, threads = "BF16" if contenders.multiplies_bfloat16() else "F16", thread_count()
-    command = [programs.ensure(programs.LLAMA_CPP) / "llama-server", "--host", "127.0.0.1"]
+    command = [program or programs.ensure(programs.LLAMA_CPP) / "llama-server"]
+    command += ["--host", "127.0.0.1"]
     command += ["--model", gguf_of(folder, kind), "--ctx-size", ours.CONTEXT, "--parallel", 1]
     command += ["--threads", threads, "--no-cache-prompt", "--cache-ram", 0]
     settings = {"K=0": []}
@@ -67,12 +73,20 @@ def llama_servers(folder, draft, modes):
             *("--spec-type", "draft-simple", "--spec-draft-model", gguf_of(draft, "Q8_0")),
             *("--spec-draft-n-max", 7, "--spec-draft-p-min", 0.5, "--spec-draft-threads", threads),
         ]
-    return {f"llama-server {it}": partial(running, command + own) for it, own in settings.items()}
+
+    def build_in(log):
+        widest = max(re.findall(r"\b(AVX512|AVX2|AVX|NEON) = 1", log), default="no AVX")
+        return f"{'the given' if program else 'the conda-forge'} build, {widest}, {kind.lower()}"
+
+    start = partial(running, build_in=build_in)
+    return [{f"llama-server {it}": partial(start, command + own) for it, own in settings.items()}]
 
 
-def vllm_servers(folder, draft, modes):
+def vllm_heats(folder, draft, modes):
+    """One setting at a time, since memory holds no more."""
+    dtype = "bfloat16" if contenders.multiplies_bfloat16() else "float32"
     command = [vllm_cpu.ensure() / "vllm", "serve", folder, "--host", "127.0.0.1"]
-    command += ["--dtype", "bfloat16" if contenders.multiplies_bfloat16() else "float32"]
+    command += ["--dtype", dtype]
     command += ["--max-model-len", ours.CONTEXT, "--max-num-seqs", 1, "--enforce-eager"]
     command += ["--kv-cache-memory-bytes", "1G", "--no-enable-prefix-caching"]
     speculation = {
@@ -84,4 +98,6 @@ def vllm_servers(folder, draft, modes):
         for it in modes
     }
     env = vllm_cpu.ENV | {"OMP_NUM_THREADS": str(thread_count()), "HF_HUB_OFFLINE": "1"}
-    return {f"vLLM {it}": partial(running, command + own, env) for it, own in settings.items()}
+    build = f"the sandbox's build, eager, with no oneDNN, {dtype}"
+    start = partial(running, env=env, build_in=lambda log: build)
+    return [{f"vLLM {it}": partial(start, command + own)} for it, own in settings.items()]

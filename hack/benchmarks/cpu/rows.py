@@ -4,7 +4,7 @@ import contextlib
 import sys
 import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from hack.benchmarks.cpu import contenders, ours, prompts, rivals, serving
@@ -51,6 +51,10 @@ def _race(order, batch, most):
     return replies
 
 
+def _start(stack, servers):
+    return {name: stack.enter_context(start()) for name, start in servers.items()}
+
+
 def _rates(replies):
     """Tokens a second after each reply's first."""
     rates = {
@@ -77,10 +81,10 @@ class _Tally:
 class Rows:
     """One model's rows. Each that `ROWS` names is a method that yields lines."""
 
-    def __init__(self, folder, draft, questions, tokens, chosen, modes):
+    def __init__(self, folder, draft, questions, tokens, chosen, modes, llama_server=None):
         self._folder, self._draft, self._text = folder, draft, Text(folder)
         self._questions, self._tokens, self._chosen = questions, tokens, chosen
-        self._modes = modes
+        self._modes, self._llama_server = modes, llama_server
         self._sample = self._encode(prompts.sample(questions, _TASKS))
 
     def __iter__(self):
@@ -88,10 +92,14 @@ class Rows:
             yield from ROWS[name](self)
 
     def single(self):
-        model, names = ours.load(self._folder), ("ours K=0", "llama.cpp f16 unfused")
+        names = ("ours K=0", "llama.cpp f16 unfused")
+        _, rates = self._run_streams(names, [[it] for it in self._sample])
+        yield _ratio("K=0, one stream", rates, names[:1], names[1:])
+
+    def bandwidth(self):
+        model, names = ours.load(self._folder), ("ours K=0",)
         bandwidth = Bandwidth(model.kernels)
         _, rates = self._run_streams(names, [[it] for it in self._sample], bandwidth)
-        yield _ratio("K=0, one stream", rates, names[:1], names[1:])
         weights = model.weights
         unread = 0 if weights.embedding is weights.head else weights.embedding.data.nbytes
         context = sum(map(len, self._sample)) / _TASKS + self._tokens / 4
@@ -124,10 +132,12 @@ class Rows:
         yield self._best_against("transformers")
 
     def llama_server(self):
-        yield self._served_against("llama-server", rivals.llama_servers)
+        heats = rivals.llama_heats(self._folder, self._draft, self._modes, self._llama_server)
+        yield from self._served_against("llama-server", heats)
 
     def vllm(self):
-        yield self._served_against("vLLM", rivals.vllm_servers)
+        heats = rivals.vllm_heats(self._folder, self._draft, self._modes)
+        yield from self._served_against("vLLM", heats)
 
     def server(self):
         served = serving.serve(self._folder, prompts.sample(self._questions, _TASKS), self._tokens)
@@ -151,19 +161,27 @@ class Rows:
         sides = self._speculating("ours"), self._speculating(rival)
         return _ratio(f"Best against {rival}", self._speculation, *sides)
 
-    def _served_against(self, rival, servers):
-        """Its settings race ours one at a time, since memory holds no more. Its best counts."""
-        setting, lines = (self._folder, self._draft, self._modes), []
-        with contextlib.ExitStack() as stack:
-            mine = {
-                it: stack.enter_context(up()) for it, up in rivals.our_servers(*setting).items()
-            }
-            for name, start in servers(*setting).items():
-                with start() as theirs:
-                    order = self._warmed([*mine.items(), (name, theirs)])
-                    rates = _rates(_race(order, self._sample, self._tokens))
-                lines.append(_ratio(f"Served, best against {rival}", rates, mine, [name]))
-        return min(lines, key=lambda line: float(line.ratio))
+    def _served_against(self, rival, heats):
+        """The heat in which the rival does best counts."""
+        lines = []
+        with contextlib.ExitStack() as ours_up:
+            mine = _start(ours_up, rivals.our_servers(self._folder, self._draft, self._modes))
+            for heat in heats:
+                with contextlib.ExitStack() as theirs_up:
+                    theirs = _start(theirs_up, heat)
+                    order = self._warmed([*mine.items(), *theirs.items()])
+                    replies = _race(order, self._sample, self._tokens)
+                build = next(iter(theirs.values())).build
+                lines.append(_ratio(f"Served, against {rival}", _rates(replies), mine, theirs))
+                if (plain := f"{rival} K=0") in theirs:
+                    read = sum(map(len, self._sample))
+                    rates = {
+                        name: read / sum(it.prefill_seconds for it in own)
+                        for name, own in replies.items()
+                    }
+                    prefill = _ratio(f"Served prefill, against {rival}", rates, mine, [plain])
+        for line in (min(lines, key=lambda line: float(line.ratio)), prefill):
+            yield replace(line, against=f"{line.against} ({build})")
 
     def _speculating(self, engine):
         return [f"{engine} {mode}" for mode in self._modes]
@@ -218,6 +236,7 @@ class Rows:
 
 ROWS = {
     "single": Rows.single,
+    "bandwidth": Rows.bandwidth,
     "streams": Rows.streams,
     "edits": Rows.edits,
     "draft": Rows.draft,

@@ -17,6 +17,7 @@ from pathlib import Path
 from hack.support.vllm import free_port
 from specrelease_evidence.evaluation.client import event_data
 from specrelease_runtime.model.checkpoint import Checkpoint
+from specrelease_sandbox import linux
 
 _PATIENCE = 600
 
@@ -38,7 +39,7 @@ class Served:
 
 def serve(folder, questions, most):
     """Stream a greedy reply to each question in turn."""
-    with tempfile.NamedTemporaryFile() as log, _server(folder, log.name) as (pid, port):
+    with tempfile.NamedTemporaryFile() as log, _server(folder, log.name) as (pid, port, _):
         (engine,) = map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
         rounds = seconds = inside = front = positions = 0
         for question in questions:
@@ -84,25 +85,34 @@ def _server(folder, log):
 
 @contextlib.contextmanager
 def listening(command, env):
-    """Its process ID and its port, once it is healthy."""
+    """Its process ID, its port and its log so far, once it is healthy."""
     port = free_port()
     words = [*map(str, command), "--port", str(port)]
-    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as log:
+    with tempfile.TemporaryDirectory() as home, (path := Path(home, "log")).open("wb") as log:
         process = subprocess.Popen(
-            words, env=env, cwd=home, stdout=log, stderr=log, process_group=0
+            words,
+            env=env,
+            cwd=home,
+            stdout=log,
+            stderr=log,
+            process_group=0,
+            preexec_fn=linux.die_with_parent,
         )
         try:
             deadline = time.monotonic() + _PATIENCE
             while not _is_healthy(port):
                 if process.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    raise RuntimeError(f"the server did not start:\n{log.read().decode()[-3000:]}")
+                    raise RuntimeError(f"the server did not start:\n{_text(path)[-3000:]}")
                 time.sleep(0.1)
-            yield process.pid, port
+            yield process.pid, port, _text(path)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+def _text(path):
+    return path.read_text(errors="replace")
 
 
 def _connect(port):
