@@ -217,8 +217,7 @@ spec:
                             type: string
                             description: '`ordinary` waits for each round''s drafts. `parallel` has them
                               made while the last ones are verified, and goes without if those turn out
-                              wrong. `auto` takes whichever measures faster. With a drafter on a device
-                              of its own, measure `parallel` too. Defaults to auto.'
+                              wrong. `auto` takes whichever measures faster. Defaults to auto.'
                           deadlineSeconds:
                             description: The longest that a round waits for the drafter before it runs
                               at K=0. Defaults to 0.25.

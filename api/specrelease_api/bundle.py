@@ -100,8 +100,7 @@ class Remote(Input):
 
     coordination: Coordination = Coordination.AUTO
     """`ordinary` waits for each round's drafts. `parallel` has them made while the last ones are
-    verified, and goes without if those turn out wrong. `auto` takes whichever measures faster. With
-    a drafter on a device of its own, measure `parallel` too."""
+    verified, and goes without if those turn out wrong. `auto` takes whichever measures faster."""
     deadline_seconds: float = Field(0.25, ge=0.001, le=10)
     """The longest that a round waits for the drafter before it runs at K=0."""
     kv_cache_tokens: int | None = Field(None, ge=16, le=1 << 30)

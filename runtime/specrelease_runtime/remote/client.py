@@ -56,8 +56,6 @@ class Client:
         self.link_number = 0
         """A drafter forgets a link's requests with the link."""
         self.ended: list[int] = []
-        self.round_trip: float | None = None
-        """Of the last answer that had drafts to make."""
         self._release_id = release_id
         self._vocabulary = vocabulary
         self._drafters: Drafters | None = None
@@ -268,7 +266,6 @@ class Client:
         # An answer that lay in the socket while the target verified tells nothing of the network.
         if waited or transfer < self._transfer_seconds:
             self._transfer_seconds = transfer
-        self.round_trip = self._transfer_seconds + queue + compute
         self.tally.seconds[Part.TRANSFER] += self._transfer_seconds
         self.tally.seconds[Part.QUEUE] += queue
         self.tally.seconds[Part.COMPUTE] += compute

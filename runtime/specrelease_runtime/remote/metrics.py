@@ -62,7 +62,8 @@ def placement_metrics(tally: LinkTally | None) -> Iterator[Metric]:
         (
             gauge,
             "critical_invalidation_ratio",
-            "The invalidation ratio up to which parallel rounds are faster than ordinary ones.",
+            "The invalidation ratio up to which parallel rounds are faster than ordinary ones, "
+            "once coordination auto has timed both.",
             tally.critical_invalidation,
         ),
     ):

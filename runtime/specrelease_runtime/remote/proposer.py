@@ -28,7 +28,7 @@ class _Mirror:
     """What follows the prefix. None until the drafter has read all of that, and answered."""
     is_ahead: bool = False
     offered_at: tuple[int, int, bool] | None = None
-    """In its last round: its generation, its length, and whether it had drafts."""
+    """In its last round that wanted drafts: its generation, its length, and whether it had any."""
 
 
 class RemoteProposer:
@@ -38,7 +38,7 @@ class RemoteProposer:
         self._coupled = coupled
         self._mirrors: dict[int, _Mirror] = {}
         self._link_number = client.link_number
-        self._returned_at = 0.0
+        self._started_at = 0.0
 
     def propose(self, entries: Sequence[Entry]) -> list[Proposal]:
         client, started = self._client, time.monotonic()
@@ -61,7 +61,6 @@ class RemoteProposer:
         if parallel and client.can_ask:
             requests = list(map(self._lookahead, entries, proposals))
             client.ask(requests, time.monotonic() + client.deadline_seconds)
-        self._returned_at = time.monotonic()
         return proposals
 
     def forget(self, request_id: int) -> None:
@@ -71,22 +70,22 @@ class RemoteProposer:
 
     def _observe(self, entries: Sequence[Entry], now: float) -> None:
         """What the round since the last call took and gave, if these requests were in it."""
-        follows = False
+        batch, accepted = 0, []
         for entry in entries:
             mirror = self._mirrors.get(entry.ledger.request.id)
             if mirror and mirror.offered_at and not entry.ledger.table.is_scratch:
                 generation, length, had_drafts = mirror.offered_at
-                if had_drafts and entry.generation == generation + 1:
-                    self._coordinator.accepted.append(len(entry.ledger.tokens) - length)
-                    follows = True
-        if follows:
-            self._coordinator.verify_seconds.append(now - self._returned_at)
+                if entry.generation == generation + 1:
+                    batch += 1
+                    accepted += [len(entry.ledger.tokens) - length] * had_drafts
+        self._coordinator.observe(batch, accepted, now - self._started_at)
+        self._started_at = now
 
     def _is_parallel(self, entries: Sequence[Entry], depth: int) -> bool:
         if entries[0].ledger.table.is_scratch:
             return False  # A profile is of ordinary rounds.
         coordinator, tally = self._coordinator, self._client.tally
-        coordinator.choose(depth)
+        coordinator.choose(sum(entry.depth > 0 for entry in entries), depth)
         tally.invalidation = coordinator.invalidation
         tally.critical_invalidation = coordinator.critical
         mode = Coordination.PARALLEL if coordinator.is_parallel else Coordination.ORDINARY
@@ -101,7 +100,7 @@ class RemoteProposer:
         return mirror.asked.base_state_generation + 1 == entry.generation
 
     def _collect(self) -> None:
-        client, depth = self._client, 0
+        client = self._client
         results = client.collect()
         if self._link_number != client.link_number:
             self._link_number = client.link_number
@@ -116,9 +115,6 @@ class RemoteProposer:
                 self.forget(result.request_id)  # So that it is told again from the start.
             elif result.read >= mirror.prefix.length + len(asked.assumed):
                 mirror.guess = asked.assumed + result.proposal_tokens
-                depth = max(depth, asked.max_depth)
-        if depth and client.round_trip:
-            self._coordinator.step_seconds.append(client.round_trip / depth)
 
     def _proposal(self, entry: Entry) -> Proposal:
         ledger = entry.ledger
@@ -128,7 +124,8 @@ class RemoteProposer:
         since = tuple(ledger.tokens[mirror.prefix.length :])
         holds = mirror.guess[: len(since)] == since
         drafts = mirror.guess[len(since) :][: entry.depth] if holds else ()
-        mirror.offered_at = entry.generation, len(ledger.tokens), bool(drafts)
+        if entry.depth:
+            mirror.offered_at = entry.generation, len(ledger.tokens), bool(drafts)
         return Proposal(entry.end, drafts)
 
     def _lookahead(self, entry: Entry, proposal: Proposal) -> DraftRequest:

@@ -85,6 +85,14 @@ def test_parallel_rounds_reuse_some_lookaheads_and_change_no_token(
     assert 0 < client.tally.invalidation < 1
 
 
+def test_auto_times_both_kinds_of_round_and_changes_no_token(drafter, target_model):
+    engine, client = drafter.target(target_model, Coordination.AUTO)
+    request = make_request(0, SAMPLINGS[0], max_tokens=110)
+    assert run(engine, request) == {0: decode_plainly(target_model, request)}
+    assert all(client.tally.rounds[it] for it in BOTH)
+    assert 0 <= client.tally.critical_invalidation <= 1
+
+
 def test_a_drafter_that_is_always_right_has_no_lookahead_invalidated(make_drafter, target_model):
     engine, client = make_drafter(target_model).target(target_model, Coordination.PARALLEL)
     (received,) = run(engine, make_request(0, SAMPLINGS[4], max_tokens=41)).values()
