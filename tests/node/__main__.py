@@ -80,7 +80,8 @@ def on_a_machine(scratch: Path, *, keep: bool) -> Iterator[Target]:
             return " Ready " in kubectl("get", "nodes")
 
         wait_for("the node", is_ready, 1800)
-        yield Target(sandbox.env(), machine.REGISTRY, tag, registry.docker_config(machine.REGISTRY))
+        login = registry.docker_config(machine.REGISTRY)
+        yield Target(sandbox.env(), machine.REGISTRY, tag, login, not machine.has_kvm())
     finally:
         if keep:
             say(f"To end it: SPECRELEASE_SANDBOX={home} specrelease sandbox down")

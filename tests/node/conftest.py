@@ -70,6 +70,7 @@ def helm(target, system, kubectl):
         assert not done.returncode, done.stdout + done.stderr
 
     values = [f"watchNamespaces={{{NAME}}}", "operator.imagePullSecrets[0].name=registry"]
+    values += [f"operator.replicas={target.operators}"]
     for part in ("operator", "agent", "runtime"):
         values += [f"{part}.image.repository={target.repository(part)}"]
         values += [f"{part}.image.tag={target.tag}"]
@@ -80,8 +81,8 @@ def helm(target, system, kubectl):
     try:
         # Helm's own wait ends at the Deployment's progress deadline, which emulation can pass.
         helm("install", str(CHART), *(f"--set={it}" for it in values))
-        ready = "--for=jsonpath={.status.readyReplicas}=2", f"--timeout={PATIENCE}s"
-        system("wait", f"deployment/{NAME}", *ready)
+        ready = f"--for=jsonpath={{.status.readyReplicas}}={target.operators}"
+        system("wait", f"deployment/{NAME}", ready, f"--timeout={PATIENCE}s")
         yield helm
     finally:
         helm("uninstall", "--ignore-not-found")

@@ -101,7 +101,7 @@ def main(home: Home, root: Path, *layers: Path) -> None:
     command += ["-accel", *(_KVM if has_kvm() else _EMULATED).split(), "-serial", "stdio"]
     command += ["-m", "7G", "-kernel", kernel, "-initrd", initrd]
     command += ["-append", "root=/dev/vda init=/sbin/node console=ttyS0 quiet panic=-1"]
-    command[-1] += " net.ifnames=0 mitigations=off"
+    command[-1] += " net.ifnames=0 mitigations=off norandmaps init_on_alloc=0"
     for disk in (root / "disk", settings, *(it / "disk" for it in layers)):
         command += ["-drive", f"if=virtio,format=raw,snapshot=on,file={disk}"]
     command += ["-nic", "tap,ifname=guest,script=no,downscript=no,model=virtio-net-pci"]
@@ -125,6 +125,7 @@ def _write_settings(home: Home, folder: Path) -> None:
         "tlsCertFile": "/node/kubelet.crt",
         "tlsPrivateKeyFile": "/node/kubelet.key",
         "runtimeRequestTimeout": "30m",
+        "localStorageCapacityIsolation": False,  # Counting files is slow to emulate.
     }
     addresses = {"type": "host-local", "subnet": _PODS, "routes": [{"dst": "0.0.0.0/0"}]}
     bridge = {"type": "bridge", "isGateway": True, "hairpinMode": True, "ipam": addresses}

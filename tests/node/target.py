@@ -14,6 +14,12 @@ class Target:
     registry: str
     tag: str
     docker_config: str
+    is_emulated: bool = False
+    """Python is then some forty times slower, on one core."""
+
+    @property
+    def operators(self) -> int:
+        return 1 if self.is_emulated else 2
 
     def repository(self, part: str) -> str:
         return f"{self.registry}/specrelease-{part}"

@@ -21,11 +21,18 @@ from tests.node.conftest import NAME, PATIENCE
 pytestmark = [pytest.mark.timeout(5400), pytest.mark.usefixtures("helm")]
 
 PULLING = {"imagePullSecrets": [{"name": "registry"}]}
+UNHURRIED = {
+    "startupProbe": {"periodSeconds": 10, "timeoutSeconds": 30, "failureThreshold": 360},
+    "readinessProbe": {"periodSeconds": 10, "timeoutSeconds": 30},
+    "livenessProbe": {"periodSeconds": 30, "timeoutSeconds": 30, "failureThreshold": 10},
+}
+"""An emulated node has little time for probes, and is slow to answer them."""
 OPERATORS = "pods", "-l", "app.kubernetes.io/name=specrelease"
 
 
 def apply(kubectl, name, runtime, **container):
     container |= {"name": "runtime", "volumeMounts": [{"name": "model", "mountPath": "/model"}]}
+    container |= UNHURRIED
     pod = PULLING | {
         # Each pod then asks the registry for its sealed digest, as one on another node would.
         "containers": [container | {"imagePullPolicy": "Always"}],
@@ -138,10 +145,11 @@ def assert_is_pinned(pod, repositories):
     assert {it["name"]: it["image"] for it in containers} == expected
 
 
-def test_the_chart_passes_its_own_test(helm, system):
+def test_the_chart_passes_its_own_test(helm, system, target):
     helm("test")
     pods = system.get(*OPERATORS)["items"]
-    assert [it["status"]["containerStatuses"][0]["restartCount"] for it in pods] == [0, 0]
+    restarts = [it["status"]["containerStatuses"][0]["restartCount"] for it in pods]
+    assert restarts == [0] * target.operators
 
 
 def test_a_release_is_sealed_and_pulled_by_digest(kubectl, target):

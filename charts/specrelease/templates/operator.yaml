@@ -32,7 +32,9 @@ spec:
             failureThreshold: 600
           livenessProbe:
             httpGet: {path: /health, port: health}
-            timeoutSeconds: 5
+            # Patient with a busy node, since the Lease is what replaces a leader that hangs.
+            timeoutSeconds: 10
+            failureThreshold: 6
 {{- if gt (int .Values.operator.replicas) 1 }}
 ---
 apiVersion: policy/v1

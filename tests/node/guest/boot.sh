@@ -25,6 +25,7 @@ cp /node/bridge.conflist /etc/cni/net.d
 
 # Emulated vectors hash an image more slowly than plain instructions do.
 export GODEBUG=cpu.avx=off,cpu.avx2=off,cpu.erms=off
+export GOGC=400
 containerd --config /node/containerd.toml &
 until [ -S /run/containerd/containerd.sock ]; do sleep 0.2; done
 export CONTAINERD_NAMESPACE=k8s.io
@@ -41,4 +42,5 @@ while read -r disk chain; do
   mount -o ro "/dev/$disk" "$snapshots/$(ls "$snapshots" | sort -n | tail -1)/fs"
 done </node/layers
 kube-proxy --kubeconfig /node/kubeconfig --proxy-mode iptables --cluster-cidr "$PODS" &
-exec tini -- kubelet --config /node/kubelet.json --kubeconfig /node/kubeconfig --node-ip "$GUEST"
+exec tini -- kubelet --config /node/kubelet.json --kubeconfig /node/kubeconfig --node-ip "$GUEST" \
+  --housekeeping-interval 60s
