@@ -67,9 +67,9 @@ calibrate: setup
 calibrate-evaluate: setup
 	$(BIN)/python -m hack.benchmarks.evaluation
 
-# ENGINE=vllm runs it on real vLLM.
+# ENGINE=vllm runs it on real vLLM, and REAL_FLAGS are in its --help.
 calibrate-real: setup
-	$(BIN)/python -m hack.calibration.real $(ENGINE)
+	$(BIN)/python -m hack.calibration.real $(ENGINE) $(REAL_FLAGS)
 
 # PROMPTS names Spec-Bench's file of questions.
 exactness soak: setup

@@ -17,6 +17,7 @@ from specrelease_evidence.table import Array, Table
 # A level borrows from its neighbours, and one that an arm never met takes after the nearest.
 _KINSHIP = 0.2
 _LEAST_PAIRS = 3
+_REFINEMENTS = 3
 _BAND_ALPHA = 0.025
 # The load was met somewhere between the two arms. Where makes a difference only if the change
 # differs much by level, and the bounds then allow for anything from none of the way to half.
@@ -31,10 +32,11 @@ def gain(table: Table, alpha: float, demand: PodDemand | None = None) -> Interva
     weights, seen = _weights(table, demand), _seen(table)
     # Where it was not measured, speculation may do as it did nearby, or nothing.
     worst, best = (np.where(seen, changes, it(changes, 0)) for it in (np.minimum, np.maximum))
-    best = np.maximum(best, _in_smaller_batches(changes, weights))
+    likely = _in_smaller_batches(changes, weights, 1 - _SPECULATED_SHARES[1])
+    best = np.maximum(best, _in_smaller_batches(changes, weights, 1))
     least, middle, most = (
         as_percent(*_jackknife(_weighed(weights, *case)), len(table) - 1, alpha)
-        for case in zip((worst, changes, best), _SPECULATED_SHARES, strict=True)
+        for case in zip((worst, likely, best), _SPECULATED_SHARES, strict=True)
     )
     return middle.replace(lower=least.lower, upper=most.upper)
 
@@ -108,14 +110,19 @@ def _weighed(weights: Array, changes: Array, speculated_share: float) -> Array:
     return np.asarray(np.log(off / on))
 
 
-def _in_smaller_batches(changes: Array, weights: Array) -> Array:
-    """The changes half of the way to the batches that a pod would have if it always speculated.
+def _in_smaller_batches(changes: Array, weights: Array, share: float) -> Array:
+    """A faster pod meets the same load in smaller batches, where it may gain more.
 
-    Only the upper bound allows for them: where tenants differ, a smaller batch means another
-    tenant, and its change says nothing of this one's.
+    The lower bound never counts on that: a smaller batch may only mean another tenant.
     """
-    levels = weights.sum(axis=1, keepdims=True) * changes / 2 / math.log(requests_at(1))
-    return np.asarray(changes - levels * np.diff(changes, prepend=changes[:, :1]))
+    sizes = np.array([requests_at(level) for level in range(changes.shape[1])])
+    shrinking, found = share * weights.sum(axis=1, keepdims=True), changes
+    for _ in range(_REFINEMENTS):
+        smaller = 1 + (sizes - 1) * np.exp(-shrinking * np.maximum(found, 0))
+        found = np.array(
+            [np.interp(at, sizes, it) for at, it in zip(smaller, changes, strict=True)]
+        )
+    return np.maximum(found, changes)
 
 
 def _weights(table: Table, demand: PodDemand | None) -> Array:

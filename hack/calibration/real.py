@@ -1,6 +1,6 @@
 """A canary on a real engine under open-loop bursts, against long runs with speculation on and off.
 
-    python -m hack.calibration.real [specrelease | vllm] [--turns N]
+    python -m hack.calibration.real [specrelease | vllm] [--closed-loop] [--turns N]
 
 The release is an example with no `canary` section, in a sandbox. Its clients ask for a text back,
 at the times of the simulation's bursty load, thinned to what one thread can carry. Once it is
@@ -35,24 +35,34 @@ from specrelease_evidence.table import Array
 _NAME = "chat"
 _TOKENS, _TURN_SECONDS, _PATIENCE_SECONDS = 48, 60, 3600
 _EXAMPLES = {"specrelease": "cpu.yaml", "vllm": "vllm-cpu.yaml"}
-_REQUESTS_A_SECOND = {"specrelease": 0.8, "vllm": 0.35}
+_REQUESTS_A_SECOND = {"specrelease": 0.45, "vllm": 0.3}
 
 
 @dataclass
 class Clients:
     server: ModelServer
-    times: Array
+    times: Array | None
+    """When requests are due. With none, two clients each ask as soon as they are answered."""
 
     async def play(self, start: float, seconds: float) -> list[TimedReply]:
-        """The requests of that part of the load, each sent when it is due."""
-        began, replies = time.monotonic(), []
-        async with self.server.session() as session, asyncio.TaskGroup() as tasks:
-            for index in range(*self.times.searchsorted([start, start + seconds])):
-                due = began + self.times[index] - start
-                await asyncio.sleep(due - time.monotonic())
-                replies.append(TimedReply(due))
-                body = Ask(index % len(NOTES), _TOKENS, temperature=0).body
-                tasks.create_task(send(session, self.server, body, replies[-1], 300))
+        began, replies = time.monotonic(), list[TimedReply]()
+
+        async def ask(due: float) -> None:
+            await asyncio.sleep(due - time.monotonic())
+            body = Ask(len(replies) % len(NOTES), _TOKENS, temperature=0).body
+            replies.append(TimedReply(due))
+            await send(session, self.server, body, replies[-1], 300)
+
+        async def keep_asking() -> None:
+            while (now := time.monotonic()) < began + seconds:
+                await ask(now)
+
+        async with self.server.session() as session:
+            if self.times is None:
+                await asyncio.gather(keep_asking(), keep_asking())
+            else:
+                part = self.times[slice(*self.times.searchsorted([start, start + seconds]))]
+                await asyncio.gather(*(ask(began + it - start) for it in part))
         return replies
 
 
@@ -113,6 +123,9 @@ def _gain(sums: Array) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m hack.calibration.real", description=__doc__)
     parser.add_argument("engine", nargs="?", choices=_EXAMPLES, default="specrelease")
+    parser.add_argument(
+        "--closed-loop", action="store_true", help="two clients, in place of bursts"
+    )
     parser.add_argument("--turns", type=int, choices=range(1, 61), default=6, metavar="N")
     given, rng = parser.parse_args(), np.random.default_rng(0)
     times, share = loads.bursty(rng, 1).times, _REQUESTS_A_SECOND[given.engine]
@@ -121,7 +134,8 @@ def main() -> None:
         kubectl, applied = Kubectl(sandbox.env()), time.time()
         kubectl("apply", "-f", "-", stdin=yaml.safe_dump(release_of(given.engine)))
         kubectl.follow(_NAME, lambda it: it.stage, seconds=_PATIENCE_SECONDS)
-        clients = Clients(ModelServer.parse(sandbox.url(_NAME), _NAME, _NAME, None), times)
+        server = ModelServer.parse(sandbox.url(_NAME), _NAME, _NAME, None)
+        clients = Clients(server, None if given.closed_loop else times)
         began, status = time.time(), asyncio.run(canary(kubectl, clients))
         minutes, last = (time.time() - applied) / 60, status.reports[-1:]
         if not (status.holds("Promoted") and last and (look := last[0].stage.look)):

@@ -45,6 +45,12 @@ def test_a_faster_pod_gains_again_from_its_smaller_batch():
     assert gain.estimate == pytest.approx(100 * (1.2**1.5 - 1), abs=1)
 
 
+def test_the_smaller_batches_of_a_faster_pod_raise_the_estimate_and_not_the_lower_bound():
+    measured = table({2: 3.0, 3: 3.0, 8: 1.5})
+    gain = goodput.gain(measured, 0.01, demand(8))
+    assert 45 < gain.lower < 52 and 55 < gain.estimate < gain.upper
+
+
 def test_the_curve_shows_where_speculation_stops_paying():
     curve = goodput.curve(table({2: 1.5, 8: 1.1, 32: 0.8}))
     assert {it.batch: round(it.gain.estimate) for it in curve} == {2: 50, 8: 10, 32: -20}
