@@ -14,7 +14,8 @@ operator:
   imagePullSecrets: []
   resources:
     requests: {cpu: 100m, memory: 192Mi}
-    limits: {memory: 512Mi}
+    # A quota on limits wants both. The leader runs on one core, so this one slows nothing.
+    limits: {cpu: "2", memory: 768Mi}
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""

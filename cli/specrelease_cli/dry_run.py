@@ -2,22 +2,24 @@
 
 import re
 import secrets
-from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
-from decimal import Decimal
-from itertools import product
-from typing import Any, NamedTuple
-
-from kubernetes.utils import parse_quantity
+from typing import NamedTuple
 
 from specrelease_api.bundle import Bundle, release_id
-from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL, RUNTIME_CONTAINER
+from specrelease_api.drafter import DRAFTER
+from specrelease_api.names import (
+    COMPONENT_LABEL,
+    RELEASE_LABEL,
+    RUNTIME_CONTAINER,
+    SPECULATIVE_LABEL,
+)
 from specrelease_api.pod import IMAGE_GENERATION
 from specrelease_api.release import ReleaseSpec
 from specrelease_api.revisions import revision_in
 from specrelease_api.status import Revision
 from specrelease_api.wire import Json, without_nulls
+from specrelease_cli.quotas import Needs, excesses, needs_of_objects, needs_of_pod
 from specrelease_cli.selectors import selects
 from specrelease_operator.cluster import ClusterError, Kind, Namespace, about, key_of, label
 from specrelease_operator.credentials import ControlKey
@@ -25,19 +27,26 @@ from specrelease_operator.manifests.owned import Manifests
 from specrelease_operator.manifests.sealing_job import given_bundle
 from specrelease_operator.manifests.workloads import WORKLOADS
 from specrelease_operator.observe.objects import belongs_to
-from specrelease_operator.remedies import with_remedy
+from specrelease_operator.remedies import drafters_template, with_remedy
 from specrelease_operator.settings import ChartValues
-from specrelease_operator.traffic import http_route
+from specrelease_operator.traffic import http_route, inference_pool, service
 from specrelease_operator.world import SealRecord
 
 _NO_RIGHT = re.compile(r'User ".*" cannot \w+ resource')
 _OPERATOR = "app.kubernetes.io/name=specrelease"
-_amount: Any = parse_quantity
 
 
 class Remark(NamedTuple):
     text: str
     only_warns: bool = False
+
+
+class _Pod(NamedTuple):
+    """As the API server would store it, with the workload that makes it."""
+
+    admitted: Json
+    workload: Json
+    in_a_replica: int
 
 
 async def dry_run(cluster: Namespace, written: Json) -> list[Remark]:
@@ -54,13 +63,19 @@ async def dry_run(cluster: Namespace, written: Json) -> list[Remark]:
     spec = ReleaseSpec.model_validate(release["spec"])
     manifests = Manifests(release, spec, credentials, settings)
     refusals: dict[str, Remark] = {}
-    for item in _objects(manifests, revision_in(release["spec"], ())):
-        async for remark in _try(cluster, item, manifests):
+    objects, pods = list(_objects(manifests, revision_in(release["spec"], ()))), list[_Pod]()
+    for item in objects:
+        async for remark in _try(cluster, item, manifests, pods):
             refusals.setdefault(re.sub(r'^[^:]*: |pods "[^"]*"', "", remark.text), remark)
     _, route = await http_route.read(cluster, release)
     if route and (why := route.problem or route.warning):
         remarks.append(Remark(f"HTTPRoute {route.name}: {why}", only_warns=True))
-    return remarks + list(refusals.values())
+    remarks += [*refusals.values(), *await _try_pool(cluster, manifests)]
+    with suppress(ClusterError):  # These two need rights that a dry run does not.
+        remarks += await _under_quotas(cluster, objects, pods)
+    with suppress(ClusterError):
+        remarks += await _under_budgets(cluster, pods) if spec.disruption_budget.enabled else ()
+    return remarks
 
 
 async def _chart_values(cluster: Namespace) -> tuple[ChartValues, list[Remark]]:
@@ -101,67 +116,91 @@ def _objects(manifests: Manifests, revision: Revision) -> Iterator[Json]:
         yield from manifests.drafter_policy()
 
 
-async def _try(cluster: Namespace, item: Json, manifests: Manifests) -> AsyncIterator[Remark]:
+async def _try(
+    cluster: Namespace, item: Json, manifests: Manifests, pods: list[_Pod]
+) -> AsyncIterator[Remark]:
+    """Adds to `pods` those that would be admitted."""
     kind, name = key_of(item)
-    is_sealing = kind == Kind.Job.name
+    is_sealing, is_drafter = kind == Kind.Job.name, label(item, COMPONENT_LABEL) == DRAFTER
+    field = drafters_template(manifests.spec) if is_drafter else "spec.template"
     try:
         # What is there is not made again, and much of it cannot be edited.
         if (live := await cluster.get(Kind[kind], name)) is None:
             await cluster.rehearse(item)
         elif kind == Kind.Service.name and label(live, RELEASE_LABEL) != manifests.name:
             advice = f"label it {RELEASE_LABEL}={manifests.name}"
-            yield Remark(
-                about(
-                    item,
-                    f"it exists: {advice}, or set spec.service.name",
-                )
-            )
-        elif kind != Kind.Service.name and not belongs_to(live, manifests.release):
+            yield Remark(about(item, f"it exists: {advice}, or set spec.service.name"))
+        elif kind == Kind.Service.name and not belongs_to(live, manifests.release):
+            if service.redirected(live, item) is None:
+                yield Remark(about(item, service.lacks_port(manifests.spec.service.port)))
+        elif not belongs_to(live, manifests.release):
             yield Remark(about(item, "it exists, and belongs to something else"))
     except ClusterError as error:
-        yield _refusal(about(item, error), is_sealing=is_sealing)
+        yield _refusal(about(item, error), is_sealing=is_sealing, template=field)
     templates = WORKLOADS[kind].templates(item) if kind in WORKLOADS else []
-    pods = []
     for template, count in [(item["spec"]["template"], 1)] if is_sealing else templates:
         metadata = template["metadata"] | {"generateName": f"{name}-"}
         try:
             pod = await cluster.rehearse(Kind.Pod.manifest(metadata, spec=template["spec"]))
-            pods.append((pod, count * item["spec"].get("replicas", 1)))
+            pods.append(_Pod(pod, item, count))
         except ClusterError as error:
-            yield _refusal(f"a pod of {about(item, error)}", is_sealing=is_sealing)
-    with suppress(ClusterError):  # These need rights that a dry run does not.
-        for remark in await _beside_others(cluster, pods, manifests.spec) if pods else ():
-            yield remark
+            yield _refusal(f"a pod of {about(item, error)}", is_sealing=is_sealing, template=field)
 
 
-def _refusal(words: str, *, is_sealing: bool) -> Remark:
+async def _try_pool(cluster: Namespace, manifests: Manifests) -> list[Remark]:
+    """One that is missing only warns, as a route does: it may come in the same apply."""
+    if not (name := manifests.spec.service.inference_pool):
+        return []
+    named = Kind.InferencePool.manifest({"name": name})
+    try:
+        if not await cluster.serves(Kind.InferencePool):
+            why = f"the cluster has no {Kind.InferencePool.api_version}"
+            return [
+                Remark(about(named, f"{why} (install it, or unset spec.service.inferencePool)"))
+            ]
+        if (pool := await cluster.get(Kind.InferencePool, name)) is None:
+            why = f"{inference_pool.MISSING} (check spec.service.inferencePool)"
+            return [Remark(about(named, why), only_warns=True)]
+        led = inference_pool.redirected(pool, manifests.service(None)["spec"]["selector"])
+        await cluster.rehearse(named | {"spec": led["spec"]})
+    except ClusterError as error:
+        return [_refusal(about(named, error))]
+    return []
+
+
+def _refusal(words: str, *, is_sealing: bool = False, template: str = "spec.template") -> Remark:
     if _NO_RIGHT.search(words):
         return Remark(f"not checked, for want of a right: {words}", only_warns=True)
     # A quota that is only in use, perhaps by this very release, may have room later.
     is_busy = re.search(r"exceeded quota.* used: \S*=[1-9]", words)
-    return Remark(with_remedy(words, is_sealing=is_sealing), only_warns=bool(is_busy))
+    advised = with_remedy(words, is_sealing=is_sealing, template=template)
+    return Remark(advised, only_warns=bool(is_busy))
 
 
-async def _beside_others(
-    cluster: Namespace, pods: list[tuple[Json, int]], spec: ReleaseSpec
-) -> list[Remark]:
-    """What the dry run of one pod does not show. Each comes with how many there will be."""
-    remarks, needs = [], Counter[str](pods=(total := sum(count for _, count in pods)))
-    for pod, count in pods:
-        for container, bound in product(pod["spec"]["containers"], ("requests", "limits")):
-            for name, amount in container["resources"].get(bound, {}).items():
-                needs[f"{bound}.{name}"] += count * _amount(amount)
+async def _under_quotas(cluster: Namespace, objects: list[Json], pods: list[_Pod]) -> list[Remark]:
+    """The sealing pod has ended before any other starts, and its own dry run has met the quota."""
+    standing, canary = needs_of_objects(objects), Needs()
+    for pod, workload, count in pods:
+        # Pods that always speculate take the place of as many others.
+        if workload["kind"] in WORKLOADS and label(workload, SPECULATIVE_LABEL) != "true":
+            standing += needs_of_pod(pod, count * workload["spec"]["replicas"])
+            canary += needs_of_pod(pod, count)
+    remarks = []
     for quota in (await cluster.find(Kind.ResourceQuota, "")).items:
-        is_scoped = quota["spec"].keys() & {"scopes", "scopeSelector"}
-        for name, most in quota["spec"].get("hard", {}).items():
-            if (need := Decimal(needs[name] or needs[f"requests.{name}"])) > _amount(most):
-                why = f"{total} pods take {need.normalize():f} of {name}, and it allows {most}"
-                advice = "raise it, or lower spec.replicas or the resources in spec.template"
-                remarks.append(Remark(about(quota, f"{why} ({advice})"), bool(is_scoped)))
-    labels = pods[0][0]["metadata"]["labels"]
-    if spec.disruption_budget.enabled and labels[COMPONENT_LABEL] == RUNTIME_CONTAINER:
-        for budget in (await cluster.find(Kind.PodDisruptionBudget, f"!{RELEASE_LABEL}")).items:
-            if selects(budget, labels):
-                why = "it selects the pods too, and under more than one PodDisruptionBudget"
-                remarks.append(Remark(with_remedy(about(budget, f"{why} none can be evicted"))))
+        is_scoped = bool(quota["spec"].keys() & {"scopes", "scopeSelector"})
+        for words, only_in_canary in excesses(quota, standing, canary):
+            remarks.append(Remark(about(quota, words), is_scoped or only_in_canary))
     return remarks
+
+
+async def _under_budgets(cluster: Namespace, pods: list[_Pod]) -> list[Remark]:
+    serving = (
+        it.admitted for it in pods if label(it.workload, COMPONENT_LABEL) == RUNTIME_CONTAINER
+    )
+    labels = [pod["metadata"]["labels"] for pod in serving]
+    why = "it selects the pods too, and under more than one PodDisruptionBudget none can be evicted"
+    return [
+        Remark(with_remedy(about(budget, why)))
+        for budget in (await cluster.find(Kind.PodDisruptionBudget, f"!{RELEASE_LABEL}")).items
+        if any(selects(budget, it) for it in labels)
+    ]

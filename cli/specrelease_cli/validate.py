@@ -26,11 +26,13 @@ def validate(
 
     `--cluster` sends the release, every object that it would make, and one pod of each kind to the
     API server as a dry run. Nothing is stored. A refusal comes with the cluster's words and the
-    setting to change. It also checks that `replicas` pods fit each ResourceQuota, and that no
-    disruption budget of yours selects them beside the release's own.
+    setting to change. It also checks the HTTPRoute or InferencePool, that all of the release's pods
+    and objects fit each ResourceQuota together, and that no disruption budget of yours selects the
+    pods beside the release's own.
 
     That runs with your rights, and only warns of what you may not create, or of a quota that is in
-    use for now. It cannot tell whether a node has room or an image can be pulled.
+    use for now or has no room for a canary. It cannot tell whether a node has room or an image can
+    be pulled.
     """
     sound = [_validate_file(name, models, place if cluster else None) for name in files]
     raise typer.Exit(0 if all(sound) else 1)

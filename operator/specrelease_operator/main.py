@@ -24,7 +24,7 @@ from kubernetes.aio.client import ApiClient
 from prometheus_client import CONTENT_TYPE_LATEST, disable_created_metrics, generate_latest
 
 from specrelease_api.logs import start_logging
-from specrelease_api.names import RELEASE_LABEL
+from specrelease_api.names import API_VERSION, RELEASE_LABEL
 from specrelease_operator.act.retention import keep_sweeping
 from specrelease_operator.act.webhook import Webhook
 from specrelease_operator.cluster import CALL_ERRORS, Kind, Namespace, in_cluster
@@ -65,7 +65,7 @@ async def main() -> None:
     ):
         home = Namespace(client, settings.namespace)
         key = await _wait_for_key(home, settings)
-        settings = await _wait_for_crd(home, settings)
+        settings = await _wait_for_crds(home, settings)
         lease = Lease(home, name, f"{os.environ['SPECRELEASE_POD']}_{uuid.uuid4().hex[:8]}")
         await _serve_health()
         await lease.acquire()
@@ -88,13 +88,15 @@ async def _wait_for_key(home: Namespace, settings: ChartValues) -> ControlKey:
         await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _wait_for_crd(home: Namespace, settings: ChartValues) -> ChartValues:
-    """A watch is started only for a kind that is served by then."""
+async def _wait_for_crds(home: Namespace, settings: ChartValues) -> ChartValues:
+    """A watch is started only for a kind that is served by then. An upgrade waits here too."""
+    ours = [kind for kind in Kind if kind.api_version == API_VERSION]
     while True:
         try:
-            if await home.serves(Kind.SpeculativeRelease):
+            if not (missing := [kind.plural for kind in ours if not await home.serves(kind)]):
                 return replace(settings, assigns_users=await home.assigns_users())
-            log.warning("the CRDs are not served yet: apply crds/, or set crds.install=true")
+            advice = "apply crds/, or set crds.install=true"
+            log.warning("the CRDs of %s are not served yet: %s", ", ".join(missing), advice)
         except CALL_ERRORS as error:
             log.warning("cannot ask for the CRDs yet: %r", error)
         await asyncio.sleep(_RETRY_SECONDS)
@@ -110,6 +112,7 @@ async def _lead(reconcilers: Reconcilers) -> NoReturn:
     duties = [
         asyncio.create_task(reconcilers.lease.hold()),
         asyncio.create_task(keep_sweeping(reconcilers.client, settings)),
+        asyncio.create_task(reconcilers.returns.keep_making(reconcilers.client, settings)),
         asyncio.create_task(reconcilers.webhook.keep_posting()),
         asyncio.create_task(reconcilers.holds.keep_following(reconcilers.heed_holds)),
         *await start_watching(reconcilers, settings.watched),

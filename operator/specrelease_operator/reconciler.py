@@ -21,6 +21,7 @@ from specrelease_operator.act.actor import Actor
 from specrelease_operator.act.outbox import Outbox
 from specrelease_operator.act.pod_secret import PodSecret
 from specrelease_operator.act.records import Records
+from specrelease_operator.act.returns import Returns
 from specrelease_operator.act.webhook import Webhook
 from specrelease_operator.cluster import CALL_ERRORS, ClusterError, Kind, Namespace, label
 from specrelease_operator.cluster.lease import LeadershipLost, Lease
@@ -36,7 +37,7 @@ from specrelease_operator.observe.snapshot import control_peers, observe
 from specrelease_operator.prometheus import Readings
 from specrelease_operator.settings import ChartValues
 from specrelease_operator.stop import Stop, stop_of
-from specrelease_operator.traffic.http_route import hand_back
+from specrelease_operator.traffic.http_route import drop_finalizer
 from specrelease_operator.world import World
 
 log = logging.getLogger(__name__)
@@ -68,6 +69,7 @@ class Reconcilers:
     webhook: Webhook
     holds: Holds
     lister: Lister = field(default_factory=Lister)
+    returns: Returns = field(default_factory=Returns)
     turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_TURNS_AT_ONCE))
     running: dict[tuple[str, str], "Reconciler"] = field(default_factory=dict)
     _gaps: set[Kind] = field(default_factory=set)
@@ -137,6 +139,8 @@ class Reconciler:
         stop = self._stop if is_gone else stop_of(release)
         is_news, self._heard, self._stop = (heard, stop) != (self._heard, self._stop), heard, stop
         await self.stop_pods()
+        if is_news and (is_gone or "deletionTimestamp" in metadata):
+            self._shared.returns.expect(*self._key)
         if is_news:
             self.woken.set()
 
@@ -161,6 +165,8 @@ class Reconciler:
             while True:
                 try:
                     if (pause := await self._take_turn()) is None:
+                        if self._heard and not self._heard["gone"]:  # Its watch missed that.
+                            self._shared.returns.expect(*self._key)
                         return
                     backoff = 0
                     RECONCILES.labels("done").inc()
@@ -217,7 +223,7 @@ class Reconciler:
             await self._stall(objects.release, "OperatorNamespace", _OWN_NAMESPACE)
             return until_resync
         if objects.is_going:
-            await hand_back(self._namespace, objects.release)
+            await drop_finalizer(self._namespace, objects.release)
         if objects.is_going and "orphan" not in objects.release["metadata"].get("finalizers", ()):
             return until_resync  # The garbage collector drains its pods.
         links = self._links_for(objects)

@@ -2,6 +2,8 @@
 
 import re
 
+from specrelease_api.release import ReleaseSpec
+
 _POD = "spec.template.spec"
 _RESOURCES = "{resources}"
 _REMEDIES = {
@@ -31,10 +33,15 @@ _REMEDIES = {
 }
 
 
-def with_remedy(words: str, *, is_sealing: bool = False) -> str:
+def drafters_template(spec: ReleaseSpec) -> str:
+    return "spec.drafter.template" if spec.drafter and spec.drafter.template else "spec.template"
+
+
+def with_remedy(words: str, *, is_sealing: bool = False, template: str = "spec.template") -> str:
     """A scheduler gives a reason for each kind of node, so there may be several."""
     if re.search(r"exceeded quota.*requested: (count/|configmaps|secrets|services|pods)", words):
         return f"{words} (raise the quota)"
     resources = "spec.sealing.resources" if is_sealing else f"the resources in {_POD}.containers"
     found = [it for pattern, it in _REMEDIES.items() if re.search(pattern, words)]
-    return f"{words} ({'; '.join(found).format(resources=resources)})" if found else words
+    advice = "; ".join(found).format(resources=resources).replace(_POD, f"{template}.spec")
+    return f"{words} ({advice})" if found else words

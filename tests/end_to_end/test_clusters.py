@@ -32,6 +32,13 @@ def template(resources=SIZED, labels=None, **pod):
     return {"metadata": {"labels": labels or {}}, "spec": spec}
 
 
+REMOTE = {
+    "target": {"model": "org/m"},
+    "proposer": {"method": "draft", "model": "org/d", "placement": "remote"},
+}
+DRAFTERS = {"replicas": 3, "template": template()}
+
+
 @pytest.fixture(scope="module")
 def strict(kubectl):
     """Its quota wants requests and limits of every container, and nothing fills them in."""
@@ -61,6 +68,17 @@ def test_a_stock_releases_pods_pass_a_quota_and_the_dry_run_stores_nothing(sandb
         ("strict", {}, ("must specify limits.cpu", "resources in spec.template")),
         ("strict", {"template": template(), "replicas": 3}, ("9 of limits.cpu", "spec.replicas")),
         (
+            "strict",  # Either workload would fit alone.
+            {"bundle": REMOTE, "template": template(), "replicas": 6, "drafter": DRAFTERS},
+            ("9 pods take 9 of limits.cpu",),
+        ),
+        (
+            "strict",
+            {"bundle": REMOTE, "template": template(), "drafter": {"template": template({})}},
+            ("must specify limits.cpu", "resources in spec.drafter.template"),
+        ),
+        ("default", {"service": {"inferencePool": "p"}}, ("InferencePool p", "unset spec.service")),
+        (
             "default",
             {"template": template(hostPID=True)},
             ("violates PodSecurity", "spec.template"),
@@ -78,6 +96,11 @@ def test_a_stock_releases_pods_pass_a_quota_and_the_dry_run_stores_nothing(sandb
 def test_validate_quotes_the_cluster_and_names_the_setting(sandbox, strict, namespace, spec, words):
     result = validate(sandbox, namespace, **spec)
     assert result.exit_code == 1 and all(it in result.stderr for it in words), result.output
+
+
+def test_validate_warns_of_a_quota_with_no_room_for_a_canary(sandbox, strict):
+    result = validate(sandbox, "strict", template=template(), replicas=2)
+    assert result.exit_code == 0 and "in a canary 3 pods take 9" in result.stderr, result.output
 
 
 def says(kubectl, *words):

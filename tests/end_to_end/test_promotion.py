@@ -18,8 +18,9 @@ from hack.support.tiny import write_checkpoint
 from specrelease_api.checks import CheckState
 from specrelease_api.findings import Verdict
 from specrelease_api.ladder import Rung
-from specrelease_api.names import PROMOTE, RETRY
+from specrelease_api.names import LENT_LABEL, PROMOTE, RETRY
 from specrelease_api.status import Phase
+from tests.end_to_end.test_clusters import validate
 
 pytestmark = pytest.mark.cluster
 
@@ -170,7 +171,7 @@ def test_a_failed_check_takes_the_weight_back_and_fails_no_request(kubectl, sand
     event = kubectl.disable_events(NAME, status.release_id)[-1]
     assert (event.reason_code, event.observed_value, event.threshold) == ("CheckFailed", 1, 2)
     assert backends(kubectl)[0] == [(NAME, 1)]
-    wait_for("no finalizer", lambda: "finalizers" not in kubectl.get("specrel", NAME)["metadata"])
+    assert not kubectl.get("httproute", "-l", LENT_LABEL)["items"]
 
 
 @needs_gateway_api
@@ -192,13 +193,22 @@ def test_a_route_that_is_no_longer_named_is_handed_back(kubectl):
 
 
 @needs_gateway_api
-def test_a_pool_is_led_to_the_pods_that_the_service_has(kubectl):
+def test_a_pool_is_led_to_the_pods_that_the_service_has(kubectl, sandbox):
+    def remarks(pool):
+        spec = kubectl.get("specrel", NAME)["spec"] | {"service": {"inferencePool": pool}}
+        result = validate(sandbox, "default", **spec)
+        assert result.exit_code == 0, result.output
+        return result.stderr
+
     (crd,) = GATEWAY_CRDS.parent.glob("inference-extension-*/*.yaml")
     kubectl("create", f"--filename={crd}")
     kubectl("wait", "--for=condition=Established", f"--filename={crd}")
     theirs = {"selector": {"matchLabels": {"app": "old"}}, "targetPorts": [{"number": 8080}]}
     picker = {"endpointPickerRef": {"name": "picker", "port": {"number": 9002}}}
     apply(kubectl, "inference.networking.k8s.io/v1", "InferencePool", "pool", **theirs, **picker)
+    assert "InferencePool other: it does not exist" in remarks("other")
+    assert "InferencePool" not in remarks("pool")
+    assert kubectl.get("inferencepool", "pool")["spec"]["selector"] == theirs["selector"]
     kubectl.patch(NAME, {"service": {"inferencePool": "pool"}})
     selector = {"matchLabels": kubectl.get("service", NAME)["spec"]["selector"]}
     wait_for(
@@ -208,7 +218,7 @@ def test_a_pool_is_led_to_the_pods_that_the_service_has(kubectl):
 
 
 @needs_gateway_api
-def test_a_release_that_is_deleted_in_mid_canary_leaves_its_route_as_it_was_written(kubectl):
+def test_a_release_is_deleted_with_no_operator_and_the_next_one_restores_route_and_pool(kubectl):
     written = backends(kubectl)
     service = {"httpRoute": "public", "inferencePool": None}
     canary = {"stages": [LAST_STAGE | {"weight": 25}], "prometheus": None}
@@ -217,8 +227,17 @@ def test_a_release_that_is_deleted_in_mid_canary_leaves_its_route_as_it_was_writ
     )
     kubectl.follow(NAME, lambda status: status.route and status.route.weight)
     assert backends(kubectl) == [[(NAME, 75), (f"{NAME}-candidate", 25)]]
-    kubectl("delete", "specrel", NAME, "--timeout=120s")
-    assert backends(kubectl) == written
+    system = replace(kubectl, namespace="specrelease-system")
+    replicas = system.get("deployment", "specrelease")["spec"]["replicas"]
+    system("scale", "deployment", "specrelease", "--replicas=0")
+    wait_for("no operator", lambda: not system.get("pods")["items"])
+    kubectl("delete", "specrel", NAME, "--timeout=20s")
+    system("scale", "deployment", "specrelease", f"--replicas={replicas}")
+    lent = ("httproute,inferencepool", "-l", LENT_LABEL)
+    wait_for("both to be given back", lambda: not kubectl.get(*lent)["items"])
+    pool = kubectl.get("inferencepool", "pool")["spec"]
+    assert backends(kubectl) == written and pool["selector"] == {"matchLabels": {"app": "old"}}
+    assert pool["targetPorts"] == [{"number": 8080}]
 
 
 def test_two_pods_share_a_drafter_that_fails_alone_and_follows_the_ladder(

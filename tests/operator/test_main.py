@@ -4,8 +4,10 @@ import subprocess
 import sys
 from unittest import mock
 
+import pytest
 from aiohttp import ClientConnectionError
 
+from hack.support import ROOT
 from specrelease_operator import main
 from specrelease_operator.cluster import ClusterError
 from specrelease_operator.cluster.lost_rights import LostRights
@@ -20,12 +22,13 @@ async def test_a_replica_that_starts_during_an_outage_waits_for_the_api_server(m
     assert (await main._wait_for_key(home, ChartValues("a", "b", "c"))).secret == b"k" * 16
 
 
-async def test_a_replica_does_not_lead_before_its_crd_is_served(monkeypatch):
+@pytest.mark.parametrize("late", sorted(it.stem for it in ROOT.glob("crds/*.yaml")))
+async def test_a_replica_does_not_lead_before_every_crd_is_served(monkeypatch, caplog, late):
     monkeypatch.setattr(main, "_RETRY_SECONDS", 0)
-    home = mock.AsyncMock()
-    home.serves.side_effect = [False, TimeoutError(), True]
-    await main._wait_for_crd(home, ChartValues("a", "b", "c"))
-    assert home.serves.await_count == 3
+    home, answers = mock.AsyncMock(), mock.Mock(side_effect=[False, TimeoutError(), True])
+    home.serves.side_effect = lambda kind: kind.plural != late or answers()
+    await main._wait_for_crds(home, ChartValues("a", "b", "c"))
+    assert answers.call_count == 3 and f"the CRDs of {late} are not" in caplog.text
 
 
 def test_sigterm_ends_it_cleanly_while_it_is_still_importing(tmp_path):

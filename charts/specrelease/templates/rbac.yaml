@@ -138,14 +138,15 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, list, watch, create, patch, delete]
-  # Only the route that a release names is read, and only the release's own backends are changed.
+  # Only a release's own backends are changed, in the route that it names. A list finds them again
+  # once it has gone.
   - apiGroups: [gateway.networking.k8s.io]
     resources: [httproutes]
-    verbs: [get, update]
+    verbs: [get, list, update]
   # Likewise the pool that it names, in which only the selector and the target port are changed.
   - apiGroups: [inference.networking.k8s.io]
     resources: [inferencepools]
-    verbs: [get, update]
+    verbs: [get, list, update]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]

@@ -1,13 +1,13 @@
 """The weights of our two Services in the user's HTTPRoute. Nothing else in it is ours.
 
 Outside a canary the route is as it was written. During one it has a note of the written weights,
-and the release has a finalizer, so that they come back however the canary ends.
+so that they come back however the canary ends.
 """
 
-import json
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
+from specrelease_api.bundle import abbreviate, digest_of
 from specrelease_api.names import ROUTE_FINALIZER, WRITTEN_WEIGHTS
 from specrelease_api.release import Service
 from specrelease_api.wire import Json
@@ -17,14 +17,15 @@ from specrelease_operator.cluster import (
     Kind,
     Namespace,
     about,
-    annotation,
-    refusal_of,
 )
 from specrelease_operator.cluster.conditions import explain
 from specrelease_operator.manifests.owned import service_names
 from specrelease_operator.traffic.interface import Course, Led
+from specrelease_operator.traffic.loans import Notes
 from specrelease_operator.world import Route
 
+KIND, NOTES = Kind.HTTPRoute, Notes(WRITTEN_WEIGHTS)
+_SUFFIX = "-candidate"
 _MOST_WEIGHT = 1_000_000
 _NO_TIMEOUT = (
     "a rule has no timeouts.request, and a gateway built on Envoy then cuts a reply at 15 s: "
@@ -34,20 +35,13 @@ _NO_TIMEOUT = (
 
 async def lead(course: Course) -> Led:
     namespace, release, route = course.namespace, course.release, course.http_route
-    if route is None:
-        if not course.candidate:
-            await _set_finalizer(namespace, release, wanted=False)
-        return Led()
-    if course.is_blocked and course.percent:  # Taking a share away needs no Service.
+    # Taking a share away needs no Service.
+    if route is None or (course.is_blocked and course.percent):
         return Led()
     is_named = route["metadata"]["name"] == course.settings.http_route
     wanted = Backends.of(release).split(route, course.percent if is_named else None)
     try:
-        if is_split := bool(annotation(wanted, WRITTEN_WEIGHTS)):
-            await _set_finalizer(namespace, release, wanted=True)
         await _write(namespace, route, wanted)
-        if not is_split:
-            await _set_finalizer(namespace, release, wanted=False)
     except ClusterError as error:
         if error.is_conflict:
             raise
@@ -56,7 +50,7 @@ async def lead(course: Course) -> Led:
 
 
 async def read(namespace: Namespace, release: Json) -> tuple[Json | None, Route | None]:
-    if not (name := _name(release)):
+    if not (name := name_of(release)):
         return None, None
     try:
         stored = await namespace.get(Kind.HTTPRoute, name)
@@ -68,20 +62,21 @@ async def read(namespace: Namespace, release: Json) -> tuple[Json | None, Route 
     return stored, Backends.of(release).read(stored)
 
 
-async def hand_back(namespace: Namespace, release: Json) -> None:
-    """For a release that is being deleted. A route that is refused to us does not keep it."""
-
-    async def restore(name: str) -> None:
-        if route := await namespace.get(Kind.HTTPRoute, name):
-            await _write(namespace, route, Backends.of(release).split(route, None))
-
-    if ROUTE_FINALIZER in release["metadata"].get("finalizers", ()):
-        if name := _name(release):
-            await refusal_of(release, restore(name))
-        await _set_finalizer(namespace, release, wanted=False)
+async def hand_back(namespace: Namespace, item: Json, release: str) -> None:
+    note = NOTES.on(item).get(release, {})
+    ours = Backends(namespace.name, str(note.get("service")), release + _SUFFIX, note.get("port"))
+    await _write(namespace, item, ours.split(item, None))
 
 
-def _name(release: Json) -> str | None:
+async def drop_finalizer(namespace: Namespace, release: Json) -> None:
+    metadata = release["metadata"]
+    if ROUTE_FINALIZER in metadata.get("finalizers", ()):
+        others = [it for it in metadata["finalizers"] if it != ROUTE_FINALIZER]
+        changes = {"resourceVersion": metadata["resourceVersion"], "finalizers": others}
+        await namespace.merge(Kind.SpeculativeRelease, metadata["name"], {"metadata": changes})
+
+
+def name_of(release: Json) -> str | None:
     """The route in status comes first: one that `spec` has left is handed back first."""
     remembered: str | None = release.get("status", {}).get("route", {}).get("name")
     return remembered or release["spec"].get("service", {}).get("httpRoute")
@@ -97,14 +92,14 @@ async def _write(namespace: Namespace, route: Json, wanted: Json) -> None:
         await namespace.replace(route | {"metadata": metadata})
 
 
-async def _set_finalizer(namespace: Namespace, release: Json, *, wanted: bool) -> None:
-    kind, name = Kind.SpeculativeRelease, release["metadata"]["name"]
-    is_set = ROUTE_FINALIZER in release["metadata"].get("finalizers", ())
-    if is_set != wanted and (latest := await namespace.get(kind, name)):
-        others = [it for it in latest["metadata"].get("finalizers", ()) if it != ROUTE_FINALIZER]
-        version = {"resourceVersion": latest["metadata"]["resourceVersion"]}
-        changes = version | {"finalizers": others + [ROUTE_FINALIZER] * wanted}
-        await namespace.merge(kind, name, {"metadata": changes})
+class _Noted(NamedTuple):
+    """One rule: our weights as we left them, and as they were written."""
+
+    rule: str
+    part: int
+    total: int
+    written_total: int
+    was_listed: int
 
 
 @dataclass(frozen=True)
@@ -139,8 +134,9 @@ class Backends:
 
     def split(self, route: Json, percent: float | None) -> Json:
         """The route with `percent` of our share for the candidate. None takes its backend out."""
-        noted, notes, rules = _notes(route), dict[str, list[int]](), []
-        for index, rule in enumerate(route["spec"].get("rules", [])):
+        release, before = self.candidate.removesuffix(_SUFFIX), route["spec"].get("rules", [])
+        names, noted, notes, rules = _names(before), _noted(route, release), list[_Noted](), []
+        for name, rule in zip(names, before, strict=True):
             if not self._find(rule, self.stable):
                 # The second Service has one port, so a backend on another leads nowhere.
                 stray = replace(self, port=None)._find(rule, self.candidate)
@@ -148,22 +144,28 @@ class Backends:
                 is_stray = stray and there._find(rule, self.stable)
                 rules.append(there._with(rule, there._weights(rule)[1], None) if is_stray else rule)
                 continue
-            # Weights that are not as we left them have been written since.
-            as_it_is = [self._weights(rule)[1], int(bool(self._find(rule, self.candidate)))]
-            total, is_listed = noted.get(self._key(index, rule), as_it_is)
+            total, is_listed = self._as_written(rule, name, noted, names)
             if percent:
                 rules.append(self._with(rule, *self._shares(rule, total, percent)))
-                notes[self._key(index, rules[-1])] = [total, is_listed]
+                notes.append(_Noted(name, *self._weights(rules[-1]), total, is_listed))
             else:
                 rules.append(self._with(rule, total, 0 if is_listed and percent == 0 else None))
-        metadata = dict(route["metadata"])
-        theirs = {
-            k: it for k, it in metadata.pop("annotations", {}).items() if k != WRITTEN_WEIGHTS
-        }
-        if annotations := theirs | ({WRITTEN_WEIGHTS: json.dumps(notes)} if notes else {}):
-            metadata["annotations"] = annotations
+        note = {"service": self.stable, "port": self.port, "rules": notes} if notes else None
         spec = route["spec"] | {"rules": rules} if rules else route["spec"]
-        return route | {"metadata": metadata, "spec": spec}
+        return NOTES.put(route, release, note) | {"spec": spec}
+
+    def _as_written(
+        self, rule: Json, name: str, noted: list[_Noted], names: list[str]
+    ) -> tuple[int, int]:
+        """Our total, and whether the candidate was listed.
+
+        Weights that are not as we left them have been written since. Those that are, in a rule
+        that we do not know, came with an edit of its matches or with a copy.
+        """
+        weights, is_listed = self._weights(rule), bool(self._find(rule, self.candidate))
+        alike = [it for it in noted if is_listed and (it.part, it.total) == weights]
+        note = min(alike, key=lambda it: (it.rule != name, it.rule in names), default=None)
+        return (note.written_total, note.was_listed) if note else (weights[1], int(is_listed))
 
     def _shares(self, rule: Json, total: int, percent: float) -> tuple[int, int]:
         hundredths = round(100 * percent)
@@ -181,10 +183,6 @@ class Backends:
         replaced = {id(stable): ours[:1] if candidate else ours, id(candidate): ours[1:]}
         refs = [new for ref in rule["backendRefs"] for new in replaced.get(id(ref), [ref])]
         return rule | {"backendRefs": refs}
-
-    def _key(self, index: int, rule: Json) -> str:
-        part, total = self._weights(rule)
-        return f"rule {index} at {part}/{total}"
 
     def _is_shared(self, rule: Json) -> bool:
         """Beside another backend our total is the user's choice. Alone, any total will do."""
@@ -205,13 +203,18 @@ class Backends:
         return next((ref for ref in refs if wanted.items() <= (defaults | ref).items()), {})
 
 
-def _notes(route: Json) -> dict[str, list[int]]:
-    """For each rule as we left it: our written total, and whether it listed the candidate."""
+def _names(rules: list[Json]) -> list[str]:
+    """By what each matches, which stays as rules are added, removed or moved."""
+    digests = [abbreviate(digest_of(rule.get("matches", []))) for rule in rules]
+    return [f"{it}-{digests[:index].count(it)}" for index, it in enumerate(digests)]
+
+
+def _noted(route: Json, release: str) -> list[_Noted]:
     try:
-        noted = json.loads(annotation(route, WRITTEN_WEIGHTS))
-        return {key: [int(total), int(is_listed)] for key, (total, is_listed) in noted.items()}
-    except (AttributeError, OverflowError, TypeError, ValueError):
-        return {}
+        rules = NOTES.on(route)[release]["rules"]
+        return [_Noted(str(name), *map(int, numbers)) for name, *numbers in rules]
+    except (KeyError, OverflowError, TypeError, ValueError):
+        return []
 
 
 def _denial(route: Json, type_: str) -> str | None:

@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol
 
 from specrelease_api.release import Service
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import Namespace
+from specrelease_operator.cluster import Kind, Namespace
+from specrelease_operator.traffic.loans import Notes
 
 
 @dataclass(frozen=True)
@@ -41,5 +42,12 @@ class Led(NamedTuple):
 
 
 class Provider(Protocol):
+    KIND: Kind
+    """Of the user's object that it changes."""
+    NOTES: Notes
+
+    async def hand_back(self, namespace: Namespace, item: Json, release: str) -> None:
+        """Puts back what was written, by that release's note alone, and takes the note off."""
+
     async def lead(self, course: Course) -> Led:
         """Raises what is worth trying again."""

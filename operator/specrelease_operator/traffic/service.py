@@ -3,10 +3,13 @@
 That one stays its owner's, and outlives the release. Only where it leads is ours to set.
 """
 
-from specrelease_api.names import RELEASE_LABEL
-from specrelease_api.wire import Json
-from specrelease_operator.cluster import Kind, about, key_of, refusal_of
+from specrelease_api.names import RELEASE_LABEL, WRITTEN_SELECTOR
+from specrelease_api.wire import Json, within
+from specrelease_operator.cluster import Kind, Namespace, about, key_of, refusal_of
 from specrelease_operator.traffic.interface import Course, Led
+from specrelease_operator.traffic.loans import Notes
+
+KIND, NOTES = Kind.Service, Notes(WRITTEN_SELECTOR)
 
 
 async def lead(course: Course) -> Led:
@@ -19,11 +22,29 @@ async def lead(course: Course) -> Led:
 async def _redirect(service: Json, course: Course) -> str | None:
     """Its owner's pods keep the traffic until ours can take all of it."""
     if (changed := redirected(service, course.service)) is None:
-        return about(service, f"it has no port {course.settings.port}; set spec.service.port")
+        return about(service, lacks_port(course.settings.port))
     if changed == service or not (leads_to_release(service) or course.can_take_over):
         return None
+    if not leads_to_release(service):
+        port = next(it for it in service["spec"]["ports"] if it["port"] == course.settings.port)
+        note = {"selector": service["spec"].get("selector", {}), "port": port}
+        changed = NOTES.put(changed, course.release["metadata"]["name"], note)
     write = course.namespace.merge(Kind.Service, key_of(service)[1], _as_patch(service, changed))
     return await refusal_of(service, write)
+
+
+async def hand_back(namespace: Namespace, item: Json, release: str) -> None:
+    """A Service that has been led elsewhere since stays there."""
+    note, restored = NOTES.on(item).get(release, {}), NOTES.put(item, release, None)
+    port, selected = within(note, "port"), item["spec"].get("selector", {}).get(RELEASE_LABEL)
+    if selected == release and port.keys() >= {"port", "targetPort"}:
+        written = {"spec": {"selector": within(note, "selector"), "ports": [port]}}
+        restored = redirected(restored, written) or restored
+    await namespace.merge(KIND, key_of(item)[1], _as_patch(item, restored))
+
+
+def lacks_port(port: int) -> str:
+    return f"it has no port {port}; set spec.service.port"
 
 
 def leads_to_release(service: Json) -> bool:
@@ -47,8 +68,12 @@ def redirected(service: Json, wanted: Json) -> Json | None:
 
 def _as_patch(service: Json, changed: Json) -> Json:
     """The operator may patch a Service, but not replace one."""
-    selector = dict.fromkeys(service["spec"].get("selector", {})) | changed["spec"]["selector"]
+
+    def replacing(part: str, key: str) -> Json:
+        return dict.fromkeys(within(service[part], key)) | within(changed[part], key)
+
+    marks = {key: replacing("metadata", key) for key in ("labels", "annotations")}
     return {
-        "metadata": {"resourceVersion": service["metadata"]["resourceVersion"]},
-        "spec": {"selector": selector, "ports": changed["spec"]["ports"]},
+        "metadata": {"resourceVersion": service["metadata"]["resourceVersion"]} | marks,
+        "spec": {"selector": replacing("spec", "selector"), "ports": changed["spec"].get("ports")},
     }

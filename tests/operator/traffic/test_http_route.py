@@ -93,3 +93,42 @@ def test_what_a_gateway_says_of_the_route_as_it_now_is_is_quoted():
     assert "Accepted: False, Why: so" in read.problem and "ResolvedRefs: False" in read.warning
     document["metadata"]["generation"] = 3
     assert (OURS.read(document).problem, OURS.read(document).warning) == (None, None)
+
+
+def rule_for(path, weight, service="chat"):
+    backend = {"name": service, "port": 8000, "weight": weight}
+    return {"matches": [{"path": {"value": path}}], "backendRefs": [backend]}
+
+
+def with_rules(document, rules):
+    return document | {"spec": {"rules": rules}}
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda rules: [rule_for("/new", 10), *rules],
+        lambda rules: [rule_for("/docs", 1, "docs"), *rules],
+        lambda rules: rules[1:],
+        lambda rules: rules[::-1],
+        lambda rules: [rules[0], rules[1] | {"matches": [{"path": {"value": "/c"}}]}],
+        lambda rules: [rules[0] | {"matches": [{"method": "GET"}]}, *rules],
+    ],
+    ids=["inserted", "another's inserted", "removed", "moved", "matches edited", "copied"],
+)
+def test_written_weights_come_back_however_rules_are_edited_in_mid_canary(edit):
+    rules = [rule_for("/a", 1), rule_for("/b", 10)]  # A tenth makes both 9 and 1.
+    during = OURS.split(with_rules(route(), rules), 10)
+    edited = with_rules(during, edit(during["spec"]["rules"]))
+    for document in (edited, OURS.split(edited, 10), OURS.split(edited, 0.25)):
+        assert OURS.split(document, 0) == with_rules(route(), edit(rules))
+
+
+def test_two_releases_share_a_route_and_each_keeps_its_own_note():
+    theirs = Backends("team", "code", "code-candidate", 8000)
+    written = with_rules(route(), [rule_for("/a", 1), rule_for("/b", 2, "code")])
+    one = OURS.split(written, 10)
+    assert theirs.split(one, 0) == one
+    both = theirs.split(one, 1)
+    assert OURS.split(both, 10) == both
+    assert theirs.split(OURS.split(both, 0), 0) == written

@@ -1322,18 +1322,18 @@ spec:
                     description: 'An HTTPRoute of yours in this namespace that has the Service as a backend.
                       A stage''s weight is then exact: it is set on a second backend, the Service `<release>-candidate`.
                       It rises only as the candidate''s pods become ready. The written weights come back
-                      when the canary ends, or the release is deleted, which the finalizer `specrelease.io/route`
-                      waits for. Beside other backends, the sum of the two stays as you wrote it, and
-                      the share is rounded down to what that sum can express. A route that is missing
-                      or refused stalls the release, and blocks no rollback.'
+                      when the canary ends, or the release is deleted. Beside other backends, the sum
+                      of the two stays as you wrote it, and the share is rounded down to what that sum
+                      can express. A route that is missing or refused stalls the release, and blocks no
+                      rollback.'
                   inferencePool:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
                     description: An InferencePool of yours in this namespace. Once `replicas` pods are
-                      ready, its selector and target port are kept to those of the Service. Weights are
-                      then in whole pods, and the picker's scoring can skew them. A pool that is missing
-                      or refused stalls the release.
+                      ready, its selector and target port are kept to those of the Service, and yours
+                      come back when the release is deleted. Weights are then in whole pods, and the picker's
+                      scoring can skew them. A pool that is missing or refused stalls the release.
                 type: object
                 x-kubernetes-validations:
                 - message: give httpRoute or inferencePool; a route that leads to the pool needs no naming

@@ -22,7 +22,7 @@ from specrelease_operator.decide.judge.certification import certification_of
 from specrelease_operator.decide.judge.stages import is_inconclusive, is_stage_running
 from specrelease_operator.decide.rungs import late_pods, suspension_of
 from specrelease_operator.decide.state import Obstacle, State
-from specrelease_operator.remedies import with_remedy
+from specrelease_operator.remedies import drafters_template, with_remedy
 
 MESSAGE_LIMIT = 2000
 _UNREACHABLE_SECONDS = 30
@@ -191,7 +191,8 @@ def _drafters(state: State, desired: Desired) -> Iterator[Obstacle]:
         why = refusal or next(filter(None, problems), "it is starting")
         overdue = any(state.seconds_since(pod.created_at) > patience for pod in present)
         is_broken = bool(refusal) or (overdue and any(problems))
-        message = f"no drafter of revision {name} is serving: {with_remedy(str(why))}"
+        words = with_remedy(str(why), template=drafters_template(state.spec))
+        message = f"no drafter of revision {name} is serving: {words}"
         yield Obstacle("DrafterUnavailable", message, stalls=is_broken)
 
 
