@@ -1,10 +1,14 @@
 """How soon a rollback takes hold, alone and among many releases, and what the operator costs.
 
-    python -m hack.benchmarks.rollback [--releases 100 1000 2000]
+    python -m hack.benchmarks.rollback [--releases 100 2000]
 
-One real release of two pods streams to two clients throughout. The others are promoted releases
-of one stand-in pod each. Every figure is from one run in one sandbox, and is a median but for the
-stop of the whole cluster, which is made once at each size.
+One real release of two pods streams to two clients while it is rolled back. The others are promoted
+releases of one stand-in pod each. Every figure is from one run in one sandbox. Rollbacks' times are
+medians, and the whole cluster is stopped once at each size.
+
+At each size the last 50 releases are applied and promoted, and the rest are restored from a backup,
+which is quicker. The CPU to add one is the leader's over those 50, until nothing more is written.
+It is given whole, and net of what the leader would have spent at rest in that time.
 """
 
 import argparse
@@ -16,47 +20,22 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import requests
 
+from hack.benchmarks.fleet import RESTRICTED, Fleet, create, release, writes
 from hack.support import ROOT
 from hack.support.kubectl import Kubectl, wait_for
 from hack.support.traffic import Traffic
 from specrelease_api.ladder import Rung
-from specrelease_api.names import API_VERSION, PROMOTE, RETRY, ROLLBACK
+from specrelease_api.names import PROMOTE, RETRY, ROLLBACK
 from specrelease_sandbox.cluster import Sandbox
 
-MODEL, NAME, FLEET = "HuggingFaceTB/SmolLM2-135M-Instruct", "chat", "fleet"
-WAVE = 25
-WRITES = re.compile(
-    r'apiserver_request_total\{.*resource="(\w+)".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".*\} (\S+)'
-)
-RESTRICTED = {
-    "runAsNonRoot": True,
-    "allowPrivilegeEscalation": False,
-    "capabilities": {"drop": ["ALL"]},
-    "seccompProfile": {"type": "RuntimeDefault"},
-}
+MODEL, NAME = "HuggingFaceTB/SmolLM2-135M-Instruct", "chat"
+ADDED = 50
 ONE_THREAD = {"name": "SPECRELEASE_THREADS", "value": "1"}
-
-
-def release(name, model, **spec):
-    bundle = {
-        "target": {"model": model},
-        "proposer": {"method": "ngram"},
-        "controller": {"policy": "fixed_k"},
-    }
-    metadata = {"name": name}
-    head = {"apiVersion": API_VERSION, "kind": "SpeculativeRelease", "metadata": metadata}
-    return head | {"spec": {"bundle": bundle} | spec}
-
-
-def create(kubectl, *documents):
-    kubectl("create", "--validate=false", "-f", "-", stdin="\n".join(map(json.dumps, documents)))
 
 
 def timed(action):
@@ -95,25 +74,19 @@ def time_rollbacks(kubectl, url, trials):
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
-def time_stop(sandbox, fleet, count):
+def steer_all(sandbox, verb):
+    command = [Path(sys.executable).with_name("specrelease"), verb, "-A"]
+    subprocess.run(command, env=os.environ | sandbox.env(), check=True, capture_output=True)
+
+
+def time_stop(sandbox, fleet):
     """Of the whole cluster, from before the command starts: until the last stand-in pod has been
-    lowered, by its own clock, and until the command has read every release's confirmation."""
-
-    def verb(*words):
-        command = [Path(sys.executable).with_name("specrelease"), *words, "-A"]
-        subprocess.run(command, env=os.environ | sandbox.env(), check=True, capture_output=True)
-
-    def last_lowered(enabled):
-        now, last = json.loads(fleet("logs", "node", "--tail=1"))
-        return now == enabled and [last]
-
-    wait_for("all to speculate", partial(last_lowered, count))
+    lowered, until the command has read every release's confirmation, and until the last write."""
+    fleet.await_pods(fleet.size)
     started = time.time()
-    confirmed = timed(partial(verb, "stop"))
-    (last,) = wait_for("all to stop", partial(last_lowered, 0))
-    verb("start")
-    wait_for("all to speculate again", partial(last_lowered, count))
-    return last - started, confirmed
+    confirmed = timed(partial(steer_all, sandbox, "stop"))
+    fleet.await_pods(0)
+    return fleet.speculating()[1] - started, confirmed, fleet.await_quiet() - started
 
 
 def round_seconds(url):
@@ -155,51 +128,6 @@ def time_undo(kubectl):
     return seconds
 
 
-def start_stand_ins(fleet):
-    fleet("create", "namespace", FLEET)
-    fleet("create", "serviceaccount", "node")
-    admin = ("--clusterrole=cluster-admin", f"--serviceaccount={FLEET}:node")
-    fleet("create", "clusterrolebinding", "stand-ins", *admin)
-    container = {
-        "name": "node",
-        "image": "runtime",
-        "command": ["python", str(Path(__file__).resolve().with_name("stand_in_node.py"))],
-        "env": [{"name": "ADDRESS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
-        "securityContext": RESTRICTED,
-    }
-    spec = {"serviceAccountName": "node", "containers": [container]}
-    create(fleet, {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "node"}, "spec": spec})
-
-
-def fill(fleet, have, want):
-    on_node = {
-        "nodeSelector": {"kubernetes.io/hostname": "stand-ins"},
-        "tolerations": [{"key": "stand-ins"}],
-    }
-    template = {"metadata": {"annotations": {"prometheus.io/scrape": "false"}}, "spec": on_node}
-    waves = [range(first, min(first + WAVE, want)) for first in range(have, want, WAVE)]
-
-    def settle(wave):
-        def is_promoted():
-            time.sleep(1)
-            # By name: to answer a selector, the API server would read every release.
-            listing = fleet.get("specrel", *(f"r{number}" for number in wave))["items"]
-            waiting = (it for it in listing if it["status"].get("phase") == "Canary")
-            if names := [it["metadata"]["name"] for it in waiting]:
-                fleet("annotate", "--overwrite", "specrel", *names, f"{PROMOTE}=1")
-            return all(it["status"].get("phase") == "Promoted" for it in listing) and all(
-                it["status"].get("state") == "ENABLED" for it in listing
-            )
-
-        wait_for(f"releases {wave}", is_promoted)
-
-    for before, wave in zip([None, *waves], waves, strict=False):
-        create(fleet, *(release(f"r{number}", "/none", template=template) for number in wave))
-        if before:
-            settle(before)
-    settle(waves[-1])
-
-
 class Operator:
     """The leader's process, as the host sees it among the sandbox's descendants."""
 
@@ -226,17 +154,27 @@ class Operator:
         return sum(map(int, (process / "stat").read_text().rpartition(")")[2].split()[11:13])) / 100
 
 
-def writes(kubectl):
-    """By anyone, since the API server does not count by client. Leases are renewed regardless."""
-    counts = Counter()
-    for resource, count in WRITES.findall(kubectl("get", "--raw", "/metrics")):
-        counts[resource] += 0 if resource in ("leases", "serviceaccounts") else int(float(count))
-    return counts
+def grow(fleet, operator, size, idle_seconds):
+    """The CPU to add a release, whole and net, and then the CPU and the writes at rest."""
+    added = min(ADDED, size - fleet.size)
+    fleet.restore(size - fleet.size - added)
+    fleet.await_quiet()
+    started, before = time.time(), operator.cpu_seconds
+    fleet.add(added)
+    fleet.await_quiet()
+    spent, seconds = operator.cpu_seconds - before, time.time() - started
+    idle, written = at_rest(fleet.kubectl, operator, idle_seconds)
+    return spent / added, (spent - idle * seconds) / added, idle, written
+
+
+def at_rest(kubectl, operator, seconds):
+    written, before = writes(kubectl), operator.cpu_seconds
+    time.sleep(seconds)
+    return (operator.cpu_seconds - before) / seconds, dict(writes(kubectl) - written)
 
 
 def measure(sandbox, options):
     kubectl = Kubectl(sandbox.env())
-    fleet = replace(kubectl, namespace=FLEET)
     # Neither the holdback nor a trigger may take the pods to K=0 before the annotation does.
     quiet = {
         "canary": {"holdbackPercent": 0},
@@ -247,41 +185,46 @@ def measure(sandbox, options):
     kubectl.follow(NAME, lambda it: it.release_id)
     kubectl("annotate", "specrel", NAME, f"{PROMOTE}=1")
     kubectl.follow(NAME, lambda it: it.holds("Promoted") and not it.holds("Reconciling"))
-    url, operator, have = sandbox.url(NAME), Operator(), 1
-    stops = []
-    start_stand_ins(fleet)
+    url, operator = sandbox.url(NAME), Operator()
     print(f"kubectl rollout undo: {time_undo(kubectl):.1f} s")
-    print(
-        "releases  annotate  to K=0  confirmed   round  CPU to add  idle CPU  peak memory  writes"
-    )
-    for count in (1, *options.releases):
-        before = operator.cpu_seconds
-        if count > have:
-            fill(fleet, have, count)
-        time.sleep(10)
-        each = (operator.cpu_seconds - before) / (count - have) if count > have else 0
-        written, before = writes(kubectl), operator.cpu_seconds
-        time.sleep(options.idle_seconds)
-        idle = (operator.cpu_seconds - before) / options.idle_seconds
-        written = dict(writes(kubectl) - written)
-        seconds = (*time_rollbacks(kubectl, url, options.trials), round_seconds(url), each)
-        times = "".join(f"{it * 1e3:7.0f} ms" for it in seconds)
-        cost = f"{idle:10.1%}{operator.peak_mib:9.0f} MiB  {written or 0}"
-        print(f"{count:8}{times}{cost}", flush=True)
-        have = count
-        if count > 1:
-            stops.append((count, *time_stop(sandbox, fleet, count - 1)))
-    print("releases  stop -A: to the last pod  to every confirmation")
-    for count, lowered, confirmed in stops:
-        print(f"{count:8}{lowered:24.2f} s{confirmed:21.2f} s")
+
+    def report(count, idle, written):
+        bare, last, confirmed = time_rollbacks(kubectl, url, options.trials)
+        print(
+            f"{count} releases\n"
+            f"  a bare annotate {bare * 1e3:.0f} ms, to K=0 {last * 1e3:.0f} ms, "
+            f"confirmed {confirmed * 1e3:.0f} ms, one round {round_seconds(url) * 1e3:.0f} ms\n"
+            f"  at rest {idle:.1%} of a core, writes {written or 0}",
+            flush=True,
+        )
+
+    report(1, *at_rest(kubectl, operator, options.idle_seconds / 3))
+    print(f"  peak memory {operator.peak_mib:.0f} MiB", flush=True)
+    fleet, sizes = Fleet(kubectl), sorted(set(options.releases))
+    for count in sizes:
+        whole, net, *rest = grow(fleet, operator, count - 1, options.idle_seconds)
+        report(count, *rest)
+        print(f"  CPU to add one {whole * 1e3:.0f} ms, net of rest {net * 1e3:.0f} ms", flush=True)
+        print(f"  peak memory {operator.peak_mib:.0f} MiB", flush=True)
+        lowered, confirmed, written = time_stop(sandbox, fleet)
+        print(
+            f"  stop -A: to the last pod {lowered:.2f} s, to every status {confirmed:.1f} s, "
+            f"to the last write {written:.0f} s; peak memory {operator.peak_mib:.0f} MiB",
+            flush=True,
+        )
+        if count != sizes[-1]:
+            steer_all(sandbox, "start")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--releases", type=int, nargs="*", default=[100, 1000, 2000])
+    parser.add_argument("--releases", type=int, nargs="*", default=[100, 2000])
     parser.add_argument("--trials", type=int, default=9)
     parser.add_argument("--idle-seconds", type=float, default=30)
     options = parser.parse_args()
+    if any(it < 3 for it in options.releases):
+        parser.error("--releases takes sizes of 3 or more")
+    os.environ.setdefault("GOGC", "300")  # The API server takes most of the run's time.
     with tempfile.TemporaryDirectory() as home:
         sandbox = Sandbox(Path(home))
         sandbox.up(ROOT / "charts/specrelease", detach=False)

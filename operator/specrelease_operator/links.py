@@ -60,16 +60,14 @@ class Link:
         self.report: Report | None = None
         self.failure: tuple[str, float] | None = None
         """How the last dial failed, and since when all have."""
+        self.has_been_directed = False
+        """By a plan, on this connection."""
         self._links = links
         self._pod = pod
         self._socket: aiohttp.ClientWebSocketResponse | None = None
         self._sent: Directive | None = None
         self._sent_at = 0.0
         self._task = asyncio.create_task(self._keep_dialling())
-
-    @property
-    def has_been_directed(self) -> bool:
-        return self._sent is not None and self._sent.seen is not None
 
     async def send(self, directive: Directive, term: int) -> None:
         """A directive that is lost here is sent again by the next plan."""
@@ -93,6 +91,7 @@ class Link:
             log.warning("cannot direct pod %s: %r", self._pod, error)
         else:
             self._sent, self._sent_at = directive, time.monotonic()
+            self.has_been_directed |= directive.seen is not None
 
     async def obey_stop(self) -> None:
         if (report := self.report) is None:
@@ -132,7 +131,7 @@ class Link:
             except Exception:
                 log.exception("the link to pod %s broke, and is made again", self._pod)
                 delay = longest
-            self._socket = self._sent = None
+            self._socket, self._sent, self.has_been_directed = None, None, False
             if self.report is not None:
                 self.report, delay = None, _REDIAL_SECONDS[0]
                 self._links.wake()
@@ -238,4 +237,4 @@ def _drop_unmatched(halves: dict[tuple[float, str], Pair]) -> None:
 
 
 def _state(report: Report) -> dict[str, object]:
-    return {name: value for name, value in report if name not in _UNEVENTFUL}
+    return {name: value for name, value in vars(report).items() if name not in _UNEVENTFUL}

@@ -21,7 +21,7 @@ import aiohttp
 import kopf
 from aiohttp import web
 from kubernetes.aio.client import ApiClient
-from prometheus_client import CONTENT_TYPE_LATEST, disable_created_metrics, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, disable_created_metrics
 
 from specrelease_api.logs import start_logging
 from specrelease_api.names import API_VERSION, RELEASE_LABEL
@@ -31,7 +31,7 @@ from specrelease_operator.cluster import CALL_ERRORS, Kind, Namespace, in_cluste
 from specrelease_operator.cluster.lease import LeadersClient, LeadershipLost, Lease
 from specrelease_operator.cluster.lost_rights import LostRights
 from specrelease_operator.credentials import ControlKey, KeyUnusable, load_control_key
-from specrelease_operator.metrics import LEADER
+from specrelease_operator.metrics import LEADER, exposition
 from specrelease_operator.observe.holds import Holds
 from specrelease_operator.observe.objects import LISTED_KINDS
 from specrelease_operator.reconciler import Reconcilers
@@ -194,7 +194,7 @@ async def _serve_health() -> None:
         return web.Response(text="ok")
 
     async def metrics(_: web.Request) -> web.Response:
-        body = await asyncio.to_thread(generate_latest)  # Of many releases, it takes a while.
+        body = await asyncio.to_thread(exposition)  # Of many releases, it takes a while.
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     disable_created_metrics()  # type: ignore[no-untyped-call]

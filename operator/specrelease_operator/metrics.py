@@ -1,12 +1,12 @@
 """The operator's own metrics, and those of each release that it leads."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 
-from prometheus_client import REGISTRY, Counter, Gauge, Histogram
+from prometheus_client import Counter, Gauge, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.reasons import OperatorReason
@@ -20,6 +20,8 @@ _Sample = tuple[str, dict[str, str], float]
 _BY_HAND = (OperatorReason.MANUAL_ROLLBACK, OperatorReason.STOPPED)
 _MARK_SECONDS = 3600
 _MOST_MARKS = 16
+_PREFIX = "specrelease_release_"
+_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 _FAMILIES = {
     "info": "Always 1. The labels `phase`, `rung` (the state), `stage` and `release_id` describe "
     "the revision in spec.",
@@ -59,7 +61,9 @@ class ReleaseMetrics(Collector):
 
     def __init__(self) -> None:
         self._samples: dict[ReleaseKey, list[_Sample]] = {}
-        self._marks: dict[ReleaseKey, list[DisableEventSpec]] = {}
+        self._marks: dict[ReleaseKey, list[tuple[DisableEventSpec, _Sample]]] = {}
+        self._lines: dict[ReleaseKey, tuple[list[_Sample], list[tuple[str, str]]]] = {}
+        """Each release's samples at the last scrape, and their lines with their families."""
 
     def observe(
         self, release: ReleaseKey, status: ReleaseStatus, *, wants_pods: bool = True
@@ -72,9 +76,9 @@ class ReleaseMetrics(Collector):
     def mark(self, release: ReleaseKey, event: DisableEventSpec) -> bool:
         """Whether it begins a disable, and is not one more step of a known one."""
         marks = self._marks.get(release, [])
-        if any(event.continues(known) for known in marks):
+        if any(event.continues(known) for known, _ in marks):
             return False
-        self._marks[release] = [*marks, event][-_MOST_MARKS:]
+        self._marks[release] = [*marks, (event, _mark(event))][-_MOST_MARKS:]
         return True
 
     def forget(self, release: ReleaseKey) -> None:
@@ -82,24 +86,55 @@ class ReleaseMetrics(Collector):
         self._marks.pop(release, None)
 
     def collect(self) -> Iterator[Metric]:
-        """It runs on a thread of its own, and so reads copies."""
-        samples = defaultdict(list, self._samples.copy())
-        for release, marks in self._marks.copy().items():
-            recent = (it for it in marks if it.time.timestamp() > time.time() - _MARK_SECONDS)
-            samples[release] = [*samples[release], *map(_mark, recent)]
-        families = {
-            name: GaugeMetricFamily(f"specrelease_release_{name}", text)
-            for name, text in _FAMILIES.items()
-        }
-        for (namespace, name), own in samples.items():
-            whose = {"release_namespace": namespace, "release_name": name}
+        families = {name: GaugeMetricFamily(_PREFIX + name, it) for name, it in _FAMILIES.items()}
+        for release, own in self._current().items():
             for family, labels, value in own:
-                families[family].add_sample(families[family].name, whose | labels, value)
+                families[family].add_sample(_PREFIX + family, _whose(release) | labels, value)
         yield from families.values()
+
+    def text(self) -> str:
+        """Only what has changed is spelt again: a scrape's thread takes time from any rollback."""
+        families = {
+            name: [f"# HELP {_PREFIX}{name} {it}\n# TYPE {_PREFIX}{name} gauge\n"]
+            for name, it in _FAMILIES.items()
+        }
+        before, now = self._lines, {}
+        for release, own in self._current().items():
+            samples, lines = before.get(release, ([], []))
+            if samples != own:
+                lines = [(it[0], _line(release, it)) for it in own]
+            now[release] = own, lines
+            for family, line in lines:
+                families[family].append(line)
+        self._lines = now
+        return "".join(map("".join, families.values()))
+
+    def _current(self) -> dict[ReleaseKey, list[_Sample]]:
+        """It runs on a thread of its own, and so reads copies."""
+        samples, since = self._samples.copy(), time.time() - _MARK_SECONDS
+        for release, marks in self._marks.copy().items():
+            recent = (sample for _, sample in marks if sample[2] > since)
+            samples[release] = [*samples.get(release, ()), *recent]
+        return samples
 
 
 RELEASES = ReleaseMetrics()
-REGISTRY.register(RELEASES)
+
+
+def exposition() -> bytes:
+    return generate_latest() + RELEASES.text().encode()
+
+
+def _whose(release: ReleaseKey) -> dict[str, str]:
+    return {"release_namespace": release[0], "release_name": release[1]}
+
+
+def _line(release: ReleaseKey, sample: _Sample) -> str:
+    family, labels, value = sample
+    pairs = sorted((_whose(release) | labels).items())
+    inside = ",".join(f'{name}="{it.translate(_ESCAPES)}"' for name, it in pairs)
+    number = floatToGoString(value)  # type: ignore[no-untyped-call]
+    return f"{_PREFIX}{family}{{{inside}}} {number}\n"
 
 
 def _samples_of(status: ReleaseStatus) -> Iterator[_Sample]:

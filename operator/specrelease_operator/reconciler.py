@@ -50,6 +50,7 @@ _RESYNC_STEP_SECONDS = 30  # Those that fall in one step share their requests.
 _CONFLICT_SECONDS = 0.05
 _GATHER_SECONDS = 0.1  # One change of a Deployment comes as a burst of events.
 _RELIST_SECONDS = 1  # A watch that starts over tells of all its objects in a burst.
+_ANSWER_SECONDS_EACH, _LONGEST_ANSWER_SECONDS = 0.01, 2
 _LONGEST_BACKOFF_SECONDS = 10
 _TURNS_AT_ONCE = 64  # A stop of the cluster wakes thousands, whose requests would time out.
 _NEWS = {"namespace", "name", "uid", "generation", "annotations", "deletionTimestamp"}
@@ -95,8 +96,10 @@ class Reconcilers:
         """Every pod is lowered before any release's loop takes time from that."""
         changed = [it for it in self.running.values() if it.take_holds()]
         await asyncio.gather(*(it.stop_pods() for it in changed))
+        # A pod's answer wakes its release, which then needs one pass and not two.
+        seconds = min(len(changed) * _ANSWER_SECONDS_EACH, _LONGEST_ANSWER_SECONDS)
         for reconciler in changed:
-            reconciler.woken.set()
+            asyncio.get_running_loop().call_later(seconds, reconciler.look_at_holds)
 
     def _relist(self) -> None:
         for reconciler in self.running.values():
@@ -122,6 +125,8 @@ class Reconciler:
         self._stop = Stop()
         self._holds: tuple[Hold, ...] = ()
         """Those in force."""
+        self._is_awaited = False
+        """Whether a hold has come or gone, and so someone waits for status to say so."""
         self._heard: Json | None = None
         """Of the release as its watch last had it, what our own status does not change."""
         self._refusals: tuple[str, ...] = ()
@@ -148,6 +153,7 @@ class Reconciler:
         """Whether others are in force than before."""
         now, before = datetime.now(UTC), self._holds
         self._holds = tuple(it for it in self._shared.holds.on(*self._key) if it.is_in_force(now))
+        self._is_awaited |= self._holds != before
         return self._holds != before
 
     async def stop_pods(self) -> None:
@@ -156,6 +162,10 @@ class Reconciler:
 
     def look_at_news(self) -> None:
         if self.reader.has_news:
+            self.woken.set()
+
+    def look_at_holds(self) -> None:
+        if self._is_awaited:
             self.woken.set()
 
     async def _run(self) -> None:
@@ -243,13 +253,20 @@ class Reconciler:
                 await records.store_seals()
             return until_resync
 
-        plan = await self._carry_out(world, objects, manifests, links)
+        # While others queue, every release's answer goes before any one's log.
+        defers_log = self._is_awaited and shared.turns.locked() and not self._refusals
+        self._is_awaited = False
+        plan = await self._carry_out(world, objects, manifests, links, defers_log=defers_log)
         RELEASES.observe(self._key, plan.summary.status, wants_pods=world.spec.replicas > 0)
         self._readings.follow(dict(plan.desired.queries))
         links.forget_other_trials(plan.state.trial)
 
         changed = plan.summary.status != world.status or self._refusals != world.refusals
         self._tick = _TICK_SECONDS if changed else min(2 * self._tick, _IDLE_TICK_SECONDS)
+        if defers_log:
+            is_new = plan.summary.status.held_by != world.status.held_by
+            self._is_awaited |= is_new and plan.state.ledger.is_descending
+            return 0
         if self._refusals != world.refusals:
             return _GATHER_SECONDS  # They are reported by the next pass.
         if changed or self._outbox.is_untidy or not plan.summary.is_settled:
@@ -258,7 +275,13 @@ class Reconciler:
         return min(until_resync, _ROUTE_SECONDS) if is_routed else until_resync
 
     async def _carry_out(
-        self, world: World, objects: Objects, manifests: Manifests, links: Links
+        self,
+        world: World,
+        objects: Objects,
+        manifests: Manifests,
+        links: Links,
+        *,
+        defers_log: bool,
     ) -> Plan:
         """Status rests on nothing that could not be stored: the plan is made again without it."""
         shared, now, refusals = self._shared, datetime.now(UTC), list[str]()
@@ -275,7 +298,7 @@ class Reconciler:
             world = lesser
         # Side by side: the Secret is there before its first pod, and no rollback waits for it.
         unmade, unwritten = await asyncio.gather(
-            self._secret.ensure(plan, manifests), actor.finish()
+            self._secret.ensure(plan, manifests), actor.finish(defers_log=defers_log)
         )
         self._refusals = tuple(dict.fromkeys((*unmade, *refusals, *unwritten)))
         return plan

@@ -1,6 +1,7 @@
 """How each of the cluster's programs is started. All addresses here are inside the namespace."""
 
 import json
+import os
 import platform
 import sys
 from dataclasses import dataclass, field
@@ -96,7 +97,8 @@ def api_server(home: Home) -> Program:
         f"--admission-control-config-file={admission}",
         "--profiling=false",
     ]
-    return Program("kube-apiserver", flags)
+    # A benchmark of many releases trades memory for the server's time.
+    return Program("kube-apiserver", flags, {"GOGC": os.environ.get("GOGC", "100")})
 
 
 def controller_manager(home: Home) -> Program:

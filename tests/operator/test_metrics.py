@@ -1,7 +1,10 @@
 from datetime import UTC, datetime, timedelta
+from unittest import mock
 
 import pytest
+from prometheus_client import generate_latest
 
+from specrelease_operator import metrics as module
 from specrelease_operator.metrics import ReleaseMetrics
 from tests.operator.stand_in import Cluster, bundle
 
@@ -55,3 +58,19 @@ def test_a_release_that_wants_no_pods_is_not_unready(canary):
     metrics = ReleaseMetrics()
     metrics.observe(KEY, canary.apply(replicas=0), wants_pods=False)
     assert not samples(metrics, "ready")
+
+
+def test_a_scrape_is_spelt_as_the_library_would_and_only_what_has_changed(canary, monkeypatch):
+    monkeypatch.setattr(module, "_line", line := mock.Mock(wraps=module._line))
+    metrics = ReleaseMetrics()
+    for number in range(50):
+        metrics.observe(
+            ("team", f"r{number}"), canary.measure(10, gain=0.05) if not number else canary.status
+        )
+    assert metrics.text() == generate_latest(metrics).decode()
+    line.reset_mock()
+    metrics.observe(KEY, canary.measure(40, gain=-0.9))
+    metrics.mark(KEY, canary.events[0].replace(reason_code='a"\\\n'))
+    metrics.forget(("team", "r1"))
+    assert metrics.text() == metrics.text() == generate_latest(metrics).decode()
+    assert line.call_count == metrics.text().count('release_name="chat"')

@@ -1,9 +1,11 @@
 """`stop`, `start`, `freeze` and `thaw`: make or lift a Hold, and hear it from every release."""
 
 import asyncio
+import random
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -26,6 +28,7 @@ from specrelease_operator.cluster import CALL_ERRORS, Kind, Namespace
 _POLL_SECONDS = 0.3
 _TELL_SECONDS = 10
 _NAMED = 5
+_SAMPLED = 20
 
 
 class Reach(NamedTuple):
@@ -148,9 +151,27 @@ async def _hear(
             if asked > told + _TELL_SECONDS:
                 told = asked
                 typer.echo(left, err=True)
-        # A list of many releases is slow, and takes from the operator's own share of the server.
-        await asyncio.sleep(max(_POLL_SECONDS, 2 * (time.monotonic() - asked)))
+            if len(releases) > _SAMPLED:
+                until = min(began + seconds, time.monotonic() + _TELL_SECONDS)
+                await _await_some(cluster, late, progress, until)
+        await asyncio.sleep(_POLL_SECONDS)
     raise CliError(f"timed out after {seconds:g} s, and it goes on: {left}")
+
+
+async def _await_some(
+    cluster: Namespace,
+    late: list[Snapshot],
+    progress: Callable[[ReleaseStatus], bool | None],
+    until: float,
+) -> None:
+    """A list of many releases takes from the operator's own share of the server."""
+    with suppress(CliError, *CALL_ERRORS):  # The next list tells of what has gone or failed.
+        for it in random.sample(late, min(len(late), _SAMPLED)):
+            place = cluster.beside(it.namespace)
+            while not progress((await Snapshot.read(place, it.name)).status):
+                if time.monotonic() > until:
+                    return
+                await asyncio.sleep(_POLL_SECONDS)
 
 
 def _still_held(releases: list[Snapshot], type_: HoldType) -> str:

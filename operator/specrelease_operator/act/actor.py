@@ -11,7 +11,7 @@ from specrelease_api.wire import Json
 from specrelease_operator.act.outbox import Outbox
 from specrelease_operator.act.records import Records
 from specrelease_operator.act.workloads import Workloads
-from specrelease_operator.cluster import ClusterError, Kind, Namespace
+from specrelease_operator.cluster import ClusterError, Kind, Namespace, without_managers
 from specrelease_operator.cluster.lease import Lease
 from specrelease_operator.decide import Plan
 from specrelease_operator.links import Link, Links
@@ -49,17 +49,27 @@ class Actor:
             return world.with_no_news_to_store(tuple(unsealed)), refusals + unsealed
         return None, refusals + unstored + unlifted + unsealed
 
-    async def finish(self) -> list[str]:
+    async def finish(self, *, defers_log: bool = False) -> list[str]:
         """Returns why any object could not be written, for the next plan to report."""
-        release, status = self.objects.release, self.outbox.tidy(self.plan.summary.status)
-        if status != self.plan.state.world.status:
+        release, summary, before = (
+            self.objects.release,
+            self.plan.summary,
+            self.plan.state.world.status,
+        )
+        status, refusals = summary.status, list[str]()
+        if status != before or summary.is_settled or not self.outbox.may_linger:
+            status = self.outbox.tidy(status)
+        if status != before:
             release = await self._store_status(release, status)
         await self._direct_pods()
-        _, (flushed, refusals) = await asyncio.gather(
-            self._announce(), self.outbox.flush(status, release)
-        )
-        if flushed != status:
-            release = await self._store_status(release, self.outbox.tidy(flushed))
+        if defers_log:
+            await self._announce()
+        else:
+            _, (flushed, refusals) = await asyncio.gather(
+                self._announce(), self.outbox.flush(status, release)
+            )
+            if flushed != status:
+                release = await self._store_status(release, self.outbox.tidy(flushed))
         await self._remove_annotations(release)
         workloads = Workloads(self.plan, self.objects, self.manifests, self.namespace)
         return refusals + await workloads.converge()
@@ -86,7 +96,8 @@ class Actor:
         return [(self.links.by_pod[pod], full) for pod, full in directives]
 
     async def _store_status(self, release: Json, status: ReleaseStatus) -> Json:
-        return await self.namespace.replace(release | {"status": status.to_json()}, "status")
+        stored = without_managers(release) | {"status": status.to_json()}
+        return await self.namespace.replace(stored, "status")
 
     async def _announce(self) -> None:
         for notice in self.plan.summary.notices:

@@ -7,6 +7,7 @@ that write is done. While the API server refuses entries, the release is Stalled
 """
 
 import logging
+import time
 from datetime import datetime
 
 from specrelease_api.bundle import abbreviate, digest_of
@@ -22,6 +23,9 @@ from specrelease_operator.metrics import RELEASES
 
 log = logging.getLogger(__name__)
 
+_LINGER_SECONDS = 30  # A new leader would offer the webhook again what status still has.
+_MOST_LINGERING = 20
+
 
 class Outbox:
     def __init__(self, namespace: Namespace, webhook: Webhook) -> None:
@@ -29,10 +33,17 @@ class Outbox:
         self._webhook = webhook
         self._written: set[tuple[int, datetime]] = set()
         """Status still has these entries. They leave it with its next write, which saves one."""
+        self._written_at = 0.0
 
     @property
     def is_untidy(self) -> bool:
         return bool(self._written)
+
+    @property
+    def may_linger(self) -> bool:
+        """Whether they can still wait for that write."""
+        is_recent = time.monotonic() < self._written_at + _LINGER_SECONDS
+        return is_recent and len(self._written) <= _MOST_LINGERING
 
     def tidy(self, status: ReleaseStatus) -> ReleaseStatus:
         entries = status.ledger.unwritten
@@ -48,11 +59,12 @@ class Outbox:
                 refusals.append(why)
             return why is None
 
-        self._written.clear()
-        for entry in stored.ledger.unwritten:
+        self._written &= {(it.sequence, it.time) for it in stored.ledger.unwritten}
+        for entry in self.tidy(stored).ledger.unwritten:
             if not await write(log_entry_manifest(release, entry)):
                 break
             self._written.add((entry.sequence, entry.time))
+            self._written_at = time.monotonic()
             self._webhook.offer(key, entry)
         events = stored.unwritten_events
         while events and await write(disable_event_manifest(release, event := events[0])):

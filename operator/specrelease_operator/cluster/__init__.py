@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 from aiohttp import ClientError, ClientTimeout
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient, Configuration
-from pydantic_core import from_json
+from pydantic_core import from_json, to_jsonable_python
 
 from specrelease_api.names import API_VERSION
 from specrelease_api.wire import Json
@@ -269,15 +269,15 @@ class Namespace:
         client: Any = self._client  # Its methods carry no annotations.
         while (wait := _resumes_at.get(client, 0) - time.monotonic()) > 0:  # noqa: ASYNC110
             await asyncio.sleep(wait)
-        request = await client.param_serialize(
+        _, url, headers, *_ = await client.param_serialize(
             method,
             path,
             query_params=list((query or {}).items()),
             header_params={"Content-Type": content_type, "Accept": "application/json"},
-            body=body,
             auth_settings=["BearerToken"],
         )
-        reply = await client.call_api(*request, _request_timeout=patience)
+        plain = to_jsonable_python(body)  # The client would walk it in Python.
+        reply = await client.call_api(method, url, headers, plain, _request_timeout=patience)
         # To an eviction, 429 is a disruption budget's answer, and says nothing of the server.
         if reply.status == HTTPStatus.TOO_MANY_REQUESTS and not path.endswith("/eviction"):
             asked = reply.response.headers.get("Retry-After", "")
@@ -312,6 +312,12 @@ def key_of(item: Json) -> tuple[str, str]:
 def is_owned(item: Json, owner: Json) -> bool:
     references = item["metadata"].get("ownerReferences", [])
     return any(reference["uid"] == owner["metadata"]["uid"] for reference in references)
+
+
+def without_managers(item: Json) -> Json:
+    """A write that has no managed fields leaves the stored ones to the API server."""
+    metadata = {key: it for key, it in item["metadata"].items() if key != "managedFields"}
+    return item | {"metadata": metadata}
 
 
 def label(item: Json, key: str) -> str:

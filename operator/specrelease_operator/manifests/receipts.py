@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from functools import lru_cache
 
 from specrelease_api.bundle import Bundle, abbreviate, digest_of
 from specrelease_api.names import COMPONENT_LABEL, RELEASE_LABEL
@@ -28,13 +27,23 @@ def receipt_data(key: str, receipt: Receipt) -> Json:
     }
 
 
-def kept_receipts(release: str, config_maps: Iterable[Json]) -> tuple[tuple[str, Receipt], ...]:
-    """Each with its key. The name is a digest of both, so one that was altered is left out."""
-    return tuple(
-        (key, receipt)
-        for item in config_maps
-        if (receipt := _kept(release, item["metadata"]["name"], key := _key(item), _text(item)))
-    )
+def kept_receipts(
+    release: str, config_maps: Iterable[Json], checked: set[int]
+) -> tuple[tuple[str, Receipt], ...]:
+    """Each with its key. The name is a digest of both, so one that was altered is left out.
+
+    That digest takes milliseconds, so the release remembers in `checked` which were sound.
+    """
+    kept = {}
+    for item in filter(_text, config_maps):
+        name, key, text = item["metadata"]["name"], _key(item), _text(item)
+        if (mark := hash((name, key, text))) in checked:
+            kept[mark] = key, Receipt.model_validate_json(text)
+        elif (receipt := _read(text)) and name == receipt_name(release, key, receipt):
+            kept[mark] = key, receipt
+    checked.clear()
+    checked.update(kept)
+    return tuple(kept.values())
 
 
 def outdated_receipts(config_maps: Iterable[Json], retained: Iterable[Bundle]) -> list[Json]:
@@ -69,12 +78,6 @@ def _key(config_map: Json) -> str:
 
 def _text(config_map: Json) -> str:
     return str(config_map.get("data", {}).get(_FILE, ""))
-
-
-@lru_cache(maxsize=256)  # Every pass asks, and the digest of a profile takes milliseconds.
-def _kept(release: str, name: str, key: str, text: str) -> Receipt | None:
-    receipt = _read(text)
-    return receipt if receipt and name == receipt_name(release, key, receipt) else None
 
 
 def _read(text: str) -> Receipt | None:

@@ -13,6 +13,7 @@ from specrelease_operator.cluster import Kind, Listing, Namespace
 
 _RELEASES_IN_A_REQUEST = 100
 _REQUESTS_AT_ONCE = 32
+_GATHER_SECONDS = 0.25  # After a request, for the releases that are applied one after another.
 
 _Waiting = dict[asyncio.Future[Listing], str]
 
@@ -37,6 +38,8 @@ class Lister:
                 async with self._slots:
                     first = list(islice(waiting, _RELEASES_IN_A_REQUEST))
                     await _answer(namespace, kind, {it: waiting.pop(it) for it in first})
+                if len(waiting) < _RELEASES_IN_A_REQUEST:
+                    await asyncio.sleep(_GATHER_SECONDS)
         finally:
             del self._queues[namespace.name, kind]
 

@@ -6,18 +6,20 @@ Those three arrive in any order, so the highest resource version of each name wi
 from pydantic_core import from_json, to_json
 
 from specrelease_api.wire import Json
+from specrelease_operator.cluster import without_managers
 
 
 class Mirror:
     def __init__(self) -> None:
-        self._items: dict[str, Json] = {}
+        self._items: dict[str, bytes] = {}
+        """As JSON, which takes a fifth of the memory and none of the collector's time."""
         self._versions: dict[str, int] = {}
         """Also of those that have gone."""
         self._listed_at = 0
 
     @property
     def items(self) -> list[Json]:
-        return [item for _, item in sorted(self._items.items())]
+        return [from_json(item) for _, item in sorted(self._items.items())]
 
     def take(self, item: Json) -> bool:
         """Whether it is news."""
@@ -49,7 +51,6 @@ class Mirror:
         return max(self._listed_at, self._versions.get(name, 0))
 
 
-def _slim(item: Json) -> Json:
-    """Managed fields are over half of an object, and this parser shares equal strings."""
-    metadata = {key: it for key, it in item["metadata"].items() if key != "managedFields"}
-    return dict(from_json(to_json(item | {"metadata": metadata})))
+def _slim(item: Json) -> bytes:
+    """Managed fields are nearly half of an object."""
+    return to_json(without_managers(item))

@@ -53,6 +53,7 @@ class Objects:
     latches: Sequence[Json] = ()
     complaints: Mapping[str, str] = field(default_factory=dict)
     """By the name of what waits."""
+    checked_receipts: set[int] = field(default_factory=set)
 
     @property
     def is_going(self) -> bool:
@@ -92,7 +93,8 @@ class Objects:
         return read_revisions(it for it in copies if label(it, COMPONENT_LABEL) == SEAL)
 
     def receipts(self) -> tuple[tuple[str, Receipt], ...]:
-        return kept_receipts(self.release["metadata"]["name"], self.of(Kind.ConfigMap))
+        name = self.release["metadata"]["name"]
+        return kept_receipts(name, self.of(Kind.ConfigMap), self.checked_receipts)
 
 
 class Reader:
@@ -111,6 +113,7 @@ class Reader:
         self._complaints = Complaints(namespace)
         self._mirrors = {kind: Mirror() for kind in LISTED_KINDS}
         self._in_doubt: set[tuple[Kind, str]] = set()
+        self._checked_receipts: set[int] = set()
         namespace.after_write = self._written
 
     def hear(self, kind: Kind, item: Json, *, is_gone: bool = False) -> None:
@@ -168,6 +171,7 @@ class Reader:
             listings[Kind.Pod],
             offered_evidence(listings[Kind.ConfigMap]),
             latches=listings[Kind.Latch],
+            checked_receipts=self._checked_receipts,
         )
 
     def _written(self, kind: Kind, name: str, stored: Json | None) -> None:

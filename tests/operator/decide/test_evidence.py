@@ -89,4 +89,4 @@ def test_a_kept_receipt_counts_only_as_it_was_written():
     variants = [data, data | {"key": "other"}, data | {"receipt.json": forged}, {}]
     metadata = {"name": receipt_name("chat", "key", RECEIPT)}
     config_maps = [{"metadata": metadata, "data": it} for it in variants]
-    assert kept_receipts("chat", config_maps) == (("key", RECEIPT),)
+    assert kept_receipts("chat", config_maps, set()) == (("key", RECEIPT),)
