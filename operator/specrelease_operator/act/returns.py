@@ -9,7 +9,14 @@ from kubernetes.aio.client import ApiClient
 
 from specrelease_api.names import LENT_LABEL, RELEASE_LABEL
 from specrelease_api.wire import Json
-from specrelease_operator.cluster import CALL_ERRORS, ClusterError, Kind, Namespace, refusal_of
+from specrelease_operator.cluster import (
+    CALL_ERRORS,
+    ClusterError,
+    Kind,
+    Namespace,
+    about,
+    refusal_of,
+)
 from specrelease_operator.settings import ChartValues
 from specrelease_operator.traffic import PROVIDERS, http_route
 from specrelease_operator.traffic.interface import Provider
@@ -55,7 +62,11 @@ async def give_back(place: Namespace, only: set[tuple[str, str]] | None = None) 
             namespace = place.beside(item["metadata"]["namespace"])
             noted = provider.NOTES.on(item)
             for release in (it for it in noted if only is None or (namespace.name, it) in only):
-                if why := await refusal_of(item, _return(namespace, provider, item, release)):
+                try:
+                    why = await refusal_of(item, _return(namespace, provider, item, release))
+                except (LookupError, TypeError, ValueError) as error:  # Anyone may edit a note.
+                    why = about(item, f"its note cannot be read: {type(error).__name__}")
+                if why:
                     log.warning("cannot put back what %s had changed in %s", release, why)
 
 

@@ -5,10 +5,11 @@ release needs no finalizer, and nothing waits for an operator that has been unin
 """
 
 import json
+import re
 from dataclasses import dataclass
 
 from specrelease_api.names import LENT_LABEL
-from specrelease_api.wire import Json
+from specrelease_api.wire import DNS_LABEL, Json
 from specrelease_operator.cluster import annotation
 
 
@@ -21,7 +22,8 @@ class Notes:
     def on(self, item: Json) -> dict[str, Json]:
         try:
             notes = json.loads(annotation(item, self.key))
-            return {release: it for release, it in notes.items() if isinstance(it, dict)}
+            named = ((name, it) for name, it in notes.items() if re.fullmatch(DNS_LABEL, name))
+            return {release: it for release, it in named if isinstance(it, dict)}
         except (AttributeError, RecursionError, ValueError):
             return {}
 

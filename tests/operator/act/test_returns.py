@@ -117,7 +117,9 @@ async def test_what_its_owner_has_led_elsewhere_since_only_loses_the_note(store)
         assert store[kind]["spec"] == spec and "annotations" not in store[kind]["metadata"]
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"chat": 3}', '{"chat": {"port": 3}}'])
+@pytest.mark.parametrize(
+    "text", ["", "[]", '{"chat": 3}', '{"chat": {"port": 3}}', '{"a/b": {"port": {}}}']
+)
 async def test_a_note_that_cannot_be_read_changes_no_traffic(store, text):
     store[Kind.Service]["metadata"]["annotations"][WRITTEN_SELECTOR] = text
     await returns.give_back(store)
