@@ -118,7 +118,7 @@ def vllm() -> str:
         files = [
             most,
             (program, "/usr/local/bin/vllm"),
-            (f"{scratch}/modelinfos", "/opt/modelinfos"),
+            ("--chmod=755", f"{scratch}/modelinfos", "/opt/modelinfos"),
         ]
         return _assemble(name, base(), settings, files)
 
