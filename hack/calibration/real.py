@@ -2,10 +2,12 @@
 
     python -m hack.calibration.real [specrelease | vllm] [--closed-loop] [--turns N]
 
-The release is an example with no `canary` section, in a sandbox. Its clients ask for a text back,
-at the times of the simulation's bursty load, thinned to what one thread can carry. Once it is
-promoted, each minute of the load that its last stage met is played twice more: at ENABLED, and
-rolled back to TARGET_ONLY. The clients time those themselves. Run it on an otherwise idle machine.
+The release is an example, in a sandbox, with one stage that ends at 20 pairs of default blocks. Its
+clients ask for a text back, at the times of the simulation's bursty load, thinned to what one
+thread can carry. Then each minute of that load is played twice more: at ENABLED, and rolled back to
+TARGET_ONLY. The clients time those themselves.
+
+With --closed-loop the release has no `canary` section, and must be promoted by its gate.
 """
 
 import argparse
@@ -25,8 +27,9 @@ from hack.support import ROOT
 from hack.support.cluster import checked_sandbox
 from hack.support.kubectl import Kubectl, is_stuck
 from hack.support.traffic import NOTES, Ask
+from specrelease_api.findings import StageReport
 from specrelease_api.ladder import Rung
-from specrelease_api.names import RETRY, ROLLBACK
+from specrelease_api.names import PROMOTE, RETRY, ROLLBACK
 from specrelease_api.status import Phase, ReleaseStatus
 from specrelease_api.wire import Json
 from specrelease_evidence.evaluation.client import ModelServer, TimedReply, send
@@ -66,12 +69,16 @@ class Clients:
         return replies
 
 
-def release_of(engine: str) -> Json:
+def release_of(engine: str, *, is_default: bool) -> Json:
     release = dict(yaml.safe_load((ROOT / "examples" / _EXAMPLES[engine]).read_text()))
     del release["spec"]["canary"]
-    if engine == "vllm":  # It has no replay at the batch cap, and would wait a day for its peak.
-        release["spec"]["canary"] = {"gate": {"peakConcurrency": 0.5}}
-        release["spec"]["bundle"]["runtime"]["maxBatch"] = 16
+    if not is_default:
+        release["spec"]["bundle"].setdefault("runtime", {})["maxBatch"] = 16
+        stages = [{"name": "full", "exposure": 50}]
+        release["spec"]["canary"] = {
+            "stages": stages,
+            "gate": {"looks": [20], "peakConcurrency": 0.1},
+        }
     return release
 
 
@@ -115,6 +122,12 @@ def _steer(kubectl: Kubectl, rung: Rung) -> None:
     kubectl.follow(_NAME, lambda it: it.state is rung and it.phase is not Phase.CANARY)
 
 
+def _last_stage(status: ReleaseStatus) -> StageReport:
+    if status.phase is Phase.CANARY and status.progress:
+        return status.progress.stages[-1]
+    return status.reports[-1].stage
+
+
 def _gain(sums: Array) -> float:
     on, off = sums[:, 0] / sums[:, 1]
     return float(100 * (on / off - 1))
@@ -132,16 +145,20 @@ def main() -> None:
     times = times[rng.random(len(times)) < share / loads.REQUESTS_A_SECOND]
     with tempfile.TemporaryDirectory() as home, checked_sandbox(Path(home)) as sandbox:
         kubectl, applied = Kubectl(sandbox.env()), time.time()
-        kubectl("apply", "-f", "-", stdin=yaml.safe_dump(release_of(given.engine)))
+        release = release_of(given.engine, is_default=given.closed_loop)
+        kubectl("apply", "-f", "-", stdin=yaml.safe_dump(release))
         kubectl.follow(_NAME, lambda it: it.stage, seconds=_PATIENCE_SECONDS)
         server = ModelServer.parse(sandbox.url(_NAME), _NAME, _NAME, None)
         clients = Clients(server, None if given.closed_loop else times)
         began, status = time.time(), asyncio.run(canary(kubectl, clients))
-        minutes, last = (time.time() - applied) / 60, status.reports[-1:]
-        if not (status.holds("Promoted") and last and (look := last[0].stage.look)):
+        minutes, stage = (time.time() - applied) / 60, _last_stage(status)
+        print(f"after {minutes:.1f} min, {status.phase}: {stage.message}", file=sys.stderr)
+        if not (look := stage.look) or (given.closed_loop and not status.holds("Promoted")):
             sys.exit(f"it was not promoted: {status.message}")
-        print(f"promoted in {minutes:.1f} min: {last[0].stage.message}", file=sys.stderr)
-        start = last[0].stage.started_at.timestamp() - began
+        if not status.holds("Promoted"):
+            kubectl("annotate", "specrel", _NAME, f"{PROMOTE}={status.attempt}")
+        kubectl.follow(_NAME, lambda it: it.holds("Promoted") and it.state is Rung.ENABLED)
+        start = max(stage.started_at.timestamp() - began, 0)
         sums = long_runs(kubectl, clients, start, given.turns)
     heads = ["Engine", "Minutes from `apply`", "Pairs", "The canary's gain", "In long runs"]
     each = [_gain(it) for it in sums]
