@@ -15,7 +15,7 @@ from specrelease_api.names import API_VERSION, PROMOTE
 NAMESPACE = "fleet"
 _AT_ONCE = 25
 _IN_A_NAMESPACE = 100
-_RESTORERS, _MOST_BEHIND = 3, 300
+_RESTORERS, _MOST_BEHIND = 3, 200
 _QUIET_SECONDS = 3
 _SAMPLE = "the-sample"
 _WRITES = re.compile(

@@ -34,7 +34,7 @@ def test_the_agent_has_an_image_that_the_cluster_can_pull(tmp_path, is_published
 
 @pytest.mark.parametrize("template", ["operator.yaml", "test.yaml"])
 def test_the_charts_own_pods_pass_a_quota_on_requests_and_limits(template):
-    pod = render(template)[0]["spec"]
+    (pod,) = (it["spec"] for it in render(template) if it["kind"] in ("Deployment", "Pod"))
     for container in pod.get("template", {"spec": pod})["spec"]["containers"]:
         given = container["resources"]
         assert given["requests"].keys() == given["limits"].keys() == {"cpu", "memory"}
