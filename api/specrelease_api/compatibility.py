@@ -364,6 +364,11 @@ def why_not_live(bundle: Bundle, kept: Iterable[tuple[str, Receipt]]) -> str | N
     return why or "runtime.control is restart"
 
 
+def why_shim_failed(bundle: Bundle, problem: str | None) -> str | None:
+    """If that is what a pod's problem, which holds its engine's last words, comes to."""
+    return driver_of(bundle).blames_shim(problem) if problem else None
+
+
 def check_pinned_receipt(sealed: Bundle, receipt: Receipt | None) -> tuple[Flaw, ...]:
     """For a receipt that came with the release, and not from one of its pods."""
     field, pinned = "evidence.receipt", sealed.evidence.receipt if sealed.evidence else None

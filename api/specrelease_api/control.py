@@ -159,6 +159,8 @@ class Report(Value):
     """Of the last directive that the engine took."""
     obstacle: str | None = None
     """Why the pod cannot do as it was directed, such as a draft model that will not load."""
+    proposer_is_gone: bool | None = None
+    """Set once it has freed weights that it cannot load again. Only a new pod can speculate."""
     terminating: bool = False
     open_streams: NonNegativeInt = 0
     disable_count: NonNegativeInt = Field(0, alias=POD_COUNT)

@@ -38,6 +38,8 @@ STATE_FOLDER = "/var/run/specrelease"
 SERVING_FILE, HOOK_FILE = "serving", "hook"
 """In the state folder: until the agent has drained, and while the user's preStop hook runs."""
 TERMINATION_FILE = "/dev/termination-log"
+SHIM_FAILED = "its shim failed with "
+"""How an engine's last words begin, if that is why it did not start."""
 
 BUNDLE_VARIABLE = "SPECRELEASE_BUNDLE"
 """The sealing Job's input."""

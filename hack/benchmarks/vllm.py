@@ -14,6 +14,7 @@ import random
 import statistics
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import aiohttp
@@ -35,6 +36,8 @@ RATIOS = {
     "With agent and shim, against bare vLLM at the same K": ("shim on", "bare"),
     "K=0 under the shim, against no speculation: n-grams": ("shim off", "plain"),
     "K=0 under the shim, against no speculation: a draft model": ("draft off", "plain"),
+    "The same, as the gate reads it, without the proposer's time": ("draft off, net", "plain"),
+    "The same, at PROPOSER_QUIESCED": ("draft quiet", "plain"),
     "Speculation on these prompts, against no speculation": ("shim on", "plain"),
 }
 
@@ -44,16 +47,18 @@ async def ask_all(client, on_event=None):
     return await asyncio.gather(stream(client, 0, TOKENS, on_event), *others)
 
 
-async def compare(sides, rounds):
-    """Each side is a client, and what to do before its turn."""
-    seconds = {name: [] for name in sides}
+async def compare(sides, rounds, records):
+    """Each side is a client, and what to do before its turn. `records` are the draft model's."""
+    seconds = defaultdict(list)
     for _ in range(rounds + 1):
         for name in random.sample(sorted(sides), len(sides)):
             client, prepare = sides[name]
             prepare()
+            records.clear()
             began = time.perf_counter()
             await ask_all(client)
             seconds[name].append(time.perf_counter() - began)
+            seconds[f"{name}, net"].append(seconds[name][-1] - sum(it.overhead for it in records))
     for title, (ours, theirs) in RATIOS.items():
         # The first round warms each engine up.
         ratios = [b / a for a, b in zip(seconds[ours][1:], seconds[theirs][1:], strict=True)]
@@ -113,8 +118,9 @@ async def measure_engines(folder, rounds, switches):
                 "shim on": (ngram.client, lambda: ngram.direct(mode=Mode.ON)),
                 "shim off": (ngram.client, lambda: ngram.direct(Rung.TARGET_ONLY)),
                 "draft off": (draft.client, lambda: draft.direct(Rung.TARGET_ONLY)),
+                "draft quiet": (draft.client, lambda: draft.direct(Rung.PROPOSER_QUIESCED)),
             }
-            await compare(sides, rounds)
+            await compare(sides, rounds, draft.rounds)
         if switches:
             await switch_often(pods[0], switches)
 

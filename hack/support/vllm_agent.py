@@ -21,7 +21,9 @@ from specrelease_pod.agent.agent import Agent
 from specrelease_pod.agent.engine import StockEngine
 from specrelease_pod.agent.probe import TEXTS
 from specrelease_pod.agent.routes import serving_app
+from specrelease_pod.records import RoundRecord
 from specrelease_pod.serving.config import Config
+from specrelease_pod.shim.messages import Step
 
 
 async def until(condition: Callable[[], object]) -> None:
@@ -62,6 +64,8 @@ class LivePod:
     agent: Agent
     client: ClientSession
     running: asyncio.Task[None]
+    rounds: list[RoundRecord]
+    """All that the shim has told of."""
 
     @property
     def report(self) -> Report:
@@ -103,6 +107,18 @@ class LivePod:
             stopping = True
 
 
+def _overhear(agent: Agent) -> list[RoundRecord]:
+    steering: Any = agent.steering
+    record_step, rounds = steering._record_step, []
+
+    def overhear(step: Step) -> None:
+        rounds.append(step.record)
+        record_step(step)
+
+    steering._record_step = overhear
+    return rounds
+
+
 @contextlib.asynccontextmanager
 async def live_pod(bundle: Bundle, url: str, shim: Path) -> AsyncIterator[LivePod]:
     config, engine = (
@@ -110,7 +126,7 @@ async def live_pod(bundle: Bundle, url: str, shim: Path) -> AsyncIterator[LivePo
         StockEngine(bundle, "chat", URL(url)),
     )
     agent = Agent(config, engine, speculative=False, shim=shim)
-    running = asyncio.create_task(agent.run())
+    rounds, running = _overhear(agent), asyncio.create_task(agent.run())
     front = TestServer(serving_app(config, agent), handler_cancellation=True)
     async with engine.session, front, client_of(front.make_url("")) as client:
         try:
@@ -118,7 +134,7 @@ async def live_pod(bundle: Bundle, url: str, shim: Path) -> AsyncIterator[LivePo
                 lambda: agent.takes_requests or agent.state.report.obstacle or running.done()
             )
             assert agent.takes_requests, agent.state.report.obstacle
-            yield LivePod(agent, client, running)
+            yield LivePod(agent, client, running, rounds)
         finally:
             running.cancel()
             with contextlib.suppress(asyncio.CancelledError):

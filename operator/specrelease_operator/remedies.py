@@ -24,6 +24,10 @@ _REMEDIES = {
     "service ?account .* not found": f"check {_POD}.serviceAccountName",
     "no PriorityClass": f"check {_POD}.priorityClassName",
     "RuntimeClass": f"check {_POD}.runtimeClassName",
+    "See root cause above": (
+        "`kubectl specrelease logs --previous` has it; if it names specrelease_pod, keep the "
+        "PYTHONPATH that the engine is given, or set spec.bundle.runtime.control to restart"
+    ),
     "CreateContainerConfigError": f"check env and envFrom in {_POD}.containers",
     "more than one PodDisruptionBudget": "set spec.disruptionBudget.enabled to false",
     "^LeaderWorkerSet .*(404|could not find the requested resource)": (

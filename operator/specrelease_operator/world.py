@@ -67,6 +67,8 @@ class Pod:
     address: str = ""
     speculative: bool = False
     """Whether it always speculates, as some do under the Restart control."""
+    restart_mark: str | None = None
+    """Its revision's `restarted_at` when it was made, as written in its template."""
 
     @property
     def withheld(self) -> bool:

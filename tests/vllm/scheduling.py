@@ -10,6 +10,8 @@ import socket
 import time
 import traceback
 from collections import deque
+from types import SimpleNamespace
+from unittest import mock
 
 import torch
 from vllm import SamplingParams
@@ -22,9 +24,11 @@ from vllm.v1.structured_output import StructuredOutputManager
 
 from specrelease_pod.permit import Permit, PermitMode
 from specrelease_pod.records import Departure
-from specrelease_pod.shim import messages
-from specrelease_pod.shim import vllm as shim
+from specrelease_pod.shim import messages, weights
+from specrelease_pod.shim import vllm_scheduler as shim
 from specrelease_pod.shim.messages import Hello, Settled, Step, Terms
+from specrelease_pod.shim.overhead import Overhead
+from specrelease_pod.shim.vllm_worker import ORDER, Order, Proposer
 
 CONFIG = EngineArgs(
     model="HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -68,10 +72,11 @@ class Engine:
         self.heard.append(message)
         return message
 
-    def allow(self, mode, budget=None, seconds=600, for_own=False):
+    def allow(self, mode, budget=None, seconds=600, for_own=False, unload=False):
         self.number += 1
         permit = Permit(self.number, mode, (3,), budget, 0, time.monotonic() + seconds)
-        self.agent.sendall(messages.encode(Terms(self.number, permit, "ours", for_own, False)))
+        terms = Terms(self.number, permit, "ours", for_own, False, unload)
+        self.agent.sendall(messages.encode(terms))
         switch = self.scheduler.schedule.func.__self__._switch
         while switch._terms.number != self.number:
             time.sleep(0.001)
@@ -190,6 +195,58 @@ def under_data_parallelism_it_leaves_the_scheduler_as_it_was():
     config.parallel_config.data_parallel_size = 2
     engine = Engine(config)
     assert "deadlock" in engine.hello.refusal and "schedule" not in vars(engine.scheduler)
+
+
+def once_the_proposer_is_to_be_freed_no_permit_brings_drafts_back():
+    engine = Engine()
+    engine.allow(ON)
+    engine.add("a")
+    assert [engine.step() for _ in range(3)][-1]
+    engine.allow(PermitMode.OFF, unload=True)
+    assert not engine.step()
+    engine.allow(ON)
+    assert not engine.step() and getattr(engine.flying[-1], ORDER) is Order.FREE
+    assert not any(engine.finish())
+
+
+def a_device_s_time_goes_to_the_step_that_it_delayed_and_nothing_waits_for_it():
+    """As in the second runner, whose output leaves before the proposer has run."""
+
+    class Output:
+        def get_output(self):
+            return ModelRunnerOutput([], {})
+
+    def step(order):
+        runner.execute_model(SimpleNamespace(**{ORDER: order}))
+        runner.speculator.propose()
+        return runner.sample_tokens(None)
+
+    runner, ended = SimpleNamespace(vllm_config=CONFIG, device=torch.device("meta")), []
+    runner.speculator = SimpleNamespace(propose=lambda: None)
+    runner.execute_model, runner.sample_tokens = lambda _: None, lambda _: Output()
+    Proposer(runner, 0)
+    overhead = Overhead(messages.shared_folder())
+    event = SimpleNamespace(record=lambda: None, query=lambda: ended, elapsed_time=lambda _: 30)
+    with mock.patch("torch.Event", return_value=event):
+        first, second = step(Order.TIME), step(Order.RUN)
+    assert first.get_output() and overhead.take() == 0
+    ended.append(True)
+    assert second.get_output() and overhead.take() == 0.03
+    assert step(Order.RUN).get_output() and overhead.take() == 0
+
+
+def weights_that_the_target_shares_stay_and_those_held_elsewhere_are_not_promised():
+    target, proposer = (
+        torch.nn.Sequential(*(torch.nn.Linear(8, 8, False) for _ in "ab")) for _ in "ab"
+    )
+    proposer[0].weight = torch.nn.Parameter(target[0].weight.data)
+    before = target(torch.ones(8))
+    alias = proposer[1].weight.data.t()
+    assert not weights.can_free(proposer, target)
+    del alias
+    assert weights.can_free(proposer, target) and weights.free(proposer, target) == (256, 0)
+    assert torch.equal(target(torch.ones(8)), before)
+    assert not weights.can_free(proposer, target)  # As when a kernel has packed them.
 
 
 def outcome(case):

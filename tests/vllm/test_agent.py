@@ -3,9 +3,13 @@
 import asyncio
 import itertools
 import json
+import mmap
+import re
 import subprocess
 import sys
 import time
+import uuid
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -19,20 +23,21 @@ from specrelease_api.ladder import LADDER, Rung
 from specrelease_api.receipts import ControlName
 from specrelease_pod.agent.probe import TEXTS
 from specrelease_pod.governor.exposure import PERMIT_SECONDS
+from specrelease_pod.permit import PermitMode
+from specrelease_pod.shim.messages import read_notes
 
 pytestmark = [pytest.mark.model, pytest.mark.timeout(1200)]
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SCHEDULE = {"policy": "batch_schedule", "schedule": [{"upToBatch": 2, "depth": 3}]}
 ENGINES = {
-    "ngram": ({"controller": SCHEDULE}, {}, Rung.UNLOADED),
+    "ngram": ({"controller": SCHEDULE}, {}),
     # With its worker in another process, as under tensor parallelism.
     "draft": (
         {"proposer": {"method": "draft", "model": SMALL, "maxDepth": 2}},
         {"VLLM_ENABLE_V1_MULTIPROCESSING": "1"},
-        Rung.PROPOSER_QUIESCED,
     ),
-    "eagle3": ({}, {}, Rung.PROPOSER_QUIESCED),
+    "eagle3": ({}, {}),
 }
 ngram_alone = pytest.mark.parametrize("engine", ["ngram"], indirect=True)
 each_proposer = pytest.mark.parametrize("engine", ENGINES, indirect=True)
@@ -51,13 +56,13 @@ def trained_head(folder):
 
 @pytest.fixture(scope="module")
 def engine(request, tmp_path_factory):
-    parts, env, floor = ENGINES[request.param]
+    parts, env = ENGINES[request.param]
     if request.param == "eagle3":
         parts = {"proposer": trained_head(tmp_path_factory.mktemp("head"))}
     bundle, folder = vllm.example_bundle(**parts), tmp_path_factory.mktemp("shim")
     added, env = driver_of(bundle).shim_arguments(bundle), vllm.environment(folder) | env
     with vllm.serving(bundle, added, env, folder / "log") as url:
-        yield SimpleNamespace(bundle=bundle, url=url, folder=folder, floor=floor)
+        yield SimpleNamespace(bundle=bundle, url=url, folder=folder)
 
 
 @pytest.fixture
@@ -74,7 +79,7 @@ async def test_certification_proves_the_shim_while_clients_stay_at_k_0(pod, engi
         await until(lambda: pod.report.receipt or pod.report.obstacle)
     receipt = pod.report.receipt
     assert receipt and receipt.control is ControlName.LIVE, pod.report.obstacle
-    assert receipt.drill.rungs == LADDER[: LADDER.index(engine.floor) + 1]
+    assert receipt.drill.rungs == LADDER[:5]
     assert (receipt.correctness.requests, receipt.correctness.differing) == (9, 0)
     proposed, accepted = receipt.correctness.proposed, receipt.correctness.accepted
     assert proposed / 3 < accepted <= proposed < await pod.drafted() - before
@@ -90,7 +95,7 @@ async def test_streams_are_whole_and_equal_however_often_it_goes_down_the_ladder
     assert await pod.drafted() == before
 
     up = [Rung.ENABLED] * 3
-    cycle = itertools.cycle([*up, Rung.TARGET_ONLY, *up, Rung.UNLOADED])
+    cycle = itertools.cycle([*up, Rung.TARGET_ONLY, *up, Rung.PROPOSER_QUIESCED])
     switching = stream(pod.client, 0, on_event=lambda: pod.direct(next(cycle), mode=Mode.ON))
     assert await asyncio.gather(switching, stream(pod.client, 1)) == plain
     assert await pod.drafted() > before and not pod.report.disables
@@ -101,8 +106,8 @@ async def test_once_a_rung_is_confirmed_no_draft_follows(pod, engine):
     pod.direct(mode=Mode.ON)
     async with pod.load():
         await until(lambda: pod.report.last_speculative_round)
-        pod.direct(Rung.UNLOADED)
-        await until(lambda: pod.report.rung is engine.floor)
+        pod.direct(Rung.PROPOSER_QUIESCED)
+        await until(lambda: pod.report.rung is Rung.PROPOSER_QUIESCED)
         last, tokens = pod.report.last_speculative_round, pod.report.meter.tokens
         await until(lambda: pod.report.meter.tokens > tokens + 4)  # vLLM's counter has caught up.
         drafted = await pod.drafted()
@@ -175,3 +180,66 @@ async def test_replayed_traffic_is_measured_while_clients_meet_no_speculation(po
     assert await pod.drafted() > before
     await until(lambda: pod.report.rung is Rung.TARGET_ONLY)
     assert (pod.report.meter.tokens, pod.report.meter.speculated_tokens) == (48, 0)
+
+
+async def rounds_of_a_new_prompt(pod):
+    """Long, and in no cache."""
+    first, prompt = len(pod.rounds), f"{uuid.uuid4()} {' '.join(TEXTS)}"
+    assert (await pod.client.post("/v1/completions", json=body(tokens=8) | {"prompt": prompt})).ok
+    await until(lambda: sum(t.committed for it in pod.rounds[first:] for t in it.requests) >= 8)
+    return pod.rounds[first:]
+
+
+@each_model
+async def test_a_proposer_s_time_at_k_0_is_overhead_and_once_quiesced_it_takes_none(pod, engine):
+    pod.direct(Rung.TARGET_ONLY)
+    reading, *decoding = await rounds_of_a_new_prompt(pod)
+    # The draft model is as large as its target, and the head is one layer of 30.
+    least, most = (0.25, 0.75) if engine.bundle.proposer.method == "draft" else (0.002, 0.3)
+    assert least < reading.overhead / reading.seconds < most
+    assert not any(it.overhead for it in decoding)
+
+    pod.direct(mode=Mode.ON)
+    await until(lambda: pod.agent.steering._port.is_settled)
+    speculating = await rounds_of_a_new_prompt(pod)
+    assert speculating[0].mode is PermitMode.ON and not any(it.overhead for it in speculating)
+
+    pod.direct(Rung.PROPOSER_QUIESCED)
+    await until(lambda: pod.report.rung is Rung.PROPOSER_QUIESCED)
+    assert not any(it.overhead for it in await rounds_of_a_new_prompt(pod))
+
+
+def resident_bytes(engine):
+    pids = set(re.findall(r" pid=(\d+)\)", (engine.folder / "log").read_text()))
+    pages = (Path("/proc", it, "statm").read_text().split()[1] for it in pids)
+    return sum(map(int, pages)) * mmap.PAGESIZE
+
+
+@each_model
+async def test_weights_are_freed_under_open_streams_for_good(engine):
+    """It comes last, since its engine never speculates again."""
+    async with live_pod(engine.bundle, engine.url, engine.folder) as pod:
+        await until(lambda: pod.report.hardware)
+        assert pod.report.rung is Rung.PROPOSER_QUIESCED  # Nobody has told it to unload.
+        pod.direct(Rung.TARGET_ONLY)
+        plain = await asyncio.gather(stream(pod.client, 0), stream(pod.client, 1))
+        events, resident = itertools.count(), resident_bytes(engine)
+        pod.direct(mode=Mode.ON)
+        unloading = stream(
+            pod.client, on_event=lambda: next(events) == 4 and pod.direct(Rung.UNLOADED)
+        )
+        assert await asyncio.gather(unloading, stream(pod.client, 1)) == plain
+        assert pod.report.last_speculative_round and pod.report.rung is Rung.UNLOADED
+        (note,) = read_notes(engine.folder)
+        returned = resident - resident_bytes(engine)
+        print(f"{note.freed_bytes} bytes were freed, and {returned} returned to the system")
+        if engine.bundle.proposer.method == "draft":
+            assert note.freed_bytes > 500e6 and returned > 400e6
+        else:  # The embeddings, of 113 MB, are the target's.
+            assert 10e6 < note.freed_bytes < 100e6
+
+    async with live_pod(engine.bundle, engine.url, engine.folder) as pod:
+        drafted = await pod.drafted()
+        pod.direct(mode=Mode.ON)
+        assert await stream(pod.client) == plain[0] and await pod.drafted() == drafted
+        assert pod.report.rung is Rung.UNLOADED and pod.report.proposer_is_gone

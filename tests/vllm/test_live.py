@@ -49,3 +49,27 @@ def test_it_goes_from_its_seal_down_the_ladder_and_back_in_one_process(kubectl, 
         it["restartCount"] for it in pod["status"]["containerStatuses"]
     )
     assert not [it for it in sandbox.logs.rglob("*.log") if b"east pump" in it.read_bytes()]
+
+
+def test_a_draft_model_is_freed_in_an_idle_pod_and_a_retry_replaces_that(kubectl):
+    def pods():
+        return {it["metadata"]["name"] for it in kubectl.parts("pods", "drafted")}
+
+    release = example()
+    release["metadata"]["name"], bundle = "drafted", release["spec"]["bundle"]
+    bundle["proposer"] = {"method": "draft", "model": bundle["target"]["model"], "maxDepth": 2}
+    kubectl("apply", "-f", "-", stdin=json.dumps(release))
+    status = kubectl.follow("drafted", lambda it: it.stage, seconds=900)
+    assert not any("replaces pods" in it.message for it in status.conditions)
+    kubectl("annotate", "specrel", "drafted", f"{PROMOTE}={status.attempt}")
+    kubectl.follow("drafted", lambda it: it.holds("Promoted") and it.state is Rung.ENABLED)
+    before = pods()
+
+    kubectl("annotate", "specrel", "drafted", f"{ROLLBACK}=UNLOADED")
+    status = kubectl.follow("drafted", lambda it: it.state is Rung.UNLOADED)
+    assert pods() == before
+
+    kubectl("annotate", "specrel", "drafted", f"{RETRY}={status.attempt}")
+    wait_for("a new pod alone", lambda: not pods() & before, 900)
+    status = kubectl.follow("drafted", lambda it: it.state is Rung.ENABLED)
+    assert len(pods()) == 1 and status.revisions[0].restarted_at

@@ -1,11 +1,12 @@
 """What must be known of an engine: its arguments, its methods, its health and its metrics."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from specrelease_api.bundle import Bundle, Proposer, Target
-from specrelease_api.pod import LEADER_VARIABLE, RANK_VARIABLE
+from specrelease_api.pod import LEADER_VARIABLE, RANK_VARIABLE, SHIM_FAILED
 from specrelease_api.wire import Json, within
 from specrelease_api.words import is_in_bucket
 
@@ -43,6 +44,8 @@ class Driver(ABC):
     """What takes the place of each group of flags whose value is a credential."""
     shim: ClassVar[tuple[str, ...]] = ()
     """The arguments that load our shim, if there is one for it."""
+    shim_complaints: ClassVar[tuple[str, ...]] = ()
+    """Patterns for its own words, where it refuses those arguments."""
     not_live: ClassVar[Mapping[str, str]] = {}
     """Why each group of flags rules out switching speculation while the engine runs."""
     group: ClassVar[Mapping[str, str]] = {}
@@ -116,6 +119,14 @@ class Driver(ABC):
             if flag and value != "1" and (why := self.look_up(self.not_live, flag)):
                 return f"{flag} {why}"
         return None
+
+    def blames_shim(self, last_words: str) -> str | None:
+        """Why it did not start, if the shim is the cause. Its log also names the shim otherwise."""
+        if found := re.search(f"{SHIM_FAILED}.*", last_words):
+            return found[0]
+        said = (re.search(it, last_words) for it in self.shim_complaints)
+        words = next((" ".join(it[0].split()) for it in said if it), None)
+        return words and f"it does not start with the shim's arguments: {words}"
 
     def look_up(self, groups: Mapping[str, str], flag: str) -> str | None:
         """Python's argparse takes a flag's unambiguous beginning, with or without a dotted key."""

@@ -24,6 +24,7 @@ RUNTIME_LORA_VARIABLE = "VLLM_ALLOW_RUNTIME_LORA_UPDATING"
 MODULE = "vllm.entrypoints.openai.api_server"
 _DATA_PARALLEL = ("--data-parallel-size", "-dp")
 _SHIM = "specrelease_pod.shim.vllm"
+_TABLE = "num_speculative_tokens_per_batch_size"
 _DEFAULT_MAX_BATCHES = (128, 256, 1024)  # By the device.
 
 
@@ -72,6 +73,12 @@ class Vllm(Driver):
         "--hf-token": "HF_TOKEN",
     }
     shim = ("--scheduler-cls", f"{_SHIM}.scheduler", "--worker-extension-cls", f"{_SHIM}.Worker")
+    shim_complaints = (
+        r"unrecognized arguments:.* --(scheduler|worker-extension)-cls.*",
+        rf"{_TABLE}\s+(Unexpected keyword argument|Extra inputs are not permitted)",
+        rf"(unexpected keyword argument '|Value error, [^[\n]*){_TABLE}[^[\n]*",
+        r"No module named 'specrelease_pod[\w.]*'",
+    )
     not_live: ClassVar = {
         "--scheduler-cls": "replaces the scheduler, through which K is set",
         "--worker-cls": "replaces the worker, in which the proposer is skipped at K=0",
@@ -135,7 +142,7 @@ class Vllm(Driver):
             "model": proposer.model,
             "revision": commit_of(proposer),
             "num_speculative_tokens": proposer.max_depth,
-            "num_speculative_tokens_per_batch_size": _table(depths_of(bundle), plain_batches),
+            _TABLE: _table(depths_of(bundle), plain_batches),
         }
         given = {key: value for key, value in config.items() if value is not None}
         return ["--speculative-config", json.dumps(given)]

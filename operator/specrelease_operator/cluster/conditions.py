@@ -17,9 +17,16 @@ def problem_of(pod: Json) -> str | None:
         waiting = container.get("state", {}).get("waiting", {})
         if waiting.get("reason", _ORDINARY_WAITS[0]) not in _ORDINARY_WAITS:
             ended = container.get("lastState", {}).get("terminated", {})
-            last_words = "OOMKilled" if ended.get("reason") == "OOMKilled" else ended.get("message")
+            last_words = "OOMKilled" if ended.get("reason") == "OOMKilled" else _last_words(ended)
             return explain(waiting["reason"], last_words or waiting.get("message"))
     return None
+
+
+def _last_words(ended: Json) -> str:
+    """The kubelet may give the tail of a log, in which the error comes last."""
+    words = str(ended.get("message") or "").strip()
+    is_log = "\n" in words and len(words) > _DETAIL_LIMIT
+    return words[-_DETAIL_LIMIT:] if is_log else words
 
 
 def loading_seconds(pod: Json) -> float:

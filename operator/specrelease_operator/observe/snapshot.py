@@ -6,6 +6,7 @@ from datetime import datetime
 from specrelease_api.drafter import DRAFTER
 from specrelease_api.names import (
     COMPONENT_LABEL,
+    RESTARTED_AT,
     REVISION_LABEL,
     RUNTIME_CONTAINER,
     SPECULATIVE_LABEL,
@@ -127,6 +128,7 @@ def _pod(pod: Json, objects: Objects, links: Links) -> Pod:
         dialled_seconds=time.monotonic() - link.made_at if link else 0,
         address=pod["status"].get("podIP", ""),
         speculative=label(pod, SPECULATIVE_LABEL) == "true",
+        restart_mark=metadata.get("annotations", {}).get(RESTARTED_AT),
     )
 
 

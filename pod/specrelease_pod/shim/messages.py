@@ -1,11 +1,13 @@
 """What passes between a shim and its agent: lines of JSON on a socket in a folder that they share.
 
-Both come from one image, so the lines have no version.
+Both come from one image, so the lines have no version. Workers, which may be other processes, each
+leave a note in that folder.
 """
 
 import json
 import os
 from dataclasses import astuple
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +17,6 @@ from specrelease_pod.records import Arrival, Departure, RequestTokens, RoundReco
 
 FOLDER_VARIABLE = "SPECRELEASE_SHIM_FOLDER"  # As in the API package, which is not here.
 SOCKET = "agent.sock"
-SKIPPED = "proposer-was-skipped"
-"""A file, which the engine's worker makes when it first skips the proposer."""
 
 
 def shared_folder() -> Path:
@@ -34,6 +34,8 @@ class Terms(NamedTuple):
     """Whether the permit is for those requests alone. Clients' then run at K=0."""
     quiet: bool = True
     """Whether at K=0 the proposer does not even read prompts."""
+    unload: bool = False
+    """Whether to free its weights. The engine then stays at K=0 until it starts anew."""
 
 
 class Hello(NamedTuple):
@@ -56,6 +58,46 @@ class Step(NamedTuple):
     for_own: bool
     waiting: int
     """The requests that the engine has not yet admitted."""
+
+
+class Weights(StrEnum):
+    """A proposer's, in one worker."""
+
+    LOADED = "loaded"
+    KEPT = "kept"
+    """It has none, or they cannot be freed in place."""
+    FREED = "freed"
+    STUCK = "stuck"
+    """Freeing them has failed."""
+
+
+class WorkerNote(NamedTuple):
+    """Written when a worker first skips the proposer, and again when it frees it."""
+
+    workers: int
+    weights: Weights
+    freed_bytes: int = 0
+    doubt: str | None = None
+
+    def write(self, path: Path) -> None:
+        (partial := path.with_suffix(".new")).write_text(json.dumps(self))
+        partial.replace(path)
+
+
+def note_path(folder: Path, rank: int) -> Path:
+    return folder / f"worker-{rank}.json"
+
+
+def read_notes(folder: Path) -> list[WorkerNote]:
+    """Every worker's, or none."""
+    notes: list[WorkerNote] = []
+    while not notes or len(notes) < notes[0].workers:
+        try:
+            workers, weights, *rest = json.loads(note_path(folder, len(notes)).read_bytes())
+        except FileNotFoundError:
+            return []
+        notes.append(WorkerNote(workers, Weights(weights), *rest))
+    return notes
 
 
 Message = Terms | Hello | Settled | Step | Arrival | Departure | Fault

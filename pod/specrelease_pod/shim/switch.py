@@ -15,6 +15,9 @@ from specrelease_pod.permit import PermitHolder, PermitMode, depth_at, most_toke
 from specrelease_pod.records import Arrival, Departure, RequestTokens, RoundRecord
 from specrelease_pod.shim.messages import Settled, Step, Terms
 
+# Of a step. What is told a step late may partly have fallen while the engine was idle.
+_MOST_OVERHEAD = 0.9
+
 
 @dataclass(slots=True, eq=False)
 class Flight:
@@ -75,9 +78,12 @@ class Switch:
         """Nothing was scheduled."""
         self._land(flight, 0)
 
-    def end(self, flight: Flight, made: Iterable[tuple[str, int, int]], waiting: int) -> None:
+    def end(
+        self, flight: Flight, made: Iterable[tuple[str, int, int]], waiting: int, overhead: float
+    ) -> None:
         """`made` has each request's name, and its tokens committed and drafted."""
         now, start, tokens = time.monotonic(), self._last_end or flight.began, flight.reserved
+        is_plain = flight.mode is PermitMode.OFF
         try:
             requests = tuple(
                 RequestTokens(self._ids[name], committed, drafted, min(committed - 1, drafted))
@@ -93,6 +99,7 @@ class Switch:
                 prompt_tokens=flight.prompt_tokens,
                 depth=flight.depth,
                 seconds=now - max(start, flight.began),
+                overhead=min(overhead, _MOST_OVERHEAD * (now - start)) * is_plain,
             )
             self._send(Step(record, flight.terms.for_own, waiting))
             self._last_end, tokens = now, sum(it.committed for it in requests)

@@ -9,6 +9,7 @@ from specrelease_api.control import Mode
 from specrelease_api.ladder import LADDER, Rung, highest
 from specrelease_api.receipts import ControlName, DrillReport, probed_receipt, refusal_receipt
 from specrelease_api.status import Phase
+from specrelease_operator.cluster.conditions import problem_of
 from specrelease_operator.decide.control import control_of
 from tests.operator.decide.test_stock import CANARY, StockCluster
 from tests.operator.stand_in import Cluster, bundle
@@ -16,14 +17,17 @@ from tests.operator.stand_in import Cluster, bundle
 PROBE = Probe(answers=tuple("abcdefgh"), tokens_per_second=1, proposed=9, accepted=5)
 
 
-def shimmed(depth=5):
-    return bundle(depth, runtime={"engine": "vllm", "control": "auto"})
+def shimmed(depth=5, control="auto"):
+    return bundle(depth, runtime={"engine": "vllm", "control": control})
 
 
 @dataclass
 class ShimCluster(StockCluster):
     floor: Rung = Rung.UNLOADED
     refusal: str | None = None
+    last_words: str | None = None
+    """Of an engine that does not start with a shim."""
+    frees: bool = False
     with_shim: dict = field(default_factory=dict)
     """By pod."""
     measure = Cluster.measure
@@ -31,6 +35,10 @@ class ShimCluster(StockCluster):
     def _obey(self, pod, directive):
         if not self.with_shim[pod.name]:
             return super()._obey(pod, directive)
+        if self.frees and (directive.rung is Rung.UNLOADED or pod.report.proposer_is_gone):
+            return self.report(
+                pod, rung=Rung.UNLOADED, stamp=directive.stamp, proposer_is_gone=True
+            )
         Cluster._obey(self, pod, directive.replace(rung=highest(directive.rung, self.floor)))
         sealed, rungs = self.seals[pod.revision], LADDER[: LADDER.index(self.floor) + 1]
         drill = DrillReport(rungs=rungs, requests=1, failures=0, freed_bytes=0)
@@ -43,12 +51,30 @@ class ShimCluster(StockCluster):
 
     def _run_deployments(self, evictions):
         super()._run_deployments(evictions)
-        state = self.plan.state
+        state, mark = self.plan.state, None
         for pod in list(self.pods.values()):
             control = control_of(state, state.seals[pod.revision])
             wanted = control.has_shim(state, state.revisions[pod.revision])
+            restarted_at = state.revisions[pod.revision].restarted_at
+            mark = restarted_at and restarted_at.isoformat()
+            if pod.name not in self.with_shim:
+                pod = self.pods[pod.name] = replace(pod, restart_mark=mark)
             if self.with_shim.setdefault(pod.name, wanted) != wanted:
                 self.pods[pod.name] = replace(pod, stopping=True)
+            elif self.last_words and wanted:
+                problem = problem_of(crashing(self.last_words))
+                self.pods[pod.name] = replace(pod, running=False, report=None, problem=problem)
+        outdated = [it for it in self.pods.values() if it.restart_mark != mark and self.frees]
+        if outdated and all(it.ready for it in self.pods.values()):  # One at a time.
+            self.pods[outdated[0].name] = replace(outdated[0], stopping=True)
+
+
+def crashing(last_words):
+    container = {
+        "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+        "lastState": {"terminated": {"message": "INFO a line of its log\n" * 80 + last_words}},
+    }
+    return {"status": {"containerStatuses": [container]}}
 
 
 def promoted(**faults):
@@ -111,6 +137,55 @@ def test_a_refusal_leads_to_restart_with_its_reason_and_latches_nothing():
     assert 0 in sizes[sizes.index(1) :]  # The pod that failed gave up its device first.
     decided = {(it.control, it.why_not_live) for _, it in cluster.receipts}
     assert decided == {(ControlName.RESTART, "its shim did not answer")}
+
+
+def test_pods_that_freed_their_proposer_in_place_are_replaced_once_for_each_retry():
+    cluster = promoted(frees=True)
+    for retries in (1, 2):
+        pods = set(cluster.pods)
+        assert cluster.annotate(rollback=Rung.UNLOADED).state is Rung.UNLOADED
+        assert cluster.wait(600).state is Rung.UNLOADED and set(cluster.pods) == pods
+        cluster.annotate(retry=cluster.status.attempt)
+        assert cluster.settle().state is Rung.ENABLED and not pods & set(cluster.pods)
+        assert sum(it.reason == "Reloading" for it in cluster.notices) == retries
+
+
+BLAMING = [
+    "its shim failed with ImportError: cannot import name 'AsyncScheduler'",
+    "unrecognized arguments: --worker-extension-cls specrelease_pod.shim.vllm.Worker",
+]
+
+
+@pytest.mark.parametrize("last_words", BLAMING)
+def test_an_engine_that_does_not_start_with_the_shim_falls_back_to_restart(last_words):
+    cluster = ShimCluster(last_words=last_words)
+    cluster.apply(shimmed(), replicas=1, canary=CANARY)
+    assert cluster.settle().phase is Phase.CANARY and cluster.kinds() == (1, 1)
+    assert cluster.condition("Limited").message.endswith(last_words)
+    sizes = [it.desired.placement.replicas.get(cluster.revision) for it in cluster.plans]
+    assert 0 in sizes[sizes.index(1) :]
+
+
+@pytest.mark.parametrize("last_words", BLAMING)
+def test_under_live_it_stalls_at_once_and_says_why(last_words):
+    cluster = ShimCluster(last_words=last_words)
+    cluster.apply(shimmed(control="live"), replicas=1, canary=CANARY)
+    stalled = cluster.condition("Stalled")
+    assert stalled.status == "True" and last_words in stalled.message
+    assert "runtime.control is live" in stalled.message and not cluster.receipts
+
+
+@pytest.mark.parametrize(
+    "last_words",
+    [
+        "Using custom scheduler class specrelease_pod.shim.vllm.scheduler\nValueError: no memory",
+        "usage: vllm [--scheduler-cls CLS]\nvllm: error: unrecognized arguments: --typo",
+    ],
+)
+def test_an_engine_that_fails_for_its_own_reason_gives_its_last_words(last_words):
+    cluster = ShimCluster(last_words=last_words)
+    status = cluster.apply(shimmed(), replicas=1, canary=CANARY)
+    assert last_words.splitlines()[-1] in status.message and not cluster.receipts
 
 
 def test_a_seal_that_names_no_control_has_no_shim():

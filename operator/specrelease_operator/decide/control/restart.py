@@ -7,7 +7,7 @@ from dataclasses import replace
 from specrelease_api.blocks import MOST_PAIRS, Day, Pair
 from specrelease_api.bundle import Bundle
 from specrelease_api.canary import Gate
-from specrelease_api.compatibility import why_not_live
+from specrelease_api.compatibility import why_not_live, why_shim_failed
 from specrelease_api.control import HEARTBEAT_SECONDS, Directive, Grant, Mode
 from specrelease_api.ladder import Rung, lowest
 from specrelease_api.status import Revision
@@ -138,8 +138,12 @@ def _may_speculate(state: State, revision: Revision) -> bool:
 def _has_only_failed_shims(state: State, name: str) -> bool:
     """They go at once: a rolling update would keep their devices until others had started."""
     pods = [pod for pod in state.world.pods_of(name) if not pod.stopping]
-    has_shim = any(it.report and it.report.obstacle and not it.report.agent for it in pods)
-    return state.seals[name].has_shim and has_shim and not any(pod.serves for pod in pods)
+    sealed = state.seals[name]
+    has_refused = any(it.report and it.report.obstacle and not it.report.agent for it in pods)
+    has_failed = has_refused or any(
+        why_shim_failed(sealed, it.problem) for it in pods if not it.speculative
+    )
+    return sealed.has_shim and has_failed and not any(pod.serves for pod in pods)
 
 
 def _aim(state: State, revision: Revision, pods: int, canaries: int) -> Kinds:

@@ -2,18 +2,19 @@
 
 from dataclasses import replace
 
-from specrelease_api.bundle import Bundle
+from specrelease_api.bundle import Bundle, WantedControl
 from specrelease_api.canary import Gate
+from specrelease_api.compatibility import why_shim_failed
 from specrelease_api.control import Directive, Grant
 from specrelease_api.ladder import LADDER, Rung, lowest
-from specrelease_api.receipts import lowest_in_place, receipts_of
+from specrelease_api.receipts import lowest_in_place, receipts_of, refusal_receipt
 from specrelease_api.status import Revision
 from specrelease_operator.decide.control.live import Live
 from specrelease_operator.decide.control.restart import gate_with_no_replay
 from specrelease_operator.decide.placement import Placement
 from specrelease_operator.decide.receipts import Certification
 from specrelease_operator.decide.rungs import ceiling
-from specrelease_operator.decide.state import State
+from specrelease_operator.decide.state import Obstacle, State
 from specrelease_operator.world import Pod
 
 _LIMITS = (
@@ -40,7 +41,12 @@ class Shimmed(Live):
         return not rung.is_below(lowest_in_place(state.seals[revision.name], state.receipts))
 
     def certification(self, state: State, revision: Revision) -> Certification:
-        others = tuple(pod for pod in state.world.pods if not _is_target_only(pod))
+        sealed = state.seals[revision.name]
+        if not receipts_of(sealed, state.receipts):
+            for pod in state.world.pods_of(revision.name):
+                if why := why_shim_failed(sealed, pod.problem):
+                    return _without_shim(sealed, pod, why)
+        others = tuple(pod for pod in state.world.pods if _has_proposer(pod))
         without = replace(state, world=replace(state.world, pods=others))
         return super().certification(without, revision)
 
@@ -52,6 +58,19 @@ class Shimmed(Live):
             return directive
         rung = lowest(directive.rung, Rung.TARGET_ONLY)
         return directive.replace(rung=rung, grant=Grant(trial=state.trial))
+
+
+def _without_shim(sealed: Bundle, pod: Pod, why: str) -> Certification:
+    """The engine never loads, so its agent has nothing to prove or to refuse."""
+    if sealed.runtime.control is not WantedControl.LIVE:
+        return Certification(offered=((refusal_receipt(sealed, why), pod.name),))
+    advice = "runtime.control is live, and auto or restart would replace pods instead"
+    message = f"pod {pod.name}: the engine cannot be switched live: {why} ({advice})"
+    return Certification(obstacle=Obstacle("PodCannotSpeculate", message, stalls=True))
+
+
+def _has_proposer(pod: Pod) -> bool:
+    return not (_is_target_only(pod) or (pod.report and pod.report.proposer_is_gone))
 
 
 def _is_target_only(pod: Pod) -> bool:

@@ -8,6 +8,7 @@ from specrelease_operator.decide.judge.descents import descend
 from specrelease_operator.decide.judge.disables import spread_local_disables
 from specrelease_operator.decide.judge.holdback import watch_promoted
 from specrelease_operator.decide.judge.memory import recall
+from specrelease_operator.decide.judge.reloading import reload_proposers
 from specrelease_operator.decide.judge.revisions import follow_spec, forget_old_revisions, go_back
 from specrelease_operator.decide.judge.sealing import seal
 from specrelease_operator.decide.judge.stages import note_lack_of_room, run_stage
@@ -23,4 +24,4 @@ def judge(world: World, now: datetime) -> State:
         state = step(state)
     state = note_lack_of_room(go_back(run_stage(state)))
 
-    return forget_old_revisions(descend(state))
+    return forget_old_revisions(reload_proposers(descend(state)))

@@ -27,7 +27,7 @@ class Gauges:
     def record(self, round_: RoundRecord) -> None:
         rows = sum(1 + it.drafted for it in round_.requests) + round_.prompt_tokens
         self.load.record(rows, round_.batch, round_.seconds)
-        if round_.prompt_tokens or not round_.requests:
+        if round_.prompt_tokens or round_.overhead or not round_.requests:
             return
         if round_.depth:
             each = sum(it.committed for it in round_.requests) / len(round_.requests)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from specrelease_pod.permit import Permit
 from specrelease_pod.shim import messages
-from specrelease_pod.shim.messages import Hello, Message, Settled, Terms
+from specrelease_pod.shim.messages import Hello, Message, Settled, Terms, WorkerNote
 
 _LONGEST_LINE = 1 << 20
 _log = logging.getLogger(__name__)
@@ -34,9 +34,9 @@ class ShimPort:
         """Whether the engine runs as it was last told. A shim with no agent allows nothing."""
         return self._writer is None or self._settled >= self._changed_at
 
-    @property
-    def has_skipped_proposer(self) -> bool:
-        return (self._folder / messages.SKIPPED).exists()
+    def notes(self) -> list[WorkerNote]:
+        """Empty until every worker has skipped the proposer."""
+        return messages.read_notes(self._folder)
 
     async def serve(self) -> None:
         path = self._folder / messages.SOCKET
@@ -48,11 +48,11 @@ class ShimPort:
             if self._writer:
                 self._writer.close()
 
-    def offer(self, permit: Permit, *, for_own: bool, quiet: bool) -> None:
+    def offer(self, permit: Permit, *, for_own: bool, quiet: bool, unload: bool) -> None:
         last = self._terms
-        if (permit, for_own, quiet) == (last.permit, last.for_own, last.quiet):
+        if (terms := Terms(last.number, permit, self.mark, for_own, quiet, unload)) == last:
             return
-        self._terms = Terms(last.number + 1, permit, self.mark, for_own, quiet)
+        self._terms = terms._replace(number=last.number + 1)
         if (permit.mode, for_own, quiet) != (last.permit.mode, last.for_own, last.quiet):
             self._changed_at = self._terms.number
         if self._writer:

@@ -1,7 +1,8 @@
 """Proves a shim on the live engine, by the engine's own counters. Only our requests speculate.
 
 Before any pod takes a request, it sends one at K=0. The engine's counter must show no draft, and
-the shim's records must hold every token. To certify, one pod, whose clients stay at K=0:
+the shim's records must hold every token and the proposer's time. To certify, one pod, whose clients
+stay at K=0:
 
 1. gives nine greedy answers at K=0, with no draft counted;
 2. speculates, and is taken down the ladder in mid-reply, after which no draft may follow;
@@ -31,6 +32,7 @@ from specrelease_pod.agent.live.port import ShimPort
 from specrelease_pod.agent.probe import TEXTS, answer, probe
 from specrelease_pod.permit import PermitMode
 from specrelease_pod.records import RoundRecord
+from specrelease_pod.shim.messages import Weights
 
 _PATIENCE_SECONDS = 20
 _POLL_SECONDS = 0.02
@@ -58,19 +60,23 @@ class Proof:
         self._engine = engine
         self._port = port
         self._steer = steer
-        self._drafted = self._committed = 0
+        self._drafted = self._committed = self._prompt_tokens = 0
+        self._overhead = 0.0
 
     @property
     def lowest_rung(self) -> Rung:
-        """A model's weights cannot be freed and loaded again under graphs that point to them."""
-        if not self._port.has_skipped_proposer:
+        """Freeing weights is for good, so it is not rehearsed: each worker says that it can."""
+        if not (notes := self._port.notes()):
             return Rung.TARGET_ONLY
         has_weights = self._sealed.proposer.method is not Method.NGRAM
-        return Rung.PROPOSER_QUIESCED if has_weights else Rung.UNLOADED
+        keeps_them = has_weights and any(it.weights is Weights.KEPT for it in notes)
+        return Rung.PROPOSER_QUIESCED if keeps_them else Rung.UNLOADED
 
     def count(self, record: RoundRecord) -> None:
         self._drafted += sum(it.drafted for it in record.requests)
         self._committed += sum(it.committed for it in record.requests if it.request_id < 0)
+        self._prompt_tokens += record.prompt_tokens
+        self._overhead += record.overhead
 
     async def check(self) -> None:
         """Before any pod serves. It makes no draft, so a proposer that crashes cannot stop it."""
@@ -88,8 +94,16 @@ class Proof:
             if not await _until(lambda: self._committed - committed >= reply.tokens):
                 raise Unswitchable("its shim's records miss tokens that it output")
             await self._compare(before, none_allowed=True)
-        if not (self._port.has_skipped_proposer or insists):
-            raise Unswitchable("its proposer runs at K=0 too, which would flatter speculation")
+        if not insists and (why := self._why_k_0_is_slow()):
+            raise Unswitchable(why)
+
+    def _why_k_0_is_slow(self) -> str | None:
+        if not (notes := self._port.notes()):
+            return "its proposer runs at K=0 too, which would flatter speculation"
+        is_running = all(it.weights in (Weights.LOADED, Weights.KEPT) for it in notes)
+        if is_running and self._prompt_tokens and not self._overhead:
+            return "its proposer's time at K=0 is not measured, which would flatter speculation"
+        return next((it.doubt for it in notes if it.doubt), None)
 
     async def certify(self) -> Receipt:
         """Off, on and off again in mid-reply, then on: drafts must stop and resume."""

@@ -18,6 +18,7 @@ from specrelease_pod.agent.live.gauges import Gauges
 from specrelease_pod.agent.live.port import ShimPort
 from specrelease_pod.agent.live.proof import Proof, Unproven, Unswitchable
 from specrelease_pod.agent.live.replayed import ReplayedBlocks, ended_now
+from specrelease_pod.agent.live.unloading import Unloading
 from specrelease_pod.agent.relay import Relay
 from specrelease_pod.agent.replay import StockReplay
 from specrelease_pod.agent.replies import Reply
@@ -55,6 +56,8 @@ class LiveSteering:
         self._proof = Proof(sealed, engine, self._port, self._steer)
         self._replayed = ReplayedBlocks(is_sliced=is_stateless)
         self._replay = StockReplay(engine, self._may_replay, self._replayed.count)
+        self._unloading = Unloading(engine)
+        self._has_weights = not is_stateless
         self._gauges = Gauges(time.monotonic())
         self._acceptance = Acceptance(sealed)
         self._open: set[int] = set()
@@ -75,6 +78,7 @@ class LiveSteering:
         governor, asked = self._governor, self._governor.orders.certify
         governor.direct(directive, time.monotonic())
         self._replayed.regrant(governor.orders.grant)
+        self._unloading.obey(directive.rung, governor.orders.rung)
         if governor.orders.certify != asked and self.takes_requests:
             self._stop_certifying()
             self._receipt, self._problem, self._prove_at = None, None, 0.0
@@ -82,6 +86,9 @@ class LiveSteering:
 
     def tick(self) -> None:
         governor, now = self._governor, time.monotonic()
+        if self._has_weights and self._port.hello:
+            is_idle = self.takes_requests and not self._open
+            self._unloading.follow(self._port.notes(), now, is_idle=is_idle)
         self._prove_if_due(now)
         self._keep(governor.look(self._gauges.signals(now)))
         grant = governor.orders.grant
@@ -99,7 +106,7 @@ class LiveSteering:
     def _steer(self) -> None:
         """Sends the permit, and confirms a lower rung once no step is left that ran above it."""
         governor, port, proof = self._governor, self._port, self._proof
-        goal = highest(governor.goal, self._lowest)
+        goal = self._goal()
         if self.takes_requests and goal is Rung.ENABLED:
             self._confirm(goal)
         permit = governor.permit(self._batch(own=False), self._depths)
@@ -113,11 +120,17 @@ class LiveSteering:
             batch, for_own = self._batch(own=True), True
             exposure = self._replayed.exposure
             permit = exposure.permit(time.monotonic(), batch, self._depths, enabled=enabled)
-        port.offer(permit, for_own=for_own, quiet=quiet)
+        port.offer(permit, for_own=for_own, quiet=quiet, unload=self._unloading.is_due)
         if governor.rung is Rung.ENABLED and goal is not Rung.ENABLED:
             self._confirm(Rung.DRAINING)
         if goal is not Rung.ENABLED and port.is_settled and self._is_loaded:
             self._confirm(goal)
+
+    def _goal(self) -> Rung:
+        goal = highest(self._governor.goal, self._lowest)
+        if not (self._has_weights and self.takes_requests):
+            return goal
+        return self._unloading.bound(goal, self._governor.rung, has_engine=bool(self._port.hello))
 
     def _confirm(self, rung: Rung) -> None:
         if rung is not self._governor.rung:
@@ -206,6 +219,7 @@ class LiveSteering:
     def _prove_if_due(self, now: float) -> None:
         governor = self._governor
         certifies = governor.orders.certify and not governor.goal.is_below(Rung.TARGET_ONLY)
+        certifies = certifies and not self._unloading.has_begun
         if self.takes_requests and not certifies:
             self._stop_certifying()
         elif not (self._proving or self._refusal or self._receipt) and now >= self._prove_at:
@@ -240,9 +254,11 @@ class LiveSteering:
 
     def _report(self) -> None:
         governor, state = self._governor, self._state
+        problem = self._problem or self._unloading.problem or self._replay.problem
         report = self._replayed.measured(governor.report(state.release_id)).replace(
             hardware=self._sealed.runtime.engine if self._is_loaded else None,
-            obstacle=self._engine.hang or self._problem or self._replay.problem,
+            obstacle=self._engine.hang or problem,
+            proposer_is_gone=self._unloading.has_begun or None,
             disables=tuple(self._disables),
             adapters=self._acceptance.so_far(),
             receipt=self._receipt if governor.orders.certify else None,
