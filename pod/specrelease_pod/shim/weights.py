@@ -7,6 +7,7 @@ Only references are dropped, so memory that anything else refers to is never tak
 
 import ctypes
 import itertools
+from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -25,7 +26,8 @@ def can_free(proposer: torch.nn.Module, target: torch.nn.Module) -> bool:
 def free(proposer: torch.nn.Module, target: torch.nn.Module) -> tuple[int, int]:
     """The bytes that were freed, and those that something still holds."""
     own = _own(proposer, target)
-    sizes = [(StorageWeakRef(it.untyped_storage()), it.untyped_storage().nbytes()) for it in own]
+    watch: Any = StorageWeakRef  # It has no annotations.
+    sizes = [(watch(it.untyped_storage()), it.untyped_storage().nbytes()) for it in own]
     is_on_device = any(it.device.type != "cpu" for it in own)
     if is_on_device:
         torch.accelerator.synchronize()  # The step before may still be reading them.
@@ -36,7 +38,7 @@ def free(proposer: torch.nn.Module, target: torch.nn.Module) -> tuple[int, int]:
         torch.accelerator.empty_cache()
     elif trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
-    freed = sum(size for storage, size in sizes if storage.expired())  # type: ignore[no-untyped-call]
+    freed = sum(size for storage, size in sizes if storage.expired())
     return freed, sum(size for _, size in sizes) - freed
 
 
