@@ -38,8 +38,6 @@ WRITTEN_WEIGHTS, WRITTEN_SELECTOR = f"{GROUP}/written-weights", f"{GROUP}/writte
 """What the user wrote: on an HTTPRoute, and on an InferencePool or a Service that was taken."""
 LENT_LABEL = f"{GROUP}/lent"
 """On whatever has one of those."""
-ROUTE_FINALIZER = f"{GROUP}/route"
-"""It is no longer set, and is removed from a release that is being deleted."""
 
 RUNTIME_CONTAINER = "runtime"
 AGENT_CONTAINER, STAGE_CONTAINER = "agent", "stage"

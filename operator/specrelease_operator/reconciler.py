@@ -37,7 +37,6 @@ from specrelease_operator.observe.snapshot import control_peers, observe
 from specrelease_operator.prometheus import Readings
 from specrelease_operator.settings import ChartValues
 from specrelease_operator.stop import Stop, stop_of
-from specrelease_operator.traffic.http_route import drop_finalizer
 from specrelease_operator.world import World
 
 log = logging.getLogger(__name__)
@@ -232,8 +231,6 @@ class Reconciler:
         if self._namespace.name == shared.settings.namespace:
             await self._stall(objects.release, "OperatorNamespace", _OWN_NAMESPACE)
             return until_resync
-        if objects.is_going:
-            await drop_finalizer(self._namespace, objects.release)
         if objects.is_going and "orphan" not in objects.release["metadata"].get("finalizers", ()):
             return until_resync  # The garbage collector drains its pods.
         links = self._links_for(objects)

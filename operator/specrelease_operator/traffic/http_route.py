@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from specrelease_api.bundle import abbreviate, digest_of
-from specrelease_api.names import ROUTE_FINALIZER, WRITTEN_WEIGHTS
+from specrelease_api.names import WRITTEN_WEIGHTS
 from specrelease_api.release import Service
 from specrelease_api.wire import Json
 from specrelease_operator.cluster import (
@@ -66,14 +66,6 @@ async def hand_back(namespace: Namespace, item: Json, release: str) -> None:
     note = NOTES.on(item).get(release, {})
     ours = Backends(namespace.name, str(note.get("service")), release + _SUFFIX, note.get("port"))
     await _write(namespace, item, ours.split(item, None))
-
-
-async def drop_finalizer(namespace: Namespace, release: Json) -> None:
-    metadata = release["metadata"]
-    if ROUTE_FINALIZER in metadata.get("finalizers", ()):
-        others = [it for it in metadata["finalizers"] if it != ROUTE_FINALIZER]
-        changes = {"resourceVersion": metadata["resourceVersion"], "finalizers": others}
-        await namespace.merge(Kind.SpeculativeRelease, metadata["name"], {"metadata": changes})
 
 
 def name_of(release: Json) -> str | None:
