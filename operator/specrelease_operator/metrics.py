@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from prometheus_client import Counter, Gauge, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from specrelease_api.disable_event import DisableEventSpec
 from specrelease_api.reasons import OperatorReason
@@ -21,7 +21,6 @@ _BY_HAND = (OperatorReason.MANUAL_ROLLBACK, OperatorReason.STOPPED)
 _MARK_SECONDS = 3600
 _MOST_MARKS = 16
 _PREFIX = "specrelease_release_"
-_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 _FAMILIES = {
     "info": "Always 1. The labels `phase`, `rung` (the state), `stage` and `release_id` describe "
     "the revision in spec.",
@@ -56,14 +55,14 @@ RECONCILE_SECONDS = Histogram(
 POSTS = _counter("webhook_posts", "Messages offered to the webhook.", "sent", "failed", "dropped")
 
 
-class ReleaseMetrics(Collector):
+class ReleaseMetrics:
     """Labels are not called `namespace` and `name`, which a scrape would take for the pod's."""
 
     def __init__(self) -> None:
         self._samples: dict[ReleaseKey, list[_Sample]] = {}
         self._marks: dict[ReleaseKey, list[tuple[DisableEventSpec, _Sample]]] = {}
-        self._lines: dict[ReleaseKey, tuple[list[_Sample], list[tuple[str, str]]]] = {}
-        """Each release's samples at the last scrape, and their lines with their families."""
+        self._lines: dict[ReleaseKey, tuple[list[_Sample], dict[str, bytes]]] = {}
+        """Each release's samples at the last scrape, and their lines by family."""
 
     def observe(
         self, release: ReleaseKey, status: ReleaseStatus, *, wants_pods: bool = True
@@ -85,29 +84,22 @@ class ReleaseMetrics(Collector):
         self._samples.pop(release, None)
         self._marks.pop(release, None)
 
-    def collect(self) -> Iterator[Metric]:
-        families = {name: GaugeMetricFamily(_PREFIX + name, it) for name, it in _FAMILIES.items()}
-        for release, own in self._current().items():
-            for family, labels, value in own:
-                families[family].add_sample(_PREFIX + family, _whose(release) | labels, value)
-        yield from families.values()
-
-    def text(self) -> str:
+    def text(self) -> bytes:
         """Only what has changed is spelt again: a scrape's thread takes time from any rollback."""
         families = {
-            name: [f"# HELP {_PREFIX}{name} {it}\n# TYPE {_PREFIX}{name} gauge\n"]
+            name: [generate_latest(_Only(GaugeMetricFamily(_PREFIX + name, it)))]
             for name, it in _FAMILIES.items()
         }
         before, now = self._lines, {}
         for release, own in self._current().items():
-            samples, lines = before.get(release, ([], []))
+            samples, lines = before.get(release, ([], {}))
             if samples != own:
-                lines = [(it[0], _line(release, it)) for it in own]
+                lines = _lines_of(release, own)
             now[release] = own, lines
-            for family, line in lines:
-                families[family].append(line)
+            for family, text in lines.items():
+                families[family].append(text)
         self._lines = now
-        return "".join(map("".join, families.values()))
+        return b"".join(map(b"".join, families.values()))
 
     def _current(self) -> dict[ReleaseKey, list[_Sample]]:
         """It runs on a thread of its own, and so reads copies."""
@@ -122,19 +114,24 @@ RELEASES = ReleaseMetrics()
 
 
 def exposition() -> bytes:
-    return generate_latest() + RELEASES.text().encode()
+    return generate_latest() + RELEASES.text()
 
 
-def _whose(release: ReleaseKey) -> dict[str, str]:
-    return {"release_namespace": release[0], "release_name": release[1]}
+@dataclass
+class _Only(Collector):
+    family: Metric
+
+    def collect(self) -> Iterator[Metric]:
+        yield self.family
 
 
-def _line(release: ReleaseKey, sample: _Sample) -> str:
-    family, labels, value = sample
-    pairs = sorted((_whose(release) | labels).items())
-    inside = ",".join(f'{name}="{it.translate(_ESCAPES)}"' for name, it in pairs)
-    number = floatToGoString(value)  # type: ignore[no-untyped-call]
-    return f"{_PREFIX}{family}{{{inside}}} {number}\n"
+def _lines_of(release: ReleaseKey, samples: list[_Sample]) -> dict[str, bytes]:
+    """Without each family's two lines of heading, which all releases share."""
+    whose = {"release_namespace": release[0], "release_name": release[1]}
+    families = {name: GaugeMetricFamily(_PREFIX + name, "") for name, _, _ in samples}
+    for name, labels, value in samples:
+        families[name].add_sample(_PREFIX + name, whose | labels, value)
+    return {name: generate_latest(_Only(it)).split(b"\n", 2)[2] for name, it in families.items()}
 
 
 def _samples_of(status: ReleaseStatus) -> Iterator[_Sample]:

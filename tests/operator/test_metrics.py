@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 from unittest import mock
 
 import pytest
-from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
 
 from specrelease_operator import metrics as module
 from specrelease_operator.metrics import ReleaseMetrics
@@ -11,8 +11,12 @@ from tests.operator.stand_in import Cluster, bundle
 KEY = ("team", "chat")
 
 
+def families(metrics):
+    return list(text_string_to_metric_families(metrics.text().decode()))
+
+
 def samples(metrics, name):
-    (family,) = (it for it in metrics.collect() if it.name == f"specrelease_release_{name}")
+    (family,) = (it for it in families(metrics) if it.name == f"specrelease_release_{name}")
     return family.samples
 
 
@@ -40,7 +44,7 @@ def test_a_latch_shows_until_another_bundle_takes_its_place(canary):
     metrics.observe(KEY, canary.apply(bundle(3)))
     assert not samples(metrics, "latched")
     metrics.forget(KEY)
-    assert not any(family.samples for family in metrics.collect())
+    assert not any(family.samples for family in families(metrics))
 
 
 def test_a_descent_is_one_mark_and_marks_are_bounded(canary):
@@ -60,17 +64,16 @@ def test_a_release_that_wants_no_pods_is_not_unready(canary):
     assert not samples(metrics, "ready")
 
 
-def test_a_scrape_is_spelt_as_the_library_would_and_only_what_has_changed(canary, monkeypatch):
-    monkeypatch.setattr(module, "_line", line := mock.Mock(wraps=module._line))
-    metrics = ReleaseMetrics()
+def test_a_scrape_has_each_family_once_and_spells_only_what_has_changed(canary, monkeypatch):
+    monkeypatch.setattr(module, "_lines_of", spell := mock.Mock(wraps=module._lines_of))
+    metrics, odd = ReleaseMetrics(), 'a"\\\n'
     for number in range(50):
-        metrics.observe(
-            ("team", f"r{number}"), canary.measure(10, gain=0.05) if not number else canary.status
-        )
-    assert metrics.text() == generate_latest(metrics).decode()
-    line.reset_mock()
-    metrics.observe(KEY, canary.measure(40, gain=-0.9))
-    metrics.mark(KEY, canary.events[0].replace(reason_code='a"\\\n'))
+        metrics.observe(("team", f"r{number}"), canary.status)
+    assert len(families(metrics)) == len(module._FAMILIES) and spell.call_count == 50
+    metrics.observe(KEY, canary.measure(10, gain=-0.5))
+    metrics.mark(KEY, canary.events[0].replace(reason_code=odd))
     metrics.forget(("team", "r1"))
-    assert metrics.text() == metrics.text() == generate_latest(metrics).decode()
-    assert line.call_count == metrics.text().count('release_name="chat"')
+    names = {it.labels["release_name"] for it in samples(metrics, "info")}
+    assert len(names) == 50 and "r1" not in names
+    (mark,) = samples(metrics, "disable_timestamp_seconds")
+    assert mark.labels["reason"] == odd and spell.call_count == 51

@@ -6,6 +6,7 @@ from unittest.mock import Mock
 
 from prometheus_client import REGISTRY
 from prometheus_client.core import Metric
+from prometheus_client.parser import text_string_to_metric_families
 
 from hack.scripts.pages.markdown import codes, document, table
 from hack.scripts.pages.module_docs import attribute_docs, rule
@@ -95,7 +96,7 @@ def _of_releases() -> tuple[str, str]:
     """Their other labels come and go with the status, so each help text names its own."""
     metrics = ReleaseMetrics()
     metrics.observe(("-", "-"), ReleaseStatus())
-    families = list(metrics.collect())
+    families = list(text_string_to_metric_families(metrics.text().decode()))
     labels = set.intersection(*(set(it.labels) for one in families for it in one.samples))
     rows = ((f"`{it.name}`", it.type, it.documentation) for it in families)
     return (
