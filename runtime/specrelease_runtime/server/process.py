@@ -69,13 +69,18 @@ class EngineProcess:
         return len(self._inboxes)
 
     def boot(self, boot: EngineStart) -> None:
-        self._writer.write(encode(boot))
+        self._write(boot)
 
     def send(self, command: Instruction) -> None:
         if self.ready:
-            self._writer.write(encode(command))
+            self._write(command)
         else:
             self._held.append(command)
+
+    def _write(self, message: EngineStart | Instruction) -> None:
+        # uvloop raises once the socket has closed, and it is for `events` to say why that was.
+        if not self._writer.is_closing():
+            self._writer.write(encode(message))
 
     @contextlib.contextmanager
     def submit(
