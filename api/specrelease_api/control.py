@@ -183,6 +183,5 @@ class Report(Value):
 
     @property
     def heartbeat_seconds(self) -> float:
-        """Outside a trial nothing waits for a pod's counts, and an operator has thousands."""
         """Outside a trial only changes are read, and they are sent at once."""
         return _RESTING_HEARTBEAT_SECONDS if self.meter.trial is None else HEARTBEAT_SECONDS

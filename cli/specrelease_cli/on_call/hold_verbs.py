@@ -40,7 +40,8 @@ def stop(
 
     It stores a Hold, or with `-A` a ClusterHold, and returns once every pod has confirmed. It drops
     no stream, and restarts nothing unless the condition `Limited` says Restart. On vLLM,
-    `--to unloaded` replaces the pods of a model drafter.
+    `--to unloaded` frees a model drafter for good, so its pods are replaced by `start` at the
+    latest.
 
     With no operator running it fails after 20 seconds, but the Hold is stored, and an operator
     reads it before it directs any pod.
