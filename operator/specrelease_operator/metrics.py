@@ -128,7 +128,7 @@ class _Only(Collector):
 def _lines_of(release: ReleaseKey, samples: list[_Sample]) -> dict[str, bytes]:
     """Without each family's two lines of heading, which all releases share."""
     whose = {"release_namespace": release[0], "release_name": release[1]}
-    families = {name: GaugeMetricFamily(_PREFIX + name, "") for name, _, _ in samples}
+    families = {it[0]: GaugeMetricFamily(_PREFIX + it[0], "") for it in samples}
     for name, labels, value in samples:
         families[name].add_sample(_PREFIX + name, whose | labels, value)
     return {name: generate_latest(_Only(it)).split(b"\n", 2)[2] for name, it in families.items()}
