@@ -6,7 +6,7 @@ figures use is Microsoft's Azure LLM inference trace of 2023 (conversation; CC B
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -27,6 +27,8 @@ class Load:
     name: str
     tape: Array
     """[request, (seconds since the last, prompt tokens, output tokens, acceptance)]."""
+    cycle_seconds: float = 3600
+    """Times this far apart are alike."""
 
     @cached_property
     def times(self) -> Array:
@@ -56,7 +58,8 @@ def bursty(rng: np.random.Generator, days: int) -> Load:
 
 def drifting(rng: np.random.Generator, days: int) -> Load:
     """A daily cycle that begins at its trough, a ninth of its peak."""
-    return _poisson("drifting", rng, days, lambda times: 1 - 0.8 * np.cos(2 * np.pi * times / DAY))
+    load = _poisson("drifting", rng, days, lambda times: 1 - 0.8 * np.cos(2 * np.pi * times / DAY))
+    return replace(load, cycle_seconds=DAY)
 
 
 def tenants(rng: np.random.Generator, days: int) -> Load:

@@ -1,6 +1,7 @@
 """Many canaries, or many holdbacks, of one candidate: the real gate on the simulated pod.
 
-A holdback draws each pair from those within two hours of its time, out of 10,000.
+A holdback draws each pair from 10,000: any that is within two hours of its place in the load's
+cycle. From fewer it would draw the same ones again and again, and take their chance for harm.
 """
 
 import functools
@@ -126,12 +127,13 @@ def holdbacks(
     _, seconds = slices_of(gate.block_seconds)
     starts, times, loads = rng.uniform(0, load.seconds, count), np.zeros(count), np.zeros(count)
     alarms, wealth = np.full(count, np.inf), np.tile(holdback.wealth_of(), (count, 1))
-    pairs, held_back = 0, 0.0
+    pairs, held_back, cycles = 0, 0.0, round(load.seconds / load.cycle_seconds)
     while (watched := np.flatnonzero((times < HOLDBACK_SECONDS) & np.isinf(alarms))).size:
         percent = holdback.percent_to_hold_back(wealth[watched], pairs, usual)
         times[watched] += 100 * seconds / percent * rng.uniform(0.55, 1.55, len(watched))
         now, held_back = times[watched], held_back + seconds * len(watched)
         about = now + rng.uniform(-_NEARBY_SECONDS, _NEARBY_SECONDS, len(now))
+        about += load.cycle_seconds * rng.integers(cycles, size=len(now))
         places = ((starts[watched] + about) / load.seconds % 1 * len(pools[0])).astype(int)
         drawn = np.where((now < turn)[:, None], pools[0][places], pools[1][places])
         measured = ~np.isnan(drawn[:, 0])
