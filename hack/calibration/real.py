@@ -36,7 +36,7 @@ from specrelease_evidence.evaluation.client import ModelServer, TimedReply, send
 from specrelease_evidence.table import Array
 
 _NAME = "chat"
-_TOKENS, _TURN_SECONDS, _PATIENCE_SECONDS = 48, 60, 3600
+_TURN_SECONDS, _PATIENCE_SECONDS = 60, 3600
 _EXAMPLES = {"specrelease": "cpu.yaml", "vllm": "vllm-cpu.yaml"}
 _REQUESTS_A_SECOND = {"specrelease": 0.45, "vllm": 0.3}
 
@@ -47,12 +47,17 @@ class Clients:
     times: Array | None
     """When requests are due. With none, two clients each ask as soon as they are answered."""
 
+    @property
+    def tokens(self) -> int:
+        """Of a reply. Long ones would swamp one thread in a burst."""
+        return 96 if self.times is None else 48
+
     async def play(self, start: float, seconds: float) -> list[TimedReply]:
         began, replies = time.monotonic(), list[TimedReply]()
 
         async def ask(due: float) -> None:
             await asyncio.sleep(due - time.monotonic())
-            body = Ask(len(replies) % len(NOTES), _TOKENS, temperature=0).body
+            body = Ask(len(replies) % len(NOTES), self.tokens, temperature=0).body
             replies.append(TimedReply(due))
             await send(session, self.server, body, replies[-1], 300)
 
@@ -109,7 +114,7 @@ def long_runs(kubectl: Kubectl, clients: Clients, start: float, turns: int) -> A
             if (rung := (Rung.ENABLED, Rung.TARGET_ONLY)[arm]) is not now:
                 _steer(kubectl, now := rung)
             for it in asyncio.run(clients.play(start + turn * _TURN_SECONDS, _TURN_SECONDS)):
-                if it.tokens != _TOKENS or it.first is None:
+                if it.tokens != clients.tokens or it.first is None:
                     sys.exit(f"a request ended as {it.outcome}")
                 sums[turn, arm] += it.tokens - 1, it.last - it.first
     return sums
