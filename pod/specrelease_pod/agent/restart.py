@@ -38,6 +38,7 @@ class RestartSteering:
         self.takes_requests = False
         self._speculative = speculative
         self._hardware = sealed.runtime.engine
+        self._most_batch = sealed.runtime.max_batch
         self._orders = Orders(self._state.boot_id, disable_count=0)
         self._blocks = ClockBlocks(speculative=speculative)
         self._replay = StockReplay(engine, self._may_replay, self._on_replayed)
@@ -64,6 +65,8 @@ class RestartSteering:
         orders, blocks, now = self._orders, self._blocks, time.monotonic()
         goal = orders.goal(now)
         blocks.advance(time.time())
+        requests = self._relay.open_requests
+        blocks.sample_load(now, min(requests, self._most_batch or requests))
         self._decide_turn(goal, now)
         if orders.certify and not self._probing and now >= self._probe_at:
             self._probing = background.start("the probe", self._probe(), self._probe_later)

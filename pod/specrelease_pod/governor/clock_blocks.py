@@ -10,6 +10,7 @@ from collections import Counter
 from specrelease_api.blocks import TPOT_WINDOW_TOKENS, WASHOUT_SHARE, Block, Pair, bucket_of
 from specrelease_api.control import Grant, Mode
 from specrelease_api.outcomes import RequestOutcome, counts_of
+from specrelease_pod.governor.demand import DemandMeter
 from specrelease_pod.governor.progress import Progress
 from specrelease_pod.governor.requests import RequestRecord
 from specrelease_pod.governor.trial import TrialMeter
@@ -29,6 +30,8 @@ class ClockBlocks:
         self._loaded_since = math.inf
         self._start = 0.0
         self._requests: list[RequestRecord] = []
+        self._demand = DemandMeter()
+        self._sampled_at: float | None = None
 
     @property
     def washout_seconds(self) -> float:
@@ -46,6 +49,12 @@ class ClockBlocks:
     def interrupt(self) -> None:
         """Its load is no longer the other pods': wash out again."""
         self._loaded_since = math.inf
+
+    def sample_load(self, now: float, requests: int) -> None:
+        """With no record of rounds, open requests stand for the batch in the pod's day."""
+        since, self._sampled_at = self._sampled_at or now, now
+        self._demand.record(Progress(since, now, dict.fromkeys(range(requests), 0)))
+        self.trial.day = self._demand.day
 
     def count(self, request: RequestRecord, *, replayed: bool) -> None:
         if replayed:

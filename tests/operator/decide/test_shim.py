@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import pytest
 
 from specrelease_api.agent import AdapterDrafts, Probe
+from specrelease_api.blocks import Day, PodDemand
 from specrelease_api.control import Mode
 from specrelease_api.ladder import LADDER, Rung, highest
 from specrelease_api.receipts import ControlName, DrillReport, probed_receipt, refusal_receipt
@@ -94,6 +95,17 @@ def test_it_is_certified_and_promoted_with_no_spare_pod_and_is_called_live_only_
         modes = {it.grant.mode for it in plan.desired.directives.values()}
         assert plan.state.receipts or modes <= {Mode.OFF}
     assert all(it.grant.holdback_percent for it in cluster.plan.desired.directives.values())
+
+
+@pytest.mark.parametrize(("has_day", "phase"), [(False, Phase.CANARY), (True, Phase.PROMOTED)])
+def test_the_peak_is_the_batch_cap_only_until_a_pod_has_served_for_a_day(has_day, phase):
+    cluster = ShimCluster()
+    capped = bundle(5, runtime={"engine": "vllm", "control": "auto", "maxBatch": 64})
+    cluster.apply(capped, canary={"stages": CANARY["stages"]})
+    day = Day(demand=PodDemand(request_seconds=9, weights={0: 9}), peak=1)
+    for pod in list(cluster.pods.values()) * has_day:
+        cluster.report(pod, meter=pod.report.meter.replace(day=day))
+    assert cluster.measure(10, gain=0.5).phase is phase
 
 
 def test_a_shadow_stage_passes_and_says_that_it_scored_nothing():

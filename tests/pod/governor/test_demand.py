@@ -2,6 +2,9 @@ import random
 
 import pytest
 
+from specrelease_api.blocks import level_of
+from specrelease_api.control import Grant
+from specrelease_pod.governor.clock_blocks import ClockBlocks
 from specrelease_pod.governor.demand import DemandMeter
 from specrelease_pod.governor.progress import Progress
 
@@ -51,3 +54,12 @@ def test_its_seconds_are_those_of_decoding_whatever_the_batch():
     for start, batch in ((0, 4), (10, 0), (20, 1)):
         meter.record(Progress(start, start + 2, dict.fromkeys(range(batch), 1)))
     assert (meter.pop().seconds, meter.pop().seconds) == (4, 0)
+
+
+def test_a_pod_with_no_record_of_rounds_knows_its_day_from_its_open_requests():
+    blocks = ClockBlocks(speculative=False)
+    blocks.regrant(Grant(trial="a"), 0)
+    for minute in range(1, 24 * 60 + 3):
+        blocks.sample_load(60 * minute, 12 if 120 < minute <= 240 else minute % 2)
+    assert blocks.trial.meter.day.peak == pytest.approx(12, abs=0.8)
+    assert blocks.trial.meter.day.demand.weights.keys() == {0, level_of(12)}

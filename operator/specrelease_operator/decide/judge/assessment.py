@@ -98,8 +98,9 @@ def _look(state: State, report: StageReport, *, last: bool) -> tuple[StageReport
     control = control_of(state, state.bundle)
     gate, pairs = control.gate(state), control.pairs(state, last=last)
     # Replayed traffic has a load of its own.
-    wants_day = last and gate.goes_by_the_day and not state.spec.canary.replay
+    wants_day = last and state.spec.canary.gate.goes_by_the_day and not state.spec.canary.replay
     day, judged = _last_day(state) if wants_day else None, report.look
+    gate = state.spec.canary.gate if day else gate  # Which assumes no peak.
     size = due_look(gate, len(pairs), judged=judged.pairs if judged else 0)
     if day and judged and judged.curve and not judged.day and judged.pairs <= len(pairs):
         size = size or judged.pairs  # The day has only now become known.
