@@ -62,4 +62,5 @@ def test_a_pod_with_no_record_of_rounds_knows_its_day_from_its_open_requests():
     for minute in range(1, 24 * 60 + 3):
         blocks.sample_load(60 * minute, 12 if 120 < minute <= 240 else minute % 2)
     assert blocks.trial.meter.day.peak == pytest.approx(12, abs=0.8)
-    assert blocks.trial.meter.day.demand.weights.keys() == {0, level_of(12)}
+    weights = blocks.trial.meter.day.demand.weights
+    assert (weights[0], weights[level_of(12)]) == pytest.approx((11 * 3600, 12 * 7200), rel=0.01)
