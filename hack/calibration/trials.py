@@ -75,7 +75,7 @@ def canaries(
     backs_off = model.speculates_up_to < math.inf
 
     def run(start: float) -> Ending:
-        pod, judged = Pod(model, load, start, _seed(rng)), []
+        pod, judged = Pod(model, load, start, _seed(rng)), list[Table]()
         has_day = not is_first_release and gate.goes_by_the_day
         day = _day_before(load, int(start % load.seconds // DAY)) if has_day else None
 
