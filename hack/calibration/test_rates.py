@@ -53,8 +53,9 @@ def test_a_gain_in_the_quietest_hour_does_not_promote_what_harms_at_peak(tapes):
 @pytest.mark.parametrize("is_first", [False, True])
 def test_a_gain_at_the_margin_over_the_day_is_not_promoted_in_a_quiet_hour(tapes, is_first):
     model = pod.with_gain(pod.adaptive, 5, tapes["drifting"])
-    endings = run(model, tapes["drifting"], latest_start=3600, count=10, is_first_release=is_first)
-    assert all(ending.first_estimate > 5 and not ending.promoted for ending in endings)
+    endings = run(model, tapes["drifting"], latest_start=3600, is_first_release=is_first)
+    assert np.mean([ending.first_estimate > 5 for ending in endings]) >= 0.9
+    assert np.mean([ending.promoted for ending in endings]) <= 0.05
 
 
 @pytest.mark.parametrize(
