@@ -704,6 +704,7 @@ spec:
                       looks:
                         default:
                         - 10
+                        - 15
                         - 20
                         - 30
                         - 40
@@ -718,7 +719,7 @@ spec:
                           maximum: 640
                           minimum: 10
                           type: integer
-                        maxItems: 8
+                        maxItems: 9
                         minItems: 1
                         type: array
                       alpha:
@@ -805,6 +806,7 @@ spec:
                       maxErrorIncreasePoints: 1.0
                       looks:
                       - 10
+                      - 15
                       - 20
                       - 30
                       - 40
@@ -992,6 +994,7 @@ spec:
                     blockSeconds: 30.0
                     looks:
                     - 10
+                    - 15
                     - 20
                     - 30
                     - 40

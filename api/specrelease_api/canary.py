@@ -68,7 +68,7 @@ class Gate(Input):
     Refusals and hang-ups that one client could explain fail nothing, but hold the stage until later
     requests show that they are over."""
     looks: tuple[Annotated[int, Field(ge=10, le=640)], ...] = Field(
-        (10, 20, 30, 40, 60, 80, 120, 160), min_length=1, max_length=8
+        (10, 15, 20, 30, 40, 60, 80, 120, 160), min_length=1, max_length=9
     )
     """The numbers of pairs at which the evidence is analysed. Under 10, the bounds do not hold. The
     candidate stops speculating after the last, so keep one of 40 or more for the comparison with

@@ -22,8 +22,6 @@ _LEAST_FAILURES = 3
 _MOST_UNSEEN = 0.2
 _MOST_UNSEEN_TO_PASS = 0.75
 """Of the day's load. Beyond it no gain is proof, since the rest may be another tenant's."""
-BUSIER = 2
-"""Pairs that wait for more load wait for this many times as much."""
 NEAR_PEAK = 0.8
 """A pair is near the peak from this share of its concurrency up."""
 
@@ -72,13 +70,17 @@ def _over_the_day(look: Look, measures: Measures, day: Day) -> Look:
     if unseen > _MOST_UNSEEN:
         doubts.append(f"{unseen:.0%} of the last day's load was at batch sizes not yet measured")
     if look.load and unseen > _MOST_UNSEEN and len(table) > gate.looks[0]:
-        # More pairs at this load would use up the looks, and tell nothing new.
-        awaited = round(min(BUSIER * max(look.load.high, 1), NEAR_PEAK * day.peak), 1)
+        awaited = awaited_load(look.load.high, NEAR_PEAK * day.peak)
         look = look.replace(awaited=awaited)
         doubts.append(f"pairs now wait for {awaited:g} requests at once")
     elif look.verdict is not Verdict.PASS:
         return look.replace(day=gain)
     return look.replace(day=gain, verdict=Verdict.INSUFFICIENT, message="; ".join(doubts))
+
+
+def awaited_load(measured: float, most: float) -> float:
+    """What pairs wait for, where more at the `measured` load would only use up the looks."""
+    return round(min(2 * max(measured, 1), most), 1)
 
 
 def measure(table: Table, gate: Gate) -> Measures:

@@ -9,7 +9,7 @@ from specrelease_api.ladder import Cause
 from specrelease_api.reasons import OperatorReason
 from specrelease_api.receipts import Saturation
 from specrelease_evidence import goodput
-from specrelease_evidence.gate import BUSIER, NEAR_PEAK, Judgement, due_look, look_at
+from specrelease_evidence.gate import NEAR_PEAK, Judgement, awaited_load, due_look, look_at
 from specrelease_evidence.table import Table
 
 # A replay is judged once, and promotion needs the gate as well, so nothing is left to share with.
@@ -19,16 +19,22 @@ _BUSY_SHARE = 0.4
 
 
 def begin(
-    replays: Sequence[Saturation | None], gate: Gate, day: Day | None = None, *, backs_off: bool
+    replays: Sequence[Saturation | None],
+    gate: Gate,
+    day: Day | None = None,
+    *,
+    backs_off: bool,
+    cap: int | None = None,
 ) -> Peak:
     """What the receipts show: the worst of the replays, one for each class of hardware.
 
     A replay's acceptance is not the service's. Breaking even there is enough only for a
-    controller that `backs_off` to K=0 when it loses; any other must keep its gain.
+    controller that `backs_off` to K=0 when it loses; any other must keep its gain. The bundle's
+    batch `cap` stands in where no replay says what it is.
     """
     floor = -gate.allowed_loss_percent if backs_off else gate.min_gain_percent
     measured = [replay for replay in replays if replay is not None]
-    cap = max((replay.concurrency for replay in measured), default=None)
+    cap = max((replay.concurrency for replay in measured), default=cap)
     looks = [_judge(Table.of(replay.pairs), floor, _REPLAY_ALPHA).look for replay in measured]
     worst = min(looks, key=lambda look: look.gain.lower if look.gain else -100, default=None)
     return Peak(
@@ -71,8 +77,7 @@ def with_no_day(look: Look, table: Table, peak: Peak, gate: Gate) -> Look:
         "until a pod has served for a day, since a full batch gains nothing; "
         "set gate.peakConcurrency if the load stays light"
     )
-    # More pairs at this load would only use up the analyses.
-    awaited = round(min(BUSIER * max(load, 1), busy), 1) if gain.estimate <= needed else None
+    awaited = awaited_load(load, busy) if gain.estimate <= needed else None
     return look.replace(verdict=Verdict.INSUFFICIENT, message=doubt, awaited=awaited)
 
 

@@ -25,6 +25,7 @@ from hack.calibration.loads import Load
 from specrelease_api.blocks import Block, Day, Moments, Pace, Pair, PodDemand, level_of
 from specrelease_api.canary import Gate
 from specrelease_api.receipts import Saturation
+from specrelease_evidence.saturation import MOST_PAIRS, is_enough
 from specrelease_evidence.table import Array, Table
 from specrelease_pod.governor.demand import day_of
 
@@ -32,7 +33,7 @@ _COLUMNS, _BUCKETS, _LEVELS = 5, 320, 48
 _PARTS = (_COLUMNS, _BUCKETS, _BUCKETS, 2 * _LEVELS, 1, _LEVELS)
 """Of a block: its sums, two histograms, its sums by level, and its pair's demand."""
 _WARM_UP_SECONDS = 60.0
-_REPLAY_PAIRS, _REPLAY_ROUNDS = 20, 3
+_REPLAY_ROUNDS = 3
 _TOKENS_IN_A_ROUND = 2.3
 """Of the mean request, at four drafts."""
 
@@ -156,13 +157,15 @@ class Pod:
         return day_of(hours)
 
     def saturate(self) -> Saturation:
-        blocks, rounds = new_blocks(_REPLAY_PAIRS), ctypes.c_int64(_REPLAY_ROUNDS)
+        blocks, rounds = new_blocks(MOST_PAIRS), ctypes.c_int64(_REPLAY_ROUNDS)
         _library().saturate(self._state, blocks.ctypes, ctypes.c_int64(len(blocks)), rounds)
-        arms = [
-            [Block(seconds=s, tokens=tokens, request_seconds=rs) for s, tokens, rs in pair]
-            for pair in blocks[:, :, :3].tolist()
-        ]
-        pairs = (Pair(ended_at=0, speculative=first, baseline=second) for first, second in arms)
+        pairs: list[Pair] = []
+        while not is_enough(pairs):
+            speculative, baseline = (
+                Block(seconds=seconds, tokens=tokens, request_seconds=request_seconds)
+                for seconds, tokens, request_seconds in blocks[len(pairs), :, :3].tolist()
+            )
+            pairs.append(Pair(ended_at=0, speculative=speculative, baseline=baseline))
         return Saturation(concurrency=int(self._model.batch_cap), pairs=tuple(pairs))
 
 

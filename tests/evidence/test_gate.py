@@ -58,7 +58,7 @@ def test_a_tail_that_may_be_too_high_is_no_pass_and_no_failure():
 
 @pytest.mark.parametrize(
     ("gathered", "judged", "look"),
-    [(9, 0, None), (10, 0, 10), (45, 0, 10), (45, 10, 20), (199, 160, None)],
+    [(9, 0, None), (10, 0, 10), (45, 0, 10), (45, 10, 15), (199, 160, None)],
 )
 def test_looks_are_taken_in_order_and_once(gathered, judged, look):
     assert due_look(Gate(), gathered, judged) == look

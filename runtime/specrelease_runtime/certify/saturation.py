@@ -5,14 +5,15 @@ import time
 
 from specrelease_api.blocks import Block, Pair
 from specrelease_api.receipts import Saturation
+from specrelease_evidence.saturation import LEAST_PAIRS, is_enough
 from specrelease_pod.permit import PermitMode
 from specrelease_runtime.certify.bench import Steps
 from specrelease_runtime.certify.closed_loop import ClosedLoop
 from specrelease_runtime.engine.ledger import DECODING
 
-_LEAST_PAIRS, _MOST_PAIRS = 10, 20
 _BLOCK_ROUNDS = 3
-_ENOUGH_SECONDS = 6.0
+_MOST_SECONDS = 60.0
+"""A noisy replay ends then, if it has the least pairs: every new release waits for it."""
 
 
 class SaturationRun:
@@ -21,11 +22,11 @@ class SaturationRun:
         self._loop = loop
         self._give_up_at = give_up_at
         self._concurrency = loop.engine.target.limits.max_batch
-        self._seconds = 0.0
 
     def measure(self) -> Steps[Saturation | None]:
         pairs: list[Pair] = []
-        while len(pairs) < (_LEAST_PAIRS if self._seconds > _ENOUGH_SECONDS else _MOST_PAIRS):
+        ends_at = time.monotonic() + _MOST_SECONDS
+        while len(pairs) < LEAST_PAIRS or (time.monotonic() < ends_at and not is_enough(pairs)):
             blocks = {}
             for mode in random.sample((PermitMode.ON, PermitMode.OFF), 2):
                 blocks[mode] = yield from self._block(mode)
@@ -33,7 +34,7 @@ class SaturationRun:
                 break
             speculative, baseline = blocks[PermitMode.ON], blocks[PermitMode.OFF]
             pairs.append(Pair(ended_at=time.time(), speculative=speculative, baseline=baseline))
-        if len(pairs) < _LEAST_PAIRS:
+        if len(pairs) < LEAST_PAIRS:
             return None
         return Saturation(concurrency=self._concurrency, pairs=tuple(pairs))
 
@@ -52,7 +53,6 @@ class SaturationRun:
             requests, made, took = yield from self._round(mode)
             seconds, tokens = seconds + took, tokens + made
             request_seconds += requests * took
-        self._seconds += seconds
         return Block(seconds=seconds, tokens=tokens, request_seconds=request_seconds)
 
     def _is_reading_prompts(self) -> bool:

@@ -27,7 +27,7 @@ def grant(cluster):
         (9, 0.5, {}, Phase.CANARY, "9 of 10 pairs"),
         (10, 0.5, {}, Phase.PROMOTED, "through its stages"),
         (10, 0.05, {}, Phase.CANARY, "not surely above +5%"),
-        (10, 0.0, {}, Phase.CANARY, "10 of 20 pairs"),
+        (10, 0.0, {}, Phase.CANARY, "10 of 15 pairs"),
         (160, 0.0, {}, Phase.CANARY, "inconclusive"),
         (10, -0.3, {}, Phase.ROLLED_BACK, "lowers goodput"),
         (10, 0.5, {"tpot": 0.2}, Phase.ROLLED_BACK, "raises the tail"),

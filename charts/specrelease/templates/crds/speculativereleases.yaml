@@ -705,6 +705,7 @@ spec:
                       looks:
                         default:
                         - 10
+                        - 15
                         - 20
                         - 30
                         - 40
@@ -719,7 +720,7 @@ spec:
                           maximum: 640
                           minimum: 10
                           type: integer
-                        maxItems: 8
+                        maxItems: 9
                         minItems: 1
                         type: array
                       alpha:
@@ -806,6 +807,7 @@ spec:
                       maxErrorIncreasePoints: 1.0
                       looks:
                       - 10
+                      - 15
                       - 20
                       - 30
                       - 40
@@ -993,6 +995,7 @@ spec:
                     blockSeconds: 30.0
                     looks:
                     - 10
+                    - 15
                     - 20
                     - 30
                     - 40

@@ -35,8 +35,6 @@ class Control(Protocol):
 
     def certification(self, state: State, revision: Revision) -> Certification: ...
 
-    def gate(self, state: State) -> Gate: ...
-
     def pairs(self, state: State, *, last: bool) -> Sequence[Pair]:
         """Those of the current stage."""
 

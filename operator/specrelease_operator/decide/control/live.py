@@ -34,9 +34,6 @@ class Live:
         made = ((it.report.receipt, it.name) for it in pods if it.report and it.report.receipt)
         return Certification(asked=tuple(pod.name for pod in pods), offered=tuple(made))
 
-    def gate(self, state: State) -> Gate:
-        return state.spec.canary.gate
-
     def pairs(self, state: State, *, last: bool) -> Sequence[Pair]:
         return state.world.pairs.get(state.trial or "", ())
 

@@ -53,9 +53,6 @@ class Restart:
         sealed = state.seals[revision.name]
         return probe_pods(state, revision, self.kinds(sealed), why_not_live(sealed, state.receipts))
 
-    def gate(self, state: State) -> Gate:
-        return gate_with_no_replay(state)
-
     def pairs(self, state: State, *, last: bool) -> Sequence[Pair]:
         """Each pod reports halves. A stretch waits until every pod has had time to report it."""
         gate, settled = state.spec.canary.gate, state.now.timestamp() - 2 * HEARTBEAT_SECONDS
@@ -123,12 +120,6 @@ class Restart:
         tokens = sum(tally.tokens for tally in state.ledger.tallies)
         pace = tokens / seconds / max(sum(other.serves for other in state.world.pods), 1)
         return directive.replace(grant=grant.replace(pod_tokens_per_second=round(pace, 2)))
-
-
-def gate_with_no_replay(state: State) -> Gate:
-    """No receipt of a stock engine's says what its batch cap is."""
-    gate, cap = state.spec.canary.gate, state.bundle.runtime.max_batch
-    return gate.replace(peak_concurrency=gate.peak_concurrency or cap)
 
 
 def _may_speculate(state: State, revision: Revision) -> bool:

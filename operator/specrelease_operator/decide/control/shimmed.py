@@ -3,14 +3,12 @@
 from dataclasses import replace
 
 from specrelease_api.bundle import Bundle, WantedControl
-from specrelease_api.canary import Gate
 from specrelease_api.compatibility import why_shim_failed
 from specrelease_api.control import Directive, Grant
 from specrelease_api.ladder import LADDER, Rung, lowest
 from specrelease_api.receipts import lowest_in_place, receipts_of, refusal_receipt
 from specrelease_api.status import Revision
 from specrelease_operator.decide.control.live import Live
-from specrelease_operator.decide.control.restart import gate_with_no_replay
 from specrelease_operator.decide.placement import Placement
 from specrelease_operator.decide.receipts import Certification
 from specrelease_operator.decide.rungs import ceiling
@@ -49,9 +47,6 @@ class Shimmed(Live):
         others = tuple(pod for pod in state.world.pods if _has_proposer(pod))
         without = replace(state, world=replace(state.world, pods=others))
         return super().certification(without, revision)
-
-    def gate(self, state: State) -> Gate:
-        return gate_with_no_replay(state)
 
     def direct(self, state: State, placed: Placement, pod: Pod, directive: Directive) -> Directive:
         if not _is_target_only(pod):

@@ -96,11 +96,10 @@ def _doubt_about_suspensions(state: State) -> str | None:
 
 def _look(state: State, report: StageReport, *, last: bool) -> tuple[StageReport, list[Cause]]:
     control = control_of(state, state.bundle)
-    gate, pairs = control.gate(state), control.pairs(state, last=last)
+    gate, pairs = state.spec.canary.gate, control.pairs(state, last=last)
     # Replayed traffic has a load of its own.
-    wants_day = last and state.spec.canary.gate.goes_by_the_day and not state.spec.canary.replay
+    wants_day = last and gate.goes_by_the_day and not state.spec.canary.replay
     day, judged = _last_day(state) if wants_day else None, report.look
-    gate = state.spec.canary.gate if day else gate  # Which assumes no peak.
     size = due_look(gate, len(pairs), judged=judged.pairs if judged else 0)
     if day and judged and judged.curve and not judged.day and judged.pairs <= len(pairs):
         size = size or judged.pairs  # The day has only now become known.
@@ -114,7 +113,8 @@ def _look(state: State, report: StageReport, *, last: bool) -> tuple[StageReport
         receipts = passing_receipts(state, state.current).values()
         replays = [receipt.replay.saturation for receipt in receipts]
         backs_off = _backs_off(state.bundle.controller, replays)
-        replayed = peak.begin(replays, gate, day, backs_off=backs_off)
+        cap = state.bundle.runtime.max_batch
+        replayed = peak.begin(replays, gate, day, backs_off=backs_off, cap=cap)
         so_far = replayed.replace(live=report.peak and report.peak.live)
         spread = 0 if control.is_in_place else gate.assumed_pod_spread_percent
         reviewed, harms_at_peak = peak.review(so_far, table, gate, spread)
