@@ -54,7 +54,8 @@ class GovernedPod:
             self.speculated += batch * (depth + 1)
         requests = tuple(RequestTokens(id_, depth + 1, depth, depth) for id_ in range(batch))
         start, self.now = self.now, self.now + ROUND_SECONDS
-        self.on_the_way.append(RoundRecord(permit.id, mode, start, self.now, requests, depth=depth))
+        record = RoundRecord(permit.id, mode, start, self.now, requests, depth=depth)
+        self.on_the_way.append(record._replace(seconds=ROUND_SECONDS))
         return depth
 
     def run(self, seconds, batch=1, **options):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from specrelease_api.control import Grant, Mode, Replayed, Seen
 from specrelease_api.ladder import Rung, Scope
 from specrelease_api.reasons import Reason
-from specrelease_pod.depth.signals import Signals
+from specrelease_pod.depth.signals import Signals, Utility
 from specrelease_pod.fault import Fault, FaultKind
 from specrelease_pod.governor.exposure import PERMIT_SECONDS
 from specrelease_pod.governor.holds import StoredDisables
@@ -110,6 +110,19 @@ def test_a_signal_suspends_the_pod_until_it_is_well_clear():
         assert pod.governor.look(signals, uneasy) is None
         assert pod.governor.goal is Rung.TARGET_ONLY
     pod.governor.look(ROOMY)
+    assert pod.governor.goal is Rung.ENABLED
+
+
+def test_a_loss_suspends_the_pod_after_its_dwell_and_stale_signals_do_not_keep_it_down():
+    stale = Signals(headroom_bytes=1 << 30, utility=Utility(0, 0, 0), acceptance=(0, 0))
+    pod = GovernedPod()
+    pod.run(59)
+    assert pod.governor.look(stale) is None
+    pod.run(2)
+    assert pod.governor.look(stale).cause.reason_code == "GoodputBelowBaseline"
+    pod.direct()
+    pod.now += 31
+    assert pod.governor.look(stale) is None
     assert pod.governor.goal is Rung.ENABLED
 
 

@@ -6,7 +6,7 @@ from specrelease_api.triggers import Triggers
 from specrelease_pod.depth.signals import Signals
 from specrelease_pod.governor.requests import OpenRequest
 from specrelease_pod.governor.triggers import gauges, objectives
-from specrelease_pod.governor.triggers.watch import Reading, Watch
+from specrelease_pod.governor.triggers.watch import Reading, Vitals, Watch
 from specrelease_pod.records import Arrival, Departure, RoundRecord
 
 TRIGGERS: tuple[type[Watch], ...] = (
@@ -52,4 +52,5 @@ class ArmedTriggers:
         return next(filter(None, (it.judge(request) for it in self._watches)), None)
 
     def uneasy(self, signals: Signals) -> set[Reason]:
-        return {it.reason for it in self._watches if it.is_uneasy(signals)}
+        vitals = Vitals(signals.load, signals.headroom_bytes)
+        return {it.reason for it in self._watches if it.is_uneasy(vitals)}

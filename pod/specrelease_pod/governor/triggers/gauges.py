@@ -3,8 +3,7 @@
 from specrelease_api.ladder import Cause
 from specrelease_api.reasons import Reason
 from specrelease_pod.depth.load import Sign
-from specrelease_pod.depth.signals import Signals
-from specrelease_pod.governor.triggers.watch import Reading, Watch
+from specrelease_pod.governor.triggers.watch import Reading, Vitals, Watch
 
 _CLEAR_HEADROOM_BYTES = 32 << 20
 _CLEAR_MARGIN_FACTOR = 2
@@ -20,9 +19,9 @@ class ReserveBreached(Watch):
         message = f"free memory is {(least - headroom) / 2**20:.0f} MiB short of the reserve"
         return self.reason.cause(message, headroom, least)
 
-    def is_uneasy(self, signals: Signals) -> bool:
+    def is_uneasy(self, vitals: Vitals) -> bool:
         least = self.settings.capacity.min_headroom_bytes
-        return signals.headroom_bytes < least + _CLEAR_HEADROOM_BYTES
+        return vitals.headroom_bytes < least + _CLEAR_HEADROOM_BYTES
 
 
 class StabilityMarginLow(Watch):
@@ -40,22 +39,17 @@ class StabilityMarginLow(Watch):
         message = f"the queue is growing, and the stability margin is {margin:.2f}"
         return self.reason.cause(message, margin, floor)
 
-    def is_uneasy(self, signals: Signals) -> bool:
-        margin, floor = signals.load.margin, self.settings.performance.min_stability_margin
+    def is_uneasy(self, vitals: Vitals) -> bool:
+        margin, floor = vitals.load.margin, self.settings.performance.min_stability_margin
         return floor > 0 and margin is not None and margin < _CLEAR_MARGIN_FACTOR * floor
 
 
 class ProfileDrifted(Watch):
     reason = Reason.PROFILE_DRIFTED
-    _seconds = 0.0
 
     def read(self, reading: Reading) -> Cause | None:
-        drift, most = reading.signals.drift, self.settings.performance.max_profile_drift
-        if drift is None or drift <= most:
-            self._seconds = 0.0
-            return None
-        self._seconds += reading.speculative_seconds + reading.plain_seconds
-        if self._seconds <= self.settings.performance.dwell_seconds:
+        drift, most = reading.signals.drift or 0.0, self.settings.performance.max_profile_drift
+        if not self.has_lasted(drift > most, reading.speculative_seconds + reading.plain_seconds):
             return None
         message = f"rounds take {drift:.1f} times the most that the profile allows"
         return self.reason.cause(message, drift, most)
@@ -63,7 +57,6 @@ class ProfileDrifted(Watch):
 
 class GoodputBelowBaseline(Watch):
     reason = Reason.GOODPUT_BELOW_BASELINE
-    _seconds = 0.0
 
     def read(self, reading: Reading) -> Cause | None:
         if reading.on_trial:  # In a canary, goodput is the gate's to judge.
@@ -71,12 +64,8 @@ class GoodputBelowBaseline(Watch):
         utility, performance = reading.signals.utility, self.settings.performance
         gain = 100 * (utility.upper - 1) if utility else 0.0
         least = -performance.max_goodput_loss_percent
-        if gain >= least:
-            self._seconds = 0.0
-            return None
         # Probes that lose, between rounds at K=0, are ordinary control.
-        self._seconds = max(self._seconds + reading.speculative_seconds - reading.plain_seconds, 0)
-        if self._seconds <= performance.dwell_seconds:
+        if not self.has_lasted(gain < least, reading.speculative_seconds - reading.plain_seconds):
             return None
         message = f"speculative rounds have at least {-gain:.0f}% less goodput than K=0 would"
         return self.reason.cause(message, gain, least)

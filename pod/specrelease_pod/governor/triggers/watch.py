@@ -6,6 +6,7 @@ from typing import ClassVar
 from specrelease_api.ladder import Cause
 from specrelease_api.reasons import Reason
 from specrelease_api.triggers import Triggers
+from specrelease_pod.depth.load import LoadFit
 from specrelease_pod.depth.signals import Signals
 from specrelease_pod.governor.requests import OpenRequest
 
@@ -21,6 +22,17 @@ class Reading:
     on_trial: bool
 
 
+@dataclass(frozen=True, slots=True)
+class Vitals:
+    """The signals that still move in a suspended pod, even an idle one.
+
+    The rest are learnt from rounds, most from drafts, so waiting on one could last for ever.
+    """
+
+    load: LoadFit
+    headroom_bytes: int
+
+
 class Watch:
     """One trigger. It is made anew at each change of rung or of settings, so it may keep state."""
 
@@ -28,6 +40,7 @@ class Watch:
 
     def __init__(self, settings: Triggers) -> None:
         self.settings = settings
+        self._dwelt = 0.0
 
     def read(self, reading: Reading) -> Cause | None:
         """About ten times a second, while the pod is at ENABLED."""
@@ -37,6 +50,14 @@ class Watch:
         """At the end of each request that used drafts and did not fail."""
         return None
 
-    def is_uneasy(self, signals: Signals) -> bool:
+    def is_uneasy(self, vitals: Vitals) -> bool:
         """Its suspension outlasts the back-off while this holds."""
         return False
+
+    def has_lasted(self, is_past_limit: bool, seconds: float) -> bool:
+        """Whether it has been past its limit for `dwellSeconds`. Call it once for every reading.
+
+        `seconds` is what this reading adds to the dwell, or takes from it.
+        """
+        self._dwelt = max(self._dwelt + seconds, 0) if is_past_limit else 0.0
+        return self._dwelt > self.settings.performance.dwell_seconds
