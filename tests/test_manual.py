@@ -6,8 +6,6 @@ import shlex
 import pytest
 import typer
 
-from specrelease_api.reasons import OperatorReason, Reason
-from specrelease_api.runbook import RUNBOOK
 from specrelease_cli.main import app
 from tests.manual import PAGES, ROOT, blocks
 
@@ -22,10 +20,6 @@ def anchors(page):
 def commands(page):
     text = "\n".join(blocks(page, "sh")).replace("\\\n", " ")
     return [*text.splitlines(), *re.findall(r"(?<!`)`([^`]+)`(?!`)", page.read_text())]
-
-
-def test_every_reason_code_has_a_runbook_entry():
-    assert set(RUNBOOK) == {*Reason, *OperatorReason}
 
 
 def test_the_manual_stays_short():

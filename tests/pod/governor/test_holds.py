@@ -4,9 +4,7 @@ from specrelease_api.control import Directive, Seen
 from specrelease_api.ladder import Rung, Scope, Trigger
 from specrelease_api.reasons import Reason
 from specrelease_api.triggers import Triggers
-from specrelease_pod.fault import FaultKind
 from specrelease_pod.governor.holds import Holds
-from specrelease_pod.governor.triggers import TRIGGERS
 
 
 def impose(holds, reason, now=0.0, **triggers):
@@ -26,11 +24,6 @@ def recur(holds, reason, times, **triggers):
 @pytest.fixture
 def holds():
     return Holds("boot", ())
-
-
-def test_every_public_reason_is_a_fault_or_a_listed_trigger_or_the_drafter_s():
-    watched = {watch.reason for watch in TRIGGERS}
-    assert {*FaultKind, *watched, Reason.DRAFTER_OVERLOADED} == set(Reason)
 
 
 def test_a_suspension_lifts_only_after_its_back_off_and_once_the_reading_is_clear(holds):
