@@ -27,7 +27,7 @@ from specrelease_pod.agent.relayed import Relayed, generates, infers, is_templat
 from specrelease_pod.agent.replies import Reply, as_object, choices_asked, with_usage
 from specrelease_pod.serving.access import ROUTE
 from specrelease_pod.serving.config import Config
-from specrelease_pod.serving.errors import ApiError
+from specrelease_pod.serving.errors import ApiError, unavailable
 
 _OF_ONE_HOP = {"connection", "expect", "keep-alive", "te", "transfer-encoding", "upgrade"}
 
@@ -74,7 +74,7 @@ class Relay:
     ) -> web.StreamResponse:
         body, engine = await self._prepared(request, reply), self._engine
         if engine.hang:
-            raise ApiError(503, "unavailable", engine.hang)
+            raise unavailable(engine.hang)
         if measured:
             self._on_arrival()
         # The body has been decoded, and the reply must be readable here.
@@ -213,7 +213,7 @@ async def _to_client(write: Awaitable[object]) -> None:
 
 
 def _unreachable() -> ApiError:
-    return ApiError(503, "unavailable", "the engine does not answer")
+    return unavailable("the engine does not answer")
 
 
 def _end_to_end(headers: CIMultiDictProxy[str], *dropped: str) -> CIMultiDict[str]:

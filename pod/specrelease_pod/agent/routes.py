@@ -17,7 +17,7 @@ from specrelease_pod.agent.relay import is_measured
 from specrelease_pod.agent.replies import Reply
 from specrelease_pod.serving.access import trace
 from specrelease_pod.serving.config import Config
-from specrelease_pod.serving.errors import ApiError
+from specrelease_pod.serving.errors import ApiError, too_large, unavailable, unreadable
 from specrelease_pod.serving.keys import Keys
 from specrelease_pod.serving.listening import close_after, refuse
 
@@ -36,9 +36,7 @@ def serving_app(config: Config, agent: Agent) -> web.Application:
             # Load alone must fail no probe, and the watchdog judges an engine that has work.
             is_healthy = agent.engine.has_work
         if not is_healthy:
-            raise ApiError(
-                503, "unavailable", agent.engine.hang or "the engine is loading, or has stopped"
-            )
+            raise unavailable(agent.engine.hang or "the engine is loading, or has stopped")
         return web.json_response({"status": "ok"})
 
     async def metrics(_: web.Request) -> web.Response:
@@ -105,10 +103,9 @@ def _guard(config: Config) -> Middleware:
         try:
             return await handler(request)
         except web.HTTPRequestEntityTooLarge:
-            message = f"the body is larger than {config.max_body_bytes} bytes"
-            refusal = ApiError(413, "body_too_large", message)
+            refusal = too_large(config.max_body_bytes)
         except (web.RequestPayloadError, ConnectionError):
-            refusal = ApiError(400, "invalid_body", "the body could not be read")
+            refusal = unreadable()
         except ApiError as error:
             refusal = error
         return refuse(refusal)

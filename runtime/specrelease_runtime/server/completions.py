@@ -13,7 +13,7 @@ from specrelease_api.latency import Latency
 from specrelease_api.outcomes import Ending
 from specrelease_api.wire import Json
 from specrelease_pod.serving.config import Config
-from specrelease_pod.serving.errors import ApiError, invalid
+from specrelease_pod.serving.errors import ApiError, invalid, unavailable
 from specrelease_runtime.engine.request import Finish, Output, Request
 from specrelease_runtime.engine.settings import Limits
 from specrelease_runtime.server.admission import Admission
@@ -39,7 +39,7 @@ _T = TypeVar("_T")
 
 
 def _engine_stopped() -> ApiError:
-    return ApiError(503, "unavailable", "the engine has stopped")
+    return unavailable("the engine has stopped")
 
 
 @dataclass(frozen=True, slots=True)

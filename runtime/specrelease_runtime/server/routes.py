@@ -20,7 +20,7 @@ from specrelease_pod.fault import describe
 from specrelease_pod.governor.requests import RequestRecord
 from specrelease_pod.serving.access import trace
 from specrelease_pod.serving.config import Config
-from specrelease_pod.serving.errors import ApiError
+from specrelease_pod.serving.errors import ApiError, too_large, unavailable, unreadable
 from specrelease_pod.serving.keys import Keys
 from specrelease_pod.serving.listening import close_after, refuse
 from specrelease_runtime.server.completions import Completions
@@ -108,7 +108,7 @@ class Routes:
         self._state.open_streams += 1
         try:
             if (http.content_length or 0) > self._config.max_body_bytes:
-                raise self._too_large()
+                raise too_large(self._config.max_body_bytes)
             return await self._available().answer(http, _OPTIONS[http.path], http[_ENDING])
         finally:
             self._state.open_streams -= 1
@@ -159,25 +159,21 @@ class Routes:
 
     def _available(self) -> Completions:
         if self.completions is None:
-            raise ApiError(503, "unavailable", self.unavailable)
+            raise unavailable(self.unavailable)
         return self.completions
 
     def _card(self, name: str) -> Json:
         return {"id": name, "object": "model", "created": self._started, "owned_by": "specrelease"}
-
-    def _too_large(self) -> ApiError:
-        limit = self._config.max_body_bytes
-        return ApiError(413, "body_too_large", f"the body is larger than {limit} bytes")
 
     def _explain(self, error: Exception) -> ApiError:
         match error:
             case ApiError():
                 return error
             case web.HTTPRequestEntityTooLarge():
-                return self._too_large()
+                return too_large(self._config.max_body_bytes)
             case web.HTTPException():
                 return ApiError(error.status, error.reason.lower().replace(" ", "_"), error.reason)
             case web.RequestPayloadError() | ConnectionError():
-                return ApiError(400, "invalid_body", "the body could not be read")
+                return unreadable()
         _log.error("a request failed with %s", describe(error))
         return ApiError(500, "internal_error", "the server failed on this request")

@@ -17,7 +17,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from specrelease_api.wire import Json
-from specrelease_pod.serving.errors import ApiError, invalid
+from specrelease_pod.serving.errors import ApiError, invalid, unavailable
 from specrelease_runtime import grammar
 from specrelease_runtime.server.body import Body
 
@@ -94,7 +94,7 @@ class Trials:
                 timeout=_TRIAL_PATIENCE_SECONDS,
             )
         except subprocess.TimeoutExpired:
-            raise ApiError(503, "unavailable", "no time was left to compile a schema") from None
+            raise unavailable("no time was left to compile a schema") from None
         if trial.returncode:
             limits = f"{grammar.TRIAL_SECONDS} seconds and {grammar.TRIAL_BYTES >> 20} MiB"
             raise _too_complex(param, f"a request's schemas must compile within {limits}")
