@@ -50,26 +50,10 @@ def release_of(documents: list[Any], choices: Choices, remarks: Remarks) -> Json
         )
     pod = with_leaders_marks(workload, pod)
     labels = within(within(pod, "metadata"), "labels")
-    services = [it for it in near if it.get("kind") == "Service" and selects(it, labels)]
-    services = [it for it in services if not _is_a_sets_own(it)]
-    service = _service(services, container, served.port, name, remarks)
-    pools = [it for it in near if it.get("kind") == "InferencePool" and selects(it, labels)]
-    selectors = (within(selector_of(it) or {}, "matchLabels") for it in (*services, *pools))
-    selected = {key: it for one in selectors for key, it in one.items()}
-    left = {k: it for k, it in labels.items() if k not in selected and "leaderworkerset." not in k}
-    known = (it for it in pools if it.get("apiVersion") == Kind.InferencePool.api_version)
-    pool: Json = next(known, {})
-    service["inferencePool"] = within(pool, "metadata").get("name")
-    _check_others([it for it in near if it is not pool], workload, labels, left, remarks)
-    for policy in (it for it in near if it.get("kind") == "NetworkPolicy" and selects(it, left)):
-        _check_ports(policy, served.port, remarks)
-    taken = [it for it in services if within(it, "metadata").get("name") == service.get("name")]
-    _check_shared([*taken, pool], [it for it in near if it is not workload], remarks)
-    if others := [it.get("number") for it in listed(within(pool, "spec"), "targetPorts")][1:]:
-        remarks.lose(f"ports {others} of {_title(pool)}", "a release's pods serve on one port")
-    notes = (it for it in within(metadata, "annotations") if it != EXCLUSIVE_TOPOLOGY)
-    if unkept := [str(it) for it in notes if not _OF_TOOLS.match(str(it))]:
-        remarks.note(f"the annotations {', '.join(unkept)}", f"left on {_title(workload)}")
+    service, selected, left = _take_over(
+        near, workload, labels, container, served.port, name, remarks
+    )
+    _check_annotations(workload, remarks)
     pod = pod | {"spec": placed_by_release(pod["spec"], labels, left, name, remarks)}
     parts = {
         "replicas": spec.get("replicas"),
@@ -79,10 +63,7 @@ def release_of(documents: list[Any], choices: Choices, remarks: Remarks) -> Json
         "disruptionBudget": _budget(near, left),
         "template": template_of(pod, container, served, selected, remarks),
     }
-    kept = {key: it for key, it in within(metadata, "labels").items() if key not in _OF_OWNERS}
-    if len(kept) < len(within(metadata, "labels")):
-        remarks.note("the labels of Helm and Argo CD", "left off the release, or they may prune it")
-    head = {"name": name, "namespace": namespace, "labels": kept or None}
+    head = {"name": name, "namespace": namespace, "labels": _kept_labels(metadata, remarks) or None}
     release = {"apiVersion": API_VERSION, "kind": "SpeculativeRelease", "metadata": head}
     return dict(without_nulls(release | {"spec": parts}))
 
@@ -129,6 +110,36 @@ def _pod_of(workload: Json, role: str = "leaderTemplate") -> Json:
     return pod
 
 
+def _take_over(
+    near: list[Json],
+    workload: Json,
+    labels: Json,
+    engine: Json,
+    port: int,
+    name: str,
+    remarks: Remarks,
+) -> tuple[Json, Json, Json]:
+    """`spec.service`, the `labels` by which the old pods get their traffic, and those left."""
+    services = [it for it in near if it.get("kind") == "Service" and selects(it, labels)]
+    services = [it for it in services if not _is_a_sets_own(it)]
+    service = _service(services, engine, port, name, remarks)
+    pools = [it for it in near if it.get("kind") == "InferencePool" and selects(it, labels)]
+    selectors = (within(selector_of(it) or {}, "matchLabels") for it in (*services, *pools))
+    selected = {key: it for one in selectors for key, it in one.items()}
+    left = {k: it for k, it in labels.items() if k not in selected and "leaderworkerset." not in k}
+    known = (it for it in pools if it.get("apiVersion") == Kind.InferencePool.api_version)
+    pool: Json = next(known, {})
+    service["inferencePool"] = within(pool, "metadata").get("name")
+    _check_others([it for it in near if it is not pool], workload, labels, left, remarks)
+    for policy in (it for it in near if it.get("kind") == "NetworkPolicy" and selects(it, left)):
+        _check_ports(policy, port, remarks)
+    taken = [it for it in services if within(it, "metadata").get("name") == service.get("name")]
+    _check_shared([*taken, pool], [it for it in near if it is not workload], remarks)
+    if others := [it.get("number") for it in listed(within(pool, "spec"), "targetPorts")][1:]:
+        remarks.lose(f"ports {others} of {_title(pool)}", "a release's pods serve on one port")
+    return service, selected, left
+
+
 def _service(services: list[Json], engine: Json, port: int, name: str, to: Remarks) -> Json:
     own = (it for it in engine.get("ports", ()) if it["containerPort"] == port)
     targets = (port, *(it["name"] for it in own if "name" in it))
@@ -150,6 +161,13 @@ def _service(services: list[Json], engine: Json, port: int, name: str, to: Remar
     theirs = within(service, "metadata").get("name")
     to.note(_title(service), f"hand it over: kubectl label service {theirs} {RELEASE_LABEL}={name}")
     return {"name": theirs, "port": chosen.get("port")}
+
+
+def _kept_labels(metadata: Json, remarks: Remarks) -> Json:
+    kept = {key: it for key, it in within(metadata, "labels").items() if key not in _OF_OWNERS}
+    if len(kept) < len(within(metadata, "labels")):
+        remarks.note("the labels of Helm and Argo CD", "left off the release, or they may prune it")
+    return kept
 
 
 def _rollout(spec: Json, pod: Json, remarks: Remarks) -> Json:
@@ -174,6 +192,13 @@ def _budget(near: list[Json], left: Json) -> Json | None:
     """A pod under two budgets cannot be evicted."""
     theirs = (it for it in near if it.get("kind") == "PodDisruptionBudget")
     return {"enabled": False} if any(selects(it, left) for it in theirs) else None
+
+
+def _check_annotations(workload: Json, remarks: Remarks) -> None:
+    metadata = within(workload, "metadata")
+    notes = (it for it in within(metadata, "annotations") if it != EXCLUSIVE_TOPOLOGY)
+    if unkept := [str(it) for it in notes if not _OF_TOOLS.match(str(it))]:
+        remarks.note(f"the annotations {', '.join(unkept)}", f"left on {_title(workload)}")
 
 
 def _check_others(
