@@ -4,13 +4,14 @@ Each says what it can from the facts at hand, so the same table serves a file on
 sealing Job with the models' metadata, and the operator with a loaded pod's receipt.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain
 
 from specrelease_api.bundle import RNG_CONTRACT, SAMPLER_FEATURES, Bundle, Method, Promise
 from specrelease_api.engines import checks as stock
 from specrelease_api.engines import driver_of
+from specrelease_api.engines.driver import Findings
 from specrelease_api.ladder import Rung, steps_down
 from specrelease_api.receipts import PINNED_PARTS, Receipt, receipt_key, receipts_of
 from specrelease_api.wire import Value
@@ -115,9 +116,6 @@ class SealResult(Value):
         return SealResult(
             bundle=sealed.replace(proposer=proposer, runtime=runtime, adapters=adapters)
         )
-
-
-Findings = Iterator[tuple[str, str]]
 
 
 def _pin(field: str, pinned: str | None, found: str | None) -> Findings:
