@@ -6,13 +6,15 @@ import sys
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import yaml
 from typer.testing import CliRunner
 
+from specrelease_api.holds import LONGEST_REASON
 from specrelease_cli.main import app
-from specrelease_cli.options import parse_duration, parse_time
+from specrelease_cli.options import ReasonOption, parse_duration, parse_time
 from tests.runtime.pods import free_ports
 
 
@@ -123,6 +125,10 @@ def test_a_cluster_that_is_away_is_named_and_torch_is_never_imported(tmp_path):
 )
 def test_wrong_usage_exits_with_2(arguments):
     assert run(*arguments.split()).exit_code == 2
+
+
+def test_a_reason_may_be_as_long_as_a_hold_takes():
+    assert f"Up to {LONGEST_REASON} characters" in get_args(ReasonOption)[1].help
 
 
 def test_durations_are_written_as_for_kubectl():

@@ -41,6 +41,18 @@ def test_a_pod_grants_clients_nothing_until_its_variables_say_so(configured):
 
 
 @pytest.mark.parametrize(
+    ("name", "least"),
+    [("MAX_QUEUE", 0), ("MAX_BODY_BYTES", 1), ("HANG_SECONDS", 1), ("PROXY_LAG_SECONDS", 0)],
+)
+def test_a_limit_is_any_whole_number_from_its_least(configured, name, least):
+    for number in (least, 45):
+        assert getattr(configured(**{name: str(number)}), name.lower()) == number
+    for text in (str(least - 1), "1.5", "30s"):
+        with pytest.raises(FatalError, match=f"SPECRELEASE_{name} .* at least {least},"):
+            configured(**{name: text})
+
+
+@pytest.mark.parametrize(
     ("name", "value"),
     [
         ("PREFIX_CACHE", "flase"),
