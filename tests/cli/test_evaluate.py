@@ -13,7 +13,7 @@ from specrelease_api.bundle import Bundle, release_id
 from specrelease_cli.main import app
 from specrelease_evidence.evaluation.folder import Folder
 from tests.runtime.pods import LETTERS, free_ports
-from tests.runtime.server.test_routes import KEY, serving
+from tests.runtime.server.served import KEY, serving
 
 EXAMPLES = Path(__file__).parents[2] / "examples/evaluate"
 DESIGN = {

@@ -11,7 +11,7 @@ from hack.support.tiny import write_checkpoint
 from hack.support.vllm import environment
 from specrelease_runtime.server.options import ChatOptions, CompletionOptions
 from specrelease_sandbox import programs
-from tests.runtime.server.test_routes import serving
+from tests.runtime.server.served import serving
 
 GUIDELLM = "guidellm==0.8.1"
 DEFAULTS = """
