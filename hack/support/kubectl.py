@@ -32,6 +32,10 @@ def wait_for(what: str, probe: Callable[[], T | None], seconds: float = _PATIENC
     return found
 
 
+def is_steady(status: ReleaseStatus) -> bool:
+    return bool(status.holds("Ready")) and not status.are_pods_changing
+
+
 def is_stuck(status: ReleaseStatus) -> bool:
     """A latch also stalls a release, but its phase then moves on once the pods have confirmed."""
     is_latched = any(latch.release_id == status.release_id for latch in status.latches)

@@ -12,7 +12,7 @@ import requests
 import yaml
 
 from hack.support import ROOT
-from hack.support.kubectl import wait_for
+from hack.support.kubectl import Kubectl, wait_for
 from specrelease_api.bundle import Bundle
 from specrelease_api.engines import driver_of, with_control
 from specrelease_api.pod import SHIM_VARIABLE
@@ -27,6 +27,17 @@ def example() -> Json:
 
 def example_bundle(**parts: Json) -> Bundle:
     return with_control(Bundle.model_validate(example()["spec"]["bundle"] | parts))
+
+
+def customise(kubectl: Kubectl, release: Json, code: str) -> None:
+    """Has each Python process of the release's pods begin with `code`, as if vLLM had changed."""
+    # The agent has the same variables, and may need the path that the tests run on.
+    path = ":".join(filter(None, ("/newer", os.environ.get("PYTHONPATH"))))
+    kubectl("create", "configmap", "newer", f"--from-literal=sitecustomize.py={code}")
+    pod = release["spec"]["template"]["spec"]
+    pod["volumes"] = [{"name": "newer", "configMap": {"name": "newer"}}]
+    pod["containers"][0]["volumeMounts"] = [{"name": "newer", "mountPath": "/newer"}]
+    pod["containers"][0]["env"].append({"name": "PYTHONPATH", "value": path})
 
 
 def environment(shim: Path | None = None) -> dict[str, str]:

@@ -14,6 +14,11 @@ def create(kubectl, kind, name, api_version="v1", **spec):
     kubectl("create", "-f", "-", stdin=json.dumps(document))
 
 
+def apply(kubectl, api_version, kind, name, **spec):
+    document = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+    kubectl("apply", "-f", "-", stdin=json.dumps(document))
+
+
 def restrict(kubectl):
     """Gives the namespace what a team's usually has."""
     usual = {"cpu": "1", "memory": "2Gi"}

@@ -11,6 +11,7 @@ from specrelease_api.engines import DRIVERS
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, RELEASE_LABEL, ROLLBACK, SPECULATIVE_LABEL
 from specrelease_pod.sealing.convert import write_gguf
+from tests.end_to_end.conftest import apply
 from tests.pod.agent.models import write_ascii_checkpoint
 
 pytestmark = pytest.mark.cluster
@@ -25,11 +26,6 @@ RESTRICTED = {
 }
 HOOK = {"exec": {"command": ["sleep", "3"]}}
 BODY = {"prompt": "one two three " * 3, "max_tokens": 100, "temperature": 0}
-
-
-def apply(kubectl, api_version, kind, name, **spec):
-    document = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
-    kubectl("apply", "-f", "-", stdin=json.dumps(document))
 
 
 def start_their_pod(kubectl, file):

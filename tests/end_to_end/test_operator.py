@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from yarl import URL
 
 from hack.support import ROOT
-from hack.support.kubectl import StepFailed, wait_for
+from hack.support.kubectl import StepFailed, is_steady, wait_for
 from hack.support.tiny import write_checkpoint
 from hack.support.traffic import Ask, Stream
 from specrelease_api.drill import TOKEN_VARIABLE
@@ -68,10 +68,6 @@ def drill(sandbox, *faults):
 
 def pod_uids(kubectl):
     return {pod["metadata"]["uid"] for pod in kubectl.parts("pods", NAME)}
-
-
-def is_steady(status):
-    return status.holds("Ready") and not status.are_pods_changing
 
 
 def promote_again(kubectl):

@@ -8,7 +8,7 @@ import pytest
 from kubernetes.aio.client import ApiClient
 from typer.testing import CliRunner
 
-from hack.support.kubectl import wait_for
+from hack.support.kubectl import is_steady, wait_for
 from hack.support.tiny import write_checkpoint
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, RECORD, RELEASE_LABEL, RETRY, ROLLBACK
@@ -17,7 +17,7 @@ from specrelease_cli.main import app
 from specrelease_cli.on_call import staleness, steering
 from specrelease_operator.cluster import Namespace
 from tests.chaos.probes import SYSTEM, Probes, is_serving
-from tests.end_to_end.test_operator import NAME, configuration, helm, is_steady, release
+from tests.end_to_end.test_operator import NAME, configuration, helm, release
 
 pytestmark = pytest.mark.cluster
 

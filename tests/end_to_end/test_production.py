@@ -14,7 +14,7 @@ import requests
 from typer.testing import CliRunner
 
 from hack.support.cluster import assert_no_trouble
-from hack.support.kubectl import Kubectl, StepFailed, wait_for
+from hack.support.kubectl import Kubectl, StepFailed, is_steady, wait_for
 from hack.support.tiny import write_checkpoint
 from specrelease_api.names import PROMOTE, ROLLBACK
 from specrelease_api.status import Phase
@@ -82,10 +82,6 @@ def set_gpus(kubectl, count):
 def pod_uids(kubectl):
     pods = kubectl.parts("pods", NAME)
     return {it["metadata"]["uid"] for it in pods if "deletionTimestamp" not in it["metadata"]}
-
-
-def is_steady(status):
-    return status.holds("Ready") and not status.are_pods_changing
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from specrelease_api.findings import Verdict
 from specrelease_api.ladder import Rung
 from specrelease_api.names import LENT_LABEL, PROMOTE, RETRY
 from specrelease_api.status import Phase
+from tests.end_to_end.conftest import apply
 from tests.end_to_end.test_clusters import validate
 
 pytestmark = pytest.mark.cluster
@@ -33,11 +34,6 @@ needs_gateway_api = pytest.mark.skipif(
 PODS_UP = {"name": "up", "query": 'sum(up{pod=~"$candidatePods"})', "min": 1}
 # An hour long, so that only a test ends it.
 LAST_STAGE = {"name": "full", "exposure": 5, "weight": 10, "durationSeconds": 3600}
-
-
-def apply(kubectl, api_version, kind, name, **spec):
-    document = {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
-    kubectl("apply", "-f", "-", stdin=json.dumps(document))
 
 
 def write_route(kubectl, rules):

@@ -89,6 +89,19 @@ def run(engine, *requests, permit=PermitMode.ON):
     return finish(engine, start(engine, *requests), permit)
 
 
+def note_starts(draft_model, monkeypatch):
+    """A list that gets the position at which each of the model's forward passes starts."""
+    forward, starts = type(draft_model).forward, []
+
+    def noting(model, batch, kv, *tap):
+        if model is draft_model:
+            starts.append(batch.extents[0].start)
+        return forward(model, batch, kv, *tap)
+
+    monkeypatch.setattr(type(draft_model), "forward", noting)
+    return starts
+
+
 def decode_plainly(model, request, vocabulary=TOKENIZER_SIZE):
     """One request, one token at a time, with no scheduler, ledger, pool or verifier."""
     kernels, sampling, received = model.kernels, request.sampling, Received()

@@ -1,14 +1,13 @@
 """The example on real vLLM, which gives a version that the shim does not know."""
 
 import json
-import os
 
 import pytest
 import requests
 
 from hack.support.kubectl import wait_for
 from hack.support.streams import Streams
-from hack.support.vllm import example
+from hack.support.vllm import customise, example
 from specrelease_api.ladder import Rung
 from specrelease_api.names import PROMOTE, ROLLBACK, SPECULATIVE_LABEL
 
@@ -35,13 +34,7 @@ def kinds(kubectl):
 def test_it_falls_back_to_replacing_pods_and_loses_no_stream(kubectl, sandbox):
     release = example()
     release["spec"]["canary"]["gate"]["looks"] = [640]  # So that no timing decides anything.
-    # The agent has the same variables, and may need the path that the tests run on.
-    path = ":".join(filter(None, ("/newer", os.environ.get("PYTHONPATH"))))
-    kubectl("create", "configmap", "newer", f"--from-literal=sitecustomize.py={NEWER}")
-    pod = release["spec"]["template"]["spec"]
-    pod["volumes"] = [{"name": "newer", "configMap": {"name": "newer"}}]
-    pod["containers"][0]["volumeMounts"] = [{"name": "newer", "mountPath": "/newer"}]
-    pod["containers"][0]["env"].append({"name": "PYTHONPATH", "value": path})
+    customise(kubectl, release, NEWER)
     kubectl("apply", "-f", "-", stdin=json.dumps(release))
     status = kubectl.follow("chat", lambda it: it.stage, seconds=900)
     limited = next(it.message for it in status.conditions if it.type == "Limited")

@@ -1,7 +1,6 @@
 """Real vLLM, changed so that it does not start, as a version that we have not seen might not."""
 
 import json
-import os
 
 import pytest
 
@@ -75,13 +74,7 @@ def test_an_unrelated_failure_gives_its_root_cause(tmp_path):
 @pytest.mark.cluster
 def test_a_release_whose_shim_cannot_be_imported_falls_back_and_says_why(kubectl):
     release = vllm.example()
-    # The agent has the same variables, and may need the path that the tests run on.
-    path = ":".join(filter(None, ("/newer", os.environ.get("PYTHONPATH"))))
-    kubectl("create", "configmap", "changed", f"--from-literal=sitecustomize.py={NO_MODULE}")
-    pod = release["spec"]["template"]["spec"]
-    pod["volumes"] = [{"name": "newer", "configMap": {"name": "changed"}}]
-    pod["containers"][0]["volumeMounts"] = [{"name": "newer", "mountPath": "/newer"}]
-    pod["containers"][0]["env"].append({"name": "PYTHONPATH", "value": path})
+    vllm.customise(kubectl, release, NO_MODULE)
     kubectl("apply", "-f", "-", stdin=json.dumps(release))
     why = "not switched live because its shim failed with ModuleNotFoundError"
     kubectl.follow("chat", lambda it: any(why in c.message for c in it.conditions), seconds=900)

@@ -10,6 +10,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from yarl import URL
 
 from hack.support.kubectl import wait_for
+from hack.support.vllm import free_port
 from specrelease_api.pod import MODELS_FOLDER
 from specrelease_pod.agent.agent import Agent
 from specrelease_pod.agent.engine import StockEngine
@@ -20,7 +21,7 @@ from specrelease_pod.sealing.convert import write_gguf
 from specrelease_pod.serving.config import Config
 from specrelease_sandbox import programs
 from tests.pod.agent.models import write_ascii_checkpoint
-from tests.pod.agent.test_llama_cpp import DRIVER, accepts, free_port, sealed
+from tests.pod.agent.test_llama_cpp import DRIVER, accepts, sealed
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 END = "<|im_end|>"

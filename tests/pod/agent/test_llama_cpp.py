@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM
 
 from hack.support.kubectl import wait_for
 from hack.support.tiny import write_checkpoint, write_tokenizer
+from hack.support.vllm import free_port
 from specrelease_api.bundle import Bundle
 from specrelease_api.engines import DRIVERS
 from specrelease_api.pod import MODELS_FOLDER
@@ -80,12 +81,6 @@ def test_it_drafts_and_gives_the_checkpoints_own_greedy_tokens(server, tmp_path,
     assert DRIVER.tokens_in_reply(reply) == 60
     proposed, accepted = DRIVER.drafts_in_reply(reply)
     assert 0 < accepted <= proposed
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def accepts(port):

@@ -15,6 +15,7 @@ from tests.runtime.engines import (
     finish,
     make_engine,
     make_request,
+    note_starts,
     run,
     start,
 )
@@ -96,14 +97,7 @@ def test_a_quantized_draft_is_smaller_often_right_and_changes_no_output(
 def test_neither_model_reuses_a_prefix_under_another_salt(
     target_model, draft_model, monkeypatch, salts, shared
 ):
-    forward, starts = type(draft_model).forward, []
-
-    def noting(model, batch, kv, *tap):
-        if model is draft_model:
-            starts.append(batch.extents[0].start)
-        return forward(model, batch, kv, *tap)
-
-    monkeypatch.setattr(type(draft_model), "forward", noting)
+    starts = note_starts(draft_model, monkeypatch)
     engine = make_engine(target_model, draft_model, 2)
     for id_, salt in enumerate(salts):
         request = make_request(id_, prompt=range(20, 61), max_tokens=6, cache_salt=salt)

@@ -26,6 +26,7 @@ from tests.runtime.engines import (
     finish,
     make_engine,
     make_request,
+    note_starts,
     run,
     start,
 )
@@ -306,14 +307,7 @@ def test_the_wire_shows_no_key_ask_or_answer(drafter):
 def test_the_drafter_reuses_a_prefix_only_under_the_same_salt(
     drafter, target_model, draft_model, monkeypatch, salts, reused
 ):
-    forward, starts = type(draft_model).forward, []
-
-    def noting(model, batch, kv, *tap):
-        if model is draft_model:
-            starts.append(batch.extents[0].start)
-        return forward(model, batch, kv, *tap)
-
-    monkeypatch.setattr(type(draft_model), "forward", noting)
+    starts = note_starts(draft_model, monkeypatch)
     engine, _ = drafter.target(target_model)
     for id_, salt in enumerate(salts):
         starts.clear()
