@@ -1,5 +1,6 @@
 """A small EAGLE-3 head for a real target, trained once and kept in the user's cache."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -18,13 +19,20 @@ def trained_head(target: str, prompts: Sequence[str] = ()) -> Path:
     others are learnt by heart, to 48 tokens."""
     script = (ROOT / "hack/scripts/train_eagle3.py").read_bytes()
     folder = _CACHE / hashlib.sha256(script + "".join([target, *prompts]).encode()).hexdigest()[:16]
-    if not folder.exists():
-        (partial := folder.with_suffix(".part")).mkdir(parents=True, exist_ok=True)
-        command = [sys.executable, "-m", "hack.scripts.train_eagle3", partial, "--target", target]
-        if prompts:
-            workload = partial / "prompts.jsonl"
-            workload.write_text("\n".join(json.dumps({"prompt": it}) for it in prompts))
-            command += ["--workload", workload, "--tokens=48", "--epochs=25"]
-        subprocess.run(list(map(str, command)), cwd=ROOT, check=True)
-        partial.rename(folder)
+    _CACHE.mkdir(parents=True, exist_ok=True)
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Another run may be training the same one.
+        if not folder.exists():
+            _train(partial := folder.with_suffix(".part"), target, prompts)
+            partial.rename(folder)
     return folder
+
+
+def _train(folder: Path, target: str, prompts: Sequence[str]) -> None:
+    folder.mkdir(exist_ok=True)
+    command = [sys.executable, "-m", "hack.scripts.train_eagle3", folder, "--target", target]
+    if prompts:
+        workload = folder / "prompts.jsonl"
+        workload.write_text("\n".join(json.dumps({"prompt": it}) for it in prompts))
+        command += ["--workload", workload, "--tokens=48", "--epochs=25"]
+    subprocess.run(list(map(str, command)), cwd=ROOT, check=True)
