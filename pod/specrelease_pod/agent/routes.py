@@ -17,9 +17,9 @@ from specrelease_pod.agent.relay import is_measured
 from specrelease_pod.agent.replies import Reply
 from specrelease_pod.serving.access import trace
 from specrelease_pod.serving.config import Config
-from specrelease_pod.serving.errors import ApiError, too_large, unavailable, unreadable
+from specrelease_pod.serving.errors import unavailable
 from specrelease_pod.serving.keys import Keys
-from specrelease_pod.serving.listening import close_after, refuse
+from specrelease_pod.serving.listening import close_after, explain, refuse
 
 _REPLY = web.RequestKey("reply", Reply)
 _HEALTH_SECONDS = 3  # Within the five of the kubelet's probes.
@@ -102,12 +102,10 @@ def _guard(config: Config) -> Middleware:
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             return await handler(request)
-        except web.HTTPRequestEntityTooLarge:
-            refusal = too_large(config.max_body_bytes)
-        except (web.RequestPayloadError, ConnectionError):
-            refusal = unreadable()
-        except ApiError as error:
-            refusal = error
-        return refuse(refusal)
+        except Exception as error:
+            refusal = explain(error, config)
+            if request.writer.output_size:
+                raise  # A stream has begun, and the client must see it cut short.
+            return refuse(refusal)
 
     return guard

@@ -32,9 +32,5 @@ def too_large(limit: int) -> ApiError:
     return ApiError(413, "body_too_large", f"the body is larger than {limit} bytes")
 
 
-def unreadable() -> ApiError:
-    return ApiError(400, "invalid_body", "the body could not be read")
-
-
 def unavailable(why: str) -> ApiError:
     return ApiError(503, "unavailable", why)

@@ -10,11 +10,13 @@ from prometheus_client import disable_created_metrics
 
 from specrelease_api.bundle import release_id
 from specrelease_api.logs import log_release, start_logging
+from specrelease_pod.fault import describe
 from specrelease_pod.serving.config import Config
-from specrelease_pod.serving.errors import ApiError
+from specrelease_pod.serving.errors import ApiError, too_large
 from specrelease_pod.serving.malformed import ApiRunner
 
 LOGGED_PACKAGES = "specrelease_pod", "specrelease_runtime"
+_log = logging.getLogger(__name__)
 
 
 class FatalError(Exception):
@@ -30,6 +32,20 @@ def prepare(config: Config) -> None:
     # Its complaints about malformed HTTP quote the bytes that were sent.
     logging.getLogger("aiohttp.server").addFilter(_without_traceback)
     disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+def explain(error: Exception, config: Config) -> ApiError:
+    match error:
+        case ApiError():
+            return error
+        case web.HTTPRequestEntityTooLarge():
+            return too_large(config.max_body_bytes)
+        case web.HTTPException():
+            return ApiError(error.status, error.reason.lower().replace(" ", "_"), error.reason)
+        case web.RequestPayloadError() | ConnectionError():
+            return ApiError(400, "invalid_body", "the body could not be read")
+    _log.error("a request failed with %s", describe(error))
+    return ApiError(500, "internal_error", "the server failed on this request")
 
 
 def refuse(error: ApiError) -> web.Response:

@@ -5,7 +5,6 @@ request's `accepted` and `rejected` drafts. Errors have OpenAI's shape; in a str
 last event before `[DONE]`.
 """
 
-import logging
 import time
 
 from aiohttp import web
@@ -16,13 +15,12 @@ from specrelease_api.drill import DRILL_PATH
 from specrelease_api.outcomes import Ending
 from specrelease_api.wire import Json
 from specrelease_pod.control.state import PodState
-from specrelease_pod.fault import describe
 from specrelease_pod.governor.requests import RequestRecord
 from specrelease_pod.serving.access import trace
 from specrelease_pod.serving.config import Config
-from specrelease_pod.serving.errors import ApiError, too_large, unavailable, unreadable
+from specrelease_pod.serving.errors import ApiError, too_large, unavailable
 from specrelease_pod.serving.keys import Keys
-from specrelease_pod.serving.listening import close_after, refuse
+from specrelease_pod.serving.listening import close_after, explain, refuse
 from specrelease_runtime.server.completions import Completions
 from specrelease_runtime.server.drills import Drills
 from specrelease_runtime.server.metrics import Metrics
@@ -35,7 +33,6 @@ _OPTIONS: dict[str, type[CompletionOptions | ChatOptions]] = {
 }
 KEYLESS = ("/health", "/metrics", DRILL_PATH)
 _ENDING = web.RequestKey("ending", Ending)
-_log = logging.getLogger(__name__)
 
 
 class Routes:
@@ -90,7 +87,7 @@ class Routes:
                 self._keys.check(request)
             return await handler(request)
         except Exception as error:
-            refusal = self._explain(error)
+            refusal = explain(error, self._config)
             ending.note(refusal.status)
             return refuse(refusal)
         finally:
@@ -164,16 +161,3 @@ class Routes:
 
     def _card(self, name: str) -> Json:
         return {"id": name, "object": "model", "created": self._started, "owned_by": "specrelease"}
-
-    def _explain(self, error: Exception) -> ApiError:
-        match error:
-            case ApiError():
-                return error
-            case web.HTTPRequestEntityTooLarge():
-                return too_large(self._config.max_body_bytes)
-            case web.HTTPException():
-                return ApiError(error.status, error.reason.lower().replace(" ", "_"), error.reason)
-            case web.RequestPayloadError() | ConnectionError():
-                return unreadable()
-        _log.error("a request failed with %s", describe(error))
-        return ApiError(500, "internal_error", "the server failed on this request")

@@ -15,6 +15,7 @@ from specrelease_api.ladder import Rung
 from specrelease_pod.agent import probe, restart, routes
 from specrelease_pod.agent.agent import Agent
 from specrelease_pod.agent.engine import StockEngine
+from specrelease_pod.agent.replies import Reply
 from specrelease_pod.agent.routes import serving_app
 from specrelease_pod.governor import turns
 from specrelease_pod.serving.config import Config
@@ -117,6 +118,25 @@ async def pod(monkeypatch):
             )
             direct(Rung.UNLOADED)
         following.cancel()
+
+
+@pytest.mark.parametrize("streams", [False, True])
+async def test_a_fault_of_the_agent_s_is_logged_and_counted_and_no_reply_seems_whole(
+    pod, monkeypatch, caplog, streams
+):
+    def fail(*_):
+        raise KeyError("a private prompt")
+
+    monkeypatch.setattr(Reply, "pass_on" if streams else "read", fail)
+    answer = await pod.ask(stream=streams)
+    if streams:
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await answer.read()
+    else:
+        assert (answer.status, (await answer.json())["error"]["code"]) == (500, "internal_error")
+    await until(lambda: pod.report().meter.errors == 1)
+    logged = "\n".join(caplog.messages)
+    assert "a request failed with KeyError" in logged and "private" not in logged
 
 
 async def test_a_stream_is_counted_and_the_client_gets_only_what_it_asked_for(pod):
