@@ -123,7 +123,9 @@ class LiveSteering:
         port.offer(permit, for_own=for_own, quiet=quiet, unload=self._unloading.is_due)
         if governor.rung is Rung.ENABLED and goal is not Rung.ENABLED:
             self._confirm(Rung.DRAINING)
-        if goal is not Rung.ENABLED and port.is_settled and self._is_loaded:
+        # A higher rung claims less, so it waits for no step.
+        is_true = port.is_settled or governor.rung.is_below(goal)
+        if goal is not Rung.ENABLED and is_true and self._is_loaded:
             self._confirm(goal)
 
     def _goal(self) -> Rung:
