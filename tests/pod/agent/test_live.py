@@ -52,6 +52,7 @@ async def booted(
     notes=(KEPT,),
     overhead=0.1,
     dies=False,
+    lags=False,
     control="auto",
     **parts,
 ):
@@ -77,7 +78,8 @@ async def booted(
             writer.write(messages.encode(hello) if hello else b"")
             async for line in reader:
                 terms = messages.decode(line)
-                writer.write(messages.encode(Settled(terms.number)))
+                if terms.for_own or not (lags and counted):
+                    writer.write(messages.encode(Settled(terms.number)))
                 if terms.unload:
                     (folder / "unload").touch()
 
@@ -136,6 +138,12 @@ async def test_a_pod_that_cannot_show_k_0_takes_no_requests_and_says_why(
             assert report.receipt.is_refusal and why in report.receipt.why_not_live
         else:
             assert report.receipt is None
+
+
+async def test_loaded_weights_are_not_called_unloaded_while_the_shim_lags(tmp_path):
+    loaded = [WorkerNote(1, Weights.LOADED)]
+    async with booted(tmp_path, lags=True, notes=loaded, proposer=DRAFT) as (agent, _):
+        assert agent.takes_requests and agent.state.report.rung is Rung.PROPOSER_QUIESCED
 
 
 async def test_an_engine_that_dies_while_it_speculates_is_suspended(tmp_path):
