@@ -46,7 +46,7 @@ def up() -> None:
     """
     extras.require("sandbox", "the sandbox")
     with _sandbox() as sandbox:
-        sandbox.up(CHART, detach=True, progress=_say)
+        sandbox.up(CHART, detach=True, alerting=True, progress=_say)
         _say(f"The sandbox is ready, with Prometheus at {sandbox.prometheus_url}")
         _say(f"Gateways and Ingresses of your own answer at {sandbox.gateway_url}")
         _say('For kubectl and helm, run: eval "$(specrelease sandbox env)"')
@@ -68,6 +68,17 @@ def env() -> None:
     with _sandbox() as sandbox:
         for name, value in sandbox.env().items():
             typer.echo(f"export {name}={shlex.quote(value)}")
+
+
+@app.command()
+def alerts() -> None:
+    """Print the alerts that fire or are pending, as a pager would show them.
+
+    The sandbox's Prometheus evaluates the chart's rules every 5 seconds, with the default SLO.
+    There is no Alertmanager, so nothing is sent or can be silenced.
+    """
+    with _sandbox() as sandbox:
+        typer.echo("\n\n".join(map(str, sandbox.alerts())) or "No alert is firing or pending.")
 
 
 @app.command()

@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from specrelease_sandbox import linux, programs, routes
+from specrelease_sandbox import alerts, linux, programs, routes
 from specrelease_sandbox.addresses import NODE_ADDRESS, PROMETHEUS_PORT
+from specrelease_sandbox.alerts import Alert
 from specrelease_sandbox.errors import SandboxError, log_tail
 from specrelease_sandbox.faults import Faults
 from specrelease_sandbox.home import BootPlan, Door, Home, locked
@@ -128,11 +129,13 @@ class Sandbox:
         chart: Path | None,
         *,
         detach: bool,
+        alerting: bool = False,
         progress: Callable[[str], None] = lambda _: None,
     ) -> None:
         """Start the cluster and install the chart. Unless detached, it ends with this process.
 
-        A cluster that is already running keeps its owner, and only has the chart upgraded.
+        A cluster that is already running keeps its owner, and only has the chart upgraded. With
+        `alerting`, Prometheus also evaluates the chart's alert rules.
         """
         require_support()
         if chart and not chart.exists():
@@ -141,12 +144,12 @@ class Sandbox:
         with locked(self._home.lock):
             if self.running:
                 progress("The sandbox is already running")
-                self._install(chart, progress)
+                self._install(chart, alerting, progress)
                 return
             try:
                 progress("Starting the cluster")
                 self._start(folder)
-                self._install(chart, progress)
+                self._install(chart, alerting, progress)
                 # Only now, so that an `up` that is killed midway leaves nothing behind.
                 if detach:
                     self._order(Order.DETACH)
@@ -173,6 +176,11 @@ class Sandbox:
         """A loopback URL for a release, once its Service exists. Its pods need not be ready."""
         self._require_running()
         return routes.release_url(self._home, name, namespace, wait)
+
+    def alerts(self) -> list[Alert]:
+        """Those that fire, and then those that are pending. It needs `up(alerting=True)`."""
+        self._require_running()
+        return alerts.active(self._home)
 
     def push_image(self, image: str, source: Sequence[Path]) -> str:
         """Make containers of `image` import from these folders first. Returns its digest.
@@ -238,7 +246,7 @@ class Sandbox:
                 start_new_session=True,
             )
 
-    def _install(self, chart: Path | None, progress: Callable[[str], None]) -> None:
+    def _install(self, chart: Path | None, alerting: bool, progress: Callable[[str], None]) -> None:
         if chart is None:
             return
         progress("Installing the chart")
@@ -250,6 +258,8 @@ class Sandbox:
         except SandboxError as error:
             logs = sorted((self.logs / "pods").glob(f"{_CHART_NAMESPACE}_*.log"))
             raise SandboxError("\n".join([str(error), *map(log_tail, logs)])) from None
+        if alerting:
+            alerts.load(self._home, chart)
 
     def _stop(self) -> None:
         if (control := self._open_control()) is not None:

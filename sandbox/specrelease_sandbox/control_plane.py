@@ -177,11 +177,17 @@ def prometheus(home: Home) -> Program:
         "relabel_configs": relabelling,
     }
     path = home.run / "prometheus.yaml"
-    path.write_text(json.dumps({"global": {"scrape_interval": "2s"}, "scrape_configs": [job]}))
+    config = {
+        "global": {"scrape_interval": "2s", "evaluation_interval": "5s"},
+        "rule_files": [home.rules.name],
+        "scrape_configs": [job],
+    }
+    path.write_text(json.dumps(config))
     flags = [
         f"--config.file={path}",
         f"--storage.tsdb.path={home.run / 'prometheus'}",
         "--storage.tsdb.retention.time=1d",
         f"--web.listen-address=:{PROMETHEUS_PORT}",
+        "--web.enable-lifecycle",  # To load the chart's rules once it is installed.
     ]
     return Program("prometheus", flags)

@@ -57,6 +57,11 @@ class Home:
         return self.run / "bin"
 
     @property
+    def rules(self) -> Path:
+        """Prometheus reads it if it is there."""
+        return self.run / "rules.yaml"
+
+    @property
     def pki(self) -> Path:
         return self.run / "pki"
 
