@@ -129,13 +129,15 @@ class Cluster:
         added = {name: getattr(meter, name) + count for name, count in counts.items()}
         self.report(pod, meter=meter.replace(**added))
 
-    def disable_locally(self, pod, trigger=Trigger.CORRECTNESS, scope=Scope.RELEASE):
+    def disable_locally(self, pod, trigger=Trigger.CORRECTNESS, scope=Scope.RELEASE, **more):
         epoch = self.pods[pod.name].report.disable_count + 1
         disable = LocalDisable(
             number=epoch,
             time=self.now.timestamp(),
             scope=scope,
-            cause=Cause(trigger=trigger, reason_code="Injected", message="x", observed_value=3),
+            cause=Cause(
+                trigger=trigger, reason_code="Injected", message="x", observed_value=3, **more
+            ),
             state_before=Rung.ENABLED,
             state_after=Rung.TARGET_ONLY,
         )

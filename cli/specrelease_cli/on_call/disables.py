@@ -20,6 +20,10 @@ class Disable(DisableEventSpec):
         )
 
     @property
+    def reason(self) -> str:
+        return f"{self.reason_code} (a drill)" if self.drill else self.reason_code
+
+    @property
     def path(self) -> str:
         if self.state_before is self.state_after:
             return f"at {self.state_after}"

@@ -15,6 +15,7 @@ _OTHERS_SHOWN = 3
 _AFTER_A_REJECTION = (
     "Fix those fields and apply it again. `specrelease validate --models FILE` checks a file first."
 )
+_AFTER_A_DRILL = "A drill injected this fault, so it needs no mending. If it had been real:"
 _CHOSEN_BECAUSE = {
     "configured": "the policy names it",
     "best": "it scored best",
@@ -52,13 +53,16 @@ def explain(snapshot: Snapshot) -> Explanation:
         return Explanation(now=f"Nothing has been disabled. {_traffic(snapshot)}")
     *rest, last = disables
     entry, (now, command) = RUNBOOK.get(last.reason_code, UNKNOWN), _standing(snapshot, last)
+    # Whoever stopped it as well would otherwise retry, and wonder why nothing comes back.
+    stops = _stops(snapshot)
+    held = f"{stops}, until `start`." if stops and stops not in now else ""
     return Explanation(
         faults=faults,
         disable=last,
         meaning=entry.meaning,
         report=_stage_ended_by(snapshot, last),
-        now=f"{now} {_traffic(snapshot)}".strip(),
-        advice=entry.advice,
+        now=" ".join(filter(None, (now, held, _traffic(snapshot)))),
+        advice=f"{_AFTER_A_DRILL} {entry.advice}" if last.drill else entry.advice,
         command=command,
         others=tuple(sorted(rest[-_OTHERS_SHOWN:], key=lambda it: it.time, reverse=True)),
     )
@@ -107,11 +111,15 @@ def _other_hold(snapshot: Snapshot, disable: Disable) -> str | None:
     if disable.reason_code == OperatorReason.MAX_STATE:
         return f"spec.maxState is still {snapshot.spec.max_state}."
     if disable.reason_code == OperatorReason.STOPPED:
-        stops = (it for it in snapshot.status.held_by if it.type is HoldType.STOP)
-        return "; ".join(map(str, stops)) + "."
+        return f"{_stops(snapshot)}."
     if (pause := revision.suspension) is None:
         return None
     return f"It is suspended, and comes back by itself at {pause.until:%H:%M:%S} UTC."
+
+
+def _stops(snapshot: Snapshot) -> str:
+    holds = (it for it in snapshot.status.held_by if not it.is_in_spec)
+    return "; ".join(str(it) for it in holds if it.type is HoldType.STOP)
 
 
 def _standing(snapshot: Snapshot, disable: Disable) -> tuple[str, str | None]:

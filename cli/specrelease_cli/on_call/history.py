@@ -150,7 +150,7 @@ def _line(snapshot: Snapshot, revision: Revision) -> RevisionLine:
 
 
 def _disabled(it: Disable) -> LogEntrySpec:
-    message = f"{it.reach}, {it.path}: {it.reason_code}: {it.message}"
+    message = f"{it.reach}, {it.path}: {it.reason}: {it.message}"
     return LogEntrySpec(
         time=it.time,
         event="Disabled",

@@ -126,6 +126,11 @@ def _outlook(snapshot: Snapshot) -> tuple[str | None, str | None]:
     if setting := holding_setting(snapshot):
         if status.progress and status.progress.awaits_approval:
             return setting, snapshot.command("approve", f"{status.release_id}/{status.attempt}")
+        # Not for a wider stop, whose lifting is no step to take for one release's sake.
+        if any(
+            it.type is HoldType.STOP and it.release and it.name in setting for it in status.held_by
+        ):
+            return setting, snapshot.command("start")
         return setting, snapshot.command("resume") if snapshot.spec.canary.paused else None
     comparison = snapshot.running_stage.comparison if snapshot.running_stage else None
     if comparison and comparison.verdict is Verdict.UNAVAILABLE:

@@ -28,7 +28,7 @@ def show(place: Place, name: str, form: Format | None) -> None:
 
 def view_of(it: Explanation, now: datetime) -> RenderableType:
     decision = it.disable.controller_decision if it.disable else None
-    others = ((moment(d.time), d.reason_code, f"{d.reach}, {d.path}") for d in it.others)
+    others = ((moment(d.time), d.reason, f"{d.reach}, {d.path}") for d in it.others)
     return Group(
         fields(facts_of(it, now)),
         table(("K", "Tokens", "Round", "Tokens a second"), _candidates(decision or {})),

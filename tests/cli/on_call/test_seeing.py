@@ -5,6 +5,7 @@ import pytest
 
 from specrelease_api.compatibility import Flaw, SealResult
 from specrelease_api.findings import GainAtLoad, Interval, Saved
+from specrelease_api.holds import HoldType
 from specrelease_api.ladder import Rung, Scope, Trigger
 from specrelease_api.names import APPLIED_BY, CHANGE_CAUSE
 from specrelease_api.status import ReleaseStatus
@@ -114,6 +115,31 @@ def test_a_disable_that_is_over_offers_no_retry(serving):
     serving.annotate(retry=1)
     explanation = explain(serving.snapshot())
     assert (explanation.command, "since been lifted" in explanation.now) == (None, True)
+
+
+@pytest.mark.parametrize("drill", [True, None])
+def test_a_drill_is_never_taken_for_a_real_fault_nor_the_reverse(serving, drill):
+    serving.disable_locally(*serving.pods.values(), drill=drill)
+    serving.settle()
+    (line,) = (it for it in history_of(serving.snapshot()).timeline if it.event == "Disabled")
+    assert ("(a drill)" in line.message) == bool(drill)
+    assert explain(serving.snapshot()).advice.startswith("A drill injected") == bool(drill)
+
+
+def test_why_names_a_stop_that_a_retry_does_not_lift(serving):
+    serving.disable_locally(*serving.pods.values())
+    serving.settle()
+    serving.hold(HoldType.STOP)
+    assert re.search("latched.* Hold/0 stops it.*`start`", explain(serving.snapshot()).now)
+    serving.annotate(retry=1)
+    assert explain(serving.snapshot()).now.count("Hold/0 stops it") == 1
+
+
+@pytest.mark.parametrize("release", ["chat", None])
+def test_status_offers_to_lift_only_the_releases_own_stop(serving, release):
+    serving.hold(HoldType.STOP, release=release)
+    step = overview_of(serving.snapshot()).next_step
+    assert step == (release and "kubectl specrelease start chat -n team")
 
 
 def test_a_latch_explains_itself_once_its_events_have_expired(canary):
