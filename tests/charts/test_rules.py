@@ -50,8 +50,9 @@ class Exporter:
 
     def collect(self):
         metric, count = Metric("made_up", "", "unknown"), time.monotonic() * 100
+        self.leads = not self.has_trouble  # Read once, so that a scrape agrees with itself.
         samples = [
-            ("operator_leader", {}, not self.has_trouble),
+            ("operator_leader", {}, self.leads),
             ("operator_reconciles_total", {"result": "conflict"}, count),
             ("operator_reconciles_total", {"result": "failed"}, count * self.has_trouble),
             ("operator_webhook_posts_total", {"result": "sent"}, count),
@@ -93,7 +94,7 @@ class Exporter:
 
     def _of_release(self, state):
         yield "release_ready", {}, state["ready"] and not (state.get("dies") and self.has_trouble)
-        if "latched" in state:
+        if "latched" in state and self.leads:  # Its alert must outlast the leader.
             yield "release_latched", {"trigger": state["latched"], "reason": "Why"}, 1
         if "stalled" in state:
             yield "release_stalled", {"reason": state["stalled"]}, 1

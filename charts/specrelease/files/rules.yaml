@@ -53,11 +53,14 @@ groups:
         expr: >-
           max by (namespace, release) (label_replace(label_replace(specrelease_release_ready,
           "namespace", "$1", "release_namespace", "(.+)"), "release", "$1", "release_name", "(.+)"))
+      # Only a leader exports a latch, or can lift one. With none, the last reading stands, or the
+      # alerts on it would resolve, and page again.
       - record: release_reason:specrelease_latched:max
         expr: >-
           max by (namespace, release, trigger, reason) (label_replace(label_replace(
           specrelease_release_latched,
           "namespace", "$1", "release_namespace", "(.+)"), "release", "$1", "release_name", "(.+)"))
+          or (release_reason:specrelease_latched:max unless on () specrelease_operator_leader == 1)
       - record: release_reason:specrelease_stalled:max
         expr: >-
           max by (namespace, release, reason) (label_replace(label_replace(
@@ -88,7 +91,9 @@ groups:
         annotations:
           summary: A release misses its latency SLO, and nothing shows that speculation is the cause.
           description: >-
-            A rollback may make it slower. Look at the queue on the dashboard, and add replicas.
+            A rollback may make it slower. Look at the queue on the dashboard, and add replicas. If it
+            began with a disable, the pods are too slow without speculation:
+            `kubectl specrelease why {{ $labels.release }} -n {{ $labels.namespace }}`.
 
       - alert: SpecreleaseSlowerThanBaseline
         expr: >-
@@ -156,8 +161,10 @@ groups:
         annotations:
           summary: A release was disabled because speculation could have changed its output.
           description: >-
-            It no longer speculates. Learn whether any reply was affected:
+            That revision no longer speculates. Learn whether any reply was affected, or whether it
+            was a drill:
             `kubectl specrelease why {{ $labels.release }} -n {{ $labels.namespace }}`.
+            The alert lasts until a retry or another bundle. Silence it; do not retry to clear it.
 
       - alert: SpecreleaseDisabled
         expr: release_reason:specrelease_latched:max{trigger!~"Correctness|Manual"}
@@ -167,6 +174,7 @@ groups:
           description: >-
             It serves on without that speculation. Read the cause:
             `kubectl specrelease why {{ $labels.release }} -n {{ $labels.namespace }}`.
+            The alert lasts until a retry or another bundle, so silence it until the cause is mended.
 
       - alert: SpecreleaseStalled
         expr: >-
@@ -201,7 +209,8 @@ groups:
           summary: No operator leads.
           description: >-
             Pods serve on and still disable themselves, but rollouts, rollbacks and the alerts on
-            status wait. Look at the operator's pods and their logs.
+            status wait. Look at the operator's Deployment, its pods and their logs:
+            `kubectl get deployments,pods -A -l app.kubernetes.io/name=specrelease`.
 
       - alert: SpecreleaseReconcilesFailing
         expr: sum(rate(specrelease_operator_reconciles_total{result="failed"}[5m])) > 0
