@@ -373,6 +373,11 @@ class Bundle(Input):
         return self.speculates and self.proposer.placement == "remote"
 
     @property
+    def resumes_at_once(self) -> bool:
+        """Under the shim, a model proposer drafts badly for a request that ran on without it."""
+        return not self.runtime.is_stock or self.proposer.method is Method.NGRAM
+
+    @property
     def speculates(self) -> bool:
         return (
             self.proposer.method is not Method.NONE

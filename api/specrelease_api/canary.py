@@ -75,7 +75,7 @@ class Gate(Input):
     the serving revision."""
     alpha: float = Field(0.01, gt=0, le=0.1)
     """The one-sided error rate that the last analysis spends. One at a share s of its pairs spends
-    s^1.5 of that, which with the defaults is 2.5% in all."""
+    s^1.5 of that, which with the defaults is about 2.5% in all."""
     block_seconds: float = Field(30, ge=0.5, le=3600)
     """The least length of a block. A pod that switches in place runs up to three slices for each,
     of a tenth of this but at least 3 seconds. Blocks are whole between pods, and with a draft model

@@ -117,7 +117,8 @@ def _stock_problems(spec: ReleaseSpec) -> Iterator[Problem]:
     if spec.bundle.speculates and not (spec.canary.gate.peak_concurrency or runtime.max_batch):
         yield Problem(
             ("spec", "canary", "gate", "peakConcurrency"),
-            "with neither this nor runtime.maxBatch, the release can be promoted only by hand",
+            "with neither this nor runtime.maxBatch, the gate cannot promote the release until "
+            "one of its pods has served for a day",
             only_warns=True,
         )
 

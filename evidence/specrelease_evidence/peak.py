@@ -12,8 +12,8 @@ from specrelease_evidence import goodput
 from specrelease_evidence.gate import NEAR_PEAK, Judgement, awaited_load, due_look, look_at
 from specrelease_evidence.table import Table
 
-# A replay is judged once, and promotion needs the gate as well, so nothing is left to share with.
-_REPLAY_ALPHA = 0.05
+# A replay is judged once. It ends sooner when its spread is small by chance, which makes this 5%.
+_REPLAY_ALPHA = 0.035
 _BUSY_SHARE = 0.4
 """Of the batch cap. With no day to go by, a lighter load may be a quiet hour."""
 

@@ -12,7 +12,7 @@ from specrelease_api.blocks import Pair
 LEAST_PAIRS, MOST_PAIRS = 10, 60
 _MARGIN = 0.05
 _SMALL_ERROR = 0.02
-"""A replay that breaks even then clears the margin four times in five."""
+"""A replay that breaks even then clears the margin three times in four."""
 _CLEAR_ERRORS = 4
 
 

@@ -15,7 +15,7 @@ _STATES = {
     Rung.DRAINING: "No new speculative round starts",
     Rung.TARGET_ONLY: "Every open request goes on at K=0",
     Rung.PROPOSER_QUIESCED: "The proposer takes no work, and has none left",
-    Rung.UNLOADED: "Its weights and caches are freed",
+    Rung.UNLOADED: "Its weights are freed",
     Rung.PRIOR_RELEASE: "New requests reach the revision that was promoted before",
 }
 

@@ -1,4 +1,4 @@
-"""A replay at the batch cap goes on while it is noisy, and is as seldom wrong as a fixed one."""
+"""A replay at the batch cap goes on while it is noisy, and passes a margin once in twenty."""
 
 import numpy as np
 import pytest
@@ -30,9 +30,11 @@ def test_only_a_close_and_noisy_replay_goes_on(ratio, spread, pairs):
 
 @pytest.mark.parametrize(
     ("ratio", "backs_off", "least", "most"),
-    [(1, True, 0.7, 1), (0.95, True, 0, 0.09), (1.05, False, 0, 0.09)],
+    [(1, True, 0.7, 1), (0.95, True, 0, 0.055), (1.05, False, 0, 0.055)],
 )
 def test_breaking_even_mostly_passes_and_the_margin_seldom(ratio, backs_off, least, most):
     rng = np.random.default_rng(0)
-    peaks = (peak.begin([replay(rng, ratio, 0.1)], Gate(), backs_off=backs_off) for _ in range(200))
+    peaks = (
+        peak.begin([replay(rng, ratio, 0.1)], Gate(), backs_off=backs_off) for _ in range(1000)
+    )
     assert least <= np.mean([bool(peak.assurance(it)) for it in peaks]) <= most

@@ -108,6 +108,18 @@ def test_the_peak_is_the_batch_cap_only_until_a_pod_has_served_for_a_day(has_day
     assert cluster.measure(10, gain=0.5).phase is phase
 
 
+@pytest.mark.parametrize(
+    ("proposer", "seconds"),
+    [({"method": "ngram"}, 180), ({"method": "draft", "model": "org/draft"}, 600)],
+)
+def test_the_forecast_knows_that_a_model_proposer_s_blocks_are_whole(proposer, seconds):
+    cluster = ShimCluster()
+    stages = [{"name": "full", "exposure": 50}]
+    cluster.apply(shimmed() | {"proposer": proposer}, canary={"stages": stages})
+    cluster.count(next(iter(cluster.pods.values())), tokens=100)
+    assert cluster.settle().progress.stages[-1].remaining_seconds == seconds
+
+
 def test_a_shadow_stage_passes_and_says_that_it_scored_nothing():
     cluster, stages = ShimCluster(), [{"name": "shadow", "exposure": 0}, *CANARY["stages"]]
     status = cluster.apply(shimmed(), canary=CANARY | {"stages": stages})

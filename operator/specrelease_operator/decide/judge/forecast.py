@@ -72,7 +72,7 @@ def _seconds_for_a_pair(state: State, stage: Stage) -> float:
     pods = max(sum(pod.serves for pod in state.world.pods), candidates)
     earning = 0 if state.spec.canary.replay else 100 / stage.exposure / pods
     seconds = state.spec.canary.gate.block_seconds
-    if control_of(state, state.bundle).is_in_place:
+    if control_of(state, state.bundle).is_in_place and state.bundle.resumes_at_once:
         seconds = math.prod(slices_of(seconds))
     return seconds * max(2 / candidates, earning)
 

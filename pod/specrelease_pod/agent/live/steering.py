@@ -50,14 +50,13 @@ class LiveSteering:
         """Not until the shim is shown to hold the engine at K=0."""
         self._sealed, self._engine, self._state, self._relay = sealed, engine, state, relay
         self._depths = depths_of(sealed)
-        is_stateless = sealed.proposer.method is Method.NGRAM
-        self._governor = Governor(state.boot_id, stored, is_sliced=is_stateless)
+        self._governor = Governor(state.boot_id, stored, is_sliced=sealed.resumes_at_once)
         self._port = ShimPort(folder, self._hear, self._lose_engine)
         self._proof = Proof(sealed, engine, self._port, self._steer)
-        self._replayed = ReplayedBlocks(is_sliced=is_stateless)
+        self._replayed = ReplayedBlocks(is_sliced=sealed.resumes_at_once)
         self._replay = StockReplay(engine, self._may_replay, self._replayed.count)
         self._unloading = Unloading(engine)
-        self._has_weights = not is_stateless
+        self._has_weights = sealed.proposer.method is not Method.NGRAM
         self._gauges = Gauges(time.monotonic())
         self._acceptance = Acceptance(sealed)
         self._open: set[int] = set()
