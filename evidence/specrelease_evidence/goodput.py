@@ -104,10 +104,20 @@ def _weighed(weights: Array, changes: Array, speculated_share: float) -> Array:
     """The log of request-seconds with speculation always off, over those with it always on."""
     knock_on = np.maximum(weights.sum(axis=1, keepdims=True), 1e-9)
     off, on = (
-        (np.maximum(weights, 1e-12) * np.exp(way * knock_on * changes)).sum(axis=1)
+        (np.maximum(weights, 1e-12) * _scaled_time(way * changes, knock_on)).sum(axis=1)
         for way in (speculated_share, speculated_share - 1)
     )
     return np.asarray(np.log(off / on))
+
+
+def _scaled_time(slowing: Array, knock_on: Array) -> Array:
+    """The factor on request-seconds, for the log of one on rounds.
+
+    A faster pod runs out of queue to shorten, as one server shared by all its requests does.
+    """
+    faster = np.exp(np.minimum(slowing, 0))
+    relief = faster / (faster + knock_on * (1 - faster))
+    return np.asarray(np.exp(knock_on * np.maximum(slowing, 0)) * relief)
 
 
 def _in_smaller_batches(changes: Array, weights: Array, share: float) -> Array:

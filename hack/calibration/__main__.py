@@ -47,6 +47,7 @@ def cases(load: Load) -> Iterator[Case]:
         yield Case("adaptive; it fails 8% more", pod.adaptive, 20, failures=(0.02, 0.1))
     if load.name == "bursty":
         yield Case("adaptive", pod.adaptive, margin)
+        yield Case("flat", pod.flat, 200)
     if load.name in ("steady", "bursty"):
         yield Case("adaptive, a first release", pod.adaptive, 20, is_first_release=True)
     if load.name in ("bursty", "drifting"):

@@ -37,6 +37,11 @@ def test_a_good_candidate_is_promoted_and_its_gain_is_measured_truly(tapes):
     assert np.mean([ending.first_estimate for ending in endings]) == pytest.approx(20, abs=2)
 
 
+def test_a_large_gain_under_bursts_is_not_overstated(tapes):
+    endings = run(pod.with_gain(pod.flat, 200, tapes["bursty"]), tapes["bursty"])
+    assert np.median([ending.gain.estimate for ending in endings]) == pytest.approx(200, abs=20)
+
+
 def test_under_bursts_a_threshold_promotes_on_luck_and_the_gate_does_not(tapes):
     endings = run(pod.with_gain(pod.flat, 0, tapes["bursty"]), tapes["bursty"])
     assert sum(ending.promoted for ending in endings) <= 1
