@@ -725,8 +725,8 @@ spec:
                       alpha:
                         default: 0.01
                         description: The one-sided error rate that the last analysis spends. One at a
-                          share s of its pairs spends s^1.5 of that, which with the defaults is 2.5% in
-                          all.
+                          share s of its pairs spends s^1.5 of that, which with the defaults is about
+                          2.5% in all.
                         exclusiveMinimum: true
                         maximum: 0.1
                         type: number

@@ -72,7 +72,8 @@ def curve(table: Table) -> tuple[GainAtLoad, ...] | None:
 def log_ratios(table: Table) -> Array:
     """Each pair's own log of the gain, at the load that it met; NaN if its arms share no level."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        return np.asarray(table.weights.sum(axis=1) / table.demand * at_equal_batch(table))
+        knock_on = table.weights.sum(axis=1) / table.demand
+        return np.asarray(-np.log(_scaled_time(-at_equal_batch(table), knock_on)))
 
 
 def at_equal_batch(table: Table) -> Array:

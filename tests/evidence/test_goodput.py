@@ -42,7 +42,13 @@ def test_unequal_load_adds_no_noise():
 
 def test_a_faster_pod_gains_again_from_its_smaller_batch():
     gain = goodput.gain(table({8: 1.2}, knock_on=1.5), 0.01)
-    assert gain.estimate == pytest.approx(100 * (1.2**1.5 - 1), abs=1)
+    assert gain.estimate == pytest.approx(30, abs=1)
+
+
+def test_a_pair_s_own_gain_is_that_of_a_queue_however_large():
+    """A server that is a third busy, made three times as fast, is a ninth busy."""
+    ratios = goodput.log_ratios(table({8: 3.0}, knock_on=1.5))
+    assert math.exp(ratios.mean()) == pytest.approx(3 * (8 / 9) / (2 / 3), rel=0.01)
 
 
 def test_the_smaller_batches_of_a_faster_pod_raise_the_estimate_and_not_the_lower_bound():

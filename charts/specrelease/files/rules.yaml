@@ -93,7 +93,8 @@ groups:
           description: >-
             A rollback may make it slower. Look at the queue on the dashboard, and add replicas. If it
             began with a disable, the pods are too slow without speculation:
-            `kubectl specrelease why {{ $labels.release }} -n {{ $labels.namespace }}`.
+            `kubectl specrelease why {{ $labels.release }} -n {{ $labels.namespace }}`. A stock engine
+            exports no speed over K=0, so there try `stop`, and `start` if that does not help.
 
       - alert: SpecreleaseSlowerThanBaseline
         expr: >-
