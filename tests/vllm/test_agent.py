@@ -21,6 +21,7 @@ from specrelease_api.control import Mode, Replayed
 from specrelease_api.engines import driver_of
 from specrelease_api.ladder import LADDER, Rung
 from specrelease_api.receipts import ControlName
+from specrelease_evidence.evaluation import counters
 from specrelease_pod.agent.probe import TEXTS
 from specrelease_pod.governor.exposure import PERMIT_SECONDS
 from specrelease_pod.permit import PermitMode
@@ -207,6 +208,17 @@ async def test_a_proposer_s_time_at_k_0_is_overhead_and_once_quiesced_it_takes_n
     pod.direct(Rung.PROPOSER_QUIESCED)
     await until(lambda: pod.report.rung is Rung.PROPOSER_QUIESCED)
     assert not any(it.overhead for it in await rounds_of_a_new_prompt(pod))
+
+
+@ngram_alone
+async def test_evaluate_reads_acceptance_by_depth_from_vllm_s_metrics(pod):
+    before = counters.parse(await pod.agent.engine.metrics())
+    pod.direct(mode=Mode.ON)
+    await stream(pod.client)
+    made = counters.increase(before, counters.parse(await pod.agent.engine.metrics()))
+    by_depth = counters.acceptance(made)
+    assert made["tokens"] == 48 and [depth for depth, *_ in by_depth[:3]] == [1, 2, 3]
+    assert all(0 < accepted <= eligible for _, accepted, eligible in by_depth[:3])
 
 
 def resident_bytes(engine):
