@@ -1,6 +1,5 @@
 """A small EAGLE-3 head for a real target, trained once and kept in the user's cache."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -10,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hack.support import ROOT
+from specrelease_sandbox.home import locked
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "specrelease" / "heads"
 
@@ -19,9 +19,7 @@ def trained_head(target: str, prompts: Sequence[str] = ()) -> Path:
     others are learnt by heart, to 48 tokens."""
     script = (ROOT / "hack/scripts/train_eagle3.py").read_bytes()
     folder = _CACHE / hashlib.sha256(script + "".join([target, *prompts]).encode()).hexdigest()[:16]
-    _CACHE.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # Another run may be training the same one.
+    with locked(folder.with_suffix(".lock")):  # Another run may be training the same one.
         if not folder.exists():
             _train(partial := folder.with_suffix(".part"), target, prompts)
             partial.rename(folder)
